@@ -1,0 +1,1 @@
+"""Networks: values and time derivatives at given times. They know no equations."""

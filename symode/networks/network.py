@@ -1,0 +1,36 @@
+"""What every trained network offers to the rest of the package."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from typing import Self
+
+import torch
+from torch import Tensor
+
+
+class Network(torch.nn.Module, ABC):
+    """A differentiable float64 map from times to the values of the variables."""
+
+    @abstractmethod
+    def derivative(self, times: Tensor, order: int = 0, constants: Tensor | None = None) -> Tensor:
+        """The time derivative of the given order, in closed form: (n,) times to (n, variables).
+
+        Only a family takes `constants`: (varied,) for one member, or (n, varied) for a member at each time.
+        """
+
+    def forward(self, times: Tensor, constants: Tensor | None = None) -> Tensor:
+        """(n, 1) or (n,) times to (n, variables)."""
+        return self.derivative(times.reshape(-1).to(torch.float64), 0, constants)
+
+    def sample_times(self) -> Tensor | None:
+        """Increasing times that resolve every feature of the curve, where evenly spaced ones may not."""
+        return None
+
+    @abstractmethod
+    def tensors(self) -> dict[str, Tensor]:
+        """Everything that `from_tensors` needs to rebuild the network."""
+
+    @classmethod
+    @abstractmethod
+    def from_tensors(cls, tensors: Mapping[str, Tensor]) -> Self:
+        """The inverse of `tensors`. Raises ValueError or KeyError where they do not fit together."""

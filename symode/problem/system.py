@@ -1,0 +1,176 @@
+"""A problem with every name resolved: flat SymPy expressions over plain real symbols.
+
+Constants and definitions are substituted away. What remains in an expression is the independent variable, jets
+(`y`, `y'`, ...), parameters, and the symbols that stand for lags, measured inputs and, in conditions, samples.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import cache
+from typing import Any
+
+import numpy as np
+import sympy as sp
+from numpy.typing import NDArray
+
+from symode.errors import Place
+
+Array = NDArray[np.float64]
+
+
+@cache
+def jet(variable: str, order: int = 0) -> sp.Symbol:
+    """The symbol for a derivative of a variable; it prints as the user would write it."""
+    return sp.Symbol(variable + "'" * order, real=True)
+
+
+@dataclass(frozen=True)
+class Statement:
+    """An expression with its name, if it has one, and its origin. An equation's expression equals zero."""
+
+    expression: sp.Expr
+    place: Place
+    name: str = ""
+
+
+@dataclass(frozen=True)
+class Sample:
+    """`symbol` stands for `expression` at the time `start` or, with an `end`, for its integral between the two."""
+
+    symbol: sp.Symbol
+    expression: sp.Expr
+    start: float
+    end: float | None = None
+
+
+@dataclass(frozen=True)
+class Condition:
+    """`expression`, of samples and parameters, equals zero. A sample at a point is always of a single jet."""
+
+    expression: sp.Expr
+    samples: tuple[Sample, ...]
+    place: Place
+
+
+@dataclass(frozen=True)
+class Parameter:
+    """A constant that stays symbolic: an unknown (`fit:`), a varied one (`vary:`) or an experiment's (`by`).
+
+    `fit: y(0)` is an unknown named "y(0)", with a condition that sets y(0) to it.
+    """
+
+    symbol: sp.Symbol
+    place: Place
+    start: float | None = None
+    low: float = -np.inf
+    high: float = np.inf
+
+    @property
+    def name(self) -> str:
+        return str(self.symbol.name)
+
+
+@dataclass(frozen=True)
+class UnknownTerm:
+    """`fit: f(x)`. Expressions apply `function`; `arguments` are those of the declaration, resolved."""
+
+    function: sp.FunctionClass
+    arguments: tuple[sp.Expr, ...]
+    place: Place
+
+
+@dataclass(frozen=True)
+class Lag:
+    """`symbol` stands for a derivative of a variable at the time t - `delay`, which may depend on parameters."""
+
+    symbol: sp.Symbol
+    variable: str
+    order: int
+    delay: sp.Expr
+    place: Place
+
+
+@dataclass(frozen=True, eq=False)
+class Input:
+    """`symbol` stands for the function that is linear between rows; `times` increase and cover the span."""
+
+    symbol: sp.Symbol
+    times: Array
+    values: Array
+    place: Place
+
+
+@dataclass(frozen=True)
+class Event:
+    """A jump, either `at` a time (again after each `every`) or when `crossing` changes sign while `provided` holds.
+
+    `changes` maps jets to their new values, in terms of the values just before.
+    """
+
+    place: Place
+    changes: Mapping[sp.Symbol, sp.Expr]
+    stop: bool = False
+    at: sp.Expr | None = None
+    every: sp.Expr | None = None
+    crossing: sp.Expr | None = None
+    provided: sp.Basic = sp.true
+
+
+@dataclass(frozen=True, eq=False)
+class Series:
+    """The observed cells of one data column in one experiment, sorted by time; `noise` is from `NAME_sd`."""
+
+    name: str
+    expression: sp.Expr
+    times: Array
+    values: Array
+    noise: Array | None = None
+
+
+@dataclass(frozen=True)
+class Experiment:
+    """Observations made with the same values of the `by` constants (none, without `by`)."""
+
+    series: tuple[Series, ...]
+    settings: Mapping[sp.Symbol, float] = field(default_factory=dict)
+
+
+@dataclass(frozen=True, eq=False)
+class System:
+    """The validated statement of what is asked. There are as many equations as variables."""
+
+    time: sp.Symbol
+    span: tuple[float, float]
+    variables: tuple[str, ...]
+    # The highest derivative of each variable in the equations; 0 for an algebraic variable.
+    orders: tuple[int, ...]
+    equations: tuple[Statement, ...]
+    conditions: tuple[Condition, ...]
+    invariants: tuple[Statement, ...] = ()
+    # Definitions without arguments that vary in time.
+    outputs: tuple[Statement, ...] = ()
+    # The next three are named by their variable (`exact` also by an output), and depend on time and parameters only.
+    exact: tuple[Statement, ...] = ()
+    guesses: tuple[Statement, ...] = ()
+    histories: tuple[Statement, ...] = ()
+    lags: tuple[Lag, ...] = ()
+    inputs: tuple[Input, ...] = ()
+    events: tuple[Event, ...] = ()
+    unknowns: tuple[Parameter, ...] = ()
+    unknown_terms: tuple[UnknownTerm, ...] = ()
+    varied: tuple[Parameter, ...] = ()
+    settings: tuple[Parameter, ...] = ()
+    experiments: tuple[Experiment, ...] = ()
+    # For display only: the values that were substituted.
+    constants: Mapping[str, float] = field(default_factory=dict)
+    # From `set:` lines, checked by `read_option`.
+    options: Mapping[str, Any] = field(default_factory=dict)
+    # Remarks for the user, such as the names of unused data columns.
+    notes: tuple[str, ...] = ()
+    # The file's first comment line.
+    title: str = ""
+
+    @property
+    def parameters(self) -> tuple[Parameter, ...]:
+        """All symbolic constants, in the order of every array of parameter values."""
+        return self.unknowns + self.varied + self.settings

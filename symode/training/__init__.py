@@ -1,0 +1,1 @@
+"""Training: least squares over residual blocks, the choice of windows, and the error estimate."""
