@@ -1,0 +1,85 @@
+"""One trajectory of a trained network, on NumPy arrays."""
+
+import itertools
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+import sympy as sp
+import torch
+from torch import Tensor
+
+from symode.compiler import columns
+from symode.compiler.model import Model
+from symode.errors import ProblemError
+from symode.networks.network import Network
+from symode.problem.system import Array, System
+
+# Evenly spaced times that are always looked at, besides those that the network names.
+_EVEN_TIMES = 1001
+# Bounds the memory of a check or a plot, in values (times by variables).
+_MOST_VALUES = 2_000_000
+
+
+def available_device(name: str) -> torch.device:
+    device = torch.device(name)
+    if device.type == "cuda" and (device.index or 0) >= torch.cuda.device_count():
+        raise ProblemError(f"the device '{name}' is not available: torch finds no such GPU here. Use device = cpu.")
+    return device
+
+
+@dataclass(frozen=True, eq=False)
+class Curve:
+    """A network with values for all of the system's parameters; of a family, that is one member."""
+
+    model: Model
+    network: Network
+    span: tuple[float, float]
+    parameters: Array
+
+    @property
+    def system(self) -> System:
+        return self.model.system
+
+    @property
+    def _varied(self) -> slice:
+        first = len(self.system.unknowns)
+        return slice(first, first + len(self.system.varied))
+
+    def member(self, constants: Array) -> Self:
+        """The curve of the same family at other values, (varied,), of its varied constants."""
+        parameters = self.parameters.copy()
+        parameters[self._varied] = constants
+        return replace(self, parameters=parameters)
+
+    def tensor(self, values: Array) -> Tensor:
+        """A copy on the network's device."""
+        held = next(itertools.chain(self.network.buffers(), self.network.parameters()), None)
+        return torch.from_numpy(np.array(values, np.float64)).to("cpu" if held is None else held.device)
+
+    def derivative(self, times: Tensor, order: int = 0) -> Tensor:
+        """(n,) times to (n, variables)."""
+        constants = self.tensor(self.parameters[self._varied]) if self.system.varied else None
+        return self.network.derivative(times, order, constants)
+
+    def __call__(self, times: Array, order: int = 0) -> Array:
+        """(n,) times to (variables, n)."""
+        with torch.no_grad():
+            return self.derivative(self.tensor(times), order).numpy(force=True).T
+
+    def evaluate(self, expressions: Sequence[sp.Expr], times: Array) -> Array:
+        """Any expressions of the system along the curve: (expressions, n)."""
+        if not expressions:
+            return np.zeros((0, len(times)))
+        with torch.no_grad():
+            values = columns.evaluate(self.model, self.derivative, expressions, self.tensor(times), self.parameters)
+        return values.numpy(force=True).T
+
+    def times(self, *more: Array) -> Array:
+        """Increasing times in the span that resolve the curve, and whatever `more` resolves."""
+        own = self.network.sample_times()
+        groups = [np.linspace(*self.span, _EVEN_TIMES), *more, *([] if own is None else [own.numpy(force=True)])]
+        times = np.unique(np.clip(np.concatenate(groups), *self.span))
+        most = max(_MOST_VALUES // len(self.system.variables), _EVEN_TIMES)
+        return times if len(times) <= most else times[np.linspace(0, len(times) - 1, most).astype(int)]

@@ -1,0 +1,38 @@
+"""How well a curve conserves the invariants."""
+
+import numpy as np
+import sympy as sp
+
+from symode.problem.system import Array, System
+from symode.results.curve import Curve
+
+
+def invariant_names(system: System) -> list[str]:
+    numbered = len(system.invariants) > 1
+    return [each.name or (f"invariant {i}" if numbered else "invariant") for i, each in enumerate(system.invariants, 1)]
+
+
+def _size(expression: sp.Expr) -> sp.Expr:
+    """What the expression would come to if none of its terms cancelled."""
+    if expression.is_Add or expression.is_Mul:
+        return expression.func(*map(_size, expression.args), evaluate=False)
+    return abs(expression) if expression.is_Number else sp.Abs(expression, evaluate=False)
+
+
+def drifts(curve: Curve, times: Array) -> tuple[Array, Array]:
+    """Each invariant's value where the conditions hold, (invariants,), and its departure from it, (invariants, n).
+
+    The departure is relative to the size of the invariant's terms, since its value may well be zero.
+    """
+    expressions = [invariant.expression for invariant in curve.system.invariants]
+    with np.errstate(all="ignore"):
+        values, sizes = np.split(curve.evaluate([*expressions, *map(_size, expressions)], times), 2)
+        origin = 0 if curve.model.origin is None else np.abs(times - curve.model.origin).argmin()
+        change = values - values[:, origin, None]
+        if curve.system.events:
+            # An event may move an invariant to a new level, which is no drift.
+            before = curve.evaluate(expressions, np.maximum(np.nextafter(times, -np.inf), curve.span[0]))
+            jumps = np.cumsum(values - before, axis=1)
+            change -= jumps - jumps[:, origin, None]
+        size = sizes.max(axis=1, keepdims=True)
+        return values[:, origin], np.abs(change) / np.where(size > 0, size, 1)

@@ -1,0 +1,87 @@
+"""The files that a command is asked to write, and the times of its table."""
+
+import os
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from symode.errors import ProblemError
+from symode.options import FIELDS
+from symode.problem.system import Array
+from symode.results.arguments import within
+from symode.results.files import FilePath, check_writable, replacing
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+    from symode.results.solution import Solution
+
+DEFAULT_POINTS = 1001
+_MOST_POINTS = 10_000_000
+_PLOT_FORMATS = ("png", "svg", "pdf")
+
+
+def plot_format(path: FilePath) -> str:
+    suffix = Path(path).suffix.lower().removeprefix(".")
+    if suffix not in _PLOT_FORMATS:
+        raise ProblemError(f"cannot tell the format of the plot '{path}': end its name in .png, .svg or .pdf.")
+    return suffix
+
+
+def read_values(values: Any, name: str) -> Array:
+    """Numbers from a sequence, or from text such as `0.1,0.5` or `first:last:count`."""
+    try:
+        array = np.array(FIELDS["samples"].metadata["read"](values if isinstance(values, str) else np.ravel(values)))
+    except ValueError:
+        array = np.zeros(0)
+    if not array.size:
+        raise ProblemError(f"{name} must be numbers such as 0.1,0.5, or first:last:count, not {values!r:.60}.")
+    return array
+
+
+def table_times(span: tuple[float, float], time: str, at: Any = None, points: int | None = None) -> Array:
+    """The times `at`, or `points` evenly spaced ones."""
+    if at is not None and points is not None:
+        raise ProblemError("give either 'at' or 'points', not both.")
+    if at is not None:
+        return within(read_values(at, "'at'"), span, time)
+    points = DEFAULT_POINTS if points is None else points
+    if not isinstance(points, int | np.integer) or not 2 <= points <= _MOST_POINTS:
+        raise ProblemError(f"'points' must be a whole number from 2 to {_MOST_POINTS:,}, not {points!r:.60}.")
+    return np.linspace(*span, points if span[0] < span[1] else 1)
+
+
+def write_table(table: "pd.DataFrame", path: FilePath, inputs: Iterable[Path]) -> None:
+    """As CSV, with the digits that read back as the same floats."""
+    with replacing(path, inputs) as file:
+        table.to_csv(file, index=False, lineterminator="\n")
+
+
+@dataclass(frozen=True)
+class Outputs:
+    """Where the table, the plot and the model go, if anywhere."""
+
+    out: FilePath | None = None
+    plot: FilePath | None = None
+    save: FilePath | None = None
+
+    def check(self, inputs: Iterable[Path]) -> None:
+        """Find now whatever would keep a result from being written."""
+        paths = [path for path in (self.out, self.plot, self.save) if path is not None]
+        for path in paths:
+            check_writable(path, inputs)
+        if len({os.path.realpath(os.path.expanduser(path)) for path in paths}) < len(paths):
+            raise ProblemError("two outputs have the same path, and one would replace the other. Give each its own.")
+        if self.plot is not None:
+            plot_format(self.plot)
+
+    def write(self, solution: "Solution", times: Array, constants: Mapping[str, Any] | None = None) -> None:
+        if self.save is not None:
+            solution.save(self.save)
+        if self.out is not None:
+            write_table(solution.table(times, constants=constants), self.out, solution.inputs)
+        if self.plot is not None:
+            solution.plot(self.plot, constants=constants)

@@ -1,0 +1,156 @@
+"""What a solve returns."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, cast
+
+import numpy as np
+import torch
+from numpy.typing import ArrayLike
+
+from symode.errors import ProblemError
+from symode.options import read_option
+from symode.problem.problem import Problem
+from symode.problem.system import Array
+from symode.results import storage
+from symode.results.arguments import member_grid, members, within
+from symode.results.comparison import Comparison
+from symode.results.curve import Curve, available_device
+from symode.results.files import FilePath, replacing
+from symode.results.outputs import table_times
+from symode.results.report import Report
+from symode.results.summary import remarks, summary
+
+if TYPE_CHECKING:
+    import pandas as pd
+    from matplotlib.figure import Figure
+
+# Far above any order in use; rounding leaves no digit of a higher derivative.
+_HIGHEST_DERIVATIVE = 16
+
+Constants = Mapping[Any, ArrayLike] | None
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Solution:
+    """A trained network with its problem and its report. Call it with times for the values of the variables."""
+
+    problem: Problem
+    curve: Curve
+    report: Report
+    # With the reference solve and the exact solution, for the plot. A saved model does not keep them.
+    comparisons: Sequence[Comparison] = ()
+    # The files that the solution came from, which no output may replace.
+    inputs: Sequence[Path] = ()
+
+    @property
+    def variables(self) -> tuple[str, ...]:
+        return self.curve.system.variables
+
+    @property
+    def span(self) -> tuple[float, float]:
+        """Where there are values: the problem's span, or less after a `stop` event or a failure."""
+        return self.curve.span
+
+    @property
+    def module(self) -> torch.nn.Module:
+        """The network: (n, 1) times, and for a family its constants, to (n, variables), differentiable in both."""
+        return self.curve.network
+
+    @property
+    def history(self) -> dict[str, Array]:
+        """A deep network's "step" numbers and each loss term at them; empty for other networks."""
+        return {name: np.array(values, float) for name, values in self.report.details.get("history", {}).items()}
+
+    def __call__(self, times: ArrayLike, derivative: int = 0, constants: Constants = None) -> Array:
+        """The variables, or a time derivative of them, as (variables, times); at a single time, (variables,).
+
+        A family needs `constants`. Arrays of them are broadcast together and give (members, variables, times).
+        """
+        if not isinstance(derivative, int | np.integer) or not 0 <= derivative <= _HIGHEST_DERIVATIVE:
+            raise ProblemError(
+                f"derivative must be a whole number from 0 to {_HIGHEST_DERIVATIVE}, not {derivative!r}."
+            )
+
+        def values(flat: Array, chosen: Array) -> Array:
+            if not self.curve.system.varied:
+                return self.curve(flat, derivative)[None]
+            with torch.no_grad():
+                batch = cast(Any, self.module).members(self.curve.tensor(flat), self.curve.tensor(chosen), derivative)
+            return cast(Array, batch.numpy(force=True).swapaxes(1, 2))
+
+        return self._shaped(values, len(self.variables), times, constants)
+
+    def outputs(self, times: ArrayLike, constants: Constants = None) -> dict[str, Array]:
+        """The definitions that vary in time, by name: each (times,), or (members, times) for arrays of constants."""
+        outputs = self.curve.system.outputs
+        expressions = [output.expression for output in outputs]
+
+        def values(flat: Array, chosen: Array) -> Array:
+            return np.array([self.curve.member(member).evaluate(expressions, flat) for member in chosen])
+
+        found = self._shaped(values, len(outputs), times, constants)
+        return {output.name: found.take(i, axis=-1 - np.ndim(times)) for i, output in enumerate(outputs)}
+
+    def _shaped(self, f: Callable[[Array, Array], Array], rows: int, times: ArrayLike, constants: Constants) -> Array:
+        """Apply `f`, from (n,) times and (members, varied) to (members, rows, n), to arguments of any shape."""
+        system = self.curve.system
+        at, chosen = within(times, self.span, str(system.time)), members(system, constants)
+        shape = (*chosen.shape[:-1], rows, *at.shape)
+        if 0 in shape:
+            return np.zeros(shape)
+        return f(at.ravel(), np.atleast_2d(chosen.reshape(-1, chosen.shape[-1]) if chosen.size else chosen)).reshape(
+            shape
+        )
+
+    def table(
+        self, at: ArrayLike | None = None, points: int | None = None, constants: Constants = None
+    ) -> "pd.DataFrame":
+        """What `--out` writes: time, variables and outputs, at the times `at` or at `points` evenly spaced ones.
+
+        A family has a row for each member and time: the values in `constants`, crossed with a grid of the rest.
+        """
+        import pandas as pd
+
+        system = self.curve.system
+        times = (
+            np.zeros(0) if at is not None and not np.size(at) else table_times(self.span, str(system.time), at, points)
+        )
+        grid = member_grid(system, constants)
+        chosen = {parameter.name: grid[:, i] for i, parameter in enumerate(system.varied)}
+        columns = {name: np.repeat(values, len(times)) for name, values in chosen.items()}
+        columns[str(system.time)] = np.tile(times, len(grid))
+        columns |= dict(zip(self.variables, np.moveaxis(self(times, constants=chosen), -2, 0), strict=True))
+        columns |= self.outputs(times, chosen)
+        return pd.DataFrame({name: values.ravel() for name, values in columns.items()})
+
+    def plot(self, path: FilePath | None = None, constants: Constants = None) -> "Figure":
+        """The solution and the evidence for it, written to `path` (PNG, SVG or PDF) if there is one."""
+        from symode.results.drawing import write_figure
+        from symode.results.plots import plot_solution
+
+        figure = plot_solution(self.curve, self.report, self.comparisons, member_grid(self.curve.system, constants))
+        if path is not None:
+            write_figure(figure, path, self.inputs)
+        return figure
+
+    def save(self, path: FilePath) -> None:
+        """Write one safetensors file, from which `symode.load` gives the same values."""
+        contents = storage.encode(self.problem, self.curve, self.report)
+        with replacing(path, self.inputs) as file:
+            file.write(contents)
+
+    def __repr__(self) -> str:
+        return "\n".join([summary(self.curve, self.report), *remarks(self.report)])
+
+
+def load(path: FilePath, device: str = "cpu") -> Solution:
+    """A saved solution. Loading runs no code from the file, and reads no other file."""
+    target, path = available_device(read_option("device", device)[1]), Path(path).expanduser()
+    solution = Solution(*storage.decode(path), inputs=(path.resolve(),))
+    with storage.refusing_damage(path):
+        # The summary reads all of the report, so a malformed one is found here and not at its first use.
+        repr(solution)
+    solution.module.to(target)
+    return solution

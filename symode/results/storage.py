@@ -1,0 +1,124 @@
+"""The saved model: one safetensors file with the network, the problem, the report and a format version."""
+
+import hashlib
+import json
+import pkgutil
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+
+import numpy as np
+import safetensors
+import safetensors.torch
+import torch
+from torch import Tensor
+
+import symode.language
+from symode.compiler.analysis import analyse
+from symode.errors import ProblemError
+from symode.networks.network import Network
+from symode.problem.problem import Problem
+from symode.results.curve import Curve
+from symode.results.files import FilePath
+from symode.results.report import Report, plain
+
+FORMAT_VERSION = 1
+
+# A file chooses among these by key, and so can name no other code.
+_NETWORKS = {
+    "windows": "symode.networks.windows:Windows",
+    "mlp": "symode.networks.mlp:MLP",
+    "family": "symode.networks.family:Family",
+}
+
+OWN_MODULE = (
+    "a solution on your own torch module cannot be saved, because loading it would have to run your code. "
+    "Save the module's state_dict yourself, or solve with network = mlp."
+)
+
+
+def _checksum(metadata: Mapping[str, str], tensors: Mapping[str, Tensor]) -> str:
+    """safetensors checks only the layout, and would load a flipped bit as another solution."""
+    digest = hashlib.sha256(json.dumps({k: v for k, v in metadata.items() if k != "sha256"}, sort_keys=True).encode())
+    for name, tensor in sorted(tensors.items()):
+        digest.update(json.dumps([name, str(tensor.dtype), list(tensor.shape)]).encode())
+        digest.update(tensor.numpy().tobytes())
+    return digest.hexdigest()
+
+
+def encode(problem: Problem, curve: Curve, report: Report) -> bytes:
+    home = f"{type(curve.network).__module__}:{type(curve.network).__name__}"
+    kind = next((key for key, known in _NETWORKS.items() if known == home), None)
+    if kind is None:
+        raise ProblemError(OWN_MODULE)
+    text, arrays = symode.language.dump(problem)
+    tensors = {
+        "span": torch.tensor(curve.span, dtype=torch.float64),
+        "parameters": torch.tensor(curve.parameters),
+        **{f"problem.{name}": torch.from_numpy(np.array(array)) for name, array in arrays.items()},
+        **{f"network.{name}": tensor for name, tensor in curve.network.tensors().items()},
+    }
+    tensors = {name: t.detach().cpu().clone(memory_format=torch.contiguous_format) for name, t in tensors.items()}
+    metadata = {
+        "symode_format": str(FORMAT_VERSION),
+        "network": kind,
+        "problem": text,
+        "report": json.dumps(plain(vars(report))),
+    }
+    return safetensors.torch.save(tensors, metadata | {"sha256": _checksum(metadata, tensors)})
+
+
+@contextmanager
+def refusing_damage(path: FilePath) -> Iterator[None]:
+    """Whatever the contents of a file make fail, the user hears that the file is at fault."""
+    try:
+        yield
+    except (ArithmeticError, AttributeError, LookupError, RuntimeError, TypeError, ValueError) as error:
+        reason = " ".join(str(error).split())
+        raise ProblemError(f"'{path}' is damaged ({reason:.200}). Solve and save it again.") from None
+
+
+def _read(path: FilePath) -> tuple[dict[str, str], dict[str, Tensor]]:
+    """The metadata and tensors of a file in a format that this version knows."""
+    if not Path(path).is_file():
+        raise ProblemError(f"cannot read the model '{path}': there is no such file.")
+    try:
+        with safetensors.safe_open(path, "pt") as file:
+            metadata = file.metadata() or {}
+            version = metadata.get("symode_format")
+            if version is None:
+                raise ProblemError(f"'{path}' is a safetensors file, but not a model saved by symode.")
+            if version != str(FORMAT_VERSION):
+                raise ProblemError(
+                    f"'{path}' has the format version {version!r:.20}, and this symode reads version "
+                    f"{FORMAT_VERSION}. It may come from a newer symode: upgrade to read it."
+                )
+            # The copies outlive the mapping of the file, which may be replaced later.
+            with refusing_damage(path):
+                return metadata, {name: file.get_tensor(name).clone() for name in file.keys()}  # noqa: SIM118
+    except OSError as error:
+        raise ProblemError(f"cannot read the model '{path}': {error.strerror or error}.") from None
+    except safetensors.SafetensorError:
+        raise ProblemError(
+            f"'{path}' is damaged, or is not a model saved by symode. Make one with: symode solve FILE --save MODEL"
+        ) from None
+
+
+def decode(path: FilePath) -> tuple[Problem, Curve, Report]:
+    metadata, tensors = _read(path)
+
+    def group(prefix: str) -> dict[str, Tensor]:
+        return {name.removeprefix(prefix): tensor for name, tensor in tensors.items() if name.startswith(prefix)}
+
+    with refusing_damage(path):
+        if metadata.get("sha256") != _checksum(metadata, tensors):
+            raise ValueError("its checksum does not match")
+        arrays = {name: tensor.numpy() for name, tensor in group("problem.").items()}
+        problem = symode.language.restore(metadata["problem"], arrays)
+        network: Network = pkgutil.resolve_name(_NETWORKS[metadata["network"]]).from_tensors(group("network."))
+        start, end = tensors["span"].tolist()
+        curve = Curve(analyse(problem.system), network, (start, end), tensors["parameters"].double().numpy())
+        shapes = curve.parameters.shape, curve(np.array(curve.span)).shape
+        if shapes != ((len(curve.system.parameters),), (len(curve.system.variables), 2)) or not start <= end:
+            raise ValueError("its network does not belong to its problem")
+        return problem, curve, Report(**json.loads(metadata["report"]))

@@ -1,0 +1,63 @@
+"""`symode.solve`: one problem in, one solution out, and the files that were asked for."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+from symode.errors import NotConverged, ProblemError
+from symode.problem.problem import Problem
+from symode.results.arguments import inside
+from symode.results.files import FilePath
+from symode.results.outputs import Outputs, table_times
+from symode.solving.task import Listener, prepare, stated
+
+if TYPE_CHECKING:
+    from symode.results.solution import Solution
+
+
+def solve(
+    problem: Problem | FilePath,
+    *,
+    overrides: Mapping[Any, Any] | None = None,
+    data: Any = None,
+    out: FilePath | None = None,
+    at: Any = None,
+    points: int | None = None,
+    plot: FilePath | None = None,
+    save: FilePath | None = None,
+    progress: Listener | None = None,
+    **options: Any,
+) -> "Solution":
+    """Solve a problem, or the equation file at a path.
+
+    `options` are those of the command line (`tol`, `network`, `reference`, `max_seconds`, ...), and win over the
+    file's `set:` lines. `overrides` replaces constants, initial values or the span, and `data` the observations.
+    `out` (at the times `at`, or at `points` evenly spaced ones), `plot` and `save` are paths to write.
+    `progress(stage, fraction or None)` is called as the work goes on.
+
+    Raises ProblemError for bad input, and NotConverged, with the best solution so far, for a missed tolerance.
+    """
+    task = prepare(stated(problem, overrides, data), options)
+    system, outputs = task.model.system, Outputs(out, plot, save)
+    times = table_times(system.span, str(system.time), at, points)
+    outputs.check(task.problem.files)
+
+    # Only now, so that bad input never waits for torch.
+    from symode.results.storage import OWN_MODULE
+    from symode.solving.pipeline import run
+
+    if save is not None and not isinstance(task.options.network, str):
+        raise ProblemError(OWN_MODULE)
+    solution = run(task, progress, catch_interrupt=True)
+
+    reached = inside(times, solution.span)
+    if at is None:
+        times = table_times(solution.span, str(system.time), points=points)
+    elif not reached.all():
+        left_out = f"{(~reached).sum()} of the times asked for lie beyond the solution, and are left out of the table."
+        solution = replace(solution, report=replace(solution.report, warnings=[*solution.report.warnings, left_out]))
+        times = times[reached]
+    outputs.write(solution, times)
+    if not solution.report.converged:
+        raise NotConverged(solution.report.message, solution)
+    return solution

@@ -1,0 +1,55 @@
+"""What is asked of a solve, settled. Everything that can refuse it happens here, before torch is imported."""
+
+import os
+import time
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from symode.compiler.analysis import analyse
+from symode.compiler.model import Model
+from symode.errors import ProblemError
+from symode.language import read
+from symode.options import DEFAULT_TOL, LOOSE_TOL, Options, resolve_options
+from symode.problem.problem import Problem
+from symode.results.arguments import within
+from symode.results.files import FilePath
+
+Listener = Callable[[str, float | None], None]
+
+
+@dataclass(frozen=True)
+class Task:
+    """A problem that was found fit to solve, with its options settled."""
+
+    problem: Problem
+    model: Model
+    options: Options
+    tol: float
+    compile_seconds: float
+
+
+def stated(problem: Problem | FilePath, overrides: Mapping[Any, Any] | None = None, data: Any = None) -> Problem:
+    """The problem itself or the one in a file, with the caller's changes."""
+    if isinstance(problem, str | os.PathLike):
+        problem = read(problem)
+    elif not isinstance(problem, Problem):
+        raise ProblemError(f"expected a Problem or the path of an equation file, not {problem!r:.60}.")
+    if data is not None:
+        problem = problem.with_data(data)
+    return problem.override(overrides) if overrides else problem
+
+
+def prepare(problem: Problem, options: Mapping[str, Any]) -> Task:
+    started = time.perf_counter()
+    system = problem.system
+    resolved = resolve_options(system.options, options)
+    if resolved.deep and resolved.samples is not None:
+        within(resolved.samples, system.span, f"the option 'samples': {system.time}")
+        if system.parameters or system.unknown_terms:
+            raise ProblemError(
+                "the option 'samples' needs a value for every constant: it cannot go with fit: or vary:."
+            )
+    model = analyse(system)
+    tol = resolved.tol or (LOOSE_TOL if resolved.deep or system.varied else DEFAULT_TOL)
+    return Task(problem, model, resolved, tol, time.perf_counter() - started)

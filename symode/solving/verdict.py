@@ -1,0 +1,109 @@
+"""The verdict: the trainer's own yes, unless a reference solve that can be believed says no."""
+
+import math
+from dataclasses import dataclass, field
+
+from symode.results.comparison import Comparison
+from symode.results.report import CONVERGED, NOT_CONVERGED
+from symode.solving.evidence import Check
+from symode.training.outcome import Trained
+
+# The reference's accuracy is itself an estimate, so a difference counts only beyond this multiple of it.
+_MARGIN = 3.0
+# A reference that knows fewer digits than this cannot be sure even of that (chaos, unstable modes).
+_LEAST_ACCURACY = 1e-3
+
+Interval = tuple[float, float]
+
+
+@dataclass
+class Verdict:
+    """`cause` is None for a converged solution; `trusted` is where the error is within the tolerance."""
+
+    cause: str | None
+    trusted: Interval | None
+    notes: list[str] = field(default_factory=list)
+
+    @property
+    def status(self) -> str:
+        return CONVERGED if self.cause is None else NOT_CONVERGED
+
+    def message(self, time: str, tol: float) -> str:
+        if self.cause is None:
+            return f"{self.status}: the estimated error is within the tolerance of {tol:g}."
+        if self.trusted is None or self.trusted[0] == self.trusted[1]:
+            reach = f"No part of the solution is known to be within the tolerance of {tol:g}"
+        else:
+            reach = f"The solution can be trusted for {time} in [{self.trusted[0]:.6g}, {self.trusted[1]:.6g}]"
+        return f"{self.status}: {self.cause.rstrip('.')}. {reach}."
+
+
+def _trainers_cause(trained: Trained, tol: float) -> str | None:
+    if trained.cause is not None or trained.error <= tol:
+        return trained.cause
+    if math.isfinite(trained.error):
+        return f"the estimated error of {trained.error:.1e} is above the tolerance; try a larger tol or a shorter span"
+    return "training ended without an estimate of the error; try a shorter span"
+
+
+def _allowed_difference(check: Check, tol: float) -> float:
+    accuracy = check.reference.accuracy
+    return tol + _MARGIN * accuracy if accuracy <= _LEAST_ACCURACY else math.inf
+
+
+def _member(check: Check) -> str:
+    system = check.curve.system
+    values = dict(zip(system.parameters, check.curve.parameters, strict=True))
+    return " at " + ", ".join(f"{p.name} = {values[p]:.6g}" for p in system.varied) if system.varied else ""
+
+
+def _overlap(a: Interval | None, b: Interval | None) -> Interval | None:
+    if a is None or b is None:
+        return None
+    low, high = max(a[0], b[0]), min(a[1], b[1])
+    return (low, high) if low < high else None
+
+
+def _veto(verdict: Verdict, check: Check, tol: float) -> None:
+    comparison, origin, bound = check.comparison, check.curve.model.origin, _allowed_difference(check, tol)
+    (start, end), reference_end = check.curve.span, check.reference.span[1]
+    if comparison.error > bound:
+        marched = origin is not None and not check.curve.system.varied
+        agreed = comparison.agrees_until(bound, origin) if origin is not None and marched else None
+        verdict.trusted = _overlap(verdict.trusted, agreed)
+        verdict.cause = verdict.cause or (
+            f"the solution differs by {comparison.error:.1e} from the reference solve{_member(check)}, which is "
+            f"accurate to {check.reference.accuracy:.1e}; try a smaller tol or a shorter span"
+        )
+    elif verdict.cause is None and reference_end - end > math.sqrt(bound) * (end - start):
+        # The square root is how far an error moves a crossing that only just happens.
+        verdict.cause = (
+            f"the solution stops at {end:.6g}, but the reference solve goes on; check the event that stops it"
+        )
+
+
+def _limits(check: Check, tol: float) -> str | None:
+    """Why the reference's agreement means less than it seems to, if it does."""
+    reference, (start, end) = check.reference, check.curve.span
+    if not reference.accuracy <= tol:
+        return f"the reference solve{_member(check)} is itself accurate only to {reference.accuracy:.1e}, short of tol."
+    if reference.span[1] - reference.span[0] < (end - start) * (1 - math.sqrt(tol)):
+        return f"the reference solve{_member(check)} covers only [{reference.span[0]:.6g}, {reference.span[1]:.6g}]."
+    return None
+
+
+def judge(trained: Trained, checks: list[Check], tol: float) -> Verdict:
+    cause = _trainers_cause(trained, tol)
+    verdict = Verdict(cause, trained.span if cause is None else trained.trusted)
+    for check in checks:
+        _veto(verdict, check, tol)
+    verdict.notes += [note for check in checks if (note := _limits(check, tol))][:1]
+    return verdict
+
+
+def exact_warnings(exact: Comparison | None, verdict: Verdict, tol: float) -> list[str]:
+    """`exact:` is the user's claim, so where a converged solution contradicts it, the claim is in doubt."""
+    if exact is None or verdict.cause is not None or exact.error <= _MARGIN * tol:
+        return []
+    name = exact.names[exact.errors.max(axis=1).argmax()]
+    return [f"the exact solution given for {name} differs from the solution by {exact.error:.1e}; check that line."]
