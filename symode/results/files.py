@@ -15,7 +15,8 @@ FilePath = str | os.PathLike[str]
 
 
 @contextmanager
-def _explained(path: FilePath) -> Iterator[None]:
+def explained(path: FilePath) -> Iterator[None]:
+    """Turns a failure to write into bad input that names the path."""
     try:
         yield
     except BrokenPipeError:
@@ -24,17 +25,17 @@ def _explained(path: FilePath) -> Iterator[None]:
         raise ProblemError(f"cannot write '{path}': {error.strerror or error}.") from None
 
 
-def _is_stream(path: Path) -> bool:
+def is_stream(path: Path) -> bool:
     """Whether it is a device or a pipe, such as /dev/stdout, which is written to and never replaced."""
     return path.exists() and not path.is_file() and not path.is_dir()
 
 
 def check_writable(path: FilePath, inputs: Iterable[Path] = ()) -> None:
     target = Path(path).expanduser()
-    with _explained(path):
+    with explained(path):
         if target.is_dir() or os.fspath(path).endswith(("/", os.sep)):
             raise ProblemError(f"cannot write '{path}': it is a folder. Give the name of a file.")
-        if _is_stream(target):
+        if is_stream(target):
             return
         if target.exists() and any(source.exists() and target.samefile(source) for source in inputs):
             raise ProblemError(f"'{path}' is an input, and would be overwritten. Choose another name.")
@@ -51,8 +52,8 @@ def replacing(path: FilePath, inputs: Iterable[Path] = ()) -> Iterator[BinaryIO]
     """A file that takes the place of `path` only once the block has written all of it."""
     check_writable(path, inputs)
     target = Path(path).expanduser()
-    with _explained(path):
-        if _is_stream(target):
+    with explained(path):
+        if is_stream(target):
             with target.open("wb") as stream:
                 yield stream
             return

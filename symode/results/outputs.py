@@ -11,7 +11,7 @@ import numpy as np
 from symode.errors import ProblemError
 from symode.options import FIELDS
 from symode.problem.system import Array
-from symode.results.arguments import within
+from symode.results.arguments import inside, within
 from symode.results.files import FilePath, check_writable, replacing
 
 if TYPE_CHECKING:
@@ -52,6 +52,14 @@ def table_times(span: tuple[float, float], time: str, at: Any = None, points: in
     if not isinstance(points, int | np.integer) or not 2 <= points <= _MOST_POINTS:
         raise ProblemError(f"'points' must be a whole number from 2 to {_MOST_POINTS:,}, not {points!r:.60}.")
     return np.linspace(*span, points if span[0] < span[1] else 1)
+
+
+def reached_times(span: tuple[float, float], at: Any, points: int | None) -> Array:
+    """As `table_times`, for a solution that may have stopped short: the times beyond it are left out."""
+    if at is None:
+        return table_times(span, "", points=points)
+    times = read_values(at, "'at'")
+    return times[inside(times, span)]
 
 
 def write_table(table: "pd.DataFrame", path: FilePath, inputs: Iterable[Path]) -> None:

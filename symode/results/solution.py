@@ -142,7 +142,7 @@ class Solution:
             file.write(contents)
 
     def __repr__(self) -> str:
-        return "\n".join([summary(self.curve, self.report), *remarks(self.report)])
+        return "\n".join([summary(self.curve, self.report), *remarks(self.report.notes, self.report.warnings)])
 
 
 def load(path: FilePath, device: str = "cpu") -> Solution:

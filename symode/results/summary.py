@@ -7,16 +7,12 @@ import numpy as np
 
 from symode.results.curve import Curve
 from symode.results.report import Report
+from symode.results.text import printable
 
 # Longer lists are cut, so that a large system still fits on a screen.
 _MOST_LISTED = 6
 
 Row = tuple[str, str]
-
-
-def printable(text: str) -> str:
-    """Text from a user's file, without the characters that would steer a terminal."""
-    return "".join(c if c.isprintable() or c == "\n" else " " for c in text)
 
 
 def _listed(items: Sequence[str]) -> str:
@@ -88,5 +84,5 @@ def summary(curve: Curve, report: Report) -> str:
     return printable("\n".join(filter(None, lines)))
 
 
-def remarks(report: Report) -> list[str]:
-    return [printable(f"note: {note}") for note in report.notes] + [printable(f"warning: {w}") for w in report.warnings]
+def remarks(notes: Sequence[str], warnings: Sequence[str]) -> list[str]:
+    return [printable(line) for line in (*(f"note: {n}" for n in notes), *(f"warning: {w}" for w in warnings))]

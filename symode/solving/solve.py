@@ -6,9 +6,8 @@ from typing import TYPE_CHECKING, Any
 
 from symode.errors import NotConverged, ProblemError
 from symode.problem.problem import Problem
-from symode.results.arguments import inside
 from symode.results.files import FilePath
-from symode.results.outputs import Outputs, table_times
+from symode.results.outputs import Outputs, reached_times, table_times
 from symode.solving.task import Listener, prepare, stated
 
 if TYPE_CHECKING:
@@ -50,14 +49,11 @@ def solve(
         raise ProblemError(OWN_MODULE)
     solution = run(task, progress, catch_interrupt=True)
 
-    reached = inside(times, solution.span)
-    if at is None:
-        times = table_times(solution.span, str(system.time), points=points)
-    elif not reached.all():
-        left_out = f"{(~reached).sum()} of the times asked for lie beyond the solution, and are left out of the table."
+    reached = reached_times(solution.span, at, points)
+    if at is not None and (beyond := len(times) - len(reached)):
+        left_out = f"{beyond} of the times asked for lie beyond the solution, and are left out of the table."
         solution = replace(solution, report=replace(solution.report, warnings=[*solution.report.warnings, left_out]))
-        times = times[reached]
-    outputs.write(solution, times)
+    outputs.write(solution, reached)
     if not solution.report.converged:
         raise NotConverged(solution.report.message, solution)
     return solution

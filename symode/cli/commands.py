@@ -1,0 +1,198 @@
+"""The commands. Each imports what it needs when it runs, so that help and bad input answer at once."""
+
+import json
+import os
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+import symode
+from symode.cli.arguments import (
+    assignments,
+    output_options,
+    problem_options,
+    quiet_option,
+    set_option,
+    solve_options,
+)
+from symode.cli.progress import Meter
+from symode.errors import NotConverged, ProblemError
+from symode.results.text import printable
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+NOT_CONVERGED, BAD_INPUT, INTERNAL_ERROR = 1, 2, 3
+
+
+def _say(text: str) -> None:
+    click.echo(printable(text), err=True)
+
+
+def _print_table(table: "pd.DataFrame") -> None:
+    table.to_csv(sys.stdout, index=False, lineterminator="\n")
+
+
+class _Commands(click.Group):
+    """Ends every failure with a sentence and an exit status."""
+
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except ProblemError as error:
+            _say(str(error))
+            sys.exit(BAD_INPUT)
+        except (click.ClickException, click.exceptions.Exit, click.Abort, BrokenPipeError):
+            raise
+        except Exception as error:
+            if os.environ.get("SYMODE_TRACEBACK"):
+                raise
+            _say(f"internal error, {type(error).__name__}: {error}\nSet SYMODE_TRACEBACK=1 to see where.")
+            sys.exit(INTERNAL_ERROR)
+
+
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120})
+@click.version_option(symode.__version__)
+def commands() -> None:
+    """Solve ordinary differential equations with physics-informed neural networks.
+
+    \b
+    To begin:  symode examples demo && symode solve demo/duffing.txt
+    Exit status: 0 converged, 1 not converged, 2 bad input.
+    """
+
+
+@commands.command()
+@problem_options
+@output_options
+@click.option("--save", metavar="MODEL", help="Write the solution, for symode eval and symode.load.")
+@click.option("--json", "as_json", is_flag=True, help="Print the report as JSON in place of the summary.")
+@quiet_option
+@solve_options
+def solve(file: str, as_json: bool, quiet: bool, **arguments: Any) -> None:
+    """Solve whatever FILE describes."""
+    at, points = arguments["at"], arguments["points"]
+    prints_table = arguments["out"] is None and (at is not None or points is not None)
+    if prints_table and as_json:
+        raise ProblemError("--at and --points shape a table, which cannot share the output with --json. Add --out CSV.")
+    with Meter() as meter:
+        try:
+            solution = symode.solve(file, progress=None if quiet else meter, **arguments)
+        except NotConverged as error:
+            solution = error.solution
+
+    from symode.results.outputs import reached_times
+    from symode.results.summary import remarks, summary
+
+    report = solution.report
+    if as_json:
+        click.echo(json.dumps(report.to_dict(), indent=2, allow_nan=False))
+    elif not quiet:
+        status = click.style(report.status, fg="green" if report.converged else "red", bold=True)
+        click.echo(summary(solution.curve, report).replace(f"{report.status}:", f"{status}:", 1))
+    if prints_table:
+        _print_table(solution.table(reached_times(solution.span, at, points)))
+    for remark in remarks([] if quiet else report.notes, report.warnings):
+        _say(remark)
+    if not report.converged:
+        if as_json or quiet:
+            _say(report.message)
+        sys.exit(NOT_CONVERGED)
+
+
+@commands.command()
+@problem_options
+@click.option(
+    "--emit", "target", type=click.Choice(["torch", "scipy", "latex"]), help="Print the lowered form instead."
+)
+def check(file: str, overrides: dict[str, str], data: str | None, target: str | None) -> None:
+    """Show how FILE was read, and what is wrong with it."""
+    from symode.solving.task import prepare, stated
+
+    model = prepare(stated(file, overrides, data), {}).model
+    if target:
+        from symode.compiler.emit import emit
+
+        click.echo(emit(model, target).rstrip("\n"))
+        return
+
+    from symode.compiler.description import describe
+
+    if model.system.title:
+        click.echo(printable(model.system.title))
+    for heading, lines in describe(model):
+        click.secho(heading, bold=True)
+        for line in lines:
+            click.echo(printable(f"  {line}"))
+
+
+@commands.command("eval")
+@click.argument("model", type=click.Path(readable=False))
+@set_option("chosen", "Choose members of a family: w0=13.5, w0=10,15 or w0=10:20:11.")
+@output_options
+@click.option("--device", default="cpu", metavar="cpu|cuda", help="Where to evaluate [cpu].")
+def evaluate(model: str, chosen: dict[str, str], device: str, at: str | None, points: int | None, **paths: Any) -> None:
+    """Evaluate a saved solution. The table is printed unless it goes to a file, or only a plot is asked for."""
+    from symode.results.outputs import Outputs, read_values, table_times
+
+    outputs = Outputs(**paths)
+    outputs.check([Path(model)])
+    constants = {name: read_values(values, f"the value of '{name}'") for name, values in chosen.items()}
+    solution = symode.load(model, device)
+    times = table_times(solution.span, str(solution.curve.system.time), at, points)
+    outputs.write(solution, times, constants)
+    if outputs.out is None and (outputs.plot is None or at is not None or points is not None):
+        _print_table(solution.table(times, constants=constants))
+    if not solution.report.converged:
+        _say(solution.report.message)
+        sys.exit(NOT_CONVERGED)
+
+
+@commands.command()
+@problem_options
+@click.option(
+    "--over",
+    multiple=True,
+    required=True,
+    metavar="NAME=VALUES",
+    callback=assignments,
+    help="A constant and its values: w0=10:20:11 or w0=10,15. Several make a grid.",
+)
+@output_options
+@click.option("--jobs", type=int, metavar="N", help="Local processes [one a core, at most 8].")
+@click.option("--scheduler", metavar="ADDRESS", help="Run on this Dask scheduler instead.")
+@quiet_option
+@solve_options
+def sweep(file: str, quiet: bool, **arguments: Any) -> None:
+    """Solve FILE for a grid of constants, into one table. With --out, an interrupted sweep resumes."""
+    try:
+        with Meter() as meter:
+            table = symode.sweep(file, progress=None if quiet else meter, **arguments)
+    except KeyboardInterrupt:
+        _say("interrupted. " + ("The same command resumes." if arguments["out"] else "With --out, a sweep can resume."))
+        sys.exit(NOT_CONVERGED)
+    statuses, resumed = table.attrs["statuses"], table.attrs["resumed"]
+    if arguments["out"] is None:
+        _print_table(table)
+    if not quiet:
+        counts = ", ".join(f"{count} {status}" for status, count in statuses.items())
+        kept = f" ({resumed} kept from an earlier run)" if resumed else ""
+        click.echo(f"{sum(statuses.values())} members{kept}: {counts}", err=arguments["out"] is None)
+    if set(statuses) != {"converged"}:
+        sys.exit(NOT_CONVERGED)
+
+
+@commands.command()
+@click.argument("folder", metavar="[DIR]", required=False, type=click.Path(path_type=Path))
+def examples(folder: Path | None) -> None:
+    """List the bundled equations, or copy them to DIR."""
+    from symode.cli.examples import copy_to, titles
+
+    if folder is None:
+        listed = titles()
+        width = max(map(len, listed))
+        click.echo("\n".join(f"{name:{width}}  {title}" for name, title in listed.items()))
+    else:
+        click.echo(f"Copied {copy_to(folder)} equations to {folder}. Try: symode solve {folder / 'duffing.txt'}")

@@ -1,0 +1,41 @@
+"""The plot of a sweep, from its table."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import pandas as pd
+from matplotlib.figure import Figure
+
+from symode.results.drawing import HIDDEN, MOST_PANELS, Member, draw_members, literal, sheet
+
+
+def plot_sweep(
+    table: pd.DataFrame, converged: "pd.Series[bool]", title: str, swept: Sequence[str], time: str, shown: Sequence[str]
+) -> Figure:
+    """The `shown` columns in time, coloured by the first constant; or, if the table has one time, against it."""
+    shown = [name for name in shown if name in table][:MOST_PANELS]
+    good = converged.groupby([table[name] for name in swept]).all()
+    figure = sheet(title, f"{good.sum()} of {len(good)} members converged", 1.9 + 1.8 * max(len(shown), 1))
+    if not shown:
+        return figure
+    panels = list(figure.subplots(len(shown), sharex=True, squeeze=False)[:, 0])
+    in_time = len(table) > len(good)
+    across, others = (time, list(swept)) if in_time else (swept[0], list(swept[1:]))
+
+    members = []
+    for _, rows in table.groupby(others or np.zeros(len(table))):
+        rows = rows.sort_values(across)
+        right, values = converged[rows.index].to_numpy(), rows[shown].to_numpy(float).T
+        colour, abscissae = rows[others[0]].iloc[0] if others else 0.0, rows[across].to_numpy(float)
+        if not right.all():
+            members.append(Member(colour, abscissae, values, converged=False))
+        if right.any():
+            members.append(Member(colour, abscissae, np.where(right, values, np.nan)))
+    draw_members(panels, members, shown, others[0] if others else "")
+    panels[-1].set_xlabel(literal(across))
+    if not in_time:
+        for line in (line for axes in panels for line in axes.lines):
+            line.set(marker="o" if line.get_linestyle() == "-" else "x", markersize=3.5)
+        if 0 < table[across].min() <= HIDDEN * table[across].max():
+            panels[-1].set_xscale("log")
+    return figure

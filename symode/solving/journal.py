@@ -1,0 +1,41 @@
+"""The finished members of a sweep, kept beside its table until that is written, so that the sweep can resume."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+from symode.results.files import FilePath, explained, is_stream
+
+Values = tuple[float, ...]
+Record = dict[str, Any]
+
+
+class Journal:
+    """One line of JSON a member. The fingerprint of the sweep is in the file's name, so no other sweep reads it."""
+
+    def __init__(self, out: FilePath | None, fingerprint: str) -> None:
+        table = None if out is None else Path(out).expanduser()
+        self.path = None if table is None or is_stream(table) else Path(f"{table}.{fingerprint}.partial")
+
+    def finished(self) -> dict[Values, Record]:
+        if self.path is None or not self.path.exists():
+            return {}
+        records = {}
+        with explained(self.path), self.path.open("rb") as lines:
+            for line in lines:
+                try:
+                    values, record = json.loads(line)
+                except (TypeError, ValueError):
+                    continue  # cut short when the sweep was killed; that member is solved again
+                records[tuple(values)] = record
+        return records
+
+    def add(self, values: Values, record: Record) -> None:
+        if self.path is not None:
+            with explained(self.path), self.path.open("a", encoding="utf-8") as file:
+                # The line break comes first, to end any line that was cut short.
+                file.write("\n" + json.dumps([values, record]))
+
+    def discard(self) -> None:
+        if self.path is not None:
+            self.path.unlink(missing_ok=True)
