@@ -5,7 +5,7 @@ import io
 import os
 import sys
 
-# Importing torch and SymPy makes a million objects and next to no garbage, and collecting during it costs a fifth of it.
+# Importing torch and SymPy makes a great many objects and next to no garbage, so collecting meanwhile is wasted.
 _ALLOCATIONS_PER_COLLECTION = 1_000_000
 
 
