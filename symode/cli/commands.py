@@ -111,7 +111,8 @@ def check(file: str, overrides: dict[str, str], data: str | None, target: str | 
     """Show how FILE was read, and what is wrong with it."""
     from symode.solving.task import prepare, stated
 
-    model = prepare(stated(file, overrides, data), {}).model
+    problem, _ = stated(file, overrides, data)
+    model = prepare(problem, {}).model
     if target:
         from symode.compiler.emit import emit
 

@@ -2,6 +2,7 @@
 
 import itertools
 import time
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
@@ -11,13 +12,16 @@ import numpy as np
 from symode.compiler.model import Model
 from symode.problem.system import Array, Series, jet
 from symode.reference import Reference, solve_reference
+from symode.reference.result import NEGLIGIBLE
 from symode.results.arguments import inside
-from symode.results.comparison import Comparison, compare
+from symode.results.comparison import Comparison
 from symode.results.curve import Curve
 from symode.results.invariants import drifts, invariant_names
 
 # A family is checked at the corners of its box and at this many random members inside it.
 _INNER_MEMBERS = 3
+
+Trajectory = Callable[[Array], Array]
 
 
 @dataclass(frozen=True, eq=False)
@@ -62,6 +66,28 @@ class Referee:
         return Check(
             curve, reference, compare(label, curve.system.variables, curve, reference, times, _blur(curve, self.tol))
         )
+
+
+def compare(
+    label: str, names: tuple[str, ...], ours: Trajectory, theirs: Trajectory, times: Array, blur: float = 0.0
+) -> Comparison:
+    """Measure `ours` against `theirs`, each variable relative to its largest magnitude.
+
+    Two right curves place a jump at slightly different instants, and differ by the whole jump in between. With a
+    `blur`, the error at a time is therefore the least of those at it and that far to either side.
+    """
+    with np.errstate(all="ignore"):
+        truth = theirs(times)
+        gaps = np.abs(ours(times) - truth)
+        for shift in (-blur, blur) if blur else ():
+            beside = np.clip(times + shift, times[0], times[-1])
+            gaps = np.fmin(gaps, np.abs(ours(beside) - theirs(beside)))
+        # A formula such as sin(x)/x has no value at a point where the solution has one.
+        known = np.isfinite(truth)
+        sizes = np.abs(truth).max(axis=1, keepdims=True, where=known, initial=0.0)
+        errors = gaps / np.where(sizes > NEGLIGIBLE * sizes.max(), sizes, sizes.max() or 1.0)
+    errors = np.where(known | ~known.any(axis=1, keepdims=True), errors, 0.0)
+    return Comparison(label, names, times, truth, np.where(np.isnan(errors), np.inf, errors))
 
 
 def _blur(curve: Curve, tol: float) -> float:

@@ -114,7 +114,7 @@ def _solution(
         "details": details,
     }
     comparisons = [*(check.comparison for check in checks[:1]), *([exact] if exact else [])]
-    return Solution(task.problem, curve, Report(**plain(entries)), comparisons, task.problem.files)
+    return Solution(task.problem, curve, Report(**plain(entries)), comparisons)
 
 
 def run(task: Task, progress: Listener | None = None, *, catch_interrupt: bool = False) -> Solution:

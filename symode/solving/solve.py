@@ -36,10 +36,11 @@ def solve(
 
     Raises ProblemError for bad input, and NotConverged, with the best solution so far, for a missed tolerance.
     """
-    task = prepare(stated(problem, overrides, data), options)
+    problem, inputs = stated(problem, overrides, data)
+    task = prepare(problem, options)
     system, outputs = task.model.system, Outputs(out, plot, save)
     times = table_times(system.span, str(system.time), at, points)
-    outputs.check(task.problem.files)
+    outputs.check(inputs)
 
     # Only now, so that bad input never waits for torch.
     from symode.results.storage import OWN_MODULE
@@ -47,7 +48,7 @@ def solve(
 
     if save is not None and not isinstance(task.options.network, str):
         raise ProblemError(OWN_MODULE)
-    solution = run(task, progress, catch_interrupt=True)
+    solution = replace(run(task, progress, catch_interrupt=True), inputs=inputs)
 
     reached = reached_times(solution.span, at, points)
     if at is not None and (beyond := len(times) - len(reached)):

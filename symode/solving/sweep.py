@@ -148,13 +148,13 @@ def sweep(
     that were kept from an interrupted sweep with the same `out`. Members run on `jobs` local processes, on any
     `executor`, or on the Dask `scheduler` at an address. The other arguments are those of `solve`.
     """
-    base, grid = stated(problem, overrides, data), _grid(over)
+    (base, inputs), grid = stated(problem, overrides, data), _grid(over)
     times = None if at is None else read_values(at, "'at'").tolist()
     points = _DEFAULT_POINTS if at is None and points is None else points
     given = dict(read_option(name, value) for name, value in options.items() if value is not None)
     plan = _Plan(*dump(base), tuple(map(str, over)), given, times, points)
     system = _trial(plan, base, grid).model.system
-    Outputs(out, plot).check(base.files)
+    Outputs(out, plot).check(inputs)
 
     journal = Journal(out, plan.fingerprint())
     records = journal.finished()
@@ -173,13 +173,13 @@ def sweep(
     statuses = Counter(records[values]["verdict"]["status"] for values in grid)
     table.attrs = {"statuses": dict(statuses), "resumed": len(grid) - len(missing)}
     if out is not None:
-        write_table(table, out, base.files)
+        write_table(table, out, inputs)
     if plot is not None:
         from symode.results.drawing import write_figure
         from symode.results.sweep_plot import plot_sweep
 
         converged, shown = table.iloc[:, -3] == CONVERGED, [*system.variables, *(u.name for u in system.unknowns)]
-        write_figure(plot_sweep(table, converged, system.title, plan.names, str(system.time), shown), plot, base.files)
+        write_figure(plot_sweep(table, converged, system.title, plan.names, str(system.time), shown), plot, inputs)
     if FAILED not in statuses:
         # After a failure of the machinery the journal stays, so that another run tries those members alone.
         journal.discard()

@@ -4,6 +4,7 @@ import os
 import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 from symode.compiler.analysis import analyse
@@ -29,15 +30,17 @@ class Task:
     compile_seconds: float
 
 
-def stated(problem: Problem | FilePath, overrides: Mapping[Any, Any] | None = None, data: Any = None) -> Problem:
-    """The problem itself or the one in a file, with the caller's changes."""
+def stated(
+    problem: Problem | FilePath, overrides: Mapping[Any, Any] | None, data: Any
+) -> tuple[Problem, tuple[Path, ...]]:
+    """The problem itself or the one in a file, with the caller's changes; and every file that was read for it."""
     if isinstance(problem, str | os.PathLike):
         problem = read(problem)
     elif not isinstance(problem, Problem):
         raise ProblemError(f"expected a Problem or the path of an equation file, not {problem!r:.60}.")
-    if data is not None:
-        problem = problem.with_data(data)
-    return problem.override(overrides) if overrides else problem
+    changed = (problem if data is None else problem.with_data(data)).override(overrides or {})
+    inputs = filter(None, (problem.draft.source, *problem.files, *changed.files))
+    return changed, tuple(Path(path).absolute() for path in inputs)
 
 
 def prepare(problem: Problem, options: Mapping[str, Any]) -> Task:

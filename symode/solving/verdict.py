@@ -68,28 +68,20 @@ def _veto(verdict: Verdict, check: Check, tol: float) -> None:
     comparison, origin, bound = check.comparison, check.curve.model.origin, _allowed_difference(check, tol)
     (start, end), reference_end = check.curve.span, check.reference.span[1]
     if comparison.error > bound:
-        marched = origin is not None and not check.curve.system.varied
-        agreed = comparison.agrees_until(bound, origin) if origin is not None and marched else None
+        # Only an initial-value problem is right up to where it goes wrong, and one member says nothing of others.
+        agreed = None if origin is None or check.curve.system.varied else comparison.agrees_until(bound, origin)
         verdict.trusted = _overlap(verdict.trusted, agreed)
         verdict.cause = verdict.cause or (
             f"the solution differs by {comparison.error:.1e} from the reference solve{_member(check)}, which is "
             f"accurate to {check.reference.accuracy:.1e}; try a smaller tol or a shorter span"
         )
-    elif verdict.cause is None and reference_end - end > math.sqrt(bound) * (end - start):
+    elif verdict.cause is None and abs(reference_end - end) > math.sqrt(bound) * (end - start):
         # The square root is how far an error moves a crossing that only just happens.
         verdict.cause = (
-            f"the solution stops at {end:.6g}, but the reference solve goes on; check the event that stops it"
+            f"the solution ends at {end:.6g}, and the reference solve at {reference_end:.6g}; "
+            "check the event that stops it, or try a smaller tol"
         )
-
-
-def _limits(check: Check, tol: float) -> str | None:
-    """Why the reference's agreement means less than it seems to, if it does."""
-    reference, (start, end) = check.reference, check.curve.span
-    if not reference.accuracy <= tol:
-        return f"the reference solve{_member(check)} is itself accurate only to {reference.accuracy:.1e}, short of tol."
-    if reference.span[1] - reference.span[0] < (end - start) * (1 - math.sqrt(tol)):
-        return f"the reference solve{_member(check)} covers only [{reference.span[0]:.6g}, {reference.span[1]:.6g}]."
-    return None
+        verdict.trusted = _overlap(verdict.trusted, check.reference.span)
 
 
 def judge(trained: Trained, checks: list[Check], tol: float) -> Verdict:
@@ -97,7 +89,10 @@ def judge(trained: Trained, checks: list[Check], tol: float) -> Verdict:
     verdict = Verdict(cause, trained.span if cause is None else trained.trusted)
     for check in checks:
         _veto(verdict, check, tol)
-    verdict.notes += [note for check in checks if (note := _limits(check, tol))][:1]
+    if vague := [check.reference.accuracy for check in checks if check.reference.accuracy > tol]:
+        verdict.notes.append(
+            f"the reference solve is itself accurate only to {max(vague):.1e}, short of the tolerance."
+        )
     return verdict
 
 
