@@ -1,0 +1,210 @@
+"""A model as NumPy functions of a point x, a vector of `model.columns`.
+
+Times, modes and highest derivatives can also be set for many points at once, (columns, points).
+"""
+
+from functools import cached_property, lru_cache
+
+import numpy as np
+import sympy as sp
+
+from symode.compiler.lowered import Lowered, isolate, partial
+from symode.compiler.model import Model
+from symode.compiler.newton import invert, newton
+from symode.compiler.probes import concrete, random_points
+from symode.problem.system import Array, jet
+
+# A fraction of the span: far enough to leave a singular point or a switch, near enough to change nothing else.
+_NUDGE = 1e-12
+
+
+class Dynamics:
+    """Solves a model's equations for the highest derivatives. The slices and `time` address the parts of a point."""
+
+    def __init__(self, model: Model) -> None:
+        self.model, system = model, model.system
+        sizes = [
+            model.states,
+            model.highest,
+            system.lags,
+            system.parameters,
+            [system.time],
+            system.inputs,
+            model.switches,
+        ]
+        edges = np.cumsum([0, *map(len, sizes)]).tolist()
+        self.states, self.highest, self.lags, self.parameters, time, self.inputs, self.modes = map(
+            slice, edges, edges[1:]
+        )
+        self.time: int = time.start
+        self.jets = slice(0, self.highest.stop)
+        self.column = {symbol: j for j, symbol in enumerate(model.columns)}
+        pairs = zip(system.variables, model.orders, strict=True)
+        # The columns of the variables' values, and of the derivative of each state.
+        self.values = np.array([self.column[jet(name)] for name in system.variables])
+        self.rates = np.array([self.column[jet(name, k + 1)] for name, top in pairs for k in range(top)], dtype=int)
+
+        self.equations = Lowered(concrete(model.equations, system), model.columns, self.jets.stop)
+        self.constraints = Lowered(concrete(model.constraints, system), model.columns, self.jets.stop)
+        self.arguments = Lowered(concrete([switch.argument for switch in model.switches], system), model.columns)
+        self.staircase = np.array([switch.staircase for switch in model.switches], dtype=bool)
+        self._at_zero = np.array([switch.at_zero for switch in model.switches])
+        self.nudge = max(_NUDGE * (system.span[1] - system.span[0]), 4 * float(np.spacing(np.abs(system.span).max())))
+        self._inverse = (b"", np.empty((0, 0)))
+
+    @cached_property
+    def explicit(self) -> Lowered | None:
+        """The highest derivatives as formulas, where each stands alone and linearly in one equation."""
+        highest, formulas = set(self.model.highest), {}
+        for equation in self.equations.expressions:
+            held = list(equation.free_symbols & highest)
+            formula = isolate(equation, held[0]) if len(held) == 1 else None
+            if formula is None:
+                return None
+            formulas[held[0]] = formula
+        return Lowered([formulas[symbol] for symbol in self.model.highest], self.model.columns, self.states.stop)
+
+    @cached_property
+    def linear(self) -> bool:
+        """Whether the equations are linear in the highest derivatives."""
+        return self.explicit is not None or self.equations.linear_in(self.model.highest)
+
+    @cached_property
+    def implicit_switches(self) -> bool:
+        """Whether modes and highest derivatives depend on one another."""
+        return any(not switch.argument.free_symbols.isdisjoint(self.model.highest) for switch in self.model.switches)
+
+    @cached_property
+    def histories(self) -> Lowered:
+        """The lags, at a time when they reach back before the span."""
+        system = self.model.system
+        curves = {history.name: history.expression for history in system.histories}
+        earlier = [partial(curves.get(lag.variable, sp.nan), system.time, lag.order) for lag in system.lags]
+        shifted = [
+            e.xreplace({system.time: system.time - lag.delay}) for e, lag in zip(earlier, system.lags, strict=True)
+        ]
+        return Lowered(shifted, self.model.columns)
+
+    @cached_property
+    def guesses(self) -> tuple[list[int], Lowered]:
+        """The columns for which the user gave a first guess, and its values."""
+        system = self.model.system
+        curves = {guess.name: guess.expression for guess in system.guesses}
+        pairs = zip(system.variables, self.model.orders, strict=True)
+        wanted = [(name, k) for name, top in pairs if name in curves for k in range(top + 1)]
+        values = Lowered([partial(curves[name], system.time, k) for name, k in wanted], self.model.columns)
+        return [self.column[jet(name, k)] for name, k in wanted], values
+
+    def point(self, time: float | Array, parameters: Array) -> Array:
+        """A point, or one for each time, whose jets, lags and modes are still zero."""
+        x = np.zeros((len(self.column), *np.shape(time)))
+        x[self.parameters].T[...] = parameters
+        self.set_time(x, time)
+        return x
+
+    def set_time(self, x: Array, time: float | Array) -> None:
+        x[self.time] = time
+        for j, measured in enumerate(self.model.system.inputs, self.inputs.start):
+            x[j] = np.interp(time, measured.times, measured.values)
+
+    def modes_of(self, arguments: Array) -> Array:
+        """Modes for the switches' arguments, (switches,) or (switches, points)."""
+        return np.where(self.staircase, np.floor(arguments.T), np.heaviside(arguments.T, self._at_zero)).T
+
+    def set_modes(self, x: Array) -> None:
+        """Set the modes from their arguments. Each pass settles one more level of nesting."""
+        for _ in self.model.switches:
+            modes = np.nan_to_num(self.modes_of(self.arguments(x)))
+            if np.array_equal(modes, x[self.modes]):
+                return
+            x[self.modes] = modes
+
+    def solve(self, x: Array) -> None:
+        """Set the highest derivatives, NaN if there are none. Those in `x` start the search; modes are held fixed."""
+        if self.explicit is not None:
+            x[self.highest] = self.explicit(x)
+        elif x.ndim == 2:
+            for point in x.T:
+                self.solve(point)
+        elif self.linear:
+            x[self.highest] = 0.0
+            x[self.highest] = -self._invert(self.equations.jacobian(x)[:, self.highest]) @ self.equations(x)
+        else:
+
+            def at(highest: Array) -> Array:
+                x[self.highest] = highest
+                return x
+
+            root = newton(
+                lambda highest: self.equations(at(highest)),
+                lambda highest: self.equations.jacobian(at(highest))[:, self.highest],
+                np.nan_to_num(x[self.highest]),
+            )
+            x[self.highest] = np.nan if root is None else root
+
+    def settle(self, x: Array) -> None:
+        """Set both the modes and the highest derivatives."""
+        self.set_modes(x)
+        self.solve(x)
+        for _ in range(len(self.model.switches) + 1 if self.implicit_switches else 0):
+            before = x[self.modes].copy()
+            self.set_modes(x)
+            if np.array_equal(before, x[self.modes]):
+                return
+            self.solve(x)
+
+    def sensitivity(self, x: Array) -> Array:
+        """The derivative (highest, states) at a solved point."""
+        if self.explicit is not None:
+            return self.explicit.jacobian(x)
+        matrix = self.equations.jacobian(x)
+        return -self._invert(matrix[:, self.highest]) @ matrix[:, self.states]
+
+    def rate_jacobian(self, x: Array) -> Array:
+        """The Jacobian (states, states) of the first-order system at a solved point."""
+        return np.vstack([np.eye(self.states.stop), self.sensitivity(x)])[self.rates]
+
+    def project(self, x: Array) -> bool:
+        """Move the states onto the constraints, and say whether that succeeded."""
+
+        def at(states: Array) -> Array:
+            x[self.states] = states
+            return x
+
+        start = x[self.states].copy()
+        root = newton(
+            lambda s: self.constraints(at(s)), lambda s: self.constraints.jacobian(at(s))[:, self.states], start
+        )
+        x[self.states] = start if root is None else root
+        return root is not None
+
+    def singular_at(self, time: float) -> bool:
+        """Whether a coefficient is singular at this time, like 2/x, or a leading one vanishes, whatever the state."""
+        there = self._probes.copy()
+        self.set_time(there.T, time)
+        with np.errstate(all="ignore"):
+            return not any(map(self._regular, there)) and any(map(self._regular, self._probes))
+
+    @cached_property
+    def _probes(self) -> Array:
+        return random_points(self.model, 4)
+
+    def _regular(self, x: Array) -> bool:
+        if self.explicit is not None:
+            return bool(np.isfinite(self.explicit(x)).all())
+        leading = self.equations.jacobian(x)[:, self.highest]
+        return bool(np.isfinite(self.equations(x)).all() and leading.any(axis=0).all() and leading.any(axis=1).all())
+
+    def _invert(self, matrix: Array) -> Array:
+        # A constant mass matrix is inverted once.
+        key, inverse = self._inverse
+        if key != (fresh := matrix.tobytes()):
+            inverse = invert(matrix) if np.isfinite(matrix).all() else np.full_like(matrix, np.nan)
+            self._inverse = (fresh, inverse)
+        return inverse
+
+
+@lru_cache(maxsize=8)
+def dynamics_of(model: Model) -> Dynamics:
+    """The model's dynamics, lowered once for all who need them."""
+    return Dynamics(model)

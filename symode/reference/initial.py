@@ -1,0 +1,77 @@
+"""The reference for initial-value problems: choose a method, then tighten it until two solves agree."""
+
+import numpy as np
+
+from symode.compiler.dynamics import dynamics_of
+from symode.compiler.model import Model
+from symode.compiler.start import initial_point
+from symode.errors import Unsolvable
+from symode.problem.system import Array
+from symode.reference.landmarks import landmarks
+from symode.reference.marching import SPARSE, Course, Stiff, march
+from symode.reference.path import Path
+from symode.reference.result import AIM, NEGLIGIBLE, Deadline, Reference, distance
+from symode.reference.watch import Events
+
+# The relative tolerances of successive solves. SciPy goes no lower than the last.
+_RTOLS = (2.5e-14 * 30.0 ** np.arange(6))[::-1]
+# The first solve asks for this fraction of `tol`, which on most problems makes the second one the last.
+_FIRST = 1e-3
+# Errors are relative down to this fraction of a state's size, or to the second for one that starts at zero.
+_RELATIVE_DOWN_TO, _FROM_ZERO = 1e-2, 1e-6
+# A tighter solve that takes this many times the steps of the last is fighting rounding error.
+_MORE_STEPS = 10
+_COMPARED = 200
+# Around a jump, this fraction of the span is left out of the comparison.
+_BESIDE_JUMP = 1e-8
+_UNIFORM = 201
+
+
+def solve_initial(model: Model, parameters: Array, tol: float, deadline: Deadline) -> Reference | None:
+    dynamics = dynamics_of(model)
+    events = Events(dynamics, parameters)
+    course = Course(events, initial_point(model, parameters), landmarks(dynamics, parameters), deadline)
+    try:
+        return _tighten(course, "DOP853", tol)
+    except Stiff:
+        # LSODA is much the faster, but Radau is the more robust and takes a sparse Jacobian.
+        quick = _tighten(course, "LSODA", tol) if len(model.states) <= SPARSE else None
+    if quick and quick.accuracy <= tol:
+        return quick
+    found = filter(None, [quick, _tighten(course, "Radau", tol)])
+    return min(found, key=lambda reference: reference.accuracy, default=None)
+
+
+def _tighten(course: Course, method: str, tol: float) -> Reference | None:
+    """The last of ever tighter solves, if at least two succeed."""
+    dynamics = course.events.dynamics
+    sizes = np.abs(course.origin[dynamics.states])
+    scales = np.where(sizes > 0, _RELATIVE_DOWN_TO * sizes, _FROM_ZERO * min(sizes[sizes > 0], default=1.0))
+    first = min(int((tol * _FIRST < _RTOLS).sum()), len(_RTOLS) - 2)
+    coarse, reference = None, None
+    for rtol in _RTOLS[first:]:
+        try:
+            fine = march(course, method, rtol, scales, _MORE_STEPS * (len(coarse.starts) + 100) if coarse else np.inf)
+            if coarse:
+                times = np.union1d(fine.times, np.linspace(fine.first, fine.last, _UNIFORM))
+                name = f"{method}, method of steps" if fine.lagged else method
+                reference = Reference(name, _difference(coarse, fine), times, fine.parameters, fine)
+        except Unsolvable:
+            break
+        if reference and reference.accuracy <= AIM * tol:
+            break
+        coarse = fine
+        peaks = np.abs(np.array(fine.points)[:, dynamics.states]).max(axis=0)
+        scales = np.where(peaks > NEGLIGIBLE * peaks.max(), np.minimum(scales, _RELATIVE_DOWN_TO * peaks), scales)
+    return reference
+
+
+def _difference(coarse: Path, fine: Path) -> float:
+    edges = fine.times
+    middles = (edges[1:] + edges[:-1]) / 2
+    times = np.append(middles[:: 1 + len(middles) // _COMPARED], edges[[0, -1]])
+    jumps = np.sort([-np.inf, *coarse.jumps, *fine.jumps, np.inf])
+    after = np.searchsorted(jumps, times)
+    length = fine.last - fine.first
+    times = times[np.minimum(jumps[after] - times, times - jumps[after - 1]) >= _BESIDE_JUMP * length]
+    return max(distance(coarse(times), fine(times)), abs(coarse.last - fine.last) / (length or 1.0))
