@@ -1,0 +1,149 @@
+"""Lines to statements: where one runs on, and where a comma or a semicolon ends it."""
+
+import re
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from itertools import pairwise
+
+from symode.errors import Place, ProblemError
+from symode.problem import limits
+from symode.problem.formulas.grammar import COMPARISONS
+from symode.problem.formulas.tokens import BRACKETS, Token, plain, scan
+
+# What follows these keywords is not a formula: paths and options are taken as they are typed.
+VERBATIM = ("data", "input", "set")
+_VERBATIM = re.compile(rf"""({"|".join(VERBATIM)})\s*:((?:"[^"]*"|[^;#])*)""", re.IGNORECASE)
+_OPERATORS = ("+", "-", "*", "/", "^", "&", "|", "..", *COMPARISONS)
+
+
+@dataclass
+class Phrase:
+    """The tokens of one statement. After a verbatim keyword, `text` holds the rest."""
+
+    tokens: list[Token] = field(default_factory=list)
+    keyword: str = ""
+    text: str = ""
+
+    @property
+    def place(self) -> Place:
+        return self.tokens[0].place
+
+
+def split(lines: Iterable[Place]) -> list[Phrase]:
+    return [phrase for run in _runs(lines) for phrase in _phrases(run)]
+
+
+def _line_tokens(line: Place, depth: int) -> Iterator[Token]:
+    """Tokens, where all that follows a verbatim keyword is one token of the kind `text`."""
+    tokens, starts, text = scan(line), depth == 0, plain(line.text)
+    while token := next(tokens, None):
+        yield token
+        if starts and token.is_word(*VERBATIM) and (match := _VERBATIM.match(text, token.column)):
+            yield Token("text", line.text[match.start(2) : match.end(2)], line, match.start(2))
+            tokens = scan(line, match.end())
+        starts = token.kind in (",", ";")
+
+
+def _runs(lines: Iterable[Place]) -> Iterator[list[Token]]:
+    """The tokens between line ends and semicolons, with continued lines joined."""
+    run: list[Token] = []
+    opened: list[Token] = []
+    for line in lines:
+        if run and run[-1].kind == "text" and _text_runs_on(run[-1], line):
+            run[-1] = run[-1]._replace(text=f"{run[-1].text} {line.text.partition('#')[0]}")
+            continue
+        tokens = list(_line_tokens(line, len(opened)))
+        if run and tokens and not opened and not _runs_on(run, tokens):
+            yield run
+            run = []
+        for token in tokens:
+            _match_bracket(token, opened)
+            if token.kind != ";" or opened:
+                run.append(token)
+            elif run:
+                yield run
+                run = []
+    if opened:
+        raise ProblemError(f"this '{opened[0].text}' is never closed.", opened[0].place)
+    if run:
+        yield run
+
+
+def _match_bracket(token: Token, opened: list[Token]) -> None:
+    if token.kind in BRACKETS:
+        opened.append(token)
+        if len(opened) > limits.NESTING:
+            raise ProblemError(f"brackets are nested past the limit of {limits.NESTING} levels.", token.place)
+    elif token.kind in BRACKETS.values():
+        if not opened:
+            raise ProblemError(f"this '{token.text}' closes no bracket.", token.place)
+        first = opened.pop()
+        if BRACKETS[first.kind] != token.kind:
+            raise ProblemError(f"this '{first.text}' is closed by a '{token.text}'.", first.place)
+
+
+def _indented(line: Place, above: Place) -> bool:
+    return len(line.text) - len(line.text.lstrip()) > len(above.text) - len(above.text.lstrip())
+
+
+def _text_runs_on(token: Token, line: Place) -> bool:
+    text = token.text.rstrip()
+    return text.rfind("[") > text.rfind("]") or (text[-1:] in ("", ",") and _indented(line, token.line))
+
+
+def _runs_on(run: list[Token], following: list[Token]) -> bool:
+    last, first = run[-1], following[0]
+    if last.kind == "text":
+        return False
+    if last.kind in (*_OPERATORS, ":") or last.is_word("and", "or"):
+        return True
+    if last.kind == ",":
+        return _indented(first.line, run[0].line)
+    if first.kind == "-":
+        after_span = len(run) > 1 and run[1].is_word("in")
+        return not after_span and all(token.kind != "=" for token in following)
+    return first.kind in _OPERATORS or first.is_word("and", "or")
+
+
+def pieces(tokens: list[Token], separator: str = ",") -> list[list[Token]]:
+    """The tokens between the separators that stand outside brackets."""
+    found: list[list[Token]] = [[]]
+    depth = 0
+    for token in tokens:
+        depth += (token.kind in BRACKETS) - (token.kind in BRACKETS.values())
+        if token.kind == separator and not depth:
+            found.append([])
+        else:
+            found[-1].append(token)
+    return found
+
+
+def items(tokens: list[Token]) -> list[list[Token]]:
+    """The parts of a list with commas, none of which may be a decimal comma."""
+    found = [piece for piece in pieces(tokens) if piece]
+    for left, right in pairwise(found):
+        before, after = left[-1], right[0]
+        tight = before.line is after.line and after.column == before.column + len(before.text) + 1
+        whole = all(any(token.kind == "=" for token in side) for side in (left, right))
+        if before.kind == after.kind == "number" and ((tight and not whole) or len(right) == 1):
+            raise ProblemError(
+                f"a comma separates statements, and cannot stand in a number. Write {before.text}.{after.text} with a "
+                "decimal point, and thousands without a separator.",
+                after._replace(column=max(0, after.column - 1)).place,
+            )
+    return found
+
+
+def _phrases(run: list[Token]) -> Iterator[Phrase]:
+    """Commas end statements until a keyword, which covers the rest up to the next keyword."""
+    has_colon = any(token.kind == ":" for token in run)
+    groups = [Phrase()]
+    for piece in filter(None, pieces(run)):
+        first, second = piece[0], piece[1].kind if len(piece) > 1 else ""
+        event = has_colon and first.is_word("at", "when") and second not in ("", "=", "primes")
+        if first.kind == "name" and (event or second in (":", "text")):
+            groups.append(Phrase([], first.text.lower(), piece[1].text if second == "text" else ""))
+        tokens = groups[-1].tokens
+        tokens += [first._replace(kind=",", text=","), *piece] if tokens else piece
+    yield from map(Phrase, items(groups[0].tokens))
+    yield from groups[1:]

@@ -1,0 +1,97 @@
+"""Watches the growth of expressions, and substitutes into them under that watch."""
+
+from collections.abc import Mapping
+from functools import cache, partial
+
+import sympy as sp
+from sympy.core.function import AppliedUndef
+
+from symode.errors import ProblemError
+from symode.problem import limits
+from symode.problem.algebra import arithmetic, functions
+
+# Nested products lengthen a coefficient inside a sum without changing its magnitude.
+_COEFFICIENT_BITS = 4096
+_TOO_LARGE = "with its definitions and derivatives written out, "
+
+
+class Gauge:
+    """Measures each distinct subexpression once, so that sharing cannot hide the size of a written-out expression."""
+
+    def __init__(self) -> None:
+        self._measures: dict[sp.Basic, tuple[int, int]] = {}
+        self._work = 0
+        self._total = 0
+
+    def spend(self, terms: int) -> None:
+        self._work += terms
+        if self._work > limits.WORK:
+            raise ProblemError(f"{_TOO_LARGE}the problem is past the limit of {limits.WORK:,} distinct terms.")
+
+    def check(self, expression: sp.Basic) -> sp.Basic:
+        self._measure(expression)
+        return expression
+
+    def keep(self, expression: sp.Basic) -> None:
+        """Counts an expression that later stages will go through."""
+        self._total += self._measure(expression)[0]
+        if self._total > limits.TOTAL_SIZE:
+            raise ProblemError(f"{_TOO_LARGE}the problem is past the size limit of {limits.TOTAL_SIZE:,} operations.")
+
+    def _measure(self, expression: sp.Basic, level: int = 0) -> tuple[int, int]:
+        """Size and depth."""
+        if expression in self._measures:
+            return self._measures[expression]
+        self.spend(len(expression.args))
+        _check_atom(expression)
+        parts = [self._measure(part, level + 1) for part in expression.args] if level <= limits.DEPTH else []
+        size, depth = 1 + sum(part[0] for part in parts), 1 + max((part[1] for part in parts), default=0)
+        if size > limits.SIZE:
+            raise ProblemError(f"{_TOO_LARGE}this is past the size limit of {limits.SIZE:,} operations.")
+        if max(depth, level) > limits.DEPTH:
+            raise ProblemError(f"{_TOO_LARGE}this is nested past the limit of {limits.DEPTH} levels.")
+        self._measures[expression] = size, depth
+        return size, depth
+
+    def substitute(self, expression: sp.Basic, values: Mapping[sp.Symbol, sp.Expr]) -> sp.Basic:
+        """Like `xreplace`, but with bounded arithmetic."""
+
+        @cache
+        def visit(node: sp.Basic) -> sp.Basic:
+            if not node.args:
+                return values.get(node, node)
+            if isinstance(node, sp.Piecewise):
+                return self.check(
+                    functions.piecewise((partial(visit, value), visit(test)) for value, test in node.args)
+                )
+            self.spend(len(node.args))
+            parts = [visit(part) for part in node.args]
+            return node if tuple(parts) == node.args else self.check(_rebuild(node, parts))
+
+        return visit(expression)
+
+
+def _check_atom(atom: sp.Basic) -> None:
+    if atom is sp.I or isinstance(atom, sp.re | sp.im | sp.arg):
+        raise ProblemError(arithmetic.NOT_REAL)
+    if atom is sp.zoo or atom is sp.nan:
+        raise ProblemError(arithmetic.NOT_FINITE)
+    if atom.is_Number and abs(float(atom)) > limits.MAGNITUDE:
+        raise ProblemError(arithmetic.TOO_LARGE)
+    if atom.is_Rational and atom.q.bit_length() > _COEFFICIENT_BITS:
+        raise ProblemError(f"{_TOO_LARGE}a number here is past the limit of {limits.DIGITS} digits.")
+
+
+def _rebuild(node: sp.Basic, parts: list[sp.Expr]) -> sp.Basic:
+    if node.is_Add:
+        return arithmetic.add(parts)
+    if node.is_Mul:
+        return arithmetic.multiply(parts)
+    if node.is_Pow:
+        return arithmetic.power(*parts)
+    if node.is_Relational:
+        return functions.compare(node.rel_op, *parts)
+    name = type(node).__name__
+    if name == "polygamma" and not parts[1].is_number:
+        return node.func(*parts, evaluate=False)
+    return node.func(*parts) if isinstance(node, AppliedUndef) or node.is_Boolean else functions.apply(name, parts)

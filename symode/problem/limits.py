@@ -1,0 +1,21 @@
+"""Limits on what a problem may hold. Each is far above real use, and is checked before the work that it bounds."""
+
+FILE_CHARACTERS = 2_000_000
+TABLE_CHARACTERS = 200_000_000
+# Brackets, signs and powers inside one another. This and DEPTH keep SymPy's recursion within Python's stack.
+NESTING = 50
+# Levels and nodes of one expression, with every definition written out.
+DEPTH = 80
+SIZE = 100_000
+# Nodes of all expressions written out, and the terms formed on the way to them.
+TOTAL_SIZE = 5_000_000
+WORK = 1_000_000
+ORDER = 20
+DIGITS = 400
+# Just inside the range of a double.
+MAGNITUDE = 1e308
+# Of a power whose base varies.
+EXPONENT = 1_000_000
+# Pieces of all Piecewise in one comparison, whose combinations must be listed.
+COMPARED_PIECES = 12
+EVENT_REPEATS = 1_000_000

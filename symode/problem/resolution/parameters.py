@@ -1,0 +1,43 @@
+"""The constants that stay symbolic, and unknown functions."""
+
+import math
+
+import sympy as sp
+
+from symode.errors import ProblemError
+from symode.problem.draft import Entry
+from symode.problem.resolution.builder import Builder
+from symode.problem.resolution.equations import refuse_samples
+from symode.problem.resolution.quantities import number_text
+from symode.problem.system import Parameter, UnknownTerm
+
+
+def parameter(builder: Builder, entry: Entry, name: str) -> Parameter:
+    """An unknown (`fit:`) with its start and bounds, or a varied constant with its range."""
+    unknown = entry.kind == "fit"
+    low, high = (
+        default if node.op == "none" else builder.number(node, f"a bound of {name}", infinite=unknown)
+        for node, default in zip(entry.nodes[-2:], (-math.inf, math.inf), strict=True)
+    )
+    bounds = f"[{number_text(low)}, {number_text(high)}]"
+    if low >= high:
+        raise ProblemError(f"the range of {name}, {bounds}, must go from a lower to a higher value.", entry.place)
+    start = None
+    if unknown and entry.nodes[1].op != "none":
+        start = builder.number(entry.nodes[1], f"the start of {name}")
+        if not low <= start <= high:
+            raise ProblemError(f"the start of {name}, {number_text(start)}, is outside {bounds}.", entry.place)
+    return Parameter(sp.Symbol(name, real=True), entry.place, start, low, high)
+
+
+def unknown_term(builder: Builder, entry: Entry) -> UnknownTerm:
+    target = entry.nodes[0]
+    if any(node.op != "none" for node in entry.nodes[1:]):
+        raise ProblemError(f"the unknown function '{target.name}' takes no start and no bounds.", entry.place)
+    arguments = tuple(builder.build(argument) for argument in target.args)
+    for argument in arguments:
+        refuse_samples(builder, argument, entry.place)
+        if argument.is_number:
+            message = f"the arguments of the unknown function '{target.name}' must vary, as in 'fit: f(x)'."
+            raise ProblemError(message, entry.place)
+    return UnknownTerm(builder.terms[target.name], arguments, entry.place)
