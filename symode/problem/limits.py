@@ -2,8 +2,11 @@
 
 FILE_CHARACTERS = 2_000_000
 TABLE_CHARACTERS = 200_000_000
+TABLE_CELLS = 20_000_000
 # Brackets, signs and powers inside one another. This and DEPTH keep SymPy's recursion within Python's stack.
 NESTING = 50
+# Levels of a formula's tree as it is written: a bracket may hold a sum, a sign, a product, a quotient and a power.
+TREE_DEPTH = 160
 # Levels and nodes of one expression, with every definition written out.
 DEPTH = 80
 SIZE = 100_000

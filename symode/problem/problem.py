@@ -96,16 +96,21 @@ class Problem:
         return self._draft
 
     @property
+    def resolved(self) -> System:
+        """The problem with every name resolved, even if its unknowns still lack data."""
+        return self._system
+
+    @property
     def system(self) -> System:
-        """The problem with every name resolved. Only here must unknowns have data, which `with_data` may supply."""
+        """The problem, ready to be solved. Only here must unknowns have data, which `with_data` may supply."""
         system = self._system
         surplus = len(system.conditions) > sum(system.orders) or 0 in system.orders
-        unknown = [*system.unknown_terms, *(() if surplus else system.unknowns)]
-        if unknown and not system.experiments:
+        places = [term.place for term in system.unknown_terms] + [p.place for p in system.unknowns if not surplus]
+        if places and not system.experiments:
             raise ProblemError(
                 "nothing determines this unknown. Give observations, with 'data: file.csv' or --data; or, for an "
                 "eigenvalue, one more condition.",
-                unknown[0].place,
+                places[0],
             )
         return system
 

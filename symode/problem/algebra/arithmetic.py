@@ -31,10 +31,7 @@ def literal(text: str) -> sp.Expr:
     exponent = text.lower().partition("e")[2]
     if len(text) > limits.DIGITS:
         raise ProblemError(f"this number is too long: the limit is {limits.DIGITS} digits.")
-    if exponent and abs(int(exponent)) > 2 * limits.DIGITS:
-        value = None
-    else:
-        value = Fraction(text)
+    value = None if exponent and abs(int(exponent)) > 2 * limits.DIGITS else Fraction(text)
     if value is None or (value and not 1 / limits.MAGNITUDE <= abs(value) <= limits.MAGNITUDE):
         raise ProblemError(f"this number is past the limits of magnitude, 1e-308 to {limits.MAGNITUDE:g}.")
     return _shorten(sp.Rational(value.numerator, value.denominator))

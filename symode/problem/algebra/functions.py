@@ -54,8 +54,15 @@ _SPELLINGS = {
     **{"arc" + name: "a" + name for name in _ANGULAR},
     **{"ar" + name + "h": "a" + name + "h" for name in _CIRCULAR},
     **{name.lower(): name for name in ("Abs", "Max", "Min", "Heaviside", "Mod", "Pow")},
-    **{"ln": "log", "arctan2": "atan2", "sgn": "sign", "ceil": "ceiling", "fabs": "Abs", "lgamma": "loggamma"},
-    **{"maximum": "Max", "minimum": "Min", "cosec": "csc"},
+    "ln": "log",
+    "arctan2": "atan2",
+    "sgn": "sign",
+    "ceil": "ceiling",
+    "fabs": "Abs",
+    "lgamma": "loggamma",
+    "maximum": "Max",
+    "minimum": "Min",
+    "cosec": "csc",
 }
 _ARGUMENTS = _SMOOTH | _BROKEN | CONSTANT_ONLY | {name: (count, count) for name, (count, _) in _DERIVED.items()}
 NAMES = frozenset(_ARGUMENTS) | frozenset(_SPELLINGS)

@@ -92,6 +92,12 @@ def scan(line: Place, position: int = 0) -> Iterator[Token]:
             yield Token(part_kind, part, line, column)
 
 
+def as_name(text: str) -> str:
+    """A name with its primes as a formula would read it: `ẋ` and `x′` are `x'`."""
+    name = plain(text).replace('"', "''")
+    return "".join(part for _, part in _name(name))
+
+
 def _meaning(kind: str, text: str) -> list[tuple[str, str]]:
     if kind == "operator":
         return [(_OPERATORS.get(text, text),) * 2]

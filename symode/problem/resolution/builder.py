@@ -191,7 +191,8 @@ class Builder:
             raise ProblemError(
                 f"an integral is taken over {self.roles.time} alone; integral equations are unsupported."
             )
-        return self.quantities.integral(integrand, *(self.build(end, scope) for end in limits[1:]), node.place)
+        start, end = (self.build(bound, scope) for bound in limits[1:])
+        return self.quantities.integral(integrand, start, end, node.place)
 
     def _call(self, node: Node, scope: Scope) -> sp.Expr:
         name = node.name

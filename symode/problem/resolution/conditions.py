@@ -12,8 +12,8 @@ from symode.problem.draft import Entry, Node, listing
 from symode.problem.resolution.builder import Builder, placed
 from symode.problem.resolution.equations import Relations
 from symode.problem.resolution.parameters import parameter
-from symode.problem.resolution.quantities import number_text, snap
 from symode.problem.system import Condition, Input, Parameter, Sample, Statement, jet
+from symode.problem.times import number_text, snap, span_text
 
 # Two values of one thing agree when they differ by no more than rounding.
 _SAME = 1e-14
@@ -63,13 +63,13 @@ class Conditions:
 
     def _inside(self, sample: Sample, place: Place) -> Sample:
         low, high = self._span
-        start = snap(sample.start, self._span)
-        end = None if sample.end is None else snap(sample.end, self._span)
+        start = float(snap(sample.start, self._span))
+        end = None if sample.end is None else float(snap(sample.end, self._span))
         for time in (start, start if end is None else end):
             if not low <= time <= high:
                 raise ProblemError(
                     f"this condition is at {self._quantities.time} = {number_text(time)}, outside the span "
-                    f"[{number_text(low)}, {number_text(high)}]. Move it, or widen the span.",
+                    f"{span_text(self._span)}. Move it, or widen the span.",
                     place,
                 )
         return replace(sample, start=start, end=end)
@@ -162,7 +162,8 @@ def _distinct(conditions: Iterable[Condition]) -> list[Condition]:
             if gap.is_number:
                 name = condition.samples[0].symbol.name.strip()
                 where = f" on line {place.line}" if place.line else ""
-                message = f"{name} is given two values: {sp.N(earlier, 15)!s:.30}{where}, and another here. Keep one."
+                one, other = (number_text(given) if given.is_number else given for given in (earlier, value))
+                message = f"{name} is given two values: {one}{where}, and {other} here. Keep one."
                 raise ProblemError(message, condition.place)
         elif value is not None:
             first[condition.samples] = value, condition.place

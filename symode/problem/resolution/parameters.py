@@ -8,8 +8,8 @@ from symode.errors import ProblemError
 from symode.problem.draft import Entry
 from symode.problem.resolution.builder import Builder
 from symode.problem.resolution.equations import refuse_samples
-from symode.problem.resolution.quantities import number_text
 from symode.problem.system import Parameter, UnknownTerm
+from symode.problem.times import number_text, span_text
 
 
 def parameter(builder: Builder, entry: Entry, name: str) -> Parameter:
@@ -19,7 +19,7 @@ def parameter(builder: Builder, entry: Entry, name: str) -> Parameter:
         default if node.op == "none" else builder.number(node, f"a bound of {name}", infinite=unknown)
         for node, default in zip(entry.nodes[-2:], (-math.inf, math.inf), strict=True)
     )
-    bounds = f"[{number_text(low)}, {number_text(high)}]"
+    bounds = span_text((low, high))
     if low >= high:
         raise ProblemError(f"the range of {name}, {bounds}, must go from a lower to a higher value.", entry.place)
     start = None

@@ -1,8 +1,5 @@
 """The symbols of a problem: jets, parameters, inputs, and the lags and samples that move them to other times."""
 
-import math
-from collections.abc import Iterable
-
 import sympy as sp
 
 from symode.errors import Place, ProblemError
@@ -11,13 +8,7 @@ from symode.problem.algebra.arithmetic import subtract
 from symode.problem.algebra.growth import Gauge
 from symode.problem.calculus import differentiate, no_slope, split_jet
 from symode.problem.system import Lag, Sample, jet
-
-# A point that misses an end of the span by rounding alone is that end.
-_ROUNDING_ULPS = 4
-
-
-def number_text(value: float) -> str:
-    return repr(float(value) + 0.0).removesuffix(".0")
+from symode.problem.times import number_text
 
 
 class Quantities:
@@ -133,7 +124,3 @@ class Quantities:
         symbol = sp.Symbol(f"{self.jet(variable, order, place)}({time})", real=True)
         self.lags.setdefault(symbol, Lag(symbol, variable, order, delay, place))
         return symbol
-
-
-def snap(time: float, ends: Iterable[float]) -> float:
-    return next((end for end in ends if abs(time - end) <= _ROUNDING_ULPS * math.ulp(end)), time)

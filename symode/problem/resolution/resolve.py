@@ -14,9 +14,9 @@ from symode.problem.resolution.conditions import Conditions
 from symode.problem.resolution.equations import sort_relations
 from symode.problem.resolution.events import event
 from symode.problem.resolution.parameters import parameter, unknown_term
-from symode.problem.resolution.quantities import number_text
 from symode.problem.resolution.roles import Roles
 from symode.problem.system import Parameter, Statement, System
+from symode.problem.times import span_text
 
 # Doubles cannot tell enough points apart in a span that is shorter than this part of its distance from zero.
 _SHORTEST_SPAN = 1e-13
@@ -69,7 +69,7 @@ def resolve(draft: Draft) -> System:
 def _span(builder: Builder) -> tuple[float, float]:
     entry = builder.roles.span
     low, high = (builder.number(node, "an end of the span") for node in entry.nodes[1:])
-    shown = f"[{number_text(low)}, {number_text(high)}]"
+    shown = span_text((low, high))
     if low >= high:
         message = f"the span {shown} must go from a lower to a higher value. Conditions may stand at either end."
         raise ProblemError(message, entry.place)
@@ -87,8 +87,9 @@ def _refuse_strangers(builder: Builder, variables: dict[str, int]) -> None:
 
 def _with_used(builder: Builder, system: System) -> System:
     """Adds the lags that the finished statements hold, and a note on each parameter that they do not."""
-    listed = (*system.equations, *system.conditions, *system.invariants, *system.outputs, *system.histories)
+    listed = (*system.equations, *system.invariants, *system.outputs, *system.histories)
     expressions = [statement.expression for statement in listed]
+    expressions += [condition.expression for condition in system.conditions]
     expressions += [sample.expression for condition in system.conditions for sample in condition.samples]
     expressions += [series.expression for experiment in system.experiments for series in experiment.series]
     for jump in system.events:

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator
 from graphlib import CycleError, TopologicalSorter
 
 from symode.errors import Place, ProblemError
+from symode.problem import limits
 from symode.problem.draft import Draft, Entry, Node, listing
 
 _WORDS = {"span": "the independent variable", "fit": "an unknown", "vary": "varied", "input": "a measured input"}
@@ -13,6 +14,7 @@ class Roles:
     """Sorts the relations into definitions and the rest (`relations`), and lists the names that are `declared`."""
 
     def __init__(self, draft: Draft) -> None:
+        _check_depth(draft)
         self.span = _span(draft)
         self.time = self.span.nodes[0].text
         stated = draft.of("relation", "equation", "condition", "definition", "override")
@@ -139,14 +141,22 @@ class Roles:
 
 def _twice(name: str, one: Entry, other: Entry) -> ProblemError:
     first, second = sorted((one, other), key=lambda entry: entry.place.line or 0)
-    role = f"is {_WORDS[first.kind]}" if first.kind in _WORDS else "is given"
+    role = f"is already {_WORDS[first.kind]}" if first.kind in _WORDS else "is already given"
     where = f"on line {first.place.line}" if first.place.line else f"in {first.place.source}"
     hint = "Keep one of them."
     if "fit" in (one.kind, other.kind):
         hint = f"For a first value of an unknown, write 'fit: {name} = 1' alone."
     elif any(node.primes or node.op == "derivative" for entry in (one, other) for node in entry.nodes[-1].walk()):
         hint = f"If one is an equation, write it as '0 = {name} - (...)'."
-    return ProblemError(f"'{name}' is defined twice: it already {role} {where}. {hint}", second.place)
+    return ProblemError(f"'{name}' is defined twice: it {role} {where}. {hint}", second.place)
+
+
+def _check_depth(draft: Draft) -> None:
+    level = [node for entry in draft.entries for node in entry.nodes]
+    for _ in range(limits.TREE_DEPTH):
+        level = [part for node in level for part in node.args]
+    if level:
+        raise ProblemError(f"this is nested past the limit of {limits.TREE_DEPTH} operations.", level[0].place)
 
 
 def _span(draft: Draft) -> Entry:
