@@ -9,8 +9,8 @@ import sympy as sp
 
 from symode.compiler.dynamics import Dynamics
 from symode.compiler.elimination import RowSpace, augment
-from symode.compiler.lowered import Lowered
 from symode.compiler.model import Model
+from symode.compiler.numeric import Numeric
 from symode.compiler.probes import random_points, stated_values, time_of
 from symode.compiler.reduction import match_highest, signature
 from symode.errors import ProblemError
@@ -71,7 +71,7 @@ class _Geometry:
         columns = [sample.symbol for sample in condition.samples] + [p.symbol for p in self.model.system.parameters]
         point = np.concatenate([np.linspace(0.37, 0.83, len(keys)), self.points[0, self.dynamics.parameters]])
         keys += sought
-        (row,) = Lowered([condition.expression], columns, len(keys)).rows(point)
+        (row,) = Numeric([condition.expression], columns, len(keys)).rows(point)
         return {keys[j]: entry if np.isfinite(entry) else 1.0 for j, entry in row.items()}
 
     def relations(self, time: float) -> list[dict[Hashable, float]]:

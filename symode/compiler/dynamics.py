@@ -8,9 +8,9 @@ from functools import cached_property, lru_cache
 import numpy as np
 import sympy as sp
 
-from symode.compiler.lowered import Lowered, isolate, partial
 from symode.compiler.model import Model
 from symode.compiler.newton import invert, newton
+from symode.compiler.numeric import Numeric, isolate, partial
 from symode.compiler.probes import concrete, random_points
 from symode.problem.system import Array, jet
 
@@ -44,16 +44,16 @@ class Dynamics:
         self.values = np.array([self.column[jet(name)] for name in system.variables])
         self.rates = np.array([self.column[jet(name, k + 1)] for name, top in pairs for k in range(top)], dtype=int)
 
-        self.equations = Lowered(concrete(model.equations, system), model.columns, self.jets.stop)
-        self.constraints = Lowered(concrete(model.constraints, system), model.columns, self.jets.stop)
-        self.arguments = Lowered(concrete([switch.argument for switch in model.switches], system), model.columns)
+        self.equations = Numeric(concrete(model.equations, system), model.columns, self.jets.stop)
+        self.constraints = Numeric(concrete(model.constraints, system), model.columns, self.jets.stop)
+        self.arguments = Numeric(concrete([switch.argument for switch in model.switches], system), model.columns)
         self.staircase = np.array([switch.staircase for switch in model.switches], dtype=bool)
         self._at_zero = np.array([switch.at_zero for switch in model.switches])
         self.nudge = max(_NUDGE * (system.span[1] - system.span[0]), 4 * float(np.spacing(np.abs(system.span).max())))
         self._inverse = (b"", np.empty((0, 0)))
 
     @cached_property
-    def explicit(self) -> Lowered | None:
+    def explicit(self) -> Numeric | None:
         """The highest derivatives as formulas, where each stands alone and linearly in one equation."""
         highest, formulas = set(self.model.highest), {}
         for equation in self.equations.expressions:
@@ -62,7 +62,7 @@ class Dynamics:
             if formula is None:
                 return None
             formulas[held[0]] = formula
-        return Lowered([formulas[symbol] for symbol in self.model.highest], self.model.columns, self.states.stop)
+        return Numeric([formulas[symbol] for symbol in self.model.highest], self.model.columns, self.states.stop)
 
     @cached_property
     def linear(self) -> bool:
@@ -75,7 +75,7 @@ class Dynamics:
         return any(not switch.argument.free_symbols.isdisjoint(self.model.highest) for switch in self.model.switches)
 
     @cached_property
-    def histories(self) -> Lowered:
+    def histories(self) -> Numeric:
         """The lags, at a time when they reach back before the span."""
         system = self.model.system
         curves = {history.name: history.expression for history in system.histories}
@@ -83,16 +83,16 @@ class Dynamics:
         shifted = [
             e.xreplace({system.time: system.time - lag.delay}) for e, lag in zip(earlier, system.lags, strict=True)
         ]
-        return Lowered(shifted, self.model.columns)
+        return Numeric(shifted, self.model.columns)
 
     @cached_property
-    def guesses(self) -> tuple[list[int], Lowered]:
+    def guesses(self) -> tuple[list[int], Numeric]:
         """The columns for which the user gave a first guess, and its values."""
         system = self.model.system
         curves = {guess.name: guess.expression for guess in system.guesses}
         pairs = zip(system.variables, self.model.orders, strict=True)
         wanted = [(name, k) for name, top in pairs if name in curves for k in range(top + 1)]
-        values = Lowered([partial(curves[name], system.time, k) for name, k in wanted], self.model.columns)
+        values = Numeric([partial(curves[name], system.time, k) for name, k in wanted], self.model.columns)
         return [self.column[jet(name, k)] for name, k in wanted], values
 
     def point(self, time: float | Array, parameters: Array) -> Array:

@@ -11,8 +11,8 @@ import sympy as sp
 from symode.compiler.codegen import header, source
 from symode.compiler.compiled import departure
 from symode.compiler.dynamics import dynamics_of
-from symode.compiler.lowered import Lowered
 from symode.compiler.model import Model
+from symode.compiler.numeric import Numeric
 from symode.compiler.probes import generic_parameters
 from symode.compiler.switches import without_modes
 from symode.errors import ProblemError
@@ -200,7 +200,7 @@ def _scipy(model: Model) -> str:
     system, dynamics = model.system, dynamics_of(model)
     rest = model.columns[dynamics.jets.stop : dynamics.modes.start]
     explicit = None if dynamics.implicit_switches else dynamics.explicit
-    block: Lowered = explicit or dynamics.equations
+    block: Numeric = explicit or dynamics.equations
     arguments = (*(model.states if explicit else model.jets), *rest)
     constants = {
         "STATES": repr(tuple(map(str, model.states))),

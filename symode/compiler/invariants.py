@@ -5,9 +5,9 @@ from dataclasses import replace
 import numpy as np
 
 from symode.compiler.dynamics import dynamics_of
-from symode.compiler.lowered import Lowered
 from symode.compiler.model import Model
 from symode.compiler.newton import invert, newton
+from symode.compiler.numeric import Numeric
 from symode.compiler.probes import random_points
 from symode.compiler.start import initial_point
 from symode.compiler.switches import smooth
@@ -51,8 +51,8 @@ class _Check:
         expressions, switches = smooth(model.system.invariants, model.switches)
         self.model = model if switches == model.switches else replace(model, switches=switches)
         self.dynamics = dynamics_of(self.model)
-        self.invariants = Lowered(expressions, self.model.columns, self.dynamics.modes.start)
-        self.equations = Lowered(model.equations, self.model.columns, self.dynamics.modes.start)
+        self.invariants = Numeric(expressions, self.model.columns, self.dynamics.modes.start)
+        self.equations = Numeric(model.equations, self.model.columns, self.dynamics.modes.start)
         self.of_highest = any(not e.free_symbols.isdisjoint(model.highest) for e in expressions)
 
     def initial_values(self, point: Array) -> Array:

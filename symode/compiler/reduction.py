@@ -12,8 +12,8 @@ import numpy as np
 import sympy as sp
 
 from symode.compiler.elimination import RowSpace, augment
-from symode.compiler.lowered import Lowered
 from symode.compiler.model import Model, Switch
+from symode.compiler.numeric import Numeric
 from symode.compiler.probes import concrete, random_points
 from symode.errors import ProblemError
 from symode.problem.calculus import time_derivative
@@ -142,7 +142,7 @@ def _dependence(model: Model) -> dict[int, sp.Expr] | None:
     """Weights, by equation, of a combination without highest derivatives; None if the system Jacobian is regular."""
     count, size = len(model.states), len(model.highest)
     columns = model.highest + model.states + model.columns[count + size :]
-    equations = Lowered(concrete(model.equations, model.system), columns, size)
+    equations = Numeric(concrete(model.equations, model.system), columns, size)
     found = None
     for point, scale in zip(random_points(model, len(_PROBE_SCALES)), _PROBE_SCALES, strict=True):
         point[: count + size] = scale * np.roll(point[: count + size], size)

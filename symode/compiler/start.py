@@ -7,9 +7,9 @@ import numpy as np
 import sympy as sp
 
 from symode.compiler.dynamics import dynamics_of
-from symode.compiler.lowered import Lowered
 from symode.compiler.model import Model
 from symode.compiler.newton import determines, newton
+from symode.compiler.numeric import Numeric
 from symode.compiler.probes import stated_value, time_of
 from symode.errors import Unsolvable
 from symode.problem.system import Array, Condition
@@ -58,8 +58,8 @@ class _Given:
                 relations.append(condition.expression.xreplace({s.symbol: s.expression for s in condition.samples}))
         self.columns = np.array(list(stated), dtype=int)
         self.free = np.array([j for j in range(len(model.jets)) if j not in stated], dtype=int)
-        self.values = Lowered(list(stated.values()), [parameter.symbol for parameter in model.system.parameters])
-        self.relations = Lowered(relations, model.columns, len(model.jets))
+        self.values = Numeric(list(stated.values()), [parameter.symbol for parameter in model.system.parameters])
+        self.relations = Numeric(relations, model.columns, len(model.jets))
         self.whole_state = not relations and sorted(stated) == list(range(len(model.states)))
 
 

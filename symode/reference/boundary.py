@@ -11,8 +11,8 @@ import numpy as np
 from scipy.integrate import solve_bvp
 
 from symode.compiler.dynamics import dynamics_of
-from symode.compiler.lowered import Lowered
 from symode.compiler.model import Model
+from symode.compiler.numeric import Numeric
 from symode.errors import Unsolvable
 from symode.problem.system import Array
 from symode.reference.landmarks import landmarks
@@ -75,9 +75,9 @@ class _Pieces:
         self.dynamics, system = dynamics_of(model), model.system
         self.samples = list({s.symbol: s for condition in model.conditions for s in condition.samples}.values())
         self.integrals = [sample for sample in self.samples if sample.end is not None]
-        self.integrands = Lowered([sample.expression for sample in self.integrals], model.columns)
+        self.integrands = Numeric([sample.expression for sample in self.integrals], model.columns)
         arguments = [sample.symbol for sample in self.samples] + [parameter.symbol for parameter in system.parameters]
-        self.conditions = Lowered([condition.expression for condition in model.conditions], arguments, len(arguments))
+        self.conditions = Numeric([condition.expression for condition in model.conditions], arguments, len(arguments))
 
         named = np.unique([*system.span, *(s.start for s in self.samples), *(s.end for s in self.integrals)])
         others = landmarks(self.dynamics, parameters)

@@ -21,6 +21,8 @@ _FIRST = 1e-3
 _RELATIVE_DOWN_TO, _FROM_ZERO = 1e-2, 1e-6
 # A tighter solve that takes this many times the steps of the last is fighting rounding error.
 _MORE_STEPS = 10
+# Solves that still differ by the first figure at the second tolerance are chaotic or unstable, past all tightening.
+_LOST, _HOPELESS = 0.1, 1e-12
 _COMPARED = 200
 # Around a jump, this fraction of the span is left out of the comparison.
 _BESIDE_JUMP = 1e-8
@@ -58,7 +60,7 @@ def _tighten(course: Course, method: str, tol: float) -> Reference | None:
                 reference = Reference(name, _difference(coarse, fine), times, fine.parameters, fine)
         except Unsolvable:
             break
-        if reference and reference.accuracy <= AIM * tol:
+        if reference and (reference.accuracy <= AIM * tol or (reference.accuracy > _LOST and rtol < _HOPELESS)):
             break
         coarse = fine
         peaks = np.abs(np.array(fine.points)[:, dynamics.states]).max(axis=0)

@@ -6,7 +6,7 @@ import numpy as np
 import sympy as sp
 
 from symode.compiler.dynamics import Dynamics
-from symode.compiler.lowered import Lowered, partial
+from symode.compiler.numeric import Numeric, partial
 from symode.problem.system import Array
 
 _GRID = 8192
@@ -31,7 +31,7 @@ def landmarks(dynamics: Dynamics, parameters: Array) -> Array:
     def zeros(expression: sp.Expr, grid: Array) -> Array:
         if not expression.has(system.time):
             return np.empty(0)
-        function = Lowered([expression], [system.time, *(parameter.symbol for parameter in system.parameters)])
+        function = Numeric([expression], [system.time, *(parameter.symbol for parameter in system.parameters)])
 
         def signs(times: Array) -> Array:
             return np.asarray(np.sign(function(np.vstack([times, np.outer(parameters, np.ones_like(times))]))[0]))

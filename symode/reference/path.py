@@ -6,7 +6,7 @@ from collections.abc import Callable
 import numpy as np
 
 from symode.compiler.dynamics import Dynamics
-from symode.compiler.lowered import Lowered
+from symode.compiler.numeric import Numeric
 from symode.errors import Unsolvable
 from symode.problem.system import Array, jet
 
@@ -27,7 +27,7 @@ class Path:
         self.jumps: list[float] = []
         self.first, self.last = system.span
 
-        self.delays = Lowered([lag.delay for lag in system.lags], [p.symbol for p in system.parameters])(parameters)
+        self.delays = Numeric([lag.delay for lag in system.lags], [p.symbol for p in system.parameters])(parameters)
         self.lagged = [dynamics.column.get(jet(lag.variable, lag.order), -1) for lag in system.lags]
         self.neutral = any(column >= dynamics.states.stop for column in self.lagged)
         shortest = (self.last - self.first) / _DEEPEST_RECURSION if self.neutral else 0.0

@@ -8,7 +8,7 @@ import sympy as sp
 from numpy.typing import NDArray
 
 from symode.compiler.dynamics import Dynamics
-from symode.compiler.lowered import Lowered
+from symode.compiler.numeric import Numeric
 from symode.errors import Unsolvable
 from symode.problem.system import Array
 
@@ -27,10 +27,10 @@ class Events:
     def __init__(self, dynamics: Dynamics, parameters: Array) -> None:
         self.dynamics, model = dynamics, dynamics.model
         self.events = model.system.events
-        self.changes = [Lowered(list(event.changes.values()), model.columns) for event in self.events]
-        self.provided = [Lowered([event.provided], model.columns) for event in self.events]
+        self.changes = [Numeric(list(event.changes.values()), model.columns) for event in self.events]
+        self.provided = [Numeric([event.provided], model.columns) for event in self.events]
         self.watched = [i for i, event in enumerate(self.events) if event.crossing is not None]
-        self.crossings = Lowered([self.events[i].crossing for i in self.watched], model.columns)
+        self.crossings = Numeric([self.events[i].crossing for i in self.watched], model.columns)
         observed = sp.Tuple(*self.crossings.expressions, *dynamics.arguments.expressions).free_symbols
         self.of_highest = not observed.isdisjoint(model.highest)
         self.of_lags = self.of_highest or any(lag.symbol in observed for lag in model.system.lags)
@@ -39,7 +39,7 @@ class Events:
         self.timed: list[tuple[float, int]] = []
         for i, event in enumerate(self.events):
             if event.at is not None:
-                at, every = Lowered([event.at, event.every or sp.S.Zero], model.columns)(
+                at, every = Numeric([event.at, event.every or sp.S.Zero], model.columns)(
                     dynamics.point(first, parameters)
                 )
                 repeats = (last + dynamics.nudge - at) / every if every > 0 else 0.0
