@@ -1,0 +1,106 @@
+"""What training needs of a network whose weights are all trained, and initial conditions built into it."""
+
+import math
+from abc import abstractmethod
+from collections.abc import Callable
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from symode.networks.jets import ACTIVATIONS, Jet, leibniz, pull_product
+from symode.networks.network import Network
+
+# Times evaluated at once: the layers' values for this many stay in the cache.
+_BATCH = 2048
+
+
+class Sweep(NamedTuple):
+    """A network's derivatives at n times, and the way back from them to its weights."""
+
+    # (orders, n, variables)
+    jets: Tensor
+    # From a cotangent shaped as `jets`: summed over the times, (weights,), and time by time, (n, weights).
+    gradient: Callable[[Tensor], Tensor]
+    jacobian: Callable[[Tensor], Tensor]
+
+
+Sweeper = Callable[[Tensor], Sweep]
+
+
+class Pin(torch.nn.Module):
+    """Makes initial conditions hold for any weights: y = T + tanh((t - origin) / reach)^m (N - T).
+
+    T is the Taylor polynomial of the m conditions of a variable, and N the bare network. `values` is
+    (highest m, variables), padded with zeros; `counts` holds each m.
+    """
+
+    origin: Tensor
+    reach: Tensor
+    values: Tensor
+    counts: Tensor
+
+    def __init__(self, origin: Tensor, reach: Tensor, values: Tensor, counts: Tensor) -> None:
+        super().__init__()
+        if origin.ndim or reach.ndim or values.ndim != 2 or counts.shape != values.shape[1:]:
+            raise ValueError("the built-in conditions do not fit together")
+        for name, tensor in (("origin", origin), ("reach", reach), ("values", values), ("counts", counts)):
+            self.register_buffer(name, tensor)
+
+    def at(self, times: Tensor, order: int) -> tuple[Jet, Tensor]:
+        """The jets of the gate g and of (1 - g) T, each (orders, n, variables)."""
+        elapsed = (times - self.origin)[:, None].expand(-1, len(self.counts))
+        zero, one, orders = torch.zeros_like(elapsed), torch.ones_like(elapsed), range(order + 1)
+        step, _ = ACTIVATIONS["tanh"]([elapsed / self.reach, one / self.reach, *[zero] * order][: order + 1])
+        gate = [one, *[zero] * order]
+        for power in range(len(self.values)):
+            gate = [torch.where(power < self.counts, leibniz(gate, step, k), gate[k]) for k in orders]
+        taylor = [
+            sum((value * elapsed**j / math.factorial(j) for j, value in enumerate(self.values[k:])), zero)
+            for k in orders
+        ]
+        return gate, torch.stack([taylor[k] - leibniz(gate, taylor, k) for k in orders])
+
+
+class DeepNetwork(Network):
+    """A network that training sees as a function of one flat vector of weights."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.pin: Pin | None = None
+
+    @abstractmethod
+    def flat_weights(self) -> Tensor:
+        """The trainable weights as one vector, through which gradients reach the module's parameters."""
+
+    @abstractmethod
+    def _bare_at(self, times: Tensor, order: int) -> Sweeper:
+        """As `at`, without the built-in conditions."""
+
+    def assign(self, weights: Tensor) -> None:
+        """The inverse of `flat_weights`."""
+        trainable = [parameter for parameter in self.parameters() if parameter.requires_grad]
+        for parameter, part in zip(trainable, weights.split_with_sizes([p.numel() for p in trainable]), strict=True):
+            parameter.detach().copy_(part.view_as(parameter))
+
+    def at(self, times: Tensor, order: int) -> Sweeper:
+        """A function from weights to the derivatives up to `order` at the (n,) times."""
+        bare = self._bare_at(times, order)
+        if self.pin is None:
+            return bare
+        gate, shift = self.pin.at(times, order)
+
+        def pinned(weights: Tensor) -> Sweep:
+            sweep = bare(weights)
+            jets = sweep.jets.unbind()
+            return Sweep(
+                shift + torch.stack([leibniz(gate, jets, k) for k in range(order + 1)]),
+                lambda cotangent: sweep.gradient(pull_product(gate, cotangent)),
+                lambda cotangent: sweep.jacobian(pull_product(gate, cotangent)),
+            )
+
+        return pinned
+
+    def derivative(self, times: Tensor, order: int = 0, constants: Tensor | None = None) -> Tensor:
+        weights = self.flat_weights()
+        return torch.cat([self.at(part, order)(weights).jets[order] for part in times.split(_BATCH)])
