@@ -55,8 +55,9 @@ def _kind(model: Model) -> str:
 
 
 def _text(expression: sp.Basic) -> str:
-    # A long fraction stands for a decimal that the user wrote.
-    decimals = {n: sp.Float(n, 12) for n in expression.atoms(sp.Rational) if n.q > 9 or abs(n.p) > 1e12}
+    # Most fractions stand for decimals that the user wrote; the likes of 1/2 and 2/3 do not.
+    numbers = expression.atoms(sp.Rational) - {sp.S.Half, -sp.S.Half}
+    decimals = {n: sp.Float(n, 12) for n in numbers if n.q not in (1, 3, 6, 7, 9) or abs(n.p) > 1e12}
     return str(sp.sstr(expression.xreplace(decimals), full_prec=False)).replace("**", "^")
 
 

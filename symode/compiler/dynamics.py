@@ -7,12 +7,15 @@ from functools import cached_property, lru_cache
 
 import numpy as np
 import sympy as sp
+from numpy.typing import NDArray
 
 from symode.compiler.model import Model
-from symode.compiler.newton import invert, newton
+from symode.compiler.newton import find_root, invert, newton
 from symode.compiler.numeric import Numeric, isolate, partial
 from symode.compiler.probes import concrete, random_points
 from symode.problem.system import Array, jet
+
+Indices = NDArray[np.intp]
 
 # A fraction of the span: far enough to leave a singular point or a switch, near enough to change nothing else.
 _NUDGE = 1e-12
@@ -41,8 +44,10 @@ class Dynamics:
         self.column = {symbol: j for j, symbol in enumerate(model.columns)}
         pairs = zip(system.variables, model.orders, strict=True)
         # The columns of the variables' values, and of the derivative of each state.
-        self.values = np.array([self.column[jet(name)] for name in system.variables])
-        self.rates = np.array([self.column[jet(name, k + 1)] for name, top in pairs for k in range(top)], dtype=int)
+        self.values: Indices = np.array([self.column[jet(name)] for name in system.variables])
+        self.rates: Indices = np.array(
+            [self.column[jet(name, k + 1)] for name, top in pairs for k in range(top)], dtype=int
+        )
 
         self.equations = Numeric(concrete(model.equations, system), model.columns, self.jets.stop)
         self.constraints = Numeric(concrete(model.constraints, system), model.columns, self.jets.stop)
@@ -130,17 +135,9 @@ class Dynamics:
             x[self.highest] = 0.0
             x[self.highest] = -self._invert(self.equations.jacobian(x)[:, self.highest]) @ self.equations(x)
         else:
-
-            def at(highest: Array) -> Array:
-                x[self.highest] = highest
-                return x
-
-            root = newton(
-                lambda highest: self.equations(at(highest)),
-                lambda highest: self.equations.jacobian(at(highest))[:, self.highest],
-                np.nan_to_num(x[self.highest]),
-            )
-            x[self.highest] = np.nan if root is None else root
+            x[self.highest] = np.where(np.isfinite(x[self.highest]), x[self.highest], 0.0)
+            if not find_root([self.equations], x, self.highest):
+                x[self.highest] = np.nan
 
     def settle(self, x: Array) -> None:
         """Set both the modes and the highest derivatives."""
@@ -166,17 +163,30 @@ class Dynamics:
 
     def project(self, x: Array) -> bool:
         """Move the states onto the constraints, and say whether that succeeded."""
+        return find_root([self.constraints], x, self.states)
 
-        def at(states: Array) -> Array:
-            x[self.states] = states
-            return x
+    def absorb_impulse(self, x: Array) -> bool:
+        """Make the states jump as they must where a switch has moved the constraints, and say whether they can.
 
-        start = x[self.states].copy()
-        root = newton(
-            lambda s: self.constraints(at(s)), lambda s: self.constraints.jacobian(at(s))[:, self.states], start
+        The differentiated equations then hold an impulse. It passes through the inverse system Jacobian to the highest
+        derivatives, and so moves the states just below them: a circuit's capacitors keep their charges.
+        """
+        counts = np.array(self.model.differentiations)
+        last = np.cumsum(counts)[counts > 0] - 1
+        responses = self._invert(self.equations.jacobian(x)[:, self.highest])[:, counts > 0]
+        directions = np.vstack([np.zeros((self.states.stop, len(last))), responses])[self.rates]
+
+        def after(impulses: Array) -> Array:
+            return np.concatenate([x[self.states] + directions @ impulses, x[self.states.stop :]])
+
+        impulses = newton(
+            lambda impulses: self.constraints(after(impulses))[last],
+            lambda impulses: self.constraints.jacobian(after(impulses))[last, self.states] @ directions,
+            np.zeros(len(last)),
         )
-        x[self.states] = start if root is None else root
-        return root is not None
+        if impulses is not None:
+            x[:] = after(impulses)
+        return impulses is not None
 
     def singular_at(self, time: float) -> bool:
         """Whether a coefficient is singular at this time, like 2/x, or a leading one vanishes, whatever the state."""

@@ -3,12 +3,13 @@
 from dataclasses import replace
 
 import numpy as np
+import sympy as sp
 
 from symode.compiler.dynamics import dynamics_of
 from symode.compiler.model import Model
-from symode.compiler.newton import invert, newton
+from symode.compiler.newton import find_root, invert
 from symode.compiler.numeric import Numeric
-from symode.compiler.probes import random_points
+from symode.compiler.probes import random_points, stated_values
 from symode.compiler.start import initial_point
 from symode.compiler.switches import smooth
 from symode.errors import ProblemError, Unsolvable
@@ -19,6 +20,10 @@ _POINTS = 16
 # since one may be ill-conditioned.
 _CONSERVED = 1e-11
 _WITNESSES = 2
+# The same for its jump at a switch, which is found less precisely.
+_CONTINUOUS = 1e-7
+# The span is searched at this many times for those at which forcing is strongest.
+_GRID = 4096
 
 
 def check_invariants(model: Model) -> None:
@@ -27,14 +32,15 @@ def check_invariants(model: Model) -> None:
     if not system.invariants or system.unknown_terms:
         return
     check = _Check(model)
-    points = random_points(check.model, _POINTS)
+    points = check.points()
     drifts = check.drifts(points)
     failing = np.flatnonzero((drifts > _CONSERVED).sum(axis=0) >= _WITNESSES)
-    if failing.size and model.origin is not None:
+    if failing.size and model.origin is not None and (levels := check.initial_values(points[0])) is not None:
         # Conserved only at the value that it starts with, like S + I + R when births are mu*N, is conserved too.
-        on_level = check.drifts(points, check.initial_values(points[0]))
+        on_level = check.drifts(points, levels)
         if len(on_level) > _WITNESSES:
             failing = failing[(on_level[:, failing] > _CONSERVED).sum(axis=0) >= _WITNESSES]
+    failing = np.union1d(failing, np.flatnonzero(check.jumps(points[0]) > _CONTINUOUS))
     if failing.size:
         invariant = system.invariants[failing[0]]
         name = f" '{invariant.name}'" if invariant.name else ""
@@ -55,22 +61,75 @@ class _Check:
         self.equations = Numeric(model.equations, self.model.columns, self.dynamics.modes.start)
         self.of_highest = any(not e.free_symbols.isdisjoint(model.highest) for e in expressions)
 
-    def initial_values(self, point: Array) -> Array:
+    def points(self) -> Array:
+        """Random points (count, columns), some with the speeds of the solution and some where forcing peaks."""
+        dynamics, system = self.dynamics, self.model.system
+        points = random_points(self.model, _POINTS)
+        values = stated_values(system, system.conditions, points[0, dynamics.parameters])
+        stated = np.array([bool(values.get(state)) for state in self.model.states], dtype=bool)
+        for x in points[_POINTS // 2 :]:
+            # A state that starts at zero is sized by its rate: y' becomes sqrt(y y''), as in an oscillation.
+            dynamics.settle(x)
+            times = np.abs(x[dynamics.states] / x[dynamics.rates])
+            factors = np.sqrt(times[stated].min(initial=np.ptp(system.span)) / times)
+            x[dynamics.states] *= np.where(~stated & np.isfinite(factors) & (factors > 0), factors, 1.0)
+
+        forcing = {system.time, *(measured.symbol for measured in system.inputs)}
+        if all(forcing.isdisjoint(equation.expression.free_symbols) for equation in system.equations):
+            return points
+        sweep = np.repeat(points[0, :, None], _GRID, axis=1)
+        dynamics.set_time(sweep, np.linspace(*system.span, _GRID + 2)[1:-1])
+        dynamics.set_modes(sweep)
+        residuals = np.nan_to_num(dynamics.equations(sweep))
+        peaks = np.union1d(residuals.argmin(axis=1), residuals.argmax(axis=1))[:_POINTS]
+        forced = np.tile(points[: 2 * _WITNESSES], (len(peaks), 1))
+        dynamics.set_time(forced.T, np.repeat(sweep[dynamics.time, peaks], 2 * _WITNESSES))
+        return np.vstack([points, forced])
+
+    def jumps(self, point: Array) -> Array:
+        """Each invariant's largest relative jump at the switches that it holds, within the span."""
+        dynamics, (first, last) = self.dynamics, self.model.system.span
+        held = sp.Tuple(*self.invariants.expressions).free_symbols
+        moved = np.append(np.arange(dynamics.states.stop), dynamics.time)
+        largest = np.zeros(self.invariants.shape[0])
+        for column, switch in enumerate(self.model.switches, dynamics.modes.start):
+            if switch.mode not in held:
+                continue
+            x = point.copy()
+            dynamics.settle(x)
+            above = x[column] if switch.staircase else 1.0
+            argument = Numeric([switch.argument - above * switch.staircase], self.model.columns, dynamics.modes.start)
+            size = np.abs(self.invariants.jacobian(x)[:, dynamics.states]) @ np.abs(x[dynamics.states])
+            if not find_root([argument], x, moved) or not first < x[dynamics.time] < last:
+                continue
+            sides = np.column_stack([x, x])
+            dynamics.set_modes(sides)
+            sides[column] = above - 1, above
+            values = self.invariants(sides)
+            largest = np.fmax(largest, np.ptp(values, axis=1) / (size + np.abs(values).max(axis=1)))
+        return largest
+
+    def initial_values(self, point: Array) -> Array | None:
         x = point.copy()
         try:
             start = initial_point(self.original, x[self.dynamics.parameters])
         except Unsolvable:
-            return np.full(self.invariants.shape[0], np.nan)
+            return None
         x[: len(start)] = start
         self.dynamics.set_modes(x)
-        return self.invariants(x)
+        values = self.invariants(x)
+        return values if np.isfinite(values).all() else None
 
     def drifts(self, points: Array, levels: Array | None = None) -> Array:
         """Relative rates (usable points, invariants), on the constraints and, if given, at these levels."""
         dynamics, found = self.dynamics, []
+        blocks = [dynamics.equations, dynamics.constraints]
+        if levels is not None:
+            gaps = [e - level for e, level in zip(self.invariants.expressions, levels.tolist(), strict=True)]
+            blocks.append(Numeric(gaps, self.model.columns, dynamics.jets.stop))
         for x in points.copy():
             dynamics.set_modes(x)
-            if levels is not None and not self._move_to(levels, x):
+            if levels is not None and not find_root(blocks, x, dynamics.jets, dynamics.set_modes):
                 continue
             if self.model.constraints and not dynamics.project(x):
                 continue
@@ -99,21 +158,3 @@ class _Check:
             rates[dynamics.highest] = -inverse @ matrix @ rates
             sizes[dynamics.highest] = np.abs(inverse) @ np.abs(matrix) @ sizes
         return rates, sizes
-
-    def _move_to(self, levels: Array, x: Array) -> bool:
-        dynamics = self.dynamics
-        blocks = (self.invariants, self.equations, dynamics.constraints)
-
-        def residual(jets: Array) -> Array:
-            x[dynamics.jets] = jets
-            dynamics.set_modes(x)
-            return np.concatenate([self.invariants(x) - levels, self.equations(x), dynamics.constraints(x)])
-
-        def jacobian(jets: Array) -> Array:
-            residual(jets)
-            return np.vstack([block.jacobian(x)[:, dynamics.jets] for block in blocks])
-
-        root = newton(residual, jacobian, x[dynamics.jets].copy())
-        if root is not None:
-            x[dynamics.jets] = root
-        return root is not None

@@ -41,6 +41,8 @@ class Model:
     # The conditions that determine the solution, and those that are only checked against it.
     conditions: tuple[Condition, ...]
     surplus: tuple[Condition, ...]
+    # How often each equation was differentiated, which is how many of `constraints`, in order, come from it.
+    differentiations: tuple[int, ...]
 
     @cached_property
     def states(self) -> tuple[sp.Symbol, ...]:

@@ -1,9 +1,11 @@
 """Damped Newton iteration for small systems of equations, with no need for scaling by the caller."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 
+from symode.compiler.numeric import Numeric
 from symode.problem.system import Array
 
 # Enough to walk down a diode's exponential, one thermal voltage a step.
@@ -17,6 +19,28 @@ _LAST_STEP = 1e-9
 _NOISE = 1e-5
 # Singular values of an equilibrated matrix below this fraction of the largest count as zero.
 _RANK = 1e-14
+
+
+def find_root(blocks: Sequence[Numeric], x: Array, free: Any, update: Callable[[Array], None] = lambda x: None) -> bool:
+    """Move the columns `free` of the point `x` to a zero of all blocks; if there is none, leave it and return False.
+
+    `update` sets whatever else in a point depends on those columns.
+    """
+    trial = x.copy()
+
+    def at(values: Array) -> Array:
+        trial[free] = values
+        update(trial)
+        return trial
+
+    root = newton(
+        lambda values: np.concatenate([block(at(values)) for block in blocks]),
+        lambda values: np.concatenate([block.jacobian(at(values))[:, free] for block in blocks]),
+        x[free].copy(),
+    )
+    if root is not None:
+        x[:] = at(root)
+    return root is not None
 
 
 def newton(residual: Callable[[Array], Array], jacobian: Callable[[Array], Array], start: Array) -> Array | None:

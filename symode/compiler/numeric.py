@@ -93,10 +93,8 @@ def partial(expression: sp.Expr, symbol: sp.Symbol, order: int = 1) -> sp.Expr:
 
 def isolate(expression: sp.Expr, symbol: sp.Symbol) -> sp.Expr | None:
     """The value of `symbol` that makes `expression` zero; None unless the expression is linear in it."""
-    rest, held = [], []
-    for term in sp.Add.make_args(expression):
-        (held if symbol in term.free_symbols else rest).append(term)
+    held = [term for term in sp.Add.make_args(expression) if symbol in term.free_symbols]
     slope = partial(sp.Add(*held), symbol)
     if slope == 0 or symbol in slope.free_symbols:
         return None
-    return -sp.Add(*rest, *(term.xreplace({symbol: sp.S.Zero}) for term in held)) / slope
+    return -expression.xreplace({symbol: sp.S.Zero}) / slope

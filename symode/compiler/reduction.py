@@ -49,6 +49,7 @@ def reduce_index(system: System, equations: Sequence[sp.Expr], switches: tuple[S
             origin=None,
             conditions=(),
             surplus=(),
+            differentiations=tuple(offsets.counts),
         )
         dependence = _dependence(model) if offsets.coupled else None
         if dependence is None:

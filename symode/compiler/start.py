@@ -8,7 +8,7 @@ import sympy as sp
 
 from symode.compiler.dynamics import dynamics_of
 from symode.compiler.model import Model
-from symode.compiler.newton import determines, newton
+from symode.compiler.newton import determines, find_root
 from symode.compiler.numeric import Numeric
 from symode.compiler.probes import stated_value, time_of
 from symode.errors import Unsolvable
@@ -21,6 +21,8 @@ _RANDOM_STARTS = 4
 _SEARCH_ALL = 100
 # Roots closer than this, relative to their size, are one branch: a double root is only found to half the digits.
 _SAME = 1e-5
+# Nor does a difference count that is this small beside the largest jet.
+_ROUNDING = 1e-14
 
 
 def initial_jets(model: Model, parameters: Array) -> Array:
@@ -133,34 +135,20 @@ class _Starter:
     def _roots(self, given: _Given, start: Array) -> list[Array]:
         """The points that Newton's method reaches from `start` and, unless one is enough, from around it."""
         blocks = (given.relations, self.dynamics.constraints, self.dynamics.equations)
-
-        def at(free: Array) -> Array:
-            x = start.copy()
-            x[given.free] = free
-            self._set_modes(x)
-            return x
-
-        def residual(free: Array) -> Array:
-            x = at(free)
-            return np.concatenate([block(x) for block in blocks])
-
-        def jacobian(free: Array) -> Array:
-            x = at(free)
-            return np.vstack([block.jacobian(x) for block in blocks])[:, given.free]
-
         free = [self.model.jets[j] for j in given.free]
         switched = any(not switch.argument.free_symbols.isdisjoint(free) for switch in self.model.switches)
         one_is_enough = len(free) > _SEARCH_ALL or (not switched and all(block.linear_in(free) for block in blocks))
-        first, size = start[given.free], np.abs(start[self.dynamics.jets]).max() or 1.0
+        size = np.abs(start[self.dynamics.jets]).max() or 1.0
         spreads = [0.0, *_SPREADS, *np.random.default_rng(0).normal(size=(_RANDOM_STARTS, len(free)))]
         roots = []
         for spread in spreads:
-            root = newton(residual, jacobian, first + size * spread)
-            if root is not None:
-                roots.append(at(root))
+            x = start.copy()
+            x[given.free] += size * spread
+            if find_root(blocks, x, given.free, self._set_modes):
+                roots.append(x)
                 if one_is_enough:
                     break
-        if roots and one_is_enough and not determines(jacobian(roots[0][given.free])):
+        if roots and one_is_enough and not determines(np.vstack([b.jacobian(roots[0]) for b in blocks])[:, given.free]):
             raise Unsolvable(
                 f"the solution is not unique: the equations and conditions leave some values {self.where} free"
             )
@@ -171,11 +159,12 @@ class _Starter:
         jets = np.array(roots)[:, self.dynamics.jets]
         distances = np.linalg.norm(jets[:, hinted] - start[hinted], axis=1)
         best = int(np.argmin(distances))
-        sizes = np.abs(jets).max(axis=0) + _SAME * (np.abs(jets[best]).max() or 1.0)
+        margins = _SAME * np.abs(jets).max(axis=0) + _ROUNDING * (np.abs(jets[best]).max() or 1.0)
         for other in jets[distances <= distances[best] * (1 + _SAME)]:
-            differing = np.flatnonzero(np.abs(other - jets[best]) > _SAME * sizes)
+            differing = np.flatnonzero(np.abs(other - jets[best]) > margins)
             if differing.size:
-                j = differing[0]
+                # The last is the likeliest to be an algebraic variable, which is the easiest to guess.
+                j = differing[-1]
                 name = str(self.model.jets[j])
                 raise Unsolvable(
                     f"the solution is not unique: {self.where}, {name} can be {jets[best, j]:.6g} or {other[j]:.6g}. "

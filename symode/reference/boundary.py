@@ -14,7 +14,7 @@ from symode.compiler.dynamics import dynamics_of
 from symode.compiler.model import Model
 from symode.compiler.numeric import Numeric
 from symode.errors import Unsolvable
-from symode.problem.system import Array
+from symode.problem.system import Array, jet
 from symode.reference.landmarks import landmarks
 from symode.reference.result import AIM, NEGLIGIBLE, Deadline, Reference, distance
 
@@ -97,7 +97,7 @@ class _Pieces:
 
     def times(self, mesh: Array) -> Array:
         """(pieces, nodes)."""
-        return np.outer(self.edges[:-1], 1 - mesh) + np.outer(self.edges[1:], mesh)
+        return np.asarray(np.outer(self.edges[:-1], 1 - mesh) + np.outer(self.edges[1:], mesh))
 
     def all_parameters(self, sought: Array | None) -> Array:
         return (
@@ -145,10 +145,9 @@ class _Pieces:
             columns, guesses = dynamics.guesses
             x[columns] = guesses(x)
         else:
-            columns = dynamics.values
             for order in range(orders.max() + 1):
-                x[columns[orders >= order]] = self.guess(times, order)[orders >= order]
-                columns = np.where(orders > order, dynamics.rates[columns.clip(max=self.count - 1)], columns)
+                names = np.array(self.model.system.variables)[orders >= order].tolist()
+                x[[dynamics.column[jet(name, order)] for name in names]] = self.guess(times, order)[orders >= order]
         return np.nan_to_num(x, posinf=0.0, neginf=0.0)
 
     def _start(self, mesh: Array) -> Array:

@@ -46,7 +46,7 @@ def landmarks(dynamics: Dynamics, parameters: Array) -> Array:
             middle = (low + high) / 2
             before = signs(middle) == side[changes]
             low, high = np.where(before, middle, low), np.where(before, high, middle)
-        return high
+        return np.asarray(high)
 
     found = [np.empty(0), *(measured.times for measured in system.inputs)]
     if inner:

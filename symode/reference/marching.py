@@ -23,7 +23,7 @@ _KINK_ORDER = 8
 # stability limits the step, and many steps remain.
 _STIFFNESS_INTERVAL, _STIFF_STEP, _MANY_STEPS = 25, 1.5, 200
 _POWER_ITERATIONS = 10
-# This many changes in a row, each within this many nudges of the last, are chatter or events that pile up.
+# This many changes in a row, each within this many nudges of the last, are a switch that chatters.
 _PILE_UP, _CLOSE = 12, 100
 # No step is longer than this fraction of the span, lest it leap over a feature that only the state leads to.
 _LONGEST = 1 / 16
@@ -96,8 +96,10 @@ class _Leg:
                 self.path.jumps.append(self.time)
             close = close + 1 if abs(self.time - start) < _CLOSE * dynamics.nudge else 0
             if close > _PILE_UP + len(dynamics.model.switches):
-                raise Unsolvable("switches or events pile up")
+                raise Unsolvable("a switch chatters")
             stopped = self._jump(crossed or [])
+        if self.direction > 0:
+            self.path.reached = self.time
         if stopped:
             self.path.last = self.time
         if self.course.events.events:
@@ -128,6 +130,8 @@ class _Leg:
             self.path.set_lags(x, self.time + dynamics.nudge)
         dynamics.settle(x)
         if dynamics.model.constraints:
+            if not due and (x[dynamics.modes] != before[dynamics.modes]).any():
+                dynamics.absorb_impulse(x)
             jumped = x[dynamics.states].copy()
             if (
                 not dynamics.project(x)

@@ -26,6 +26,8 @@ class Path:
         # The times at which a switch or a `when` event acted, which differ a little from one solve to the next.
         self.jumps: list[float] = []
         self.first, self.last = system.span
+        # Where the steps end, which is just short of a singular point.
+        self.reached = self.last
 
         self.delays = Numeric([lag.delay for lag in system.lags], [p.symbol for p in system.parameters])(parameters)
         self.lagged = [dynamics.column.get(jet(lag.variable, lag.order), -1) for lag in system.lags]
@@ -63,6 +65,7 @@ class Path:
 
     def __call__(self, times: Array) -> Array:
         """The variables, (variables, times)."""
+        times = times.clip(self.starts[0], self.reached)
         return np.asarray(self._points(times, solved=0 in self.dynamics.model.orders)[self.dynamics.values])
 
     def _points(self, times: Array, solved: bool) -> Array:

@@ -15,9 +15,11 @@ from symode.problem.system import Array
 # Each step is sampled this often, and a long one in proportion, so that a brief excursion is not missed.
 _SAMPLES, _SAMPLES_PER_SPAN = 16, 4096
 # Fractions of a step at which a crossing that starts from zero is first looked at.
-_EARLY = 10.0 ** np.arange(-8, -1)
+_EARLY = 10.0 ** np.arange(-14, -1)
 # After a crossing, its function counts as zero until it is this many times the size that was left of it.
 _DEAD_ZONE = 10.0
+# An event that recurs within this many nudges is piling up, and its next crossing may be lost in the dead zone.
+_RECURS = 1e3
 _MOST_EVENTS = 1_000_000
 
 
@@ -68,6 +70,7 @@ class Watch:
         self.needed = bool(count or self.dynamics.model.switches)
         # A side of 0 is not known yet; it will be known `since` the function has left its dead zone.
         self.sides, self.since, self.dead = np.zeros(count), np.full(count, -np.inf), np.zeros(count)
+        self.latest = np.full(count, -np.inf)
 
     def reset(self, x: Array, before: Array | None = None) -> None:
         """Take the sides from the point, for the functions that a jump from `before` has moved."""
@@ -105,7 +108,9 @@ class Watch:
             times, changed = finer, self._changed(x, finer)
         crossed = np.flatnonzero(changed[: len(self.sides), past])
         self.dead[crossed] = _DEAD_ZONE * np.abs(self.events.crossings(x[:, past - 1 : past + 1])[crossed]).max(axis=1)
-        self.sides[crossed] = 0.0
+        if (times[past] - self.latest[crossed] < _RECURS * self.dynamics.nudge).any():
+            raise Unsolvable("events pile up")
+        self.sides[crossed], self.latest[crossed] = 0.0, times[past]
         return x[:, past].copy(), [self.events.watched[i] for i in crossed]
 
     def _arm(self, x: Array, times: Array) -> None:
