@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from symode.errors import ProblemError
 from symode.problem.system import Array, Parameter, System
@@ -27,7 +28,7 @@ def numbers(values: Any, name: str) -> Array:
     raise ProblemError(f"{name} must be a real number or an array of them, not {values!r:.60}.")
 
 
-def inside(values: Array, interval: tuple[float, float]) -> Any:
+def inside(values: Array, interval: tuple[float, float]) -> NDArray[np.bool_]:
     """Which of the values lie in the interval, up to rounding."""
     low, high = interval
     slack = _ROUNDING * max(abs(low), abs(high))

@@ -107,7 +107,7 @@ def _draw_map(axes: Axes, curve: Curve, timeline: Timeline) -> None:
     names = curve.system.variables
     stems = [name.rstrip("0123456789") for name in names]
     order = sorted(range(len(names)), key=lambda i: stems.index(stems[i]))
-    times = (np.geomspace if timeline.logarithmic else np.linspace)(*timeline.times[[0, -1]], _MAP_COLUMNS)
+    times = (np.geomspace if timeline.logarithmic else np.linspace)(timeline.times[0], timeline.times[-1], _MAP_COLUMNS)
     values, label = curve(times)[order], "value"
     sizes = np.abs(values).max(axis=1, keepdims=True)
     if np.median(sizes) < sizes.max() / _SAME_PANEL:

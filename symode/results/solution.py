@@ -91,7 +91,7 @@ class Solution:
             return np.array([self.curve.member(member).evaluate(expressions, flat) for member in chosen])
 
         found = self._shaped(values, len(outputs), times, constants)
-        return {output.name: found.take(i, axis=-1 - np.ndim(times)) for i, output in enumerate(outputs)}
+        return dict(zip((output.name for output in outputs), np.moveaxis(found, -1 - np.ndim(times), 0), strict=True))
 
     def _shaped(self, f: Callable[[Array, Array], Array], rows: int, times: ArrayLike, constants: Constants) -> Array:
         """Apply `f`, from (n,) times and (members, varied) to (members, rows, n), to arguments of any shape."""

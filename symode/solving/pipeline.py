@@ -124,7 +124,7 @@ def run(task: Task, progress: Listener | None = None, *, catch_interrupt: bool =
 
     budget = Budget(options.max_seconds, progress)
     with _asking_to_stop(budget) if catch_interrupt else nullcontext():
-        trained = train(model, options, task.tol, budget, **({"watch": watch} if watch else {}))
+        trained = train(model, options, task.tol, budget, watch=watch)
     training = time.perf_counter() - budget.started
 
     parameters = trained.parameters if trained.parameters.size else np.zeros(len(model.system.parameters))

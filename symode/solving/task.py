@@ -39,8 +39,8 @@ def stated(
     elif not isinstance(problem, Problem):
         raise ProblemError(f"expected a Problem or the path of an equation file, not {problem!r:.60}.")
     changed = (problem if data is None else problem.with_data(data)).override(overrides or {})
-    inputs = filter(None, (problem.draft.source, *problem.files, *changed.files))
-    return changed, tuple(Path(path).absolute() for path in inputs)
+    source = [Path(problem.draft.source)] if problem.draft.source else []
+    return changed, tuple(path.absolute() for path in (*source, *problem.files, *changed.files))
 
 
 def prepare(problem: Problem, options: Mapping[str, Any]) -> Task:

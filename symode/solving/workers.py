@@ -10,7 +10,8 @@ from typing import Any, TypeVar
 
 from symode.errors import ProblemError
 
-Item, Result = TypeVar("Item"), TypeVar("Result")
+Item = TypeVar("Item")
+Result = TypeVar("Result")
 Submit = Callable[[Callable[[Any], Any], Any], Future[Any]]
 
 # Each local worker holds its own torch, some 300 MB; more than this must be asked for.
@@ -83,6 +84,8 @@ def _local(jobs: int) -> Iterator[Workers]:
         ignore_ctrl_c = {"initializer": signal.signal, "initargs": (signal.SIGINT, signal.SIG_IGN)}
         return ProcessPoolExecutor(jobs, timeout=_IDLE_SECONDS, env=_ONE_THREAD, **ignore_ctrl_c)
 
+    pool = start()
+
     def submit(f: Callable[[Any], Any], item: Any) -> Any:
         nonlocal pool
         try:
@@ -91,7 +94,6 @@ def _local(jobs: int) -> Iterator[Workers]:
             pool = start()
             return pool.submit(f, item)
 
-    pool = start()
     try:
         yield Workers(submit, 2 * jobs)
     finally:
