@@ -1,102 +1,144 @@
-"""Expressions as NumPy functions of one vector, with their sparse partial derivatives."""
+"""Everything that training evaluates, lowered to torch once for each model."""
 
-from collections.abc import Callable, Sequence
-from functools import cached_property
-from typing import Any
+from collections.abc import Callable, Iterator, Sequence
+from functools import cached_property, lru_cache, partial
 
 import numpy as np
 import sympy as sp
+import torch
+from torch import Tensor
 
-from symode.compiler.codegen import lower, real_value
-from symode.compiler.functions import gradients
-from symode.problem.system import Array
+from symode.compiler.blocks import Block
+from symode.compiler.codegen import lower
+from symode.compiler.model import Model
+
+# Functions that are flat but for a stretch of order 1 in their argument, which a window could step over.
+_LOCALISED = (sp.exp, sp.tanh, sp.sech, sp.cosh, sp.erf, sp.erfc, sp.atan, sp.sinc)
+# A power from this exponent on is as localised as they are.
+_STEEP_POWER = 16
+
+
+class Table:
+    """Expressions of the columns, (points, columns) to (points, expressions); each is finite or not on its own."""
+
+    def __init__(self, expressions: Sequence[sp.Basic], columns: Sequence[sp.Symbol]) -> None:
+        self.count, self._function = len(expressions), lower(expressions, columns, "torch")
+
+    def __call__(self, x: Tensor) -> Tensor:
+        values = self._function(*x.unbind(1))
+        return torch.stack([torch.as_tensor(v, dtype=x.dtype).expand(len(x)) for v in values], 1)
+
+
+def _is_root(node: sp.Basic) -> bool:
+    return bool(node.is_Pow and node.exp.is_number and node.exp > 0 and node.exp % 1 != 0 and not node.is_number)
+
+
+def _clamp_roots(node: sp.Basic) -> sp.Basic:
+    """Roots of negative numbers as zero: a level that drains to zero dips below it by rounding."""
+    arguments = tuple(map(_clamp_roots, node.args))
+    if _is_root(node):
+        return sp.Pow(sp.Max(arguments[0], 0, evaluate=False), node.exp, evaluate=False)
+    if arguments == node.args:
+        return node
+    return node.func(*arguments, evaluate=False) if isinstance(node, sp.Piecewise) else node.func(*arguments)
+
+
+def _active(
+    node: sp.Basic, where: Callable[[sp.Expr], sp.Expr] = lambda e: e
+) -> Iterator[tuple[sp.Expr, Callable[..., sp.Expr]]]:
+    """Each subexpression, with a function that makes an expression 1 wherever a Piecewise does not use that one."""
+    yield node, where
+    if isinstance(node, sp.Piecewise):
+        for index, (value, _) in enumerate(node.args):
+            yield from _active(value, partial(_in_branch, node, index, where))
+    else:
+        for argument in node.args:
+            yield from _active(argument, where)
+
+
+def _in_branch(node: sp.Piecewise, index: int, outer: Callable[..., sp.Expr], expression: sp.Expr) -> sp.Expr:
+    branches = [(expression if i == index else 1, when) for i, (_, when) in enumerate(node.args)]
+    return outer(sp.Piecewise(*branches, evaluate=False))
 
 
 class Lowered:
-    """`expressions` of `columns`, differentiable by the first `differentiate` of them. Code is made on first use."""
+    """The blocks of a model. Partial derivatives are by its jets, lags and parameters."""
 
-    def __init__(self, expressions: Sequence[sp.Expr], columns: Sequence[sp.Symbol], differentiate: int = 0) -> None:
-        self.expressions, self.columns = tuple(expressions), tuple(columns)
-        self.shape = (len(self.expressions), differentiate)
+    def __init__(self, model: Model) -> None:
+        system = model.system
+        self.model = model
+        self.differentiate = len(model.jets) + len(system.lags) + len(system.parameters)
+        self.equations = self.block([_clamp_roots(equation) for equation in model.equations])
 
-    def __call__(self, x: Array) -> Array:
-        """Values (expressions,) at a point (columns,), or (expressions, points) at (columns, points)."""
-        if x.ndim == 1:
-            return np.array(self._values(*x), dtype=float)
-        values = np.empty((self.shape[0], x.shape[1]))
-        for row, value in zip(values, self._values(*x), strict=True):
-            row[:] = value
-        return values
+        fixed = {parameter.symbol for parameter in system.parameters} | {switch.mode for switch in model.switches}
+        nodes = [
+            (node, where)
+            for equation in model.equations
+            for node, where in _active(equation)
+            if (node.is_Pow or isinstance(node, _LOCALISED)) and node.free_symbols - fixed
+        ]
+        # What must not turn negative, since the equations take its root.
+        self.radicands = list(dict.fromkeys(where(node.base) for node, where in nodes if _is_root(node)))
+        # Each function that may hide a pulse, with its argument and, for a power, the exponent's size.
+        self.pulses: dict[sp.Expr, tuple[sp.Expr, float]] = {}
+        for node, where in nodes:
+            if not node.is_Pow:
+                self.pulses[where(node)] = where(node.args[0]), 0.0
+            elif not node.exp.is_number:
+                self.pulses[where(node)] = where(node.exp * sp.log(node.base)), 0.0
+            elif node.exp < 0 or node.exp >= _STEEP_POWER:
+                self.pulses[where(node)] = where(node.base), abs(float(node.exp))
+        self.pulse_powers = np.array([power for _, power in self.pulses.values()])
 
-    @cached_property
-    def partials(self) -> dict[tuple[int, int], sp.Expr]:
-        """The partial derivatives that are not zero, by (expression, column)."""
-        index = {symbol: j for j, symbol in enumerate(self.columns[: self.shape[1]])}
-        gradient = gradients(frozenset(index))
-        found = {(i, index[s]): slope for i, e in enumerate(self.expressions) for s, slope in gradient(e).items()}
-        return {key: slope for key, slope in found.items() if slope != 0}
+        # What marks a discontinuity by changing sign: the switches' arguments, then the crossings of `when` events.
+        self.crossing_indices = [index for index, event in enumerate(system.events) if event.crossing is not None]
+        self.crossing_events = [system.events[index] for index in self.crossing_indices]
+        self.guards = [switch.argument for switch in model.switches] + [e.crossing for e in self.crossing_events]
 
-    @cached_property
-    def pattern(self) -> tuple[Any, Any]:
-        """The rows and the columns of `entries`."""
-        rows, columns = np.array(list(self.partials), dtype=int).reshape(-1, 2).T
-        return rows, columns
+    def block(self, expressions: Sequence[sp.Expr]) -> Block:
+        return Block(expressions, self.model.columns, self.differentiate)
 
-    def entries(self, x: Array) -> Array:
-        return np.array(self._entries(*x), dtype=float)
-
-    def jacobian(self, x: Array) -> Array:
-        """The dense (expressions, differentiate) matrix at one point."""
-        matrix = np.zeros(self.shape)
-        matrix[self.pattern] = self.entries(x)
-        return matrix
-
-    def rows(self, x: Array) -> list[dict[int, float]]:
-        """The Jacobian at one point, each row as a map from column to entry."""
-        rows: list[dict[int, float]] = [{} for _ in self.expressions]
-        for (i, j), entry in zip(self.partials, self.entries(x).tolist(), strict=True):
-            rows[i][j] = entry
-        return rows
-
-    def linear_in(self, symbols: Sequence[sp.Symbol]) -> bool:
-        """Whether the expressions are linear in these columns, taken together."""
-        chosen = set(symbols)
-        return all(
-            chosen.isdisjoint(entry.free_symbols)
-            for (_, j), entry in self.partials.items()
-            if self.columns[j] in chosen
-        )
+    def table(self, expressions: Sequence[sp.Basic]) -> Table:
+        return Table(expressions, self.model.columns)
 
     @cached_property
-    def _values(self) -> Callable[..., Any]:
-        return _lower(self.expressions, self.columns)
+    def conserved(self) -> Block:
+        """A DAE's constraints, then the invariants that are functions of the state."""
+        unsteady = {*self.model.highest, *(lag.symbol for lag in self.model.system.lags)}
+        known = set(self.model.columns) - unsteady
+        invariants = [i.expression for i in self.model.system.invariants if i.expression.free_symbols <= known]
+        return self.block([*self.model.constraints, *invariants])
 
     @cached_property
-    def _entries(self) -> Callable[..., Any]:
-        return _lower(tuple(self.partials.values()), self.columns)
+    def radicand_table(self) -> Table:
+        return self.table(self.radicands)
+
+    @cached_property
+    def pulse_tables(self) -> tuple[Table, Table]:
+        """The functions, and their arguments."""
+        return self.table(list(self.pulses)), self.table([argument for argument, _ in self.pulses.values()])
+
+    @cached_property
+    def guard_table(self) -> Table:
+        return self.table(self.guards)
+
+    @cached_property
+    def guard_block(self) -> Block:
+        return self.block(self.guards)
+
+    @cached_property
+    def jumps(self) -> list[Block]:
+        """For each event, the whole state just after it."""
+        events, states = self.model.system.events, self.model.states
+        return [self.block([event.changes.get(state, state) for state in states]) for event in events]
+
+    @cached_property
+    def provisos(self) -> Table:
+        """For each `when` event, 1 where its further conditions hold."""
+        return self.table([event.provided for event in self.crossing_events])
 
 
-def _lower(expressions: Sequence[sp.Expr], columns: Sequence[sp.Symbol]) -> Callable[..., Any]:
-    # Generating code takes far longer than most solves of a problem's few constants.
-    if all(expression.is_Number for expression in expressions):
-        values = [real_value(expression) for expression in expressions]
-        return lambda *_: values
-    return lower(expressions, columns, "numpy")
-
-
-def partial(expression: sp.Expr, symbol: sp.Symbol, order: int = 1) -> sp.Expr:
-    """A partial derivative in which jumps count for nothing."""
-    for _ in range(order):
-        expression = gradients(frozenset([symbol]))(expression).get(symbol, sp.S.Zero)
-    return expression
-
-
-def isolate(expression: sp.Expr, symbol: sp.Symbol) -> sp.Expr | None:
-    """The value of `symbol` that makes `expression` zero; None unless the expression is linear in it."""
-    rest, held = [], []
-    for term in sp.Add.make_args(expression):
-        (held if symbol in term.free_symbols else rest).append(term)
-    slope = partial(sp.Add(*held), symbol)
-    if slope == 0 or symbol in slope.free_symbols:
-        return None
-    return -sp.Add(*rest, *(term.xreplace({symbol: sp.S.Zero}) for term in held)) / slope
+@lru_cache(maxsize=8)
+def lowered(model: Model, device: torch.device) -> Lowered:
+    with device:
+        return Lowered(model)

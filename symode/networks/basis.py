@@ -1,0 +1,109 @@
+"""The fixed hidden layer that all windows share, and the modes in which its output weights are trained.
+
+On a window mapped to s in [-1, 1], an output is a weighted sum of neurons tanh(slope (s - centre)), of s, and of 1.
+The weights are a linear function of the output's value at s = -1 and its rates d/ds at the collocation nodes, and
+those are what training solves for: the value holds exactly, and each Gauss-Newton system is square.
+"""
+
+from functools import cache, cached_property
+
+import numpy as np
+import torch
+from numpy.polynomial import Polynomial, legendre
+from torch import Tensor
+
+# Slope by number of nodes. Flatter neurons fit smooth curves better but are closer to dependent; each of these leaves
+# the weakest mode about 1e-13 of the strongest, the least that float64 can carry.
+SLOPES = {8: 0.06, 12: 0.24, 16: 0.48, 20: 0.76, 24: 1.05, 28: 1.38, 32: 1.75}
+# Centres reach this many neuron widths beyond the window. With centres only inside it, smooth curves need huge
+# weights and cancellation stops the error near 1e-9.
+_OVERHANG = 3.0
+_SPARE_NEURONS = 8
+
+
+@cache
+def tanh_derivative(order: int) -> tuple[float, ...]:
+    """The coefficients, highest first, of the polynomial in tanh that is this derivative of tanh."""
+    polynomial = Polynomial([0, 1])
+    for _ in range(order):
+        polynomial = polynomial.deriv() * Polynomial([1, 0, -1])
+    return tuple(map(float, polynomial.coef[::-1]))
+
+
+def neurons(s: Tensor, slope: Tensor | float, centres: Tensor, order: int = 0) -> Tensor:
+    """A derivative by s of the hidden layer: (points,) to (points, neurons)."""
+    activation = torch.tanh(slope * s[:, None] - slope * centres)
+    if order == 0:
+        return activation
+    first, *rest = tanh_derivative(order)
+    total = torch.full_like(activation, first)
+    for coefficient in rest:
+        total = total * activation + coefficient
+    return total * slope**order
+
+
+class Basis:
+    """The constant matrices of a window with `size` nodes.
+
+    `closed` nodes are Radau's, which include the right end and damp stiff modes when marching; the others are
+    Gauss's, which treat both directions alike. Neither includes the left end, where equations may be singular.
+    """
+
+    def __init__(self, size: int, closed: bool) -> None:
+        self.size, self.closed, self.slope = size, closed, SLOPES[size]
+        reach = 1 + _OVERHANG / self.slope
+        self.centres = torch.linspace(-reach, reach, size + _SPARE_NEURONS, dtype=torch.float64)
+        self.nodes = np.sort(legendre.legroots([0] * (size - 1) + [-float(closed), 1]).real)
+        if closed:
+            self.nodes[-1] = 1.0
+
+        # Modes are orthonormal in their rates, strongest first, after the constant rate that the term in s gives.
+        grid = torch.cos(torch.pi * (torch.arange(4 * size, dtype=torch.float64) + 0.5) / (4 * size))
+        rates = neurons(grid, self.slope, self.centres, 1)
+        self._mean = rates.mean(0)
+        _, strengths, directions = torch.linalg.svd((rates - self._mean) / (2 * size) ** 0.5, full_matrices=False)
+        self._mixing = directions[: size - 1].T / strengths[: size - 1]
+        self._left = neurons(grid.new_tensor([-1.0]), self.slope, self.centres)[0]
+
+        nodes = torch.as_tensor(self.nodes)
+        # (modes, nodes): from rates at the nodes to the coefficients of the modes.
+        self.to_modes = torch.linalg.inv(self._modes(nodes, 1))
+        # (nodes, nodes): from rates at the nodes to the rise since s = -1 at the nodes.
+        self.integral = self.integrals(nodes)
+
+    def _modes(self, s: Tensor, order: int) -> Tensor:
+        hidden, line = neurons(s, self.slope, self.centres, order), torch.ones_like(s) if order else s + 1
+        centred = hidden - line[:, None] * self._mean - (0 if order else self._left)
+        return torch.cat([line[:, None], centred @ self._mixing], 1)
+
+    def rates(self, s: Tensor) -> Tensor:
+        """(points, nodes): from rates at the nodes to rates at `s`."""
+        return self._modes(s, 1) @ self.to_modes
+
+    def integrals(self, s: Tensor) -> Tensor:
+        """(points, nodes): from rates at the nodes to the rise between -1 and `s`."""
+        return self._modes(s, 0) @ self.to_modes
+
+    @cached_property
+    def halves(self) -> tuple[Tensor, Tensor]:
+        """`integrals` and `rates` at the nodes of the window's two halves, and then at its middle."""
+        s = torch.as_tensor(np.concatenate([(self.nodes - 1) / 2, (self.nodes + 1) / 2, [0.0]]))
+        return self.integrals(s), self.rates(s)
+
+    def output_weights(self, values: Tensor, rates: Tensor) -> Tensor:
+        """The weights of the neurons, of s + 1 and of 1, as (..., neurons + 2).
+
+        `values` (...) are at s = -1 and `rates` are (..., nodes). The two products stay apart: only the modes'
+        coefficients are small enough to meet the large entries of the mixing matrix.
+        """
+        modes = rates @ self.to_modes.T
+        hidden = modes[..., 1:] @ self._mixing.T
+        return torch.cat(
+            [hidden, modes[..., :1] - hidden @ self._mean[:, None], (values - hidden @ self._left)[..., None]], -1
+        )
+
+
+@cache
+def shared_basis(size: int, closed: bool, device: torch.device) -> Basis:
+    with device:
+        return Basis(size, closed)

@@ -1,0 +1,283 @@
+"""The schedule for boundary problems: train all windows together, and halve those that are not accurate.
+
+Where a cold start fails, the highest derivatives are first given more weight, which makes layers thick and
+nonlinearity mild, and the weight is then taken back in steps.
+"""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+import sympy as sp
+import torch
+from torch import Tensor
+
+from symode.compiler.model import Model
+from symode.errors import Unsolvable
+from symode.problem.system import Array
+from symode.training import mesh
+from symode.training.collocation import Chain, Collocation, collocation, host, noise
+from symode.training.coupled import Coupled
+from symode.training.estimate import estimate_coupled
+from symode.training.gauss_newton import gauss_newton
+from symode.training.outcome import Budget, Trained
+from symode.training.sampling import Sampler
+from symode.training.scanning import Domain
+from symode.training.solvers import Solve, SquareSystem, factorise
+from symode.training.stops import corners
+
+_FIRST_WINDOWS = 4
+# The local accuracy of a curve that only has to start the next solve, and of the mesh that it is moved to.
+_ROUGH, _REMESH = 1e-5, 1e-4
+# The first and the lowest local tolerance, the first as a share of `tol`.
+_FIRST_SHARE, _TIGHTEST = 0.1, 1e-14
+_NEWTON_STEPS, _MOST_ROUNDS = 60, 80
+# A mesh that outgrows its start by this many windows is resolving a layer everywhere; continuation finds it for less.
+_WINDOWS_PER_STAGE = 64
+_MOST_WEIGHTS = 2_000_000
+_INERTIAS = (1e1, 1e2, 1e4, 1e8)
+# Continuation divides the inertia by this at first, and gives up when even the least factor fails.
+_FIRST_FACTOR, _LEAST_FACTOR = 10.0, 1.02
+_INVERSE_ITERATIONS = 4
+_NOISE_MARGIN = 10.0
+# The zero curve needs no windows, but telling whether it is the only solution does.
+_WINDOWS_FOR_ZERO = 32
+
+_NONE_FOUND = (
+    "no solution was found: Gauss-Newton failed from every start, and so did continuation from an easier problem. "
+    "There may be none; if there is, give a `guess:` near it"
+)
+_SINGULAR = (
+    "the problem has no unique solution: the conditions leave a mode of the equations free, or nearly so, and it has "
+    "none or many; change a condition or a constant"
+)
+
+
+class _Linearised(SquareSystem):
+    def __init__(self, coupled: Coupled, unknowns: Tensor, free: int, inertia: float, tolerance: float) -> None:
+        self.coupled, self.unknowns, self.count, self.tolerance = coupled, unknowns, coupled.n_weights + free, tolerance
+        self.chain, self.parameters = coupled.unpack(unknowns)
+        self.rows = coupled.rows(self.chain, self.parameters, inertia)
+
+    @cached_property
+    def _factorised(self) -> tuple[Solve, Array]:
+        """The solver, and a sample of how far rounding alone moves the outputs and the parameters."""
+        jacobian = self.rows.jacobian()
+        solve = factorise(jacobian[:, : self.count], self.coupled.scales(self.chain, self.parameters)[: self.count])
+        rounding = abs(jacobian) @ np.abs(host(self.unknowns)) * noise(self.rows.values.shape)
+        return solve, self._sizes(self._padded(solve(rounding)))
+
+    def _padded(self, change: Array) -> Tensor:
+        return torch.as_tensor(np.pad(change, (0, len(self.unknowns) - self.count)))
+
+    def _sizes(self, unknowns: Tensor) -> Array:
+        chain, parameters = self.coupled.unpack(unknowns)
+        return np.append(np.abs(host(chain.jets)).max((0, 1))[self.coupled.grid.outputs], np.abs(parameters))
+
+    @cached_property
+    def scales(self) -> Array:
+        """What changes in the outputs, and then in the parameters, are relative to."""
+        sizes = np.append(mesh.output_sizes(self.coupled.grid, self.chain), np.abs(self.parameters))
+        # The first step shows the size of what starts from zero.
+        sizes = np.maximum(sizes, 1e-2 * self._sizes(self._newton_change))
+        return np.asarray(sizes + np.minimum(self._factorised[1] * _NOISE_MARGIN / self.tolerance, 1e300) + 1e-280)
+
+    @cached_property
+    def _newton_change(self) -> Tensor:
+        return self._padded(self._factorised[0](self.rows.values))
+
+    def correction(self, other: Self) -> Tensor:
+        return self._newton_change if other is self else self._padded(self._factorised[0](other.rows.values))
+
+    def distance(self, change: Tensor) -> float:
+        return float((self._sizes(change) / self.scales).max())
+
+
+@dataclass(frozen=True)
+class _Curve:
+    chain: Chain
+    parameters: Array
+    # Whether every window is as accurate as was asked.
+    resolved: bool = False
+
+
+class _Boundary:
+    def __init__(self, model: Model, budget: Budget) -> None:
+        system = model.system
+        # Algebraic equations need a node at each window's end.
+        self.grid = grid = collocation(model, 16 if len(model.orders) <= 6 else 12, 0 in model.orders)
+        self.budget, self.free = budget, 0 if system.experiments else len(system.unknowns)
+        self.most = max(4 * _WINDOWS_PER_STAGE, _MOST_WEIGHTS // grid.n_weights // grid.n_variables)
+        samples = [sample for condition in model.conditions for sample in condition.samples]
+        fixed = [time for sample in samples for time in (sample.start, sample.end) if time is not None]
+        fixed += [time for measured in system.inputs for time in corners(measured)]
+        even = np.linspace(*system.span, _FIRST_WINDOWS + 1)
+        fixed_times = np.unique(np.clip([*fixed, *system.span], *system.span))
+        apart = np.abs(even[:, None] - fixed_times).min(1) > 1e-3 * (even[1] - even[0])
+        self.edges = np.union1d(fixed_times, even[apart])
+
+    def starts(self, parameters: Array) -> Iterator[_Curve]:
+        """The user's guess, with plain shapes for the variables that it leaves out."""
+        grid, system = self.grid, self.grid.model.system
+        guesses = {guess.name: guess.expression for guess in system.guesses}
+        s = (system.time - system.span[0]) / (system.span[1] - system.span[0])
+        # The last ones are lopsided so as to have a share in every mode, which an eigenvalue problem needs.
+        plain = [sp.S.Zero, sp.S.One, 1 + s - 3 * s**2 / 2, 10 * s * (1 - s) ** 2, -sp.S.One]
+        for shape in plain[2 if self.free else 0 :]:
+            curves = dict.fromkeys(system.variables, shape) | guesses
+            chain = mesh.partition(grid, mesh.shape_from(grid, curves, parameters), self.edges, _REMESH, self.most // 8)
+            if len(guesses) == len(system.variables):
+                yield _Curve(chain, parameters)
+                return
+            if self.free and not guesses:
+                yield self._near_mode(_Curve(chain, parameters))
+            else:
+                yield _Curve(chain if guesses else self._meeting_conditions(chain, parameters), parameters)
+
+    def _meeting_conditions(self, chain: Chain, parameters: Array) -> Chain:
+        """The curve plus the smoothest change that meets the linearised conditions."""
+        grid = self.grid
+        if grid.n_weights > 2000:
+            return chain
+        whole = mesh.resample(grid, mesh.shape_of(grid, chain), chain.edges[[0, -1]])
+        coupled = Coupled(grid, whole)
+        rows = coupled.conditions(whole, parameters)
+        scales = coupled.scales(
+            grid.chain(whole.edges, 0 * whole.states, 0 * whole.jets[..., grid.n_states :]), parameters
+        )
+        scales[: grid.n_rates] *= 1e-3 * np.repeat(np.abs(host(grid.basis.integral)[-1]) ** -0.5, grid.n_variables)
+        scales[grid.n_weights :] = 0
+        matrix = rows.jacobian().toarray() * scales
+        if not (np.isfinite(matrix).all() and np.isfinite(rows.values).all()):
+            return chain
+        change = scales * np.linalg.lstsq(matrix, rows.values)[0]
+        moved = coupled.unpack(coupled.pack(whole, parameters) - torch.as_tensor(change))[0]
+        return mesh.resample(grid, mesh.shape_of(grid, moved), chain.edges)
+
+    def _near_mode(self, curve: _Curve) -> _Curve:
+        """Steps that leave the eigenvalue at its start are inverse iteration, which finds the mode nearest to it."""
+        edges = curve.chain.edges
+        for _ in range(2):
+            edges = mesh.split(edges, np.ones(len(edges) - 1, dtype=bool))
+        chain = mesh.resample(self.grid, mesh.shape_of(self.grid, curve.chain), edges)
+        coupled = Coupled(self.grid, chain)
+        unknowns = coupled.pack(chain, curve.parameters)
+        for _ in range(_INVERSE_ITERATIONS):
+            change = _Linearised(coupled, unknowns, self.free, 1.0, _ROUGH).step(0.0)[0]
+            change[coupled.n_weights :] = 0
+            unknowns = unknowns - change.nan_to_num(0.0, 0.0, 0.0)
+        return _Curve(*coupled.unpack(unknowns))
+
+    def settle(self, curve: _Curve, tolerance: float, inertia: float = 1.0, most: int | None = None) -> _Curve | None:
+        """Train and refine until every window is accurate or the mesh is full. None if Gauss-Newton fails."""
+        grid, chain, parameters = self.grid, curve.chain, curve.parameters
+        most, retries = most or 2 * len(chain.states) + _WINDOWS_PER_STAGE, 1
+        for _ in range(_MOST_ROUNDS):
+            if cause := self.budget.spent():
+                raise Unsolvable(cause)
+            self.budget.progress(f"training, {len(chain.states):,} windows")
+            coupled = Coupled(grid, chain)
+            descent = gauss_newton(
+                lambda unknowns, on=coupled: _Linearised(on, unknowns, self.free, inertia, tolerance),  # type: ignore[misc]
+                coupled.pack(chain, parameters),
+                tolerance,
+                _NEWTON_STEPS,
+                damping=1.0,
+                stop=lambda _: self.budget.spent(),
+            )
+            last = descent.linearisation
+            if descent.converged:
+                chain, parameters = coupled.unpack(descent.weights)
+                excess = (mesh.local_errors(grid, chain) / (tolerance * last.scales[: len(grid.outputs)])).max(1)
+                times, hiding = mesh.landmarks(grid, chain, parameters, tolerance / 100)
+                # An unresolved layer spoils all windows a little, so only the worst are halved.
+                edges = np.union1d(mesh.split(chain.edges, (excess > max(1.0, excess.max() / 100)) | hiding), times)
+                if len(edges) == len(chain.edges):
+                    return _Curve(chain, parameters, True)
+            elif retries and descent.steps > 1:
+                retries, edges = retries - 1, mesh.split(chain.edges, np.ones(len(chain.states), dtype=bool))
+            else:
+                return None
+            if len(edges) > most:
+                return _Curve(chain, parameters) if descent.converged else None
+            chain = mesh.resample(grid, mesh.shape_of(grid, chain), edges)
+        return None
+
+    def continued(self, start: _Curve) -> _Curve | None:
+        """The solution by continuation in the inertia."""
+        for inertia in _INERTIAS:
+            if (curve := self.settle(start, _ROUGH, inertia)) and curve.resolved:
+                break
+        else:
+            return None
+        factor = _FIRST_FACTOR
+        while inertia > 1:
+            chain = mesh.partition(self.grid, mesh.shape_of(self.grid, curve.chain), self.edges, _REMESH, self.most)
+            lighter = max(1.0, inertia / factor)
+            trial = self.settle(_Curve(chain, curve.parameters), _ROUGH, lighter)
+            if trial and trial.resolved:
+                curve, inertia, factor = trial, lighter, min(factor**1.5, _FIRST_FACTOR)
+            elif (factor := math.sqrt(inertia / lighter)) < _LEAST_FACTOR:
+                return None
+        return curve
+
+    def first(self, parameters: Array) -> _Curve:
+        """A rough solution, from the first start that leads to one."""
+        starts = []
+        for start in self.starts(parameters):
+            starts.append(start)
+            curve = self.settle(start, _ROUGH)
+            if curve and not curve.resolved:
+                curve = (None if self.free else self.continued(start)) or self.settle(curve, _ROUGH, most=self.most)
+            if curve:
+                return curve
+        for start in [] if self.free else starts[:2]:
+            if curve := self.continued(start):
+                return curve
+        raise Unsolvable(_SINGULAR if self.grid.lowered.equations.is_linear else _NONE_FOUND)
+
+
+def solve_boundary(model: Model, tol: float, budget: Budget, parameters: Array) -> Trained:
+    problem = _Boundary(model, budget)
+    grid, curve = problem.grid, problem.first(parameters)
+    if not curve.chain.jets.any():
+        edges = np.union1d(curve.chain.edges, np.linspace(*model.system.span, _WINDOWS_FOR_ZERO + 1))
+        curve = _Curve(mesh.resample(grid, mesh.shape_of(grid, curve.chain), edges), curve.parameters)
+
+    tolerance, error, cause = max(min(_FIRST_SHARE * tol, _ROUGH), _TIGHTEST), math.inf, None
+    try:
+        while settled := problem.settle(curve, tolerance, most=problem.most):
+            curve = settled
+            estimate, drifts = estimate_coupled(grid, curve.chain, curve.parameters, problem.free)
+            # An eigenvalue near zero has no size of its own, and is measured against its start.
+            sizes = np.maximum(np.abs(curve.parameters), 1e-3 * np.abs(parameters))[: problem.free]
+            error = max(estimate.error, *(drifts / np.where(sizes > 0, sizes, 1.0)), 0.0)
+            if error <= tol or tolerance == _TIGHTEST or not curve.resolved:
+                break
+            tolerance = max(tolerance * min(0.1 * tol / error, 0.03), _TIGHTEST)
+    except Unsolvable as stopped:
+        cause = str(stopped)
+    cause = cause or _fault(grid, curve, error, tol)
+    found = zip(model.system.unknowns[: problem.free], curve.parameters.tolist(), strict=False)
+    entries = {
+        p.name: {"value": v, "stderr": None, "ci95": None, "identifiable": True, "at_bound": False} for p, v in found
+    }
+    details = {"windows": len(curve.chain.states), **({"parameters": entries} if entries else {})}
+    return Trained(grid.network([curve.chain]), model.system.span, error, cause, None, curve.parameters, details)
+
+
+def _fault(grid: Collocation, curve: _Curve, error: float, tol: float) -> str | None:
+    """Why the curve is not the answer, if it is not."""
+    if not error <= tol:
+        if not curve.resolved:
+            return "the solution has more detail than the windows can hold, or the equations are singular in the span"
+        return _SINGULAR if not error < 1e-5 else "the tolerance is beyond what double precision gives here; raise tol"
+    if not Domain(grid, tol / 100).holds(Sampler.nodes(grid, curve.chain.edges).columns(curve.chain, curve.parameters)):
+        return "the only curve found leaves the domain of a function in the equations; give a `guess:` inside it"
+    for unknown, value in zip(grid.model.system.unknowns, curve.parameters, strict=False):
+        if not unknown.low <= value <= unknown.high:
+            return f"the solution found has {unknown.name} = {value:.6g}, outside its bounds; give another start or `guess:`"
+    return None

@@ -1,0 +1,222 @@
+"""A model on a chain of windows: how the trained numbers give its jets at the collocation nodes.
+
+A window's weights are the highest derivatives at its nodes, (nodes, variables) flattened, followed by the state at its
+start. Each lower derivative is the integral of the next, so all jets are linear in the weights.
+"""
+
+from dataclasses import dataclass, field
+from functools import cached_property, lru_cache
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from symode.compiler.lowered import lowered
+from symode.compiler.model import Model
+from symode.networks.basis import shared_basis
+from symode.networks.windows import Windows
+from symode.problem.system import Array
+
+Indices = NDArray[np.int64]
+
+EPS = float(np.finfo(float).eps)
+# Up to this many unknowns in a window, dense algebra is the faster. (Batched LU in MKL can also hang past 150.)
+DENSE_UNKNOWNS = 144
+# The count of seeded samples of the rounding error that the error estimate carries along.
+PROBES = 3
+# Rounding is probed with a change this many times its size, which stands clear of the rounding in the probe itself.
+_PROBE_GAIN = 256
+
+
+def host(tensor: Tensor) -> Array:
+    return tensor.numpy(force=True)
+
+
+class Junction(NamedTuple):
+    """A discontinuity at the start of a window: the guard whose crossing sets its time, and the event that fires."""
+
+    guard: int | None = None
+    event: int | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Chain:
+    """Windows in the order of marching, which may be backward in time; one of zero length holds an instant."""
+
+    edges: Array  # (windows + 1,)
+    halves: Tensor  # (windows, 1, 1): half of each signed length, which is dt/ds
+    states: Tensor  # (windows, states), at each start
+    jets: Tensor  # (windows, nodes, jets)
+    # (windows, switches); None where each point's modes follow from its own values.
+    modes: Array | None = None
+    junctions: dict[int, Junction] = field(default_factory=dict)
+
+
+def half_lengths(edges: Array) -> Tensor:
+    return torch.as_tensor((edges[1:] - edges[:-1]).reshape(-1, 1, 1) / 2)
+
+
+class Collocation:
+    """The index tables and operators of one model with one basis."""
+
+    def __init__(self, model: Model, size: int, closed: bool, device: torch.device) -> None:
+        self.model, self.lowered, self.basis = model, lowered(model, device), shared_basis(size, closed, device)
+        orders = np.array(model.orders)
+        self.n_nodes, self.n_variables, self.n_states = size, len(orders), int(orders.sum())
+        self.n_jets, self.n_rates = self.n_states + len(orders), size * len(orders)
+        self.n_weights = self.n_rates + self.n_states
+        self.dense = self.n_rates <= DENSE_UNKNOWNS and not model.system.lags
+
+        variables, states = np.arange(len(orders)), np.arange(self.n_states)
+        # For each jet: its variable, and how many integrations lie between it and the highest derivative.
+        self.owner = np.concatenate([np.repeat(variables, orders), variables])
+        self.depth = np.concatenate([np.repeat(orders.cumsum(), orders) - states, 0 * variables])
+        # For each state, the jet that is its derivative; for each variable, the jet that is its value.
+        self.successor = np.where(self.depth[states] > 1, states + 1, self.n_states + self.owner[states])
+        self.values = np.where(orders > 0, orders.cumsum() - orders, self.n_states + variables)
+        # The network's outputs: the jets that accuracy is judged on, and the jets that are their rates.
+        algebraic = self.values[orders == 0]
+        self.outputs, self.sources = np.concatenate([states, algebraic]), np.concatenate([self.successor, algebraic])
+        # Two modes, since an even or odd curve has none of every other one.
+        self._weakest = host(self.basis.to_modes[-2:])
+        self._successor = torch.as_tensor(self.successor)
+        levels = [np.flatnonzero(self.depth == depth) for depth in range(1, orders.max() + 1)]
+        self._levels = [(torch.as_tensor(level), torch.as_tensor(self.successor[level])) for level in levels]
+
+    def integrate(self, states: Tensor, rates: Tensor, halves: Tensor) -> Tensor:
+        """The jets at the nodes, from `rates` (windows, nodes, variables) and the states at the starts."""
+        jets = torch.cat([states[:, None].expand(-1, self.n_nodes, -1), rates], 2)
+        for level, above in self._levels:
+            jets.index_add_(2, level, halves * (self.basis.integral @ jets.index_select(2, above)))
+        return jets
+
+    def chain(self, edges: Array, states: Tensor, rates: Tensor) -> Chain:
+        halves = half_lengths(edges)
+        return Chain(edges, halves, states, self.integrate(states, rates, halves))
+
+    def tails(self, jets: Array, halves: Array | float) -> Array:
+        """(..., outputs): the local error of each output, judged by the weakest modes of its rate."""
+        tails: Array = np.abs(self._weakest @ jets).max(-2)[..., self.sources]
+        tails[..., : self.n_states] *= np.abs(halves) * (2 / self.n_nodes)
+        return tails
+
+    def interpolate(self, states: Tensor, jets: Tensor, halves: Tensor, integrals: Tensor, rates: Tensor) -> Tensor:
+        """The jets (windows, points, jets) at the positions whose basis matrices are `integrals` and `rates`."""
+        rise = integrals @ jets.index_select(2, self._successor)
+        return torch.cat([torch.addcmul(states[:, None], halves, rise), rates @ jets[..., self.n_states :]], 2)
+
+    def times(self, starts: Array | float, ends: Array | float, s: Array) -> Array:
+        """The times at positions `s`, kept a rounding error inside the window, away from what is singular at its ends."""
+        length = np.abs(ends - starts)
+        margin = np.minimum(EPS * np.maximum(np.abs(ends), length), length / 2)
+        offsets = np.minimum(np.maximum(length * (s + 1) / 2, margin), length - margin)
+        times: Array = starts + np.copysign(offsets, ends - starts)
+        return times
+
+    def known(self, times: Array, parameters: Array, modes: Array | float) -> Tensor:
+        """The columns after the jets and lags, as (*times.shape, columns)."""
+        inputs, count = self.model.system.inputs, len(parameters)
+        known = np.empty((*times.shape, count + 1 + len(inputs) + len(self.model.switches)))
+        known[..., :count], known[..., count], known[..., count + 1 + len(inputs) :] = parameters, times, modes
+        for column, measured in enumerate(inputs, count + 1):
+            known[..., column] = np.interp(times, measured.times, measured.values)
+        return torch.as_tensor(known)
+
+    @cached_property
+    def layout(self) -> tuple[Indices, Indices, Indices, Indices]:
+        """For each weight that a jet depends on: the jet, the weight, its column of `responses`, its power of dt/ds."""
+        nodes, deepest = np.arange(self.n_nodes), self.depth.max()
+        entries = []
+        for jet, (variable, depth) in enumerate(zip(self.owner, self.depth, strict=True)):
+            lower = np.arange(depth)
+            weights = np.concatenate([nodes * self.n_variables + variable, self.n_rates + jet + lower])
+            columns = np.concatenate([depth * self.n_nodes + nodes, (deepest + 1) * self.n_nodes + lower])
+            entries.append([0 * weights + jet, weights, columns, np.concatenate([0 * nodes + depth, lower])])
+        jets, weights, columns, powers = np.concatenate(entries, 1)
+        return jets, weights, columns, powers
+
+    def responses(self, integrals: Tensor, rates: Tensor) -> Tensor:
+        """(points, responses): to the rates, integrated 0, 1, ... times; then to a constant, integrated likewise."""
+        blocks = [rates, integrals]
+        while len(blocks) <= self.depth.max():
+            blocks.append(blocks[-1] @ self.basis.integral)
+        constants = [torch.ones_like(rates[:, :1]), *(block.sum(1, keepdim=True) for block in blocks[1:])]
+        return torch.cat(blocks[: self.depth.max() + 1] + constants, 1)
+
+    @cached_property
+    def _template(self) -> tuple[Tensor, Tensor]:
+        jets, weights, columns, powers = map(torch.as_tensor, self.layout)
+        responses = self.responses(self.basis.integral, torch.eye(self.n_nodes, dtype=torch.float64))
+        template = responses.new_zeros(self.n_nodes, len(self.model.columns), self.n_weights)
+        template[:, jets, weights] = responses[:, columns]
+        return template, powers.new_zeros(template.shape[1:]).index_put((jets, weights), powers)
+
+    def operator(self, half: float) -> Tensor:
+        """(nodes, columns, weights): the dense map from a window's weights to its columns, where dt/ds is `half`."""
+        template, powers = self._template
+        return template * template.new_tensor([half**k for k in range(len(self._levels) + 1)]).take(powers)
+
+    def operators(self, halves: Tensor) -> Tensor:
+        """`operator` for many windows, and for the jets alone."""
+        template, powers = self._template
+        scales = halves[:, 0] ** torch.arange(len(self._levels) + 1)
+        return template[:, : self.n_jets] * scales[:, None, powers[: self.n_jets]]
+
+    @cached_property
+    def _nudges(self) -> Tensor:
+        nudges = np.random.default_rng(0).normal(size=(PROBES, 1, len(self.model.columns))) * (_PROBE_GAIN * EPS / 2)
+        nudges[0] = nudges[..., nudges.shape[2] - len(self.model.switches) :] = 0
+        return torch.as_tensor(1 + nudges)
+
+    def rounding(self, x: Tensor) -> Tensor:
+        """Samples of the rounding error in the equations at columns `x`, as (points, equations, PROBES).
+
+        One is the noise in each sum. The others are the same at every point, as the rounding of a constant is.
+        """
+        block = self.lowered.equations
+        values = block((x * self._nudges).flatten(0, 1)).view(PROBES, len(x), -1)
+        samples = (values - values[0]) / _PROBE_GAIN
+        samples[0] = block.magnitudes(x) * torch.as_tensor(noise(samples.shape[1:]))
+        return samples.nan_to_num(0.0, 0.0, 0.0).permute(1, 2, 0)
+
+    def network(self, chains: list[Chain]) -> Windows:
+        """The network of one chain, or of a backward and a forward one that start together."""
+        parts = []
+        for chain in chains:
+            starts, lengths = chain.edges[:-1], np.diff(chain.edges)
+            if chain is chains[-1] and lengths[-1] == 0:
+                # The values after an event at the very end live in a window that starts there.
+                lengths[-1] = np.spacing(abs(starts[-1]) or 1.0)
+            keep = np.flatnonzero(lengths)[:: -1 if lengths.sum() < 0 else 1].copy()
+            parts.append((starts[keep], lengths[keep], host(chain.states)[keep], host(chain.jets)[keep]))
+        starts, lengths, states, jets = (np.concatenate(part) for part in zip(*parts, strict=True))
+
+        order = np.argsort(self.owner[self.outputs], kind="stable")
+        rates, values = jets[..., self.sources].swapaxes(1, 2), np.zeros((len(starts), len(self.outputs)))
+        rates[:, : self.n_states] *= lengths[:, None, None] / 2
+        values[:, : self.n_states] = states
+        weights = self.basis.output_weights(torch.as_tensor(values[:, order]), torch.as_tensor(rates[:, order]))
+        slope = weights.new_tensor(self.basis.slope)
+        return Windows(
+            torch.as_tensor(starts), torch.as_tensor(lengths), weights, self.basis.centres, slope, self.model.orders
+        )
+
+
+_NOISE = np.random.default_rng(0).normal(size=4099) * (EPS / 2)
+
+
+def noise(shape: tuple[int, ...]) -> Array:
+    """Fixed random numbers of the size of a relative rounding error."""
+    return np.resize(_NOISE[: int(np.prod(shape))], shape)
+
+
+@lru_cache(maxsize=16)
+def _collocation(model: Model, size: int, closed: bool, device: torch.device) -> Collocation:
+    return Collocation(model, size, closed, device)
+
+
+def collocation(model: Model, size: int, closed: bool) -> Collocation:
+    """The model's collocation with `size` nodes in a window, on the current device."""
+    return _collocation(model, size, closed, torch.empty(0).device)

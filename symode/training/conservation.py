@@ -1,0 +1,45 @@
+"""Invariants and a DAE's constraints, as rows that each new window's starting state must meet."""
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from symode.problem.system import Array
+from symode.training.collocation import EPS, Collocation, host
+
+# A drift within this many rounding errors of a quantity's terms is no evidence, as near an energy's minimum.
+_ROUNDING = 4 * EPS
+# No correction is made that is this many times the local error allowed: the drift then has some other cause.
+_PLAUSIBLE = 1e3
+# Quantities whose gradients are parallel to this degree count as one.
+_DEPENDENT = 1e-6
+
+
+class Conservation:
+    def __init__(self, grid: Collocation, tolerance: float) -> None:
+        self.grid, self.block, self.tolerance = grid, grid.lowered.conserved, tolerance
+        self.targets, self.rounding = np.zeros(self.block.count), np.zeros(self.block.count)
+
+    def rebase(self, x: Tensor) -> None:
+        """Take the invariants' values from the columns `x` (1, columns), at the start or after a jump."""
+        if self.block.count:
+            self.targets, self.rounding = host(self.block(x))[0], _ROUNDING * host(self.block.magnitudes(x))[0]
+            self.targets[: len(self.grid.model.constraints)] = 0
+
+    def restart(self, x: Tensor, sizes: Array) -> Tensor:
+        """The state that continues from the columns `x` with the least relative jump, given the conserved values."""
+        count = self.grid.n_states
+        state = x[0, :count]
+        if not self.block.count:
+            return state
+        table = host(self.block.table(x))[0]
+        drift, gradients = table[:, 0] - self.targets, table[:, 1 : 1 + count] * sizes[:count]
+        lengths = np.sqrt((gradients * gradients).sum(1))
+        drift = np.where(np.abs(drift) > self.rounding + _ROUNDING * lengths, drift, 0.0)
+        if not (drift.any() and np.isfinite(table).all()):
+            return state
+        lengths[lengths == 0] = np.inf
+        jump = np.linalg.lstsq(gradients / lengths[:, None], drift / lengths, rcond=_DEPENDENT)[0]
+        return (
+            state - torch.as_tensor(jump * sizes[:count]) if np.abs(jump).max() < _PLAUSIBLE * self.tolerance else state
+        )

@@ -1,0 +1,76 @@
+"""How accurate a window has to be while marching, and how long the next one may be."""
+
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from symode.problem.system import Array
+from symode.training.collocation import EPS, Collocation
+
+# Magnitudes below this lose digits to underflow.
+_TINY = 1e-280
+# An error within this many times the measured rounding noise cannot be told from it.
+_NOISE_MARGIN = 10.0
+# Windows aim this far below the allowed error, so that few are rejected.
+_AIM = 0.1
+# The local error goes about as the length to this power for each node.
+_ORDER_PER_NODE = 0.7
+_MOST_GROWTH, _MOST_SHRINKAGE = 8.0, 0.1
+# A tail this small beside its output is rounding, and says nothing of how much longer a window could be.
+_SILENT, _SILENT_GROWTH = 10 * EPS, 3.0
+
+
+class Accuracy(NamedTuple):
+    """Each output's local error is held to `tolerance` times (its size + `floor` times its largest size so far)."""
+
+    tolerance: float
+    floor: float
+    # Whether windows are kept short enough to follow every growing mode, even one that the solution lacks.
+    cautious: bool = False
+
+
+class Control:
+    """The running magnitudes and rounding noise of the outputs."""
+
+    def __init__(self, grid: Collocation, accuracy: Accuracy, start: Array) -> None:
+        self.grid, self.tolerance, self.floor = grid, accuracy.tolerance, accuracy.floor
+        self.peaks = np.abs(start[grid.outputs])
+        self.sizes, self.noise = self.peaks, np.zeros(len(grid.outputs))
+        self._floors = np.full(len(grid.model.columns), np.inf)
+        self._silent = False
+
+    def _slack(self) -> Array:
+        return self.floor * self.peaks + self.noise * (_NOISE_MARGIN / self.tolerance) + _TINY
+
+    def floors(self) -> Tensor:
+        """What `Window.train` adds to the magnitude of each column."""
+        self._floors[self.grid.outputs] = self._slack()
+        return torch.as_tensor(self._floors)
+
+    def excess(self, jets: Array, half: float) -> float:
+        """A trained window's local error over what is allowed.
+
+        A window that is then rejected still shows how large its outputs will be, which one that starts from zero needs.
+        """
+        self.sizes, tails = np.abs(jets).max(0)[self.grid.outputs], self.grid.tails(jets, half)
+        relative = float((tails / (self.sizes + self._slack())).max())
+        if not relative < np.inf:
+            return np.inf
+        self.peaks, self._silent = np.maximum(self.peaks, self.sizes), relative < _SILENT
+        return relative / self.tolerance
+
+    def growth(self, excess: float) -> float:
+        """The next window's length over that of one just accepted."""
+        self.noise = self.noise / 2
+        factor = min(self._ideal(excess), _MOST_GROWTH)
+        return max(factor, _SILENT_GROWTH) if self._silent else factor
+
+    def shrinkage(self, excess: float, rejections: int) -> float:
+        """The same after a rejection. Repeated ones point to a singularity, where the order is low."""
+        factor = self._ideal(excess) if excess < np.inf else 0.5
+        return max(min(factor, 0.4 ** (rejections - 1)), _MOST_SHRINKAGE)
+
+    def _ideal(self, excess: float) -> float:
+        return float((_AIM / max(excess, _TINY)) ** (1 / (_ORDER_PER_NODE * self.grid.n_nodes)))

@@ -1,0 +1,205 @@
+"""The estimate of the global error.
+
+A small residual bounds nothing by itself. So the trained curve is put on windows of half the length, where its
+residual shows, and one Gauss-Newton step for all of them together carries that residual through the linearised
+equations. The step is the error, to first order. Samples of the rounding error ride along as further right sides.
+"""
+
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from symode.problem.system import Array
+from symode.training.collocation import EPS, PROBES, Chain, Collocation, Junction, host, noise
+from symode.training.coupled import Coupled
+from symode.training.junctions import passage
+from symode.training.solvers import factorise
+from symode.training.stability import FOLDS_PER_NODE, rates
+from symode.training.window import SparseWindow
+
+# The step misses the halved windows' own error and the peaks between their nodes.
+_SAFETY = 3.0
+# The rounding in evaluating the network, relative to its outputs.
+_EVALUATION = 16 * EPS
+# A variable stays at zero if it is this small beside the others, and within this many times its own rounding error.
+_ZERO, _ONLY_ROUNDING = 1e-9, 30.0
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """For each window, by the time of its end, and each variable: its error, the part due to rounding, and its size."""
+
+    times: Array
+    errors: Array
+    rounding: Array
+    sizes: Array
+
+    @classmethod
+    def measure(cls, chain: Chain, values: Array, changes: Array) -> Self:
+        """From `values` (windows, points, variables), and their errors and rounding samples along a last axis."""
+        peaks = np.nan_to_num(np.abs(changes).max(1), nan=np.inf, posinf=np.inf)
+        sizes = np.abs(values).max(1)
+        rounding = peaks[..., 1:].max(-1) + _EVALUATION * sizes
+        return cls(chain.edges[-len(values) :], _SAFETY * peaks[..., 0] + rounding, rounding, sizes)
+
+    @classmethod
+    def join(cls, parts: list[Self]) -> Self:
+        fields = zip(*((part.times, part.errors, part.rounding, part.sizes) for part in parts), strict=True)
+        return parts[0] if len(parts) == 1 else cls(*map(np.concatenate, fields))
+
+    def relative(self, errors: Array) -> Array:
+        """For each window, `errors` up to there by the measure of the contract."""
+        sizes, rounding = np.maximum.accumulate(self.sizes), np.maximum.accumulate(self.rounding)
+        largest = sizes.max(1, keepdims=True)
+        scales = np.where((sizes <= _ZERO * largest) & (sizes <= _ONLY_ROUNDING * rounding), largest, sizes)
+        return np.asarray((np.maximum.accumulate(errors) / np.where(scales > 0, scales, 1.0)).max(1))
+
+    @property
+    def error(self) -> float:
+        return float(self.relative(self.errors)[-1])
+
+
+def refine(grid: Collocation, chain: Chain) -> tuple[Chain, Tensor]:
+    """The same curve on halved windows, and the original's jets at their nodes."""
+    count, size = len(chain.states), grid.n_nodes
+    jets = grid.interpolate(chain.states, chain.jets, chain.halves, *grid.basis.halves)
+    states = torch.stack([chain.states, jets[:, -1, : grid.n_states]], 1).view(2 * count, grid.n_states)
+    jets = jets[:, :-1].reshape(2 * count, size, grid.n_jets)
+    edges = chain.edges.repeat(2)[:-1]
+    edges[1::2] = (chain.edges[1:] + chain.edges[:-1]) / 2
+    halves = chain.halves.repeat_interleave(2, 0) / 2
+    modes = None if chain.modes is None else chain.modes.repeat(2, 0)
+    junctions: dict[int, Junction] = {2 * window: junction for window, junction in chain.junctions.items()}
+    return Chain(
+        edges, halves, states, grid.integrate(states, jets[..., grid.n_states :], halves), modes, junctions
+    ), jets
+
+
+def _measured(grid: Collocation, chain: Chain, fine: Chain, original: Tensor, changes: Array) -> Estimate:
+    """`changes` (halved windows, nodes, variables, 1 + PROBES) are what the step subtracts from the values."""
+    values = host(original)[..., grid.values]
+    changes[..., 0] += values - host(fine.jets)[..., grid.values]
+    shape = len(chain.states), 2 * grid.n_nodes, grid.n_variables
+    return Estimate.measure(chain, values.reshape(shape), changes.reshape(*shape, -1))
+
+
+def estimate_coupled(grid: Collocation, chain: Chain, parameters: Array, free: int = 0) -> tuple[Estimate, Array]:
+    """The estimate by one sparse solve, and the errors of the first `free` parameters, which the conditions set."""
+    fine, original = refine(grid, chain)
+    coupled = Coupled(grid, fine)
+    rows = coupled.rows(fine, parameters)
+    jacobian, count = rows.jacobian(), coupled.n_weights + free
+    rounding = coupled.rounding(fine, parameters, jacobian)
+    if not rounding.any():
+        # A curve that is zero throughout has no rounding, but may be one of many solutions: see how one of size 1 fares.
+        rounding = (abs(jacobian) @ coupled.scales(fine, parameters))[:, None] * noise(rounding.shape)
+    solve = factorise(jacobian[:, :count], coupled.scales(fine, parameters)[:count])
+    steps = solve(np.column_stack([rows.values, rounding]))
+    changes = [host(coupled.unpack(torch.as_tensor(step))[0].jets)[..., grid.values] for step in steps.T.copy()]
+    return _measured(grid, chain, fine, original, np.stack(changes, -1)), _SAFETY * np.abs(
+        steps[coupled.n_weights :]
+    ).max(1)
+
+
+class MarchingEstimator:
+    """The same step for an initial-value problem, where it can follow the march piece by piece.
+
+    Each piece after the first repeats the last window of the one before.
+    """
+
+    def __init__(self, grid: Collocation, parameters: Array) -> None:
+        self.grid, self.parameters = grid, parameters
+        self.parts: list[Estimate] = []
+        # Whether some window was too long to follow a growing mode, which makes the estimate void from there on.
+        self.outrun = False
+        self._carried: Array | None = None
+
+    def feed(self, chain: Chain) -> None:
+        grid = self.grid
+        fine, original = refine(grid, chain)
+        times = grid.times(fine.edges[:-1, None], fine.edges[1:, None], grid.basis.nodes)
+        assert fine.modes is not None
+        x = torch.cat([fine.jets, grid.known(times, self.parameters, fine.modes[:, None])], 2)
+        changes = self._sweep(fine, x)
+        part = _measured(grid, chain, fine, original, changes)
+
+        middles = x[:: 1 if grid.dense else 2, grid.n_nodes // 2]
+        growth = rates(grid, middles, np.diff(fine.edges)[:: 1 if grid.dense else 2])[0]
+        if (outrun := growth.reshape(len(chain.states), -1).max(1) > FOLDS_PER_NODE * grid.n_nodes).any():
+            self.outrun, part = True, replace(part, errors=np.where(outrun[:, None], np.inf, part.errors))
+        self.parts.append(part)
+
+    def _sweep(self, fine: Chain, x: Tensor) -> Array:
+        """Carry the step from window to window; returns it for the variables' values."""
+        grid, count = self.grid, len(fine.states)
+        states, n_states = host(fine.states), grid.n_states
+        # What each window's start differs by from the end before it, and the rounding there.
+        jumps = np.empty((count, n_states, 1 + PROBES))
+        jumps[0, :, 0], jumps[1:, :, 0] = 0, states[1:] - host(fine.jets)[:-1, -1, :n_states]
+        jumps[..., 1:] = states[..., None] * noise((count, n_states, PROBES))
+        if self._carried is not None:
+            jumps[0] = self._carried
+        passages = {window: passage(grid, fine, window, self.parameters) for window in fine.junctions}
+        for window, (state, _) in passages.items():
+            jumps[window, :, 0] = states[window] - state
+
+        respond = (_DenseResponses if grid.dense else _SparseResponses)(grid, fine, x, self.parameters)
+        end = respond.end(0, jumps[0])
+        for window in range(1, count):
+            jumps[window] += passages[window][1][:, : grid.n_jets] @ end if window in passages else end[:n_states]
+            end = respond.end(window, jumps[window])
+        self._carried = jumps[-2]
+        return respond.values(jumps)
+
+
+class _DenseResponses:
+    """The step in every window as an affine function of the step in its starting state, from one batched solve."""
+
+    def __init__(self, grid: Collocation, fine: Chain, x: Tensor, parameters: Array) -> None:
+        count, n_rates, flat = len(x), grid.n_rates, x.flatten(0, 1)
+        values, partials = grid.lowered.equations.linearise(flat)
+        operators = grid.operators(fine.halves)
+        jacobians = (partials[..., : grid.n_jets] @ operators.flatten(0, 1)).view(count, n_rates, -1)
+        forcing = torch.cat([values[..., None], grid.rounding(flat)], 2).view(count, n_rates, -1)
+        rates = torch.linalg.solve_ex(jacobians[..., :n_rates], torch.cat([forcing, -jacobians[..., n_rates:]], 2))[0]
+        operators = operators.flatten(1, 2)
+        responses = operators[..., :n_rates] @ rates
+        responses[..., 1 + PROBES :] += operators[..., n_rates:]
+        table = host(responses).reshape(count, grid.n_nodes, grid.n_jets, -1)
+        self.ends = table[:, -1, :, : 1 + PROBES].copy(), table[:, -1, :, 1 + PROBES :].copy()
+        self.table = table[:, :, grid.values]
+
+    def end(self, window: int, start: Array) -> Array:
+        """The step in the jets at the window's end, given that in its starting state."""
+        return np.asarray(self.ends[0][window] + self.ends[1][window] @ start)
+
+    def values(self, starts: Array) -> Array:
+        return np.asarray(self.table[..., : 1 + PROBES] + self.table[..., 1 + PROBES :] @ starts[:, None])
+
+
+class _SparseResponses:
+    """The same for a large system, one window at a time, since a response to every state would cost too much."""
+
+    def __init__(self, grid: Collocation, fine: Chain, x: Tensor, parameters: Array) -> None:
+        self.grid, self.fine, self.x, self.parameters = grid, fine, x, parameters
+        self.found: list[Array] = []
+
+    def end(self, window: int, start: Array) -> Array:
+        grid, fine, own = self.grid, self.fine, slice(window, window + 1)
+        assert fine.modes is not None
+        alone = Chain(
+            fine.edges[window : window + 2], fine.halves[own], fine.states[own], fine.jets[own], fine.modes[own]
+        )
+        solver = SparseWindow(grid, alone, self.parameters)
+        iterate, carried = solver.linearise(self.x[window]), solver.design[:, grid.n_rates :] @ start
+        forcing = np.column_stack([host(iterate.residuals), host(grid.rounding(self.x[window])).reshape(-1, PROBES)])
+        step = carried + solver.by_rates @ iterate.solver(forcing - iterate.partials @ carried)
+        jets = step[: grid.n_nodes * grid.n_jets].reshape(grid.n_nodes, grid.n_jets, -1)
+        self.found.append(jets[:, grid.values])
+        return np.asarray(jets[-1])
+
+    def values(self, starts: Array) -> Array:
+        return np.stack(self.found)

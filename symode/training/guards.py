@@ -1,0 +1,167 @@
+"""Which side of its guard each switch and `when` event is on, and where in a window that changes."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+from numpy.polynomial import chebyshev
+from torch import Tensor
+
+from symode.errors import Unsolvable
+from symode.problem.system import Array
+from symode.training.collocation import EPS, Collocation, host
+from symode.training.sampling import settle_modes
+from symode.training.scanning import REACH, Scan, zeros
+
+# The relative accuracy of a guard between the nodes, if it depends on the state alone.
+_PRECISION = 1e-12
+# A series' slope at its end is this much less certain than its value.
+_SLOPE_NOISE = 300.0
+# Zeros this close together, in s, are one instant.
+_TOGETHER = 1e-9
+# Crossings pile up once the gaps between them have shrunk steadily to this share.
+_PILE_UP = 1e-5
+# After a crossing, a window may be this many times the last gap, so that it still shows a much shorter next one.
+_GAPS_PER_WINDOW = 100.0
+
+
+class Finding(NamedTuple):
+    """Guards that take new sides at a position in a window; -1 means that they had them from its start."""
+
+    position: float
+    sides: dict[int, float]
+    # The guards among them that pass through their level there, rather than jump across it.
+    crossing: tuple[int, ...]
+
+
+class Guards:
+    """A side is the mode of a switch: 0, 1/2 or 1 for negative, zero or positive, or the step of a staircase.
+
+    An event's side is NaN until a window has shown which way it leaves the start or the last jump.
+    """
+
+    def __init__(self, grid: Collocation, tolerance: float) -> None:
+        self.grid, self.n_switches = grid, len(grid.model.switches)
+        guards, highest = grid.lowered.guards, set(grid.model.highest)
+        self.stairs = [switch.staircase for switch in grid.model.switches] + [False] * len(grid.lowered.crossing_events)
+        self.precision = [max(_PRECISION, tolerance if guard.free_symbols & highest else 0) for guard in guards]
+        self.sides = np.full(len(guards), np.nan)
+        # How far from its level each guard was when it last crossed; within that, it is still at the level.
+        self.residues = np.zeros(len(guards))
+        self._tried: set[tuple[float, ...]] = set()
+        self._gaps: dict[int, tuple[float, list[float]]] = {}
+
+    @property
+    def modes(self) -> Array:
+        return self.sides[: self.n_switches].copy()
+
+    def reset(self, x: Tensor) -> None:
+        """Take the sides anew from the columns `x` (1, columns), at the start or after a jump."""
+        self._tried.clear()
+        self.sides[self.n_switches :] = np.nan
+        if self.n_switches:
+            settle_modes(self.grid, x)
+            self.sides[: self.n_switches] = host(x)[0, -self.n_switches :]
+
+    def inspect(self, scan: Scan) -> Finding | bool:
+        """The first change of side in the window; else whether the window is short enough to be sure of none."""
+        samples, series = scan.expand(self.grid.lowered.guard_table)
+        rounding = 8 * EPS * host(self.grid.lowered.guard_block.magnitudes(scan.columns).nan_to_num(0, 0, 0).amax(0))
+        slacks = self.precision * np.abs(samples).max(1) + rounding
+        stale, crossing, exits = {}, [], {}
+        for index, (values, terms, slack) in enumerate(zip(samples, series, slacks, strict=True)):
+            level = np.round(values[0]) if self.stairs[index] else 0.0
+            clearance = np.abs(values - (np.round(values) if self.stairs[index] else 0.0)).min()
+            if not np.abs(terms[-4:]).max() <= max(slack, clearance / 100):
+                return False
+            at_level = abs(values[0] - level) <= slack + self.residues[index]
+            side = self._leaving(index, values, terms, level, slack) if at_level else self._side(index, values[0])
+            if side != self.sides[index]:
+                stale[index] = side
+                crossing += [index] * int(at_level)
+            elif found := self._exit(index, terms, level if at_level else None, slack):
+                exits[index] = found
+
+        # Events wait until the switches agree with the window, since only then does it mean anything.
+        switches = {index: side for index, side in stale.items() if index < self.n_switches}
+        if switches or any(not math.isnan(self.sides[index]) for index in stale):
+            sides = switches or {index: side for index, side in stale.items() if not math.isnan(self.sides[index])}
+            return Finding(-1.0, sides, tuple(index for index in crossing if index in sides))
+        if stale:
+            self.sides[list(stale)] = list(stale.values())
+            return self.inspect(scan)
+        if not exits:
+            return True
+        first = min(position for position, _ in exits.values())
+        sides = {index: side for index, (position, side) in exits.items() if position <= first + _TOGETHER}
+        return Finding(first, sides, tuple(sides))
+
+    def _side(self, index: int, value: float) -> float:
+        return math.floor(value) if self.stairs[index] else (float(np.sign(value)) + 1) / 2
+
+    def _leaving(self, index: int, values: Array, terms: Array, level: float, slack: float) -> float:
+        """The side that a guard moves to from its level; if it stays there, the side that it has."""
+        slope, rise = chebyshev.chebval(-1.0, chebyshev.chebder(terms)), values - values[0]
+        moves = [slope] if abs(slope) > _SLOPE_NOISE * slack else rise[np.abs(rise) > slack]
+        if len(moves):
+            return self._side(index, level + math.copysign(0.5, moves[0]))
+        settled = self.sides[index] in (level, level - 1) if self.stairs[index] else not math.isnan(self.sides[index])
+        return float(self.sides[index]) if settled else self._side(index, level)
+
+    def _exit(self, index: int, terms: Array, leaving: float | None, slack: float) -> tuple[float, float] | None:
+        """Where a guard first leaves its side by more than `slack`, and for which side. It starts at `leaving`, if set."""
+        side, exits = self.sides[index], []
+        bounds = (
+            [(side, -1), (side + 1, 1)] if self.stairs[index] else [(0.0, 1 if side == 0 else -1)] * int(side != 0.5)
+        )
+        for level, outward in bounds:
+            # Dividing out a zero at the start keeps the next one sharp, however close it is.
+            shifted = chebyshev.chebsub(terms, [chebyshev.chebval(-1.0, terms) if level == leaving else level])
+            roots = zeros(chebyshev.chebdiv(shifted, [1, 1])[0] if level == leaving else shifted)
+            if len(roots):
+                ends = np.append(roots[1:], REACH)
+                between = roots + (ends - roots) * np.array([[0.1], [0.5], [0.9]])
+                beyond = roots[(outward * chebyshev.chebval(between, shifted)).max(0) > slack]
+                exits += [(float(root), self._side(index, level + outward / 2)) for root in beyond[:1]]
+        return min(exits, default=None)
+
+    def change(self, finding: Finding, time: float, x: Tensor) -> float:
+        """Take the new sides at `time`, where the columns are `x`. Returns the longest that the next window may be."""
+        values = host(self.grid.lowered.guard_table(x))[0]
+        before = self.sides.copy()
+        self._tried.add(tuple(self.modes))
+        for index, side in finding.sides.items():
+            self.sides[index] = side
+        for index in finding.crossing:
+            self.residues[index] = 2 * abs(values[index] - (np.round(values[index]) if self.stairs[index] else 0))
+        switches = [index for index in finding.sides if index < self.n_switches]
+        if switches and tuple(self.modes) in self._tried:
+            # Both sides push the solution back: it may rest on the level, as y' = -sign(y) does.
+            self.sides[switches] = [before[index] if self.stairs[index] else 0.5 for index in switches]
+            if tuple(self.modes) in self._tried:
+                raise Unsolvable(
+                    f"at {self._now(time)} the switch in {self.grid.model.switches[switches[0]].place} pushes the "
+                    "solution back from both sides, so that it would slide along it; smooth the switch, as with tanh"
+                )
+        return min((self._gap(index, time) for index in finding.crossing), default=math.inf) * _GAPS_PER_WINDOW
+
+    def advance(self) -> None:
+        """Time has moved on, so modes that failed at the last instant may be tried again."""
+        self._tried.clear()
+
+    def _gap(self, index: int, time: float) -> float:
+        """The time since this guard last crossed. Ends the solve where crossings pile up."""
+        last, run = self._gaps.get(index, (time, []))
+        gap = abs(time - last)
+        if gap:
+            run = [*run[:2], gap] if run and gap < run[-1] else [gap]
+            # The first gap of a run may be a long quiet spell, and is left out.
+            if len(run) > 2 and gap < _PILE_UP * run[1]:
+                raise Unsolvable(
+                    f"events pile up at {self._now(time)}; end the span before that, or stop them with `and`"
+                )
+        self._gaps[index] = time, run
+        return gap or math.inf
+
+    def _now(self, time: float) -> str:
+        return f"{self.grid.model.system.time} = {time:.6g}"

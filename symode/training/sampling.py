@@ -1,0 +1,167 @@
+"""Residual blocks at any points of a chain, with sparse Jacobians by all its weights and then the parameters."""
+
+from collections.abc import Callable
+from functools import cached_property
+from typing import NamedTuple, Self
+
+import numpy as np
+import torch
+from scipy import sparse
+from torch import Tensor
+
+from symode.compiler.blocks import Block
+from symode.compiler.columns import known_columns, lag_histories, of_parameters, tabulate
+from symode.problem.system import Array, jet
+from symode.training.collocation import Chain, Collocation, Indices, host
+
+# A lagged time is looked up this far toward the middle of its point's window, so that it falls on that side of a jump.
+_SIDE = 1e-9
+# The relative step of the central difference for a lagged value's dependence on a delay or a history's constants.
+_LAG_STEP = 1e-6
+
+
+class Rows(NamedTuple):
+    """Residuals, flattened, and a function that assembles their Jacobian."""
+
+    values: Array
+    jacobian: Callable[[], sparse.csr_array]
+
+
+def stack(blocks: list[Rows]) -> Rows:
+    return Rows(
+        np.concatenate([b.values for b in blocks]), lambda: sparse.vstack([b.jacobian() for b in blocks], "csr")
+    )
+
+
+class Sampler:
+    """Fixed points of a mesh: each has a window and a position s in it."""
+
+    def __init__(self, grid: Collocation, edges: Array, windows: Indices, positions: Array) -> None:
+        self.grid, self.edges, self.windows, self.positions = grid, edges, windows, positions
+        self.times = grid.times(edges[windows], edges[windows + 1], positions)
+        self.sides = -_SIDE * positions * (edges[windows + 1] - edges[windows])
+        self.shape = (len(windows) * grid.n_jets, (len(edges) - 1) * grid.n_weights + len(grid.model.system.parameters))
+
+    @classmethod
+    def at(cls, grid: Collocation, edges: Array, times: Array, sides: Array | float = 0.0) -> Self:
+        """Points at `times` on increasing edges. Each takes the window that holds its time plus its side."""
+        windows = np.searchsorted(edges[1:-1], times + sides, "right")
+        lengths = edges[windows + 1] - edges[windows]
+        return cls(grid, edges, windows, 2 * (times - edges[windows]) / np.where(lengths, lengths, 1) - 1)
+
+    @classmethod
+    def nodes(cls, grid: Collocation, edges: Array, first: int = 0) -> Self:
+        """The collocation nodes of the windows from `first` on."""
+        windows, size = np.arange(first, len(edges) - 1), grid.n_nodes
+        sampler = cls(grid, edges, windows.repeat(size), np.tile(grid.basis.nodes, len(windows)))
+        identity = torch.eye(size, dtype=torch.float64)
+        sampler._matrices = grid.basis.integral.repeat(len(windows), 1), identity.repeat(len(windows), 1)
+        return sampler
+
+    @cached_property
+    def _matrices(self) -> tuple[Tensor, Tensor]:
+        s = torch.as_tensor(self.positions)
+        return self.grid.basis.integrals(s), self.grid.basis.rates(s)
+
+    def jets(self, chain: Chain) -> Tensor:
+        """(points, jets)."""
+        own, (integrals, rates) = torch.as_tensor(self.windows), self._matrices
+        gathered = chain.states[own], chain.jets[own], chain.halves[own]
+        return self.grid.interpolate(*gathered, integrals[:, None], rates[:, None])[:, 0]
+
+    def columns(self, chain: Chain, parameters: Array) -> Tensor:
+        """(points, columns): the arguments of the model's blocks."""
+        grid, switches = self.grid, self.grid.model.switches
+        known = grid.known(self.times, parameters, 0.0 if chain.modes is None else chain.modes[self.windows])
+        x = torch.cat([self.jets(chain), *self._lags(chain, parameters), known], 1)
+        if switches and chain.modes is None:
+            settle_modes(grid, x)
+        return x
+
+    def _lagged(self, parameters: Array) -> list[tuple["Sampler", int, Array]]:
+        """For each lag: the points that it looks back to, its jet, and their times."""
+        model = self.grid.model
+        lags, found = model.system.lags, []
+        delays = of_parameters(model.system, [lag.delay for lag in lags], parameters) if lags else []
+        for lag, delay in zip(lags, delays, strict=True):
+            earlier = Sampler.at(self.grid, self.edges, np.maximum(self.times - delay, self.edges[0]), self.sides)
+            found.append((earlier, model.jets.index(jet(lag.variable, lag.order)), self.times - delay + self.sides))
+        return found
+
+    def _lags(self, chain: Chain, parameters: Array) -> list[Tensor]:
+        system, columns = self.grid.model.system, []
+        for (earlier, index, times), history in zip(self._lagged(parameters), lag_histories(system), strict=True):
+            column = earlier.jets(chain)[:, index, None]
+            if times.min() < system.span[0]:
+                exact = torch.as_tensor(times - self.sides)
+                before = tabulate([history], known_columns(system, exact, parameters), exact)
+                column = torch.where(torch.as_tensor(times < system.span[0])[:, None], before, column)
+            columns.append(column)
+        return columns
+
+    @cached_property
+    def jet_design(self) -> sparse.csr_array:
+        """The derivatives of the jets, (points * jets, all weights and parameters)."""
+        grid, count = self.grid, len(self.windows)
+        jets, weights, columns, powers = grid.layout
+        halves = (self.edges[self.windows + 1] - self.edges[self.windows])[:, None] / 2
+        data = host(grid.responses(*self._matrices))[:, columns] * (halves ** np.arange(powers.max() + 1))[:, powers]
+        indices = self.windows[:, None] * grid.n_weights + weights
+        bounds = np.concatenate([[0], np.tile(np.bincount(jets), count).cumsum()])
+        design = sparse.csr_array((data.ravel(), indices.ravel(), bounds), self.shape)
+        design.eliminate_zeros()
+        return design
+
+    def design(self, chain: Chain, parameters: Array) -> sparse.csr_array:
+        """The derivatives of the columns: the rows of `jet_design`, then a row for each point by lag and parameter."""
+        system, count = self.grid.model.system, len(self.windows)
+        first, width = self.shape[1] - len(parameters), self.shape[1]
+
+        def by_parameter(index: int, slopes: Array) -> sparse.csr_array:
+            return sparse.csr_array((slopes, np.full(count, first + index), np.arange(count + 1)), (count, width))
+
+        lags = [
+            sparse.diags_array(1.0 * (times >= system.span[0])) @ earlier.jet_design[index :: self.grid.n_jets]
+            for earlier, index, times in self._lagged(parameters)
+        ]
+        shifting = {s for e in [*(lag.delay for lag in system.lags), *lag_histories(system)] for s in e.free_symbols}
+        for index, unknown in enumerate(system.unknowns):
+            if unknown.symbol in shifting:
+                step = _LAG_STEP * (abs(parameters[index]) or 1.0)
+                ahead, behind = (
+                    self._lags(chain, parameters + s * np.eye(len(parameters))[index]) for s in (step, -step)
+                )
+                slopes = [host(a - b)[:, 0] / (2 * step) for a, b in zip(ahead, behind, strict=True)]
+                lags = [rows + by_parameter(index, slope) for rows, slope in zip(lags, slopes, strict=True)]
+        rest = lags + [by_parameter(index, np.ones(count)) for index in range(len(parameters))]
+        return sparse.vstack([self.jet_design, *rest], "csr") if rest else self.jet_design
+
+    def partials(self, pattern: Indices, entries: Array, count: int) -> sparse.csr_array:
+        """The partial derivatives of `count` expressions, as the matrix that turns `design` into their Jacobian."""
+        points, n_jets = np.arange(len(self.windows))[:, None], self.grid.n_jets
+        rows, by = pattern
+        columns = np.where(by < n_jets, points * n_jets + by, by * len(points) + points)
+        shape = len(points) * count, len(points) * self.grid.lowered.differentiate
+        return sparse.csr_array((entries.ravel(), ((points * count + rows).ravel(), columns.ravel())), shape)
+
+    def rows(self, block: Block, chain: Chain, parameters: Array, gains: Array | None = None) -> Rows:
+        """The block at the points, point by point. `gains` multiply the columns first."""
+        x = self.columns(chain, parameters)
+        values, entries = map(host, block.linearise_sparse(x if gains is None else x * torch.as_tensor(gains)))
+        entries = entries if gains is None else entries * gains[block.pattern[1]]
+        return Rows(
+            values.ravel(), lambda: self.partials(block.pattern, entries, block.count) @ self.design(chain, parameters)
+        )
+
+
+def settle_modes(grid: Collocation, x: Tensor) -> None:
+    """Set the modes in columns `x` to those that their switches' arguments call for, innermost first."""
+    switches = grid.model.switches
+    stairs = torch.tensor([switch.staircase for switch in switches])
+    at_zero = x.new_tensor([switch.at_zero for switch in switches])
+    for _ in switches:
+        arguments = grid.lowered.guard_table(x)[:, : len(switches)].nan_to_num(0.0, 0.0, 0.0)
+        modes = torch.where(stairs, arguments.floor(), torch.heaviside(arguments, at_zero))
+        if torch.equal(modes, x[:, -len(switches) :]):
+            return
+        x[:, -len(switches) :] = modes

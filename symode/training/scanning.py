@@ -1,0 +1,118 @@
+"""Looking between a window's nodes, for the zeros of guards and for pulses that the nodes miss."""
+
+from functools import cached_property
+
+import numpy as np
+from numpy.polynomial import chebyshev
+from torch import Tensor
+
+from symode.compiler.lowered import Table
+from symode.problem.system import Array
+from symode.training.collocation import Chain, Collocation, host
+from symode.training.sampling import Sampler
+
+_DEGREE = 48
+POSITIONS = -np.cos(np.pi * np.arange(_DEGREE + 1) / _DEGREE)
+_TO_SERIES = np.linalg.inv(chebyshev.chebvander(POSITIONS, _DEGREE))
+# Zeros are sought slightly past the window's end, so that a window cut at one finds it again.
+REACH = 1.001
+_NEGLIGIBLE = 1e-13
+# A pulse can hide only where its argument spans this much; for a power, the logarithm of the function.
+_WIDE = 8.0
+# A function that changes by this share of its range from a landmark to the next node is not resolved.
+_ABRUPT = 0.3
+# What the equations take a root of may be negative by this many local tolerances of its size.
+_DOMAIN_SLACK = 100.0
+
+
+def zeros(series: Array) -> Array:
+    """The real zeros of a Chebyshev series between -1 and `REACH`, in order."""
+    series = chebyshev.chebtrim(series, _NEGLIGIBLE * np.abs(series).max())
+    if len(series) < 2 or abs(series[0]) > 1.1 * np.abs(series[1:]).sum():
+        return np.zeros(0)
+    roots = chebyshev.chebroots(series)
+    found = roots.real[(roots.imag == 0) & (roots.real > -1) & (roots.real < REACH)]
+    step = chebyshev.chebval(found, series) / chebyshev.chebval(found, chebyshev.chebder(series))
+    return np.sort(np.where(np.abs(step) < 1e-6, found - step, found))
+
+
+class Scan:
+    """One window of a chain, sampled at the Chebyshev `POSITIONS`."""
+
+    def __init__(self, grid: Collocation, chain: Chain, window: int, parameters: Array) -> None:
+        self.grid, self.chain, self.window, self.parameters = grid, chain, window, parameters
+
+    def at(self, positions: Array) -> Tensor:
+        sampler = Sampler(self.grid, self.chain.edges, np.full(len(positions), self.window), positions)
+        return sampler.columns(self.chain, self.parameters)
+
+    @cached_property
+    def columns(self) -> Tensor:
+        return self.at(POSITIONS)
+
+    def expand(self, table: Table) -> tuple[Array, Array]:
+        """Each expression's samples and its Chebyshev series, both (expressions, positions)."""
+        samples = host(table(self.columns)).T
+        return samples, samples @ _TO_SERIES.T
+
+    def time(self, position: float) -> float:
+        start, end = self.chain.edges[self.window : self.window + 2]
+        return float(start + (end - start) * (position + 1) / 2)
+
+    def pulse(self, suspects: Array) -> float | None:
+        """The first position, maybe an end, at which one of the suspect functions does what the nodes do not see.
+
+        A pulse or a step lies at a zero or an extremum of its argument, and the argument is smooth.
+        """
+        functions, arguments = self.grid.lowered.pulse_tables
+        series, nodes = self.expand(arguments)[1], self.grid.basis.nodes
+        missed = []
+        for index in np.flatnonzero(suspects & np.isfinite(series).all(1)):
+            marks = np.concatenate([[-1, 1], zeros(series[index]), zeros(chebyshev.chebder(series[index]))])
+            marks = marks[marks <= 1]
+            at_nodes, at_marks = np.split(
+                host(functions(self.at(np.concatenate([nodes, marks]))))[:, index], [len(nodes)]
+            )
+            after = np.searchsorted(nodes, marks)
+            neighbours = at_nodes[np.clip([after - 1, after], 0, len(nodes) - 1)]
+            # A pole at an end is a singular end, which the nodes stay clear of.
+            pole = (
+                (np.abs(marks) == 1)
+                & ~(np.abs(at_marks) < np.abs(neighbours[0]) / _NEGLIGIBLE**0.7)
+                & self._is_power(index)
+            )
+            spread = np.ptp(np.concatenate([at_nodes, at_marks[~pole & np.isfinite(at_marks)]]))
+            missed += list(
+                marks[~pole & ~(np.abs(neighbours - at_marks).max(0) <= _ABRUPT * spread + 1e-9 * np.abs(at_marks))]
+            )
+        return float(min(missed)) if missed else None
+
+    def _is_power(self, index: int) -> bool:
+        return bool(self.grid.lowered.pulse_powers[index])
+
+
+def pulse_suspects(grid: Collocation, x: Tensor) -> Array:
+    """Which functions could hide a pulse in a window with these columns at its nodes."""
+    arguments, powers = host(grid.lowered.pulse_tables[1](x)), grid.lowered.pulse_powers
+    low, high = arguments.min(0), arguments.max(0)
+    spans = np.where(powers, np.where(low * high > 0, powers * np.abs(np.log(high / low)), np.inf), high - low)
+    return np.asarray(spans > _WIDE)
+
+
+class Domain:
+    """Whether the equations' roots are of numbers that are negative by more than the accuracy explains."""
+
+    def __init__(self, grid: Collocation, tolerance: float) -> None:
+        self.grid, self.slack, self.peaks = grid, _DOMAIN_SLACK * tolerance, np.zeros(len(grid.lowered.radicands))
+
+    def holds(self, x: Tensor) -> bool:
+        if not len(self.peaks):
+            return True
+        table = self.grid.lowered.radicand_table
+        radicands = host(table(x))
+        self.peaks = np.fmax(self.peaks, radicands.max(0))
+        if (radicands >= 0).all():
+            return True
+        moved = x.clone()
+        moved[:, : self.grid.n_jets] *= 1 + self.slack
+        return bool((radicands >= -self.slack * self.peaks - np.abs(host(table(moved)) - radicands)).all())
