@@ -1,12 +1,13 @@
 """Derivatives of expressions over jets. All values are real, so no `re`, `im` or `DiracDelta` appears."""
 
-from collections.abc import Callable
+from collections.abc import Mapping
 from functools import cache
 
 import sympy as sp
 from sympy.core.function import AppliedUndef
 
 from symode.errors import ProblemError
+from symode.problem import limits
 from symode.problem.algebra.growth import Gauge
 from symode.problem.system import System, jet
 
@@ -37,7 +38,8 @@ def time_derivative(expression: sp.Expr, system: System) -> sp.Expr:
         name, order = split_jet(symbol)
         return jet(name, order + 1) if name in system.variables else sp.Integer(symbol == system.time)
 
-    return differentiate(expression, rate, Gauge(), across_jumps=True)
+    gauge = Gauge()
+    return differentiate(expression, {s: rate(s) for s in gauge.symbols(expression)}, gauge, across_jumps=True)
 
 
 def no_slope(measured: sp.Symbol) -> str:
@@ -45,35 +47,40 @@ def no_slope(measured: sp.Symbol) -> str:
 
 
 def differentiate(
-    expression: sp.Expr, rate: Callable[[sp.Symbol], sp.Expr], gauge: Gauge, *, across_jumps: bool = False
+    expression: sp.Expr, rates: Mapping[sp.Symbol, sp.Expr], gauge: Gauge, *, across_jumps: bool = False
 ) -> sp.Expr:
-    """The chain rule, where `rate` gives the derivative of each symbol."""
+    """The chain rule, where `rates` holds the derivatives of the symbols that vary."""
+    terms = 0
 
     @cache
     def visit(node: sp.Expr) -> sp.Expr:
-        if not node.args:
-            return rate(node) if node.is_Symbol else sp.S.Zero
+        nonlocal terms
+        if not node.args or rates.keys().isdisjoint(gauge.symbols(node)):
+            return rates.get(node, sp.S.Zero)
         if isinstance(node, _JUMPS) and not across_jumps:
             jumping = sp.Tuple(*(test for _, test in node.args)) if isinstance(node, sp.Piecewise) else node
-            if any(rate(symbol) != 0 for symbol in jumping.free_symbols):
+            if not rates.keys().isdisjoint(gauge.symbols(jumping)):
                 raise ProblemError(
                     f"{type(node).__name__} can jump, so its derivative may be an impulse (DiracDelta). Make the "
                     "expression under the derivative a variable of its own, or state the jump as an event."
                 )
         if isinstance(node, sp.Piecewise):
             return sp.Piecewise(*((visit(value), test) for value, test in node.args))
-        rates = [visit(part) for part in node.args]
-        if node.is_Add:
-            return gauge.check(sp.Add(*rates))
-        varying = [index for index, change in enumerate(rates) if change != 0]
-        gauge.spend(len(varying) * len(rates))
-        return gauge.check(sp.Add(*(_partial(node, index) * rates[index] for index in varying)))
+        changes = {index: change for index, part in enumerate(node.args) if (change := visit(part)) is not sp.S.Zero}
+        work = len(changes) * (1 if node.is_Add else len(node.args))
+        gauge.spend(work)
+        terms += work
+        if terms > limits.DERIVATIVE_WORK:
+            raise ProblemError(f"this derivative is past the limit of {limits.DERIVATIVE_WORK:,} terms.")
+        return gauge.check(sp.Add(*(_partial(node, index) * change for index, change in changes.items())))
 
     return visit(expression)
 
 
 def _partial(node: sp.Expr, index: int) -> sp.Expr:
     """The derivative of an operation by one of its arguments."""
+    if node.is_Add:
+        return sp.S.One
     argument, others = node.args[index], node.args[:index] + node.args[index + 1 :]
     if node.is_Mul:
         return sp.Mul(*others)

@@ -81,6 +81,8 @@ class _Converter:
         names = {sp.pi: "pi", sp.oo: "inf", sp.true: "true", sp.false: "false"}
         if value in names:
             return Node("builtin", place, text=names[value])
+        if value is sp.E:
+            return Node("builtin", place, (self._atom(sp.S.One),), "exp")
         if value.is_NumberSymbol:
             value = arithmetic.inexact(value)
         if not value.is_Number or value is sp.nan:

@@ -13,6 +13,11 @@ SIZE = 100_000
 # Nodes of all expressions written out, and the terms formed on the way to them.
 TOTAL_SIZE = 5_000_000
 WORK = 1_000_000
+# Terms formed in taking one derivative.
+DERIVATIVE_WORK = 30_000
+# Functions inside one another, from a hyperbolic one down to a root or logarithm. To learn whether such a value is
+# real, SymPy expands it into real and imaginary parts, at a cost that multiplies with each level.
+HYPERBOLIC_NESTING = 5
 ORDER = 20
 DIGITS = 400
 # Just inside the range of a double.

@@ -101,7 +101,7 @@ def _evaluate(name: str, arguments: Sequence[sp.Expr]) -> sp.Expr:
     if name in CONSTANT_ONLY and any(abs(argument) > _CONSTANT_ARGUMENT for argument in arguments):
         raise ProblemError(f"the arguments of {name} are limited to a magnitude of {_CONSTANT_ARGUMENT}.")
     # Exact arguments give sin(pi) = 0 and Mod(0.3, 0.1) = 0, but would send gamma(10^9) into a factorial.
-    exact = name in _BROKEN or name in _CIRCULAR
+    exact = name in _BROKEN or (name in _CIRCULAR and (2 * arguments[0] / sp.pi).is_Integer)
     try:
         return settle(getattr(sp, name)(*(arguments if exact else map(inexact, arguments))))
     except ProblemError:

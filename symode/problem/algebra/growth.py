@@ -2,9 +2,12 @@
 
 from collections.abc import Mapping
 from functools import cache, partial
+from typing import NamedTuple
 
 import sympy as sp
 from sympy.core.function import AppliedUndef
+from sympy.functions.elementary.hyperbolic import HyperbolicFunction, InverseHyperbolicFunction
+from sympy.functions.elementary.trigonometric import InverseTrigonometricFunction
 
 from symode.errors import ProblemError
 from symode.problem import limits
@@ -12,21 +15,30 @@ from symode.problem.algebra import arithmetic, functions
 
 # Nested products lengthen a coefficient inside a sum without changing its magnitude.
 _COEFFICIENT_BITS = 4096
-_TOO_LARGE = "with its definitions and derivatives written out, "
+_WRITTEN_OUT = "with its definitions and derivatives written out, "
+_BRANCHED = (sp.log, sp.loggamma, InverseTrigonometricFunction, InverseHyperbolicFunction)
+
+
+class _Measure(NamedTuple):
+    size: int
+    depth: int
+    # The longest chain of functions that ends in a root, a logarithm or an inverse function.
+    branching: int
+    symbols: frozenset[sp.Symbol]
 
 
 class Gauge:
     """Measures each distinct subexpression once, so that sharing cannot hide the size of a written-out expression."""
 
     def __init__(self) -> None:
-        self._measures: dict[sp.Basic, tuple[int, int]] = {}
+        self._measures: dict[sp.Basic, _Measure] = {}
         self._work = 0
         self._total = 0
 
     def spend(self, terms: int) -> None:
         self._work += terms
         if self._work > limits.WORK:
-            raise ProblemError(f"{_TOO_LARGE}the problem is past the limit of {limits.WORK:,} distinct terms.")
+            raise ProblemError(f"{_WRITTEN_OUT}the problem is past the limit of {limits.WORK:,} distinct terms.")
 
     def check(self, expression: sp.Basic) -> sp.Basic:
         self._measure(expression)
@@ -34,41 +46,56 @@ class Gauge:
 
     def keep(self, expression: sp.Basic) -> None:
         """Counts an expression that later stages will go through."""
-        self._total += self._measure(expression)[0]
+        self._total += self._measure(expression).size
         if self._total > limits.TOTAL_SIZE:
-            raise ProblemError(f"{_TOO_LARGE}the problem is past the size limit of {limits.TOTAL_SIZE:,} operations.")
+            raise ProblemError(f"{_WRITTEN_OUT}the problem is past the size limit of {limits.TOTAL_SIZE:,} operations.")
 
-    def _measure(self, expression: sp.Basic, level: int = 0) -> tuple[int, int]:
-        """Size and depth."""
+    def symbols(self, expression: sp.Basic) -> frozenset[sp.Symbol]:
+        """Like `free_symbols`, which goes through the whole written-out expression every time."""
+        return self._measure(expression).symbols
+
+    def _measure(self, expression: sp.Basic, level: int = 0) -> _Measure:
         if expression in self._measures:
             return self._measures[expression]
         self.spend(len(expression.args))
         _check_atom(expression)
         parts = [self._measure(part, level + 1) for part in expression.args] if level <= limits.DEPTH else []
-        size, depth = 1 + sum(part[0] for part in parts), 1 + max((part[1] for part in parts), default=0)
+        size, depth = 1 + sum(part.size for part in parts), 1 + max((part.depth for part in parts), default=0)
         if size > limits.SIZE:
-            raise ProblemError(f"{_TOO_LARGE}this is past the size limit of {limits.SIZE:,} operations.")
+            raise ProblemError(f"{_WRITTEN_OUT}this is past the size limit of {limits.SIZE:,} operations.")
         if max(depth, level) > limits.DEPTH:
-            raise ProblemError(f"{_TOO_LARGE}this is nested past the limit of {limits.DEPTH} levels.")
-        self._measures[expression] = size, depth
-        return size, depth
+            raise ProblemError(f"{_WRITTEN_OUT}this is nested past the limit of {limits.DEPTH} levels.")
+        symbols = frozenset([expression] if expression.is_Symbol else []).union(*(part.symbols for part in parts))
+        measure = self._measures[expression] = _Measure(size, depth, _branching(expression, parts), symbols)
+        return measure
 
     def substitute(self, expression: sp.Basic, values: Mapping[sp.Symbol, sp.Expr]) -> sp.Basic:
         """Like `xreplace`, but with bounded arithmetic."""
 
         @cache
         def visit(node: sp.Basic) -> sp.Basic:
-            if not node.args:
+            if not node.args or self.symbols(node).isdisjoint(values):
                 return values.get(node, node)
             if isinstance(node, sp.Piecewise):
                 return self.check(
                     functions.piecewise((partial(visit, value), visit(test)) for value, test in node.args)
                 )
             self.spend(len(node.args))
-            parts = [visit(part) for part in node.args]
-            return node if tuple(parts) == node.args else self.check(_rebuild(node, parts))
+            return self.check(_rebuild(node, [visit(part) for part in node.args]))
 
         return visit(expression)
+
+
+def _branching(expression: sp.Basic, parts: list[_Measure]) -> int:
+    below = max((part.branching for part in parts), default=0)
+    branched = isinstance(expression, _BRANCHED) or (expression.is_Pow and not expression.exp.is_Integer)
+    chain = below + bool(branched or (below and expression.is_Function))
+    if chain > limits.HYPERBOLIC_NESTING and isinstance(expression, HyperbolicFunction):
+        raise ProblemError(
+            f"{_WRITTEN_OUT}this {type(expression).__name__} is past the limit of {limits.HYPERBOLIC_NESTING} nested "
+            "functions around a root or logarithm. Make its argument an algebraic variable, with '0 = u - (...)'."
+        )
+    return chain
 
 
 def _check_atom(atom: sp.Basic) -> None:
@@ -79,7 +106,7 @@ def _check_atom(atom: sp.Basic) -> None:
     if atom.is_Number and abs(float(atom)) > limits.MAGNITUDE:
         raise ProblemError(arithmetic.TOO_LARGE)
     if atom.is_Rational and atom.q.bit_length() > _COEFFICIENT_BITS:
-        raise ProblemError(f"{_TOO_LARGE}a number here is past the limit of {limits.DIGITS} digits.")
+        raise ProblemError(f"{_WRITTEN_OUT}a number here is past the limit of {limits.DIGITS} digits.")
 
 
 def _rebuild(node: sp.Basic, parts: list[sp.Expr]) -> sp.Basic:

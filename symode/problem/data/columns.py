@@ -32,11 +32,14 @@ class Columns:
         self._labels = [self._label(cell) for cell in self.grid.header]
         found = self._match()
         clock = self._clock(found)
+        self.time_header = self.grid.header[clock]
+        self.time_is_named = self._labels[clock].lower() in (time.lower(), "time")
+        if not self.time_is_named and not self.grid.cells[clock].str.contains("[0-9]").any() and len(self.grid.cells):
+            raise self._no_clock()
         numbers = read_numbers(self.grid, [clock, *found])
         self.times: Array = numbers[clock]
         self.values: dict[str, Array] = {name: numbers[index] for index, name in found.items()}
         self.unused = [cell for index, cell in enumerate(self.grid.header) if cell and index not in numbers]
-        self.time_header = self.grid.header[clock]
 
     def refuse(self, rows: np.ndarray, message: str) -> None:
         """Refuses the first of the rows that are marked in a mask, if there is one."""
@@ -83,9 +86,12 @@ class Columns:
         named = (i for i, cell in enumerate(self.grid.header) if cell and not cell.startswith("Unnamed: "))
         first = next(named, None)
         if first is None or first in found:
-            message = f"no column holds the independent variable. Name one '{self._time}' or 'time'."
-            raise ProblemError(message, self.grid.place())
+            raise self._no_clock()
         return first
+
+    def _no_clock(self) -> ProblemError:
+        message = f"no column holds the independent variable. Name it '{self._time}' or 'time', or put it first."
+        return ProblemError(message, self.grid.place())
 
     def _twice(self, name: str) -> ProblemError:
         message = f"two columns stand for '{name}'. Rename one; repeated observations go in rows of their own."

@@ -34,7 +34,8 @@ def read_experiments(
             groups.setdefault(setting, []).append(series)
         used = {*names, *(name + NOISE for name in names), *by}
         if unused := columns.unused + [name for name in columns.values if name not in used]:
-            notes.append(f"Columns of {entry.table.name} that are not used: {listing(unused, most=40)}.")
+            clock = "" if columns.time_is_named else f" Its first column, {columns.time_header}, is {system.time}."
+            notes.append(f"Columns of {entry.table.name} that are not used: {listing(unused, most=40)}.{clock}")
     symbols = [setting.symbol for setting in system.settings]
     experiments = (Experiment(tuple(groups[key]), dict(zip(symbols, key, strict=True))) for key in sorted(groups))
     return tuple(experiments), tuple(notes)

@@ -97,7 +97,7 @@ class Builder:
         place = self.quantities.seen[name]
         called = place.text[(place.column or 0) + len(name) :].lstrip().startswith("(")
         known = [*(functions.NAMES if called else ["pi"]), *self.roles.declared, *sorted(self.roles.differentiated)]
-        hint = suggestion(name, known) or self._product_hint(name) or f" Give it a value, as in '{name} = 1'."
+        hint = self._product_hint(name) or suggestion(name, known) or f" Give it a value, as in '{name} = 1'."
         if name in ("e", "E"):
             hint = f" Give it a value, as in '{name} = 1'; Euler's number is exp(1)."
         elif name in ("t", "x", "time"):
@@ -192,7 +192,7 @@ class Builder:
                 f"an integral is taken over {self.roles.time} alone; integral equations are unsupported."
             )
         start, end = (self.build(bound, scope) for bound in limits[1:])
-        return self.quantities.integral(integrand, start, end, node.place)
+        return self.quantities.integral(integrand, start, end)
 
     def _call(self, node: Node, scope: Scope) -> sp.Expr:
         name = node.name
@@ -211,7 +211,7 @@ class Builder:
             raise ProblemError(f"'{name}' takes one point in its bracket. Decimals take a point, not a comma.")
         value = self.quantities.derivative(self._name(node, scope), node.primes, node.place)
         of_time = name not in scope and name in self.roles.definitions and self.roles.definitions[name].nodes[0].args
-        if of_time and value.free_symbols <= {self.quantities.time, *self.quantities.parameters}:
+        if of_time and self.gauge.symbols(value) <= {self.quantities.time, *self.quantities.parameters}:
             return self.gauge.substitute(value, {self.quantities.time: arguments[0]})
         # r(t - 1), for r = sin(t), may as well be a product; only r(t) = sin(t) makes it a function.
         shifts = arguments[0].is_number or arguments[0] == self.quantities.time or self.quantities.states(value)
@@ -222,6 +222,8 @@ class Builder:
                 return moved
         if not ours and name not in ("pi", "π"):
             return self._builtin(node, scope)
+        if node.args[0].op == "name":
+            self.refuse_undefined(arguments[0], self.roles.differentiated)
         raise ProblemError(self._not_a_function(node.text, arguments[0], moves))
 
     def _shadows(self, node: Node) -> bool:

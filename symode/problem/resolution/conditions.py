@@ -35,6 +35,7 @@ class Conditions:
         self._orders = relations.orders
         written = [(entry, expression) for entry, expression in relations.conditions if entry.kind != "override"]
         self.conditions = _distinct(self._condition(expression, entry.place) for entry, expression in written)
+        self._positions = {condition.samples: index for index, condition in enumerate(self.conditions)}
         self.unknowns: dict[Entry, Parameter] = {}
         self._fitted: dict[sp.Symbol, Entry] = {}
         for entry in builder.roles.fitted_values:
@@ -77,7 +78,7 @@ class Conditions:
     def _known(self, sample: Sample) -> sp.Expr | None:
         """The value of a sample of time itself, or of a measured input."""
         if sample.end is None and sample.expression == self._quantities.time:
-            return self._quantities.sampled[sample.symbol][1]
+            return self._quantities.points[sample.symbol]
         if sample.end is None and sample.expression in self._inputs:
             measured = self._inputs[sample.expression]
             return sp.Float(np.interp(sample.start, measured.times, measured.values), 17)
@@ -92,12 +93,10 @@ class Conditions:
 
     def _put(self, condition: Condition) -> Condition | None:
         """Adds a condition on one value, in place of the one that is returned."""
-        for index, old in enumerate(self.conditions):
-            if old.samples == condition.samples:
-                self.conditions[index] = condition
-                return old
-        self.conditions.append(condition)
-        return None
+        index = self._positions.setdefault(condition.samples, len(self.conditions))
+        replaced = self.conditions[index : index + 1]
+        self.conditions[index : index + 1] = [condition]
+        return replaced[0] if replaced else None
 
     def _fit(self, entry: Entry) -> None:
         target = entry.nodes[0]
@@ -125,7 +124,7 @@ class Conditions:
                         curve = quantities.derivative(history.expression, order, history.place)
                         gap = subtract(quantities.jet(history.name, order, history.place), curve)
                         at_start = quantities.at(gap, start, history.place)
-                    self.conditions.append(self._condition(at_start, history.place))
+                    self._put(self._condition(at_start, history.place))
 
     def _override(self, entry: Entry, expression: sp.Expr) -> None:
         sample = self._target(entry.nodes[0])

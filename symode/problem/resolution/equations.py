@@ -62,7 +62,7 @@ def _orders(builder: Builder, equations: Built, source: str) -> dict[str, int]:
             raise ProblemError(
                 "this statement holds no variable, so it is neither equation nor condition.", entry.place
             )
-        jets = [split_jet(symbol) for symbol in expression.free_symbols & quantities.jets]
+        jets = [split_jet(symbol) for symbol in builder.gauge.symbols(expression) & quantities.jets]
         present |= {name for name, _ in jets}
         leading = builder.roles.subject(entry.nodes[0])
         for name, order in sorted(jets, key=lambda pair: (pair[0] != leading, rank[pair[0]])):

@@ -1,5 +1,7 @@
 """The symbols of a problem: jets, parameters, inputs, and the lags and samples that move them to other times."""
 
+from collections.abc import Callable
+
 import sympy as sp
 
 from symode.errors import Place, ProblemError
@@ -23,8 +25,8 @@ class Quantities:
         self.inputs: set[sp.Symbol] = set()
         self.lags: dict[sp.Symbol, Lag] = {}
         self.samples: dict[sp.Symbol, Sample] = {}
-        # Where each sample was first written, and the exact value of its time.
-        self.sampled: dict[sp.Symbol, tuple[Place, sp.Expr]] = {}
+        # The exact time of each sample at a point.
+        self.points: dict[sp.Symbol, sp.Expr] = {}
 
     def jet(self, name: str, order: int, place: Place) -> sp.Symbol:
         if order > limits.ORDER:
@@ -36,14 +38,14 @@ class Quantities:
 
     def is_fixed(self, expression: sp.Basic) -> bool:
         """Whether it is the same at all times."""
-        return bool(expression.free_symbols <= self.parameters)
+        return bool(self.gauge.symbols(expression) <= self.parameters)
 
     def states(self, expression: sp.Basic) -> list[sp.Symbol]:
         """The jets and lags in it."""
-        return sorted((s for s in expression.free_symbols if s in self.jets or s in self.lags), key=lambda s: s.name)
+        return self._select(expression, lambda symbol: symbol in self.jets or symbol in self.lags)
 
     def samples_in(self, expression: sp.Basic) -> list[sp.Symbol]:
-        return sorted((s for s in expression.free_symbols if s in self.samples), key=lambda s: s.name)
+        return self._select(expression, lambda symbol: symbol in self.samples)
 
     def derivative(self, expression: sp.Expr, order: int, place: Place, by: sp.Symbol | None = None) -> sp.Expr:
         """The total derivative by time, or the partial one `by` a symbol."""
@@ -51,8 +53,6 @@ class Quantities:
             raise ProblemError(f"the order of a derivative is limited to {limits.ORDER}.")
 
         def rate(symbol: sp.Symbol) -> sp.Expr:
-            if by is not None:
-                return sp.Integer(symbol == by)
             if symbol in self.inputs:
                 raise ProblemError(no_slope(symbol))
             if symbol.is_Dummy:
@@ -63,47 +63,51 @@ class Quantities:
             if symbol in self.jets:
                 name, primes = split_jet(symbol)
                 return self.jet(name, primes + 1, place)
-            return sp.Integer(symbol == self.time)
+            return sp.S.One
 
         for _ in range(order):
-            expression = differentiate(expression, rate, self.gauge)
+            varying = [] if by else self._select(expression, lambda s: s.is_Dummy or self._moves(s))
+            expression = differentiate(expression, {by: sp.S.One} if by else {s: rate(s) for s in varying}, self.gauge)
         return expression
 
     def at(self, expression: sp.Expr, time: sp.Expr, place: Place) -> sp.Expr | None:
         """The expression at a fixed point or a constant delay ago; None for any other time."""
         if time == self.time:
             return expression
-        moving = sorted((s for s in expression.free_symbols if self._moves(s)), key=lambda s: s.name)
+        moving = self._select(expression, self._moves)
         if time.is_number:
-            return self.gauge.substitute(expression, {s: self._point(s, time, place) for s in moving})
+            return self.gauge.substitute(expression, {s: self._point(s, time) for s in moving})
         delay = subtract(self.time, time)
         if not self.is_fixed(delay):
             return None
         return self.gauge.substitute(expression, {s: self._delayed(s, delay, place) for s in moving})
 
-    def integral(self, integrand: sp.Expr, start: sp.Expr, end: sp.Expr, place: Place) -> sp.Expr:
-        if not (start.is_number and end.is_number) or any(s.is_Dummy for s in integrand.free_symbols):
+    def integral(self, integrand: sp.Expr, start: sp.Expr, end: sp.Expr) -> sp.Expr:
+        if not (start.is_number and end.is_number) or any(s.is_Dummy for s in self.gauge.symbols(integrand)):
             raise ProblemError("an integral needs constant limits. For a running integral z, add z' = integrand.")
         if self.samples_in(integrand):
             raise ProblemError("an integral cannot hold a value at a fixed point, or another integral.")
         if start >= end:
-            return -self.integral(integrand, end, start, place) if start > end else sp.S.Zero
+            return -self.integral(integrand, end, start) if start > end else sp.S.Zero
         ends = ", ".join(map(number_text, (start, end)))
         symbol = sp.Symbol(f"integrate({integrand}, ({self.time}, {ends}))", real=True)
         self.samples[symbol] = Sample(symbol, integrand, float(start), float(end))
-        self.sampled.setdefault(symbol, (place, start))
         return symbol
+
+    def _select(self, expression: sp.Basic, wanted: Callable[[sp.Symbol], bool]) -> list[sp.Symbol]:
+        """By name, so that nothing depends on the order of a set."""
+        return sorted(filter(wanted, self.gauge.symbols(expression)), key=lambda symbol: symbol.name)
 
     def _moves(self, symbol: sp.Symbol) -> bool:
         return symbol == self.time or symbol in self.jets or symbol in self.lags or symbol in self.inputs
 
-    def _point(self, symbol: sp.Symbol, time: sp.Expr, place: Place) -> sp.Symbol:
+    def _point(self, symbol: sp.Symbol, time: sp.Expr) -> sp.Symbol:
         if symbol in self.lags:
             raise ProblemError(f"the delayed {symbol} cannot be taken at a fixed point. Use its history.")
         # The space keeps it apart from the unknown that `fit: y(0)` names.
         sample = sp.Symbol(f"{symbol}({number_text(time)}) ", real=True)
         self.samples[sample] = Sample(sample, symbol, float(time))
-        self.sampled.setdefault(sample, (place, time))
+        self.points[sample] = time
         return sample
 
     def _delayed(self, symbol: sp.Symbol, delay: sp.Expr, place: Place) -> sp.Expr:

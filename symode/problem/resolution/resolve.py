@@ -96,8 +96,7 @@ def _with_used(builder: Builder, system: System) -> System:
         parts = (jump.at, jump.every, jump.crossing, jump.provided, *jump.changes.values())
         expressions += [part for part in parts if part is not None]
     quantities = builder.quantities
-    symbolic = quantities.lags or system.parameters
-    used = {symbol for expression in expressions for symbol in expression.free_symbols} if symbolic else set()
+    used = {symbol for expression in expressions for symbol in builder.gauge.symbols(expression)}
     lags = tuple(lag for symbol, lag in quantities.lags.items() if symbol in used)
     histories, orders = {h.name for h in system.histories}, dict(zip(system.variables, system.orders, strict=True))
     for lag in lags:

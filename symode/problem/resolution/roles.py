@@ -38,7 +38,7 @@ class Roles:
                 self.relations.append(entry)
         self.fitted_values = [entry for entry in draft.of("fit") if self._is_value(entry.nodes[0])]
         for entry in draft.of("fit", "vary", "input"):
-            if entry not in self.fitted_values:
+            if entry.kind != "fit" or not self._is_value(entry.nodes[0]):
                 self._declare(entry.nodes[0], entry)
         self.settings = {node.text: entry for entry in draft.of("data") for node in entry.nodes}
         for name, entry in self.settings.items():

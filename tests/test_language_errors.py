@@ -1,0 +1,174 @@
+"""Bad input is refused with its line, its cause and the likely fix."""
+
+import pytest
+
+from symode.errors import ProblemError
+from symode.language import parse, read
+
+GOOD = "y' = -y\ny(0) = 1\nt in [0, 1]\n"
+
+
+def refusal(text):
+    with pytest.raises(ProblemError) as caught:
+        _ = parse(text).system
+    return caught.value
+
+
+def test_an_error_shows_file_line_caret_and_fix(tmp_path):
+    path = tmp_path / "duffing.txt"
+    path.write_text("# Duffing\ny'' + w^2*(y^3 - y) = 0\nw0 = 12\nt in [0, 1]\n")
+    with pytest.raises(ProblemError) as caught:
+        read(path)
+    assert str(caught.value).splitlines() == [
+        f"{path}, line 2: 'w' is not defined. Did you mean 'w0'?",
+        "  y'' + w^2*(y^3 - y) = 0",
+        "        ^",
+    ]
+
+
+@pytest.mark.parametrize(
+    ("equation", "words"),
+    [
+        ("y' = 1/2y", "*"),
+        ("y' = 2^3y", "two ways"),
+        ("y' = sin^2(y)", "sin(x)^2"),
+        ("y' = y(1 - y)", "y*("),
+        ("y' = k(1 - y); k = 2", "k*("),
+        ("y' = k(t); k = 2", "k*("),
+        ("y' = t(1 - y)", "t*("),
+        ("y' = r(t - 1)*y; r = sin(t)", "r*("),
+        ("y' = r(1 - a)*y; r = sin(t), a = 0.5", "*"),
+        ("y' = (1 + y)(1 - y)", "*"),
+        ("y' = sin y", "brackets"),
+        ("y' = ky; k = 1", "k*y"),
+        ("y' = y(t - 1)", "history"),
+        ("y' = y(t + 1); history: y = 1", "future"),
+        ("y' = y(t/2); history: y = 1", "delay must be constant"),
+        ("y' = y(0)*y", "y(0)"),
+        ("y' = -0,5*y", "comma"),
+        ("y' + 0,5*y = 0", "comma"),
+        ("y' = exp(-0,5*t)", "comma"),
+        ("y' = (0,5*t)", "comma"),
+        ("y' = sinn(y)", "'sin'"),
+        ("y' = sinn(t)", "'sin'"),
+        ("y' = sinn(t - 1)", "'sin'"),
+        ("y' = sinn(2)*y", "'sin'"),
+        ("y' = -E*y", "'E' is not defined"),
+        ("y' = e^2*y", "exp(1)"),
+        ("y' = I*y", "'I' is not defined"),
+        ("y' = 0*k - y", "'k' is not defined"),
+        ("(k*y')' = 0", "'k' is not defined"),
+        ("y' = x'", "equation is missing"),
+        ("y' = x; x(0) = 1", "no equation"),
+        ("y' = 1; y' = 2", "too many equations"),
+        ("y' = 1; y = 2", "y(0)"),
+        ("y' = besselj(0, t)", "constant arguments"),
+        ("y' = DiracDelta(t - 1)", "event"),
+        ("y' = (t*Heaviside(t - 1))'", "DiracDelta"),
+        ("y' = (y*Piecewise((1, t < 1), (2, True)))'", "jump"),
+        ("y' = y*(t > 1)", "Heaviside"),
+        ("y' = |y|", "Abs"),
+        ("y' = integrate(y, (t, 0, 1))", "condition only"),
+        ("y' = integrate(y, (t, 0, t))", "constant limits"),
+        ("y' = sqrt(-y^2)", "not a real"),
+        ("y' = y/(t - t)", "division by zero"),
+        ("y' = -(y", "never closed"),
+        ("y' = -y)", "closes no"),
+        ("y' = y = 2", "one '='"),
+        ("y' = 5%", "Mod"),
+        ("y' = dy/dt^2", "(dy/dt)^2"),
+        ("dy/dx = y", "span names 't'"),
+        ("diff(u(x, t), t) = diff(u(x, t), x, 2)", "partial"),
+        ("∂u/∂t = 1", "ordinary"),
+        ("y' = y.__class__", "only .diff"),
+        ("y' = __import__('math').pi", "expected"),
+    ],
+)
+def test_bad_equations(equation, words):
+    error = refusal(f"t in [0, 1]\n{equation}")
+    assert error.place.line == 2
+    assert words in error.message
+
+
+@pytest.mark.parametrize(
+    ("line", "words"),
+    [
+        ("k = 1; k = 2", "'k' is defined twice"),
+        ("t = 2", "'t' is defined twice"),
+        ("k = 1; fit: k", "fit: k = 1"),
+        ("a = 1/b; b = 1/a", "each other"),
+        ("a = a + 1", "itself"),
+        ("f(u) = f(u - 1)", "itself"),
+        ("k = m", "'m' is not defined"),
+        ("k = sqrt(-1)", "not a real"),
+        ("k = (-8)^(1/3)", "not a real"),
+        ("k = asin(2)", "not a real"),
+        ("k = log(0)", "not a finite"),
+        ("k = tan(pi/2)", "not a finite"),
+        ("k = gamma(0)", "finite"),
+        ("k = inf", "finite"),
+        ("k = 0,5", "comma"),
+        ("k = 0, 5", "comma"),
+        ("y(0) = 5", "y(0) is given two values"),
+        ("2*y(0) = 1", "y(0) is given two values"),
+        ("y(7) = 1", "outside the span"),
+        ("y(0,5) = 1", "comma"),
+        ("integrate(y, (t, 0, 2)) = 1", "outside the span"),
+        ("y(L) = 1", "'L' is not defined"),
+        ("y(1) = t", "varies"),
+        ("z(0) = 1", "'z' is not defined"),
+        ("y(a) = 1; fit: a", "known constant"),
+        ("x in [0, 1]", "second span"),
+        ("enery: y", "'energy'"),
+        ("invariant: 3", "variable"),
+        ("exact: z = t", "variable"),
+        ("guess: y = y + 1", "not on y"),
+        ("history: y = 1, y = 2", "twice"),
+        ("at t = 1: k = 2; k = 1", "only a variable"),
+        ("at t = 1: y' = 2", "only a variable"),
+        ("at y = 1: y = 2", "when"),
+        ("at t = 0,5: y = 2", "point"),
+        ("at t = 0 every 0: y = 2", "positive"),
+        ("when y = 0 or y = 1: stop", "two events"),
+        ("when y = 0 y = 1", "expected"),
+        ("fit: k = 5 in [0, 1]", "outside"),
+        ("fit: k in [1, 0]", "lower to a higher"),
+        ("fit: y(0)", "data"),
+        ("fit: f(y)", "no equation uses"),
+        ("vary: k in [0, inf]", "finite"),
+        ("vary: y(0) in [0, 1]", "constant"),
+        ("set: tolerence = 1e-8", "tolerence"),
+        ("set: out = result.csv", "not an option"),
+        ("set: tol = 1e-8, tol = 1e-9", "twice"),
+        ("data: absent.csv", "absent.csv"),
+        ("input: u", "from"),
+    ],
+)
+def test_bad_statements(line, words):
+    error = refusal(GOOD + line)
+    assert error.place.line == 4
+    assert words in error.message
+
+
+@pytest.mark.parametrize(
+    ("text", "words"),
+    [
+        ("", "no equation"),
+        ("y' = -y", "span"),
+        ("y' = -y; t in [1, 0]", "lower to a higher"),
+        ("y' = -y; t in [0, inf]", "finite"),
+        ("y' = -y; t in [0, T]", "'T' is not defined"),
+        ("y' = -y; t in [0, 2,5]", "comma"),
+        ("y' = -y; t in [0, T]; fit: T", "known constant"),
+        ("y = 2*t; t in [0, 1]", "no differential equation"),
+    ],
+)
+def test_bad_problems(text, words):
+    assert words in refusal(text).message
+
+
+def test_unreadable_files(tmp_path):
+    (tmp_path / "wide.txt").write_text(GOOD, encoding="utf-16")
+    for name, words in [("absent.txt", "cannot read"), (".", "cannot read"), ("wide.txt", "UTF-8")]:
+        with pytest.raises(ProblemError, match=words):
+            read(tmp_path / name)
