@@ -41,4 +41,12 @@ def train(
             from symode.training.deep import train_deep
 
             return train_deep(model, options, tol, budget, watch)
+        if parameters is None and system.experiments and (system.unknowns or system.unknown_terms):
+            from symode.training.fitting import fit
+
+            return fit(model, options, tol, budget)
+        if parameters is None and system.varied:
+            from symode.training.family import train_family
+
+            return train_family(model, options, tol, budget)
         return solve_member(model, tol, budget, parameters)
