@@ -37,7 +37,8 @@ class Custom(DeepNetwork):
             parameters = {name: part.view(shape) for (name, shape), part in parts}
 
             def values(times: Tensor) -> Tensor:
-                return torch.func.functional_call(self.module, parameters, times[:, None]).reshape(1, len(times), -1)
+                output: Tensor = torch.func.functional_call(self.module, parameters, times[:, None])
+                return output.reshape(1, len(times), -1)
 
             function: Callable[[Tensor], Tensor] = values
             for _ in range(order):

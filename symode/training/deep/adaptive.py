@@ -58,7 +58,9 @@ def train_adaptively(run: Run) -> None:
         else:
             attempt.follow_guess(goal)
             whole = True
-        if attempt.polish(_FRUITLESS if whole else 0) or run.halted():
+        error = attempt.polish(_FRUITLESS if whole else 0)
+        # Where there is no estimate, as past a blow-up, no other network would get one either.
+        if error <= run.tol or math.isinf(error) or run.halted():
             return
 
 
@@ -81,6 +83,8 @@ class _Attempt:
 
     def _fit(self, loss: Loss, goal: float, trials: int = _TRIALS) -> Marquardt:
         """Lowers the residuals until none exceeds the goal, or they stall."""
+        if self.run.halted():
+            return Marquardt(loss, self.weights)
         values = []
 
         def stop(reached: Marquardt) -> object:
@@ -89,7 +93,7 @@ class _Attempt:
             stalled = len(values) > _PATIENCE and values[-1] > _STALL * values[-1 - _PATIENCE]
             return reached.largest <= goal or stalled or self.run.halted()
 
-        descent = self.run.descend(loss, self.weights, self.damping, 0 if self.run.halted() else trials, stop)
+        descent = self.run.descend(loss, self.weights, self.damping, trials, stop)
         self.weights, self.damping = descent.weights, min(descent.damping, _DAMPING[1])
         return descent.linearisation
 
@@ -175,18 +179,16 @@ class _Attempt:
         self._settle(goal)
         self._rescale()
 
-    def polish(self, patience: int) -> bool:
-        """Lowers the residual and adds points, by turns, and says whether the error came within the tolerance."""
+    def polish(self, patience: int) -> float:
+        """Lowers the residual and adds points, by turns, until the error is small or stops falling, and returns it."""
         best, fruitless, largest = math.inf, 0, math.inf
         while True:
             loss = self._loss(self.times, least_slope=_POLISHED_SLOPE)
             goal = min(largest, Marquardt(loss, self.weights).largest) / _POLISH
             reached = self._fit(loss, goal, _POLISH_TRIALS)
             judgement, largest = self.run.assess(reached.here), reached.largest
-            if judgement.cause is None:
-                return True
             best, fruitless = (judgement.error, 0) if judgement.error < best / 2 else (best, fruitless + 1)
-            if fruitless >= patience or self.run.halted():
-                return False
+            if judgement.cause is None or fruitless >= patience or self.run.halted():
+                return judgement.error
             self.run.budget.progress(f"lowering the error from {judgement.error:.0e}")
             self._refine(largest)

@@ -68,6 +68,7 @@ class Loss:
             least = weighting.least_slope * (terms.initial_slopes @ typical)[expression[held] - terms.equations]
             sizes[held] = torch.where(least > 0, torch.maximum(sizes[held], least), torch.inf)
             self.unit = (1 / sizes).nan_to_num(0.0, 0.0)
+        self._present = sorted(set(self.term.tolist()))
         self._share, self._weights = share, share.new_tensor(weighting.weights)
         self.weight = self.unit * (self._weights[self.term] * (share if weighting.mean else 1.0)).sqrt()
 
@@ -83,7 +84,7 @@ class Loss:
         """The mean square of each term that is present, before weighting, and the weighted total of those."""
         squares = (evaluation.raw * self.unit).square() * self._share
         sums = torch.zeros_like(self._weights).index_add(0, self.term, squares)
-        present = {NAMES[term]: float(sums[term]) for term in self.term.unique().tolist()}
+        present = {NAMES[term]: float(sums[term]) for term in self._present}
         return present | {"total": float(sums @ self._weights)}
 
 
@@ -115,7 +116,7 @@ class Evaluation:
 
     def _cotangent(self, by_jets: Tensor) -> Tensor:
         """(n, jets) as the network takes it, (orders, n, variables)."""
-        return by_jets.unflatten(1, (self.loss.terms.order + 1, -1)).transpose(0, 1)
+        return by_jets.reshape(len(by_jets), self.loss.terms.order + 1, -1).transpose(0, 1)
 
     def gradient(self) -> Tensor:
         """Of `value`, by the weights."""

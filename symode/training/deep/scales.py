@@ -47,7 +47,7 @@ class Scales:
         if model.origin is None:
             natural = float(_spectral_radii(model, coupling[_SPARSE // 2 :: _SPARSE]).median())
         else:
-            natural = _rate_from_origin(model, block, values[0])
+            natural = _rate_from_origin(model, block, model.origin, values[0])
         rate = max(_slowest(model), natural, _forcing_rate(times, highest))
 
         typical = torch.cat([values[:, : len(model.states)], highest], 1).abs().mean(0)
@@ -93,16 +93,16 @@ def _spectral_radii(model: Model, coupling: Tensor) -> Tensor:
     return radii
 
 
-def _rate_from_origin(model: Model, equations: Block, initial: Tensor) -> float:
-    """The rate at the first distance along the initial tangent that spans a radian. At the origin itself, as for
-    y'' + y^3 = 0 from y = 0, the equations may show no rate at all.
+def _rate_from_origin(model: Model, equations: Block, origin: float, initial: Tensor) -> float:
+    """The rate along the initial tangent, at about the distance that it makes a radian of.
+
+    At the origin itself, as for y'' + y^3 = 0 from y = 0, the equations may show no rate at all.
     """
-    assert model.origin is not None
-    far = max(model.system.span, key=lambda end: abs(end - model.origin)) - model.origin
+    far = max((end - origin for end in model.system.span), key=abs)
     offsets = far * 2.0 ** -torch.arange(_HALVINGS, -1, -1, dtype=torch.float64)
     values = initial.repeat(len(offsets), 1)
     values[:, : len(model.states)] += offsets[:, None] * initial[_successors(model)]
-    radii = _spectral_radii(model, _linearised(model, equations, model.origin + offsets, values)[1])
+    radii = _spectral_radii(model, _linearised(model, equations, origin + offsets, values)[1])
     rates = torch.minimum(radii, 1 / offsets.abs())
     return float(rates.max())
 

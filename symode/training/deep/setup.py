@@ -144,8 +144,8 @@ class Setup:
                 [self.initial[jet(name, k)] if k < order else 0.0 for name, order in zip(names, orders, strict=True)]
                 for k in range(max(1, *orders))
             ]
-            numbers = (torch.tensor(n, dtype=torch.float64) for n in (self.model.origin, 1 / self.scales.rate, values))
-            network.pin = Pin(*numbers, torch.tensor(orders))
+            origin, reach, table = map(self.probes.new_tensor, (self.model.origin, 1 / self.scales.rate, values))
+            network.pin = Pin(origin, reach, table, torch.tensor(orders))
         return network
 
     def _mlp(self, generator: torch.Generator) -> MLP:

@@ -31,7 +31,7 @@ def _refuse_kinds(model: Model) -> None:
     kinds: dict[str, list[Place]] = {
         "an event": [event.place for event in system.events],
         "a delay": [lag.place for lag in system.lags],
-        "an unknown (fit:)": [unknown.place for unknown in (*system.unknowns, *system.unknown_terms)],
+        "an unknown (fit:)": [p.place for p in system.unknowns] + [term.place for term in system.unknown_terms],
         "a family (vary:)": [parameter.place for parameter in system.varied],
         "data from several experiments": [parameter.place for parameter in system.settings],
         "an equation with a jump or a kink": [switch.place for switch in model.switches],
