@@ -2,6 +2,7 @@
 
 import difflib
 import itertools
+import math
 from collections.abc import Mapping
 from typing import Any
 
@@ -16,6 +17,17 @@ _ROUNDING = 16 * np.finfo(float).eps
 # Members shown along each varied constant when the user names none, by the number of such constants.
 _GRID = {1: 9, 2: 4}
 _COARSE_GRID = 3
+# Rows by columns: 400 MB in memory, and about a gigabyte as text.
+_MOST_CELLS = 50_000_000
+
+
+def check_table_size(system: System, members: int, times: int) -> None:
+    rows, columns = members * times, 1 + len(system.variables) + len(system.outputs) + len(system.varied)
+    if rows * columns > _MOST_CELLS:
+        raise ProblemError(
+            f"a table of {rows:,} rows and {columns:,} columns is past the limit of {_MOST_CELLS:,} cells. "
+            "Ask for fewer times or members."
+        )
 
 
 def numbers(values: Any, name: str) -> Array:
@@ -74,12 +86,18 @@ def members(system: System, constants: Mapping[Any, Any] | None) -> Array:
         raise ProblemError(f"the shapes of the constants do not broadcast together: {shapes}.") from None
 
 
-def member_grid(system: System, constants: Mapping[Any, Any] | None) -> Array:
-    """(members, varied): every combination of the values given, and of evenly spaced ones for the other constants."""
+def member_grid(system: System, constants: Mapping[Any, Any] | None, times: int = 1) -> Array:
+    """(members, varied): every combination of the values given, and of evenly spaced ones for the other constants.
+
+    It is refused if a table of them at so many `times` would be too large.
+    """
     chosen = _chosen(system, constants)
     count = _GRID.get(len(system.varied) - len(chosen), _COARSE_GRID)
 
     def axis(parameter: Parameter) -> Array:
         return chosen.get(parameter.name, np.linspace(parameter.low, parameter.high, count)).ravel()
 
-    return np.array(list(itertools.product(*map(axis, system.varied))))
+    axes = list(map(axis, system.varied))
+    size = math.prod(map(len, axes))
+    check_table_size(system, size, times)
+    return np.array(list(itertools.product(*axes))).reshape(size, len(axes))

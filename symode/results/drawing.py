@@ -23,6 +23,8 @@ _LONGEST_TITLE = 110
 HIDDEN = 1e-2
 # More panels than this, one above the other, are too flat to read.
 MOST_PANELS = 4
+# More curves than this are one smear.
+_MOST_MEMBERS = 200
 
 
 class Sheet(Figure):
@@ -62,9 +64,9 @@ def dress(axes: Axes, across: object = "", up: object = "", *, beside: bool = Fa
 
 def spans_decades(values: Array) -> bool:
     """Whether positive values, (curves, n) along the axis, would mostly lie flat on a linear scale."""
-    with np.errstate(invalid="ignore"):
-        flat = np.median(values, axis=-1) < HIDDEN * values.max(axis=-1) / 10
-        return bool(values.size and (values > 0).all() and flat.any())
+    if not values.size or not (values > 0).all():
+        return False
+    return bool((np.median(values, axis=-1) < HIDDEN * values.max(axis=-1) / 10).any())
 
 
 @dataclass(frozen=True)
@@ -75,6 +77,11 @@ class Member:
     across: Array
     values: Array
     converged: bool = True
+
+
+def some(items: Array, most: int = _MOST_MEMBERS) -> Array:
+    """Evenly chosen along the first axis, if there are too many to draw."""
+    return items if len(items) <= most else items[np.linspace(0, len(items) - 1, most).astype(int)]
 
 
 def draw_members(panels: Sequence[Axes], members: Sequence[Member], names: Sequence[str], constant: str) -> None:

@@ -10,7 +10,7 @@ from matplotlib.axes import Axes
 from symode.problem.system import Array, jet
 from symode.results.comparison import Comparison
 from symode.results.curve import Curve
-from symode.results.drawing import MOST_PANELS, dress, literal
+from symode.results.drawing import MOST_PANELS, dress, literal, some
 from symode.results.invariants import drifts, invariant_names
 from symode.results.report import Report
 
@@ -20,12 +20,14 @@ _MOST_DRAWN = 20_000
 _ENVELOPE = 250
 # On a logarithmic axis, no error at all is drawn at the level of rounding.
 _ROUNDING = 1e-17
+# More labels than this run into each other on a small panel.
+_TICKS = 4
 
 Panel = Callable[[Axes], None]
 
 
 def thinned(values: Array) -> Array:
-    return values if len(values) <= _MOST_DRAWN else values[np.linspace(0, len(values) - 1, _MOST_DRAWN).astype(int)]
+    return some(values, _MOST_DRAWN)
 
 
 @dataclass(frozen=True)
@@ -36,8 +38,10 @@ class Timeline:
     times: Array
     logarithmic: bool = False
 
-    def scale(self, axes: Axes) -> None:
+    def scale(self, axes: Axes, ticks: int | None = None) -> None:
         axes.set(xlabel=literal(self.name), xscale="log" if self.logarithmic else "linear")
+        if ticks and not self.logarithmic:
+            axes.locator_params("x", nbins=ticks)
         if self.times[0] < self.times[-1]:
             axes.set_xlim(self.times[0], self.times[-1])
 
@@ -54,8 +58,10 @@ def _error(comparisons: Sequence[Comparison], report: Report, timeline: Timeline
     axes.axhline(report.tol, color="0.3", ls="--", lw=0.9, label="tolerance")
     if report.error_estimate:
         axes.axhline(report.error_estimate, color="0.3", ls=":", lw=0.9, label="estimate")
+    if report.reference and report.reference["accuracy"]:
+        axes.axhline(report.reference["accuracy"], color="0.82", lw=2.5, zorder=1, label="SciPy's own")
     dress(axes, up="relative error")
-    timeline.scale(axes)
+    timeline.scale(axes, _TICKS)
 
 
 def _drift(curve: Curve, timeline: Timeline, axes: Axes) -> None:
@@ -63,7 +69,7 @@ def _drift(curve: Curve, timeline: Timeline, axes: Axes) -> None:
     for name, departure in zip(invariant_names(curve.system)[:MOST_PANELS], drifts(curve, times)[1], strict=False):
         _envelope(axes, times, departure, name)
     dress(axes, up="relative drift")
-    timeline.scale(axes)
+    timeline.scale(axes, _TICKS)
 
 
 def _history(history: Mapping[str, Sequence[float | None]], axes: Axes) -> None:
@@ -79,7 +85,7 @@ def _portrait(curve: Curve, plane: Sequence[tuple[str, int]], timeline: Timeline
     across, up = (curve(timeline.times, order)[curve.system.variables.index(name)] for name, order in plane)
     axes.plot(across, up, lw=0.9)
     axes.plot(across[0], up[0], "o", color="C0", ms=5, label="start")
-    axes.locator_params(nbins=5)
+    axes.locator_params(nbins=_TICKS)
     dress(axes, *(jet(*coordinate) for coordinate in plane))
 
 
@@ -90,7 +96,7 @@ def _phase_plane(curve: Curve) -> list[tuple[str, int]]:
     if curve.model.origin is None or not 0 < len(moving) <= 3:
         return []
     if len(moving) > 1:
-        return [(moving[0][0], 0), (moving[-1][0], 0)]
+        return [(moving[0][0], 0), (moving[1][0], 0)]
     return [(moving[0][0], 0), (moving[0][0], 1)] if moving[0][1] > 1 else []
 
 

@@ -4,13 +4,13 @@ from collections.abc import Sequence
 
 import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.figure import Figure, SubFigure
+from matplotlib.figure import Figure
 
 from symode.problem.system import Array, Series
 from symode.results.comparison import Comparison
 from symode.results.curve import Curve
-from symode.results.drawing import HIDDEN, MOST_PANELS, Member, draw_members, dress, literal, sheet, spans_decades
-from symode.results.panels import Timeline, evidence_panels, thinned
+from symode.results.drawing import HIDDEN, MOST_PANELS, Member, draw_members, dress, literal, sheet, some, spans_decades
+from symode.results.panels import Panel, Timeline, evidence_panels, thinned
 from symode.results.report import Report
 
 # Matplotlib's colour cycle; with more variables than colours they are shown as a map.
@@ -19,6 +19,7 @@ _MOST_LINES = 10
 _SAME_PANEL = 20.0
 _MAP_COLUMNS = 600
 _MAP_LABELS = 12
+_ABREAST = 3
 # Heights in inches.
 _PANEL, _MARGIN, _EVIDENCE = 1.7, 1.7, 2.9
 
@@ -132,15 +133,17 @@ def _mark(axes: Axes, report: Report, *, named: bool) -> None:
             axes.axvspan(a, b, color="C3", alpha=0.07, lw=0, label="not trusted" if named and not i else None)
 
 
-def _stack(area: Figure | SubFigure, count: int) -> list[Axes]:
-    return list(area.subplots(count, sharex=True, squeeze=False)[:, 0])
-
-
-def _sheet(curve: Curve, report: Report, rows: int, evidence: bool) -> tuple[Figure, Sequence[SubFigure]]:
-    heights = [_MARGIN + _PANEL * rows, *([_EVIDENCE] if evidence else [])]
+def _sheet(curve: Curve, report: Report, rows: int, evidence: Sequence[Panel]) -> tuple[Figure, list[Axes]]:
+    """A figure with the evidence drawn, and `rows` empty panels above it."""
+    shelves = -(-len(evidence) // _ABREAST)
+    heights = [_MARGIN + _PANEL * rows, *([_EVIDENCE * shelves] if evidence else [])]
     estimate = "" if report.error_estimate is None else f", estimated error {report.error_estimate:.1e}"
     figure = sheet(curve.system.title, report.status + estimate, sum(heights))
-    return figure, list(figure.subfigures(len(heights), squeeze=False, height_ratios=heights)[:, 0])
+    areas = figure.subfigures(len(heights), squeeze=False, height_ratios=heights)[:, 0]
+    panels = list(areas[0].subplots(rows, sharex=True, squeeze=False)[:, 0])
+    for i, draw in enumerate(evidence, 1):
+        draw(areas[1].add_subplot(shelves, -(-len(evidence) // shelves), i))
+    return figure, panels
 
 
 def plot_solution(curve: Curve, report: Report, comparisons: Sequence[Comparison], grid: Array) -> Figure:
@@ -149,20 +152,17 @@ def plot_solution(curve: Curve, report: Report, comparisons: Sequence[Comparison
     timeline = _timeline(curve)
     evidence = evidence_panels(curve, report, comparisons, timeline, portrait=len(grid) == 1)
     if len(grid) > 1:
-        figure, areas = _sheet(curve, report, min(len(system.variables), MOST_PANELS), bool(evidence))
-        panels = _stack(areas[0], min(len(system.variables), MOST_PANELS))
+        figure, panels = _sheet(curve, report, min(len(system.variables), MOST_PANELS), evidence)
         lead = int((np.ptp(grid, axis=0) > 0).argmax())
-        members = [Member(row[lead], timeline.times, curve.member(row)(timeline.times)) for row in grid]
+        members = [Member(row[lead], timeline.times, curve.member(row)(timeline.times)) for row in some(grid)]
         draw_members(panels, members, system.variables, system.varied[lead].name)
     elif len(system.variables) > _MOST_LINES:
-        figure, areas = _sheet(curve, report, 2, bool(evidence))
-        panels = _stack(areas[0], 1)
+        figure, panels = _sheet(curve, report, 1, evidence)
         _draw_map(panels[0], curve, timeline)
     else:
         curves = _curves(curve, timeline.times)
         groups = _by_magnitude(curves)
-        figure, areas = _sheet(curve, report, len(groups), bool(evidence))
-        panels = _stack(areas[0], len(groups))
+        figure, panels = _sheet(curve, report, len(groups), evidence)
         for axes, group in zip(panels, groups, strict=True):
             _draw_lines(axes, {name: curves[name] for name in group}, list(curves), timeline)
             if comparisons and not system.varied:
@@ -171,7 +171,4 @@ def plot_solution(curve: Curve, report: Report, comparisons: Sequence[Comparison
             _mark(axes, report, named=axes is panels[0])
             dress(axes, up=group[0] if len(group) == 1 else "", beside=True)
     timeline.scale(panels[-1])
-    if evidence:
-        for axes, draw in zip(areas[1].subplots(1, len(evidence), squeeze=False)[0], evidence, strict=True):
-            draw(axes)
     return figure

@@ -117,7 +117,7 @@ class Solution:
         times = (
             np.zeros(0) if at is not None and not np.size(at) else table_times(self.span, str(system.time), at, points)
         )
-        grid = member_grid(system, constants)
+        grid = member_grid(system, constants, len(times))
         chosen = {parameter.name: grid[:, i] for i, parameter in enumerate(system.varied)}
         columns = {name: np.repeat(values, len(times)) for name, values in chosen.items()}
         columns[str(system.time)] = np.tile(times, len(grid))

@@ -34,8 +34,9 @@ def _duration(seconds: float) -> str:
 
 def _errors(report: Report) -> str:
     parts = ["no estimate" if report.error_estimate is None else f"{report.error_estimate:.1e} estimated"]
-    if report.reference:
-        parts.append(f"{_figure(report.reference['error'])} against SciPy ({report.reference['method']})")
+    if reference := report.reference:
+        how = f"{reference['method']}, own error {_figure(reference['accuracy'], '.0e')}"
+        parts.append(f"{_figure(reference['error'])} against SciPy ({how})")
     if report.exact_error is not None:
         parts.append(f"{report.exact_error:.1e} against the exact solution")
     return ", ".join(parts)

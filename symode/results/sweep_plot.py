@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
-from symode.results.drawing import HIDDEN, MOST_PANELS, Member, draw_members, literal, sheet
+from symode.results.drawing import HIDDEN, MOST_PANELS, Member, draw_members, literal, sheet, some
 
 
 def plot_sweep(
@@ -23,8 +23,9 @@ def plot_sweep(
     across, others = (time, list(swept)) if in_time else (swept[0], list(swept[1:]))
 
     members = []
-    for _, rows in table.groupby(others or np.zeros(len(table))):
-        rows = rows.sort_values(across)
+    curves = list(table.groupby(others or np.zeros(len(table))).indices.values())
+    for i in some(np.arange(len(curves))):
+        rows = table.iloc[curves[i]].sort_values(across)
         right, values = converged[rows.index].to_numpy(), rows[shown].to_numpy(float).T
         colour, abscissae = rows[others[0]].iloc[0] if others else 0.0, rows[across].to_numpy(float)
         if not right.all():

@@ -65,6 +65,9 @@ def _lesson(task: Task, referee: Referee) -> tuple[Model, teaching.Watch | None]
 def _checks(task: Task, referee: Referee, members: list[Curve], trained: Trained, seconds: float) -> list[Check]:
     passed = trained.cause is None and trained.error <= task.tol
     allowed = max(_REFERENCE_SECONDS, _REFERENCE_SHARE * seconds) if passed else _REFERENCE_SECONDS_AFTER_FAILURE
+    if not passed and task.model.origin is not None:
+        # There is nothing to compare beyond the point at which training gave up.
+        referee.model = replace(task.model, system=replace(task.model.system, span=trained.span))
     checks = (referee.check(member, _allowance(task, allowed) / len(members)) for member in members)
     return sorted(filter(None, checks), key=lambda check: -check.comparison.error)
 

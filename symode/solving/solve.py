@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from symode.errors import NotConverged, ProblemError
 from symode.problem.problem import Problem
+from symode.results.arguments import member_grid
 from symode.results.files import FilePath
 from symode.results.outputs import Outputs, reached_times, table_times
 from symode.solving.task import Listener, prepare, stated
@@ -40,6 +41,7 @@ def solve(
     task = prepare(problem, options)
     system, outputs = task.model.system, Outputs(out, plot, save)
     times = table_times(system.span, str(system.time), at, points)
+    member_grid(system, None, len(times))  # refuses a table that is too large
     outputs.check(inputs)
 
     # Only now, so that bad input never waits for torch.

@@ -17,7 +17,7 @@ from symode.language import dump, restore
 from symode.options import read_option
 from symode.problem.problem import Problem
 from symode.problem.system import Array
-from symode.results.arguments import inside
+from symode.results.arguments import check_table_size, inside
 from symode.results.files import FilePath
 from symode.results.outputs import Outputs, read_values, table_times, write_table
 from symode.results.report import CONVERGED
@@ -37,7 +37,8 @@ _MOST_MEMBERS = 1_000_000
 _TRIAL_MEMBERS = 16
 
 
-@dataclass(frozen=True)
+# Without a repr, which Dask would make the name of every task.
+@dataclass(frozen=True, repr=False)
 class _Plan:
     """All that a worker needs to solve any member, as plain data that touches no file."""
 
@@ -121,7 +122,8 @@ def _table(names: Sequence[str], grid: Sequence[Values], records: Mapping[Values
         parts = [record["columns"].get(name, [None] * n) for record, n in zip(ordered, rows, strict=True)]
         columns[name] = np.array(list(itertools.chain(*parts)), float)
     for name in ordered[0]["verdict"]:
-        columns[f"member {name}" if name in columns else name] = np.repeat([r["verdict"][name] for r in ordered], rows)
+        verdicts = pd.Series([record["verdict"][name] for record in ordered])
+        columns[f"member {name}" if name in columns else name] = verdicts.repeat(rows).to_numpy()
     return pd.DataFrame(columns)
 
 
@@ -154,6 +156,7 @@ def sweep(
     given = dict(read_option(name, value) for name, value in options.items() if value is not None)
     plan = _Plan(*dump(base), tuple(map(str, over)), given, times, points)
     system = _trial(plan, base, grid).model.system
+    check_table_size(system, len(grid), len(times) if times else points or 0)
     Outputs(out, plot).check(inputs)
 
     journal = Journal(out, plan.fingerprint())

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass, field
+from decimal import ROUND_CEILING, ROUND_FLOOR, Decimal
 
 from symode.results.comparison import Comparison
 from symode.results.report import CONVERGED, NOT_CONVERGED
@@ -12,8 +13,17 @@ from symode.training.outcome import Trained
 _MARGIN = 3.0
 # A reference that knows fewer digits than this cannot be sure even of that (chaos, unstable modes).
 _LEAST_ACCURACY = 1e-3
+# Of the length of an interval in a message.
+_DIGITS = 5
 
 Interval = tuple[float, float]
+
+
+def _inwards(interval: Interval) -> str:
+    """Rounded towards its middle, so that what holds almost up to a singularity is not said to reach it."""
+    low, high = (Decimal(repr(float(end))) for end in interval)
+    unit = Decimal(1).scaleb((high - low).adjusted() - _DIGITS + 1)
+    return f"[{float(low.quantize(unit, ROUND_CEILING)):.15g}, {float(high.quantize(unit, ROUND_FLOOR)):.15g}]"
 
 
 @dataclass
@@ -34,7 +44,7 @@ class Verdict:
         if self.trusted is None or self.trusted[0] == self.trusted[1]:
             reach = f"No part of the solution is known to be within the tolerance of {tol:g}"
         else:
-            reach = f"The solution can be trusted for {time} in [{self.trusted[0]:.6g}, {self.trusted[1]:.6g}]"
+            reach = f"The solution can be trusted for {time} in {_inwards(self.trusted)}"
         return f"{self.status}: {self.cause.rstrip('.')}. {reach}."
 
 
@@ -89,7 +99,8 @@ def judge(trained: Trained, checks: list[Check], tol: float) -> Verdict:
     verdict = Verdict(cause, trained.span if cause is None else trained.trusted)
     for check in checks:
         _veto(verdict, check, tol)
-    if vague := [check.reference.accuracy for check in checks if check.reference.accuracy > tol]:
+    vague = [check.reference.accuracy for check in checks if check.reference.accuracy > tol]
+    if vague and verdict.cause is None:
         verdict.notes.append(
             f"the reference solve is itself accurate only to {max(vague):.1e}, short of the tolerance."
         )

@@ -1,0 +1,120 @@
+"""Sweeps: one table wherever the members run, and whatever happens to some of them."""
+
+import os
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import symode
+from symode.solving import pipeline
+from symode.solving.workers import workers
+
+DECAY = "y' = -k*y; y(0) = a; k = 1, a = 1; t in [0, 1]"
+OVER = {"k": "1:4:4", "a": [1, 2, 3]}
+
+
+def sweep(text=DECAY, over=OVER, **keywords):
+    return symode.sweep(symode.parse(text), over, **{"points": 3, "reference": False, **keywords})
+
+
+def interrupted(after, **keywords):
+    def press(stage, _):
+        if stage.startswith(f"solved {after} "):
+            raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        sweep(jobs=1, progress=press, **keywords)
+
+
+@pytest.fixture(scope="module")
+def expected():
+    return sweep(jobs=1)
+
+
+def test_the_table_is_tidy_and_right(expected):
+    assert list(expected) == ["k", "a", "t", "y", "status", "error_estimate", "message"]
+    assert len(expected.drop_duplicates(["k", "a", "t"])) == len(expected) == 4 * 3 * 3
+    np.testing.assert_allclose(expected.y, expected.a * np.exp(-expected.k * expected.t), atol=3e-6)
+    assert expected.attrs["statuses"] == {"converged": 12}
+
+
+def test_failed_members_do_not_stop_the_rest(tmp_path):
+    text = "y' = y^2/c; y(0) = 1; c = 2; t in [0, 1]"
+    table = sweep(text, {"c": [0, 0.75, 2]}, jobs=1, plot=tmp_path / "sweep.png")
+    assert list(table.status) == ["bad input", *["not converged"] * 3, *["converged"] * 3]
+    np.testing.assert_allclose(table.y, [np.nan, 1, 3, np.nan, 1, 4 / 3, 2], rtol=1e-5)
+    assert table.message[:4].str.len().min() > 0
+    assert (tmp_path / "sweep.png").stat().st_size
+
+
+def test_a_variable_named_status_keeps_its_column(tmp_path):
+    text = "status' = k; status(0) = 0; k = 1; t in [0, 1]"
+    table = sweep(text, {"k": [2, 3]}, jobs=1, points=None, at=1, plot=tmp_path / "sweep.svg")
+    np.testing.assert_allclose(table["status"], [2, 3])
+    assert set(table["member status"]) == {"converged"}
+
+
+def test_an_interrupted_sweep_resumes(tmp_path, expected, monkeypatch):
+    out = tmp_path / "sweep.csv"
+    interrupted(5, out=out)
+    (journal,) = tmp_path.iterdir()
+    journal.write_bytes(journal.read_bytes()[:-10])
+    solved, run = [], pipeline.run
+    monkeypatch.setattr(pipeline, "run", lambda task: solved.append(task) or run(task))
+    table = sweep(jobs=1, out=out)
+    assert (len(solved), table.attrs["resumed"]) == (8, 4)
+    pd.testing.assert_frame_equal(table, expected, check_exact=True)
+    np.testing.assert_array_equal(pd.read_csv(out).y, expected.y)
+    assert list(tmp_path.iterdir()) == [out]
+
+
+@pytest.mark.parametrize(
+    "change", [{"text": DECAY.replace("-k", "-2*k")}, {"tol": 1e-9}, {"points": 4}, {"overrides": {"t": "0..2"}}]
+)
+def test_another_sweep_never_resumes_from_the_leftovers(tmp_path, change):
+    keywords = {"over": {"k": [1, 2]}, "out": tmp_path / "sweep.csv"}
+    interrupted(1, **keywords)
+    assert sweep(jobs=1, **keywords, **change).attrs["resumed"] == 0
+    assert sweep(jobs=1, **keywords).attrs["resumed"] == 1
+
+
+def test_changed_measurements_make_another_sweep(tmp_path):
+    def attempt(level, **keywords):
+        (tmp_path / "u.csv").write_text(f"t,u\n0,{level}\n1,{level}\n")
+        return symode.sweep(path, {"k": [1, 2]}, at=1, out=tmp_path / "sweep.csv", jobs=1, reference=False, **keywords)
+
+    (path := tmp_path / "forced.txt").write_text("y' = k*u; y(0) = 0; k = 1; t in [0, 1]\ninput: u from u.csv")
+    with pytest.raises(ZeroDivisionError):
+        attempt(1, progress=lambda *_: 1 / 0)
+    np.testing.assert_allclose(attempt(5).y, [5, 10])
+
+
+def test_two_processes_and_any_executor_give_the_same_table(expected):
+    pd.testing.assert_frame_equal(sweep(jobs=2), expected, check_exact=True)
+    with ThreadPoolExecutor(2) as executor:
+        pd.testing.assert_frame_equal(sweep(executor=executor), expected, check_exact=True)
+
+
+def test_an_item_that_kills_its_process_fails_alone():
+    with workers(6, 2, None, None) as pool:
+        results = dict(pool.map(lambda item: os._exit(1) if item == 2 else -item, range(6)))
+    assert isinstance(results.pop(2), Exception)
+    assert results == {item: -item for item in (0, 1, 3, 4, 5)}
+
+
+def test_dask_gives_the_same_table_with_a_worker_lost(expected):
+    from distributed import Client, LocalCluster
+
+    layout = {"n_workers": 2, "threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
+    with LocalCluster(**layout) as cluster, Client(cluster, set_as_default=False) as client:
+        before = client.run(os.getpid)
+
+        def lose_a_worker(stage, _):
+            if stage.startswith("solved 2 "):
+                os.kill(min(before.values()), 9)
+
+        table = sweep(scheduler=cluster.scheduler_address, progress=lose_a_worker)
+        assert min(before.values()) not in client.run(os.getpid, on_error="ignore").values()
+    pd.testing.assert_frame_equal(table, expected, check_exact=True)
