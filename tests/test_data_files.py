@@ -73,6 +73,13 @@ def test_experiments_by_a_constant(load):
     ]
 
 
+def test_several_files(load, tmp_path):
+    (tmp_path / "more.csv").write_text("t,hare,u\n0,3,1\n5,4,1\n")
+    system = load("t,y,v\n0,1,2\n5,2,2\n", "data: my table.csv, more.csv; input: u from more.csv, v from my table.csv")
+    assert observed(system.experiments[0]) == {"y": ([0, 5], [1, 2]), "hare": ([0, 5], [3, 4])}
+    assert [measured.values[0] for measured in system.inputs] == [1, 2]
+
+
 def test_a_measured_input(load):
     system = load("t,u\n6,4\n0,1\n3,\n0,1\n", "input: u from my table.csv; hare(2) = u(2)")
     (measured,) = system.inputs
@@ -101,6 +108,7 @@ def test_a_measured_input(load):
         ("t,y\n", 1, "no observation"),
         ("t,y,y_sd\n1,2,0\n", 2, "positive"),
         ("1,2\n2,3\n", None, "header"),
+        ("#,t,y\n", 1, "no observation"),
         ("", None, "header"),
     ],
 )

@@ -144,6 +144,7 @@ def test_spans(line):
         ("diff(gamma(t), t) = zeta(t); diff(zeta(t), t) = 1; gamma(0) = 1", "gamma zeta", (1, 1), []),
         ("d/dt(diff(L, q')) = diff(L, q); L = q'^2/2 + cos(q)", "q", (2,), ["L"]),
         ("(k(u)*u')' = 0; k(u) = 1 + u", "u", (2,), []),
+        ("diff' = -diff(t); diff(0) = 1", "diff", (1,), []),
         ("y' = drive; drive(t) = sin(t)", "y", (1,), []),
     ],
 )
@@ -169,6 +170,10 @@ def test_variables_and_definitions(text, variables, orders, outputs):
 )
 def test_spellings_of_one_condition(line):
     assert values(f"y'' = 0; t in [0, 2]; {line}") == {("y'", 1.0): 3}
+
+
+def test_chained_conditions():
+    assert values("y'' = 1; y(0) = y'(1) = 2; t in [0, 1]") == {("y", 0): 2, ("y'", 1): 2}
 
 
 def test_a_named_point_makes_a_condition_and_an_argument_a_function():
@@ -240,6 +245,13 @@ def test_unknowns_and_families():
     (term,) = found.unknown_terms
     assert term.arguments == (y,)
     assert found.equations[0].expression.has(term.function(y))
+
+
+@pytest.mark.parametrize(("text", "argument"), [("f(2*y); fit: f(u)", 2 * y), ("-f*y; fit: f(t)", t)])
+def test_unknown_functions(text, argument):
+    found = system(f"t in [0, 1]; y' = {text}, y(1/2)")
+    assert found.unknown_terms[0].arguments == (argument,)
+    assert [unknown.name for unknown in found.unknowns] == ["y(0.5)"]
 
 
 def test_options():

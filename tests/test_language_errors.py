@@ -77,6 +77,8 @@ def test_an_error_shows_file_line_caret_and_fix(tmp_path):
         ("y' = y = 2", "one '='"),
         ("y' = 5%", "Mod"),
         ("y' = dy/dt^2", "(dy/dt)^2"),
+        ("d/dt y^2 = 1", "not clear"),
+        ("y' = dose/dt; dose = 1", "'dt' is not defined"),
         ("dy/dx = y", "span names 't'"),
         ("diff(u(x, t), t) = diff(u(x, t), x, 2)", "partial"),
         ("∂u/∂t = 1", "ordinary"),

@@ -18,7 +18,7 @@ def introduced_names(phrases: Iterable[Phrase]) -> set[str]:
             named |= {item[0].text for item in pieces(tokens[2:]) if item}
         elif phrase.keyword in VERBATIM:
             named |= set(phrase.text.replace(",", " ").split())
-        elif len(tokens) > 1 and (tokens[1].kind in ("=", "(") or tokens[1].is_word("in")):
+        elif len(tokens) > 1 and (tokens[1].kind == "=" or tokens[1].is_word("in")):
             named.add(tokens[0].text)
         elif len(tokens) > 1 and tokens[1].kind == "/":
             named.add(tokens[0].text.removeprefix("d"))
@@ -31,7 +31,7 @@ def introduced_names(phrases: Iterable[Phrase]) -> set[str]:
 def entries_of(phrase: Phrase, named: Collection[str]) -> Iterator[Entry]:
     keyword = phrase.keyword
     if not keyword:
-        yield _whole(phrase.tokens, named, _plain)
+        yield from (_whole(tokens, named, _plain) for tokens in _unchained(phrase.tokens))
     elif keyword in ("at", "when"):
         yield from _events(phrase, named)
     elif keyword in _READERS:
@@ -44,6 +44,20 @@ def entries_of(phrase: Phrase, named: Collection[str]) -> Iterator[Entry]:
         known = [*_READERS, *VERBATIM]
         hint = suggestion(keyword, known) or f" The keywords are {', '.join(known)}, at and when."
         raise ProblemError(f"'{phrase.tokens[0].text}:' is not a keyword.{hint}", phrase.place)
+
+
+def _unchained(tokens: list[Token]) -> list[list[Token]]:
+    """`y(0) = y'(0) = 0` as one statement for each value. Other chains are more likely two statements run together."""
+    *targets, value = pieces(tokens, "=")
+    if len(targets) < 2 or not value or not all(_is_at_point(target) for target in targets):
+        return [tokens]
+    equals = tokens[-len(value) - 1]
+    return [[*target, equals, *value] for target in targets]
+
+
+def _is_at_point(tokens: list[Token]) -> bool:
+    kinds = [token.kind for token in tokens if token.kind != "primes"]
+    return kinds[:2] == ["name", "("] and kinds[-1] == ")"
 
 
 def _whole(tokens: list[Token], named: Collection[str], read: Callable[[Grammar], Entry]) -> Entry:

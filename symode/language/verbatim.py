@@ -16,6 +16,8 @@ from symode.problem.formulas.tokens import plain
 _QUOTES = "\"'“”‘’"
 # A word with a point in it belongs to the path, as in `cases by week.csv`.
 _BY = re.compile(r"(?<=\s)by\s([^./\\\"]+)$", re.IGNORECASE)
+# A comma ends a path only after its extension.
+_NEXT_FILE = re.compile(r"(?<=\.[A-Za-z]{3}),")
 _FROM = re.compile(r"\sfrom\s", re.IGNORECASE)
 # A comma ends an option only before the next `name =`, so that a list needs no brackets.
 _NEXT_OPTION = re.compile(r",(?=\s*[^\W\d][\w-]*\s*(?:[=,]|$))")
@@ -25,14 +27,18 @@ def table_entries(phrase: Phrase, folder: Path) -> list[Entry]:
     """`data: runs.csv by T`, or `input: u, v from forcing.csv`."""
     text = phrase.text.strip().removesuffix(",")
     if phrase.keyword == "data":
-        path, *by = _BY.split(text)
+        paths, *by = _BY.split(text)
         names = _names(by[0], phrase) if by else ()
-        return [Entry("data", phrase.place, names, table=_table(path, phrase, folder))]
-    listed, *source = _FROM.split(text, maxsplit=1)
-    if not source:
-        raise ProblemError("a measured input reads 'input: u from forcing.csv'.", phrase.place)
-    table = _table(source[0], phrase, folder)
-    return [Entry("input", phrase.place, (name,), table=table) for name in _names(listed, phrase)]
+        tables = (_table(path, phrase, folder) for path in _NEXT_FILE.split(paths))
+        return [Entry("data", phrase.place, names, table=table) for table in tables]
+    entries = []
+    for item in _NEXT_FILE.split(text):
+        listed, *source = _FROM.split(item, maxsplit=1)
+        if not source:
+            raise ProblemError("a measured input reads 'input: u from forcing.csv'.", phrase.place)
+        table = _table(source[0], phrase, folder)
+        entries += [Entry("input", phrase.place, (name,), table=table) for name in _names(listed, phrase)]
+    return entries
 
 
 def _names(text: str, phrase: Phrase) -> tuple[Node, ...]:

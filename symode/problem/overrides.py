@@ -12,6 +12,8 @@ from symode.problem.resolution.roles import Roles
 
 
 def overridden(draft: Draft, overrides: Mapping[Any, Any]) -> Draft:
+    if not isinstance(overrides, Mapping):
+        raise ProblemError('the overrides must be a dict, such as {"w0": 15}.')
     roles = Roles(draft)
     replaced: dict[Entry, Entry] = {}
     added = []

@@ -5,7 +5,7 @@ A constant is always settled: a short fraction, a short fraction of pi, or a Flo
 
 from collections.abc import Iterable
 from fractions import Fraction
-from functools import reduce
+from functools import lru_cache, reduce
 
 import sympy as sp
 
@@ -26,6 +26,7 @@ NOT_FINITE = "this is not a finite number. Look for a division by zero, or the l
 NOT_REAL = "this is not a real number. Look for a root, a logarithm or an inverse function outside its domain."
 
 
+@lru_cache(maxsize=1024)
 def literal(text: str) -> sp.Expr:
     """The exact value of `12`, `1.5e-3` or `1/3`."""
     exponent = text.lower().partition("e")[2]

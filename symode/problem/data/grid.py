@@ -52,7 +52,7 @@ class Grid:
         self._header_line, self.header = self._find_header(known)
         if not self.header[0] and _COMMENT.match(self._lines[self._header_line]):
             # The mark of a commented header may or may not stand over a column.
-            width = max(len(_cells(line, self.separator)) for line in sample)
+            width = max((len(_cells(line, self.separator)) for line in sample), default=0)
             self.header = self.header[width < len(self.header) :]
         self._rows = [index for index in filled if index > self._header_line]
         self._all = self._read()

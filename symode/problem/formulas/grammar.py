@@ -36,7 +36,7 @@ def call(name: str, arguments: Sequence[Node], place: Place) -> Node:
         return Node(name.lower(), place, tuple(arguments))
     if name == "Subs" and len(arguments) == 3:
         return Node("subs", place, tuple(arguments))
-    if name not in ("diff", "Derivative") or arguments[0].op == "number":
+    if name not in ("diff", "Derivative"):
         return Node("call", place, tuple(arguments), name)
     node, rest = arguments[0], list(arguments[1:]) or [Node("time", place)]
     if len(rest) > limits.ORDER:
@@ -141,9 +141,13 @@ class Grammar(Cursor):
         name = self.expect("name", "a number, a name or a bracket").text
         while primes := self.accept("primes"):
             name += primes.text
-        if self.peek().kind == "(":
-            return call(name, self._bracket(), token.place)
-        return Node("name", token.place, text=name)
+        if self.peek().kind != "(":
+            return Node("name", token.place, text=name)
+        arguments = self._bracket()
+        # A variable may be called `diff`.
+        if name in self._named and len(arguments) == 1:
+            return Node("call", token.place, arguments, name)
+        return call(name, arguments, token.place)
 
     def _bracket(self) -> tuple[Node, ...]:
         closing = BRACKETS[self.peek().kind]
@@ -198,7 +202,8 @@ class Grammar(Cursor):
         if bracket is not None:
             self._skip_bracket()
         variable = self._differential(order) if self.accept("/") else None
-        if variable is None:
+        # In dose/dt the likely fault is a forgotten dt, not a variable called ose.
+        if variable is None or (head.text in self._named and len(name) > 1 and name not in self._named):
             self.position = start
             return None
         if bracket is not None:
@@ -209,8 +214,13 @@ class Grammar(Cursor):
         count = Node("number", head.place, text=order or "1")
         if operand:
             return self._at_point(Node("derivative", head.place, (operand, variable, count)))
+        doubtful = ("^",) if self.peek().kind in BRACKETS else ("^", "*", "/")
         with self._nested():
-            return Node("derivative", head.place, (self._postfix(self._atom()), variable, count))
+            operand = self._postfix(self._atom())
+        if self.peek().kind in doubtful:
+            message = "it is not clear how much of this is differentiated. Write d/dt(y^2), or (dy/dt)^2."
+            raise ProblemError(message, self.peek().place)
+        return Node("derivative", head.place, (operand, variable, count))
 
     def _skip_bracket(self) -> None:
         depth = 0

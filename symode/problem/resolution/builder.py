@@ -143,6 +143,8 @@ class Builder:
         name = node.name
         if name in scope or name in self.values:
             return scope[name] if name in scope else self.values[name]
+        if name in self.terms and self.roles.subject(self.roles.declared[name].nodes[0]):
+            return self.terms[name](self.quantities.time)
         if name in self.functions or name in self.terms:
             raise ProblemError(f"'{name}' is a function. Give its arguments, as in {name}(y).")
         if name in ("pi", "π", *_INFINITY) and name not in self.roles.differentiated:

@@ -7,7 +7,7 @@ import sympy as sp
 from symode.errors import ProblemError
 from symode.problem.draft import Entry
 from symode.problem.resolution.builder import Builder
-from symode.problem.resolution.equations import refuse_samples
+from symode.problem.resolution.equations import Relations, refuse_samples
 from symode.problem.system import Parameter, UnknownTerm
 from symode.problem.times import number_text, span_text
 
@@ -30,14 +30,23 @@ def parameter(builder: Builder, entry: Entry, name: str) -> Parameter:
     return Parameter(sp.Symbol(name, real=True), entry.place, start, low, high)
 
 
-def unknown_term(builder: Builder, entry: Entry) -> UnknownTerm:
+def unknown_term(builder: Builder, entry: Entry, relations: Relations) -> UnknownTerm:
     target = entry.nodes[0]
     if any(node.op != "none" for node in entry.nodes[1:]):
         raise ProblemError(f"the unknown function '{target.name}' takes no start and no bounds.", entry.place)
-    arguments = tuple(builder.build(argument) for argument in target.args)
+    function = builder.terms[target.name]
+    uses = {use for _, expression in relations.equations for use in expression.atoms(function)}
+    if not uses:
+        raise ProblemError(f"no equation uses the unknown function '{target.name}'.", entry.place)
+    known = builder.roles.declared.keys() | relations.orders.keys()
+    if any(argument.op == "name" and argument.name not in known for argument in target.args):
+        # The u of `fit: f(u)` only holds a place, so a use says what the function is of.
+        arguments = min(uses, key=sp.default_sort_key).args
+    else:
+        arguments = tuple(builder.build(argument) for argument in target.args)
     for argument in arguments:
         refuse_samples(builder, argument, entry.place)
         if argument.is_number:
             message = f"the arguments of the unknown function '{target.name}' must vary, as in 'fit: f(x)'."
             raise ProblemError(message, entry.place)
-    return UnknownTerm(builder.terms[target.name], arguments, entry.place)
+    return UnknownTerm(function, arguments, entry.place)

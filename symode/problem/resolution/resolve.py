@@ -3,8 +3,6 @@
 import math
 from dataclasses import replace
 
-import sympy as sp
-
 from symode.errors import ProblemError
 from symode.problem.data.observations import read_experiments, read_input
 from symode.problem.draft import Draft
@@ -54,10 +52,10 @@ def resolve(draft: Draft) -> System:
         inputs=inputs,
         events=tuple(event(builder, entry, orders, span) for entry in draft.of("at", "when")),
         unknowns=tuple(unknowns[entry] for entry in draft.of("fit") if entry in unknowns),
-        unknown_terms=tuple(unknown_term(builder, roles.declared[name]) for name in builder.terms),
+        unknown_terms=tuple(unknown_term(builder, roles.declared[name], relations) for name in builder.terms),
         varied=tuple(parameter(builder, entry, entry.nodes[0].text) for entry in draft.of("vary")),
         settings=tuple(Parameter(builder.values[name], entry.place) for name, entry in roles.settings.items()),
-        constants={k: float(v) for k in roles.definitions if (v := builder.values.get(k, sp.Dummy())).is_number},
+        constants={name: float(value) for name, value in builder.values.items() if value.is_number},
         options=dict(draft.options),
         title=draft.title,
     )
@@ -102,9 +100,6 @@ def _with_used(builder: Builder, system: System) -> System:
     for lag in lags:
         statements.check_lag(lag, histories, orders)
         used |= lag.delay.free_symbols
-    for term in system.unknown_terms:
-        if not any(expression.has(term.function) for expression in expressions):
-            raise ProblemError(f"no equation uses the unknown function '{term.function}'.", term.place)
     idle = [
         f"No equation or condition uses '{p.name}'." for p in system.unknowns + system.varied if p.symbol not in used
     ]

@@ -123,7 +123,7 @@ class Roles:
         """Whether an unknown is a value such as y(0), rather than a constant or a function."""
         if target.op != "call":
             return target.op != "name"
-        point = len(target.args) == 1 and target.args[0].name in self._given and self._looks_variable(target.name)
+        point = self._looks_variable(target.name) and not self.subject(target)
         return point or bool(target.primes) or self._is_initial(target)
 
     def _declare(self, target: Node, entry: Entry) -> str:
