@@ -1,0 +1,144 @@
+"""One network of time and of the varied constants: a few curves of time, mixed by polynomials of the constants."""
+
+from collections.abc import Mapping
+from typing import Self
+
+import torch
+from torch import Tensor
+
+from symode.networks.network import Network
+from symode.networks.windows import Windows
+
+# A stretch this small leaves an axis linear to the last digit.
+UNSTRETCHED = 2.0**-60
+# Members are evaluated in batches whose polynomials, about this many numbers, stay in the cache.
+_BATCH_NUMBERS = 65_536
+_LEAST_BATCH = 64
+
+
+class Box(torch.nn.Module):
+    """Coordinates in [0, 1] for constants in [`low`, `high`]; all three tensors are (varied,).
+
+    Equal steps of a coordinate are 1 + `stretch` times as long at the high end as at the low one, so that the axis is
+    logarithmic for a stretch of high / low - 1.
+    """
+
+    low: Tensor
+    high: Tensor
+    stretch: Tensor
+
+    def __init__(self, low: Tensor, high: Tensor, stretch: Tensor) -> None:
+        super().__init__()
+        _hold(self, low=low, high=high, stretch=stretch)
+
+    def forward(self, constants: Tensor) -> Tensor:
+        return torch.log1p(self.stretch * (constants - self.low) / (self.high - self.low)) / torch.log1p(self.stretch)
+
+    def constants(self, coordinates: Tensor) -> Tensor:
+        """The inverse of `forward`, exact at the ends."""
+        share = torch.expm1(coordinates * torch.log1p(self.stretch)) / self.stretch
+        return torch.lerp(self.low, self.high, torch.where(coordinates < 1, share, 1.0))
+
+
+class Polynomials(torch.nn.Module):
+    """Products of one Newton polynomial for each axis, of the `degrees` (terms, varied).
+
+    On each axis, the polynomial of degree k is 0 at the first k of the `knots` (count, varied) and 1 at the next.
+    """
+
+    knots: Tensor
+    degrees: Tensor
+    gains: Tensor
+
+    def __init__(self, knots: Tensor, degrees: Tensor) -> None:
+        super().__init__()
+        knots = knots[: int(degrees.max()) + 1]
+        earlier = knots.new_ones(len(knots), len(knots)).tril(-1).bool()
+        # Distances on [0, 1] have a geometric mean of 1/4, so these products neither overflow nor vanish.
+        peaks = torch.where(earlier, 4 * (knots.T[:, :, None] - knots.T[:, None]), 1.0).prod(2).T
+        _hold(self, knots=knots, degrees=degrees, gains=4 * peaks[:-1] / peaks[1:])
+
+    def factors(self, coordinates: Tensor) -> Tensor:
+        """(members, varied) to the polynomials of each axis, (varied, degree + 1, members)."""
+        steps = (coordinates.T[:, None] - self.knots.T[:, :-1, None]) * self.gains.T[..., None]
+        return torch.cat([torch.ones_like(coordinates.T[:, None]), steps], 1).cumprod(1)
+
+    def forward(self, coordinates: Tensor) -> Tensor:
+        """(members, varied) to (members, terms)."""
+        first, *others = zip(self.factors(coordinates), self.degrees.T, strict=True)
+        products = first[0].index_select(0, first[1])
+        for factor, degrees in others:
+            products = products * factor.index_select(0, degrees)
+        return products.T
+
+
+class Family(Network):
+    """A member is exp(x `growth`) times the sum over k of (polynomials(x) `mixing`)[k] times mode k, at coordinates x.
+
+    `modes` has rank times variables outputs, `mixing` is (terms, rank) and `growth` is (varied, variables). A member is
+    thus itself a chain of tanh networks, whose output weights are smooth functions of the constants.
+    """
+
+    mixing: Tensor
+    growth: Tensor
+
+    def __init__(self, box: Box, polynomials: Polynomials, mixing: Tensor, growth: Tensor, modes: Windows) -> None:
+        super().__init__()
+        self.box, self.polynomials, self.modes = box, polynomials, modes
+        self.grows = bool(growth.any())
+        _hold(self, mixing=mixing, growth=growth)
+
+    def _coordinates(self, constants: Tensor | None) -> Tensor:
+        varied = self.growth.shape[0]
+        if constants is None or constants.dim() not in (1, 2) or constants.shape[-1] != varied:
+            raise ValueError(f"a family needs its constants, as a tensor of shape ({varied},) or (n, {varied})")
+        coordinates: Tensor = self.box(constants.reshape(-1, varied).to(torch.float64))
+        return coordinates
+
+    def _amplitudes(self, coordinates: Tensor) -> Tensor:
+        """(members, rank): how much of each mode a member has."""
+        batch = max(_BATCH_NUMBERS // self.mixing.shape[0], _LEAST_BATCH)
+        parts = [coordinates] if torch.compiler.is_compiling() else coordinates.split(batch)
+        return torch.cat([self.polynomials(part) @ self.mixing for part in parts])
+
+    def _modes(self, times: Tensor, order: int) -> Tensor:
+        """(n, rank, variables)."""
+        return self.modes.derivative(times, order).unflatten(1, (self.mixing.shape[1], self.growth.shape[1]))
+
+    def derivative(self, times: Tensor, order: int = 0, constants: Tensor | None = None) -> Tensor:
+        coordinates = self._coordinates(constants)
+        values = (self._amplitudes(coordinates)[:, None] @ self._modes(times, order))[:, 0]
+        return values * torch.exp(coordinates @ self.growth)
+
+    def members(self, times: Tensor, constants: Tensor, order: int = 0) -> Tensor:
+        """Every member at every time: (n,) times and (members, varied) constants to (members, n, variables)."""
+        coordinates = self._coordinates(constants)
+        values = torch.tensordot(self._amplitudes(coordinates), self._modes(times, order).permute(1, 2, 0), 1)
+        return (values * torch.exp(coordinates @ self.growth)[..., None] if self.grows else values).transpose(1, 2)
+
+    def sample_times(self) -> Tensor:
+        return self.modes.sample_times()
+
+    def tensors(self) -> dict[str, Tensor]:
+        own = {"knots": self.polynomials.knots, "degrees": self.polynomials.degrees}
+        return self.modes.tensors() | dict(self.box.named_buffers()) | own | dict(self.named_buffers(recurse=False))
+
+    @classmethod
+    def from_tensors(cls, tensors: Mapping[str, Tensor]) -> Self:
+        low, high, stretch, knots, mixing, growth = (
+            tensors[name].to(torch.float64) for name in ("low", "high", "stretch", "knots", "mixing", "growth")
+        )
+        degrees, modes = tensors["degrees"].long(), Windows.from_tensors(tensors)
+        (terms, rank), (varied, variables) = mixing.shape, growth.shape
+        axes = low.shape == high.shape == stretch.shape == knots.shape[1:] == (varied,)
+        sizes = degrees.shape == (terms, varied) and degrees.numel() and len(modes.orders) == rank * variables
+        if not (axes and sizes and 0 <= degrees.min() <= degrees.max() < len(knots)):
+            raise ValueError("the family's tensors do not fit together")
+        return cls(Box(low, high, stretch), Polynomials(knots, degrees), mixing, growth, modes)
+
+
+def _hold(module: torch.nn.Module, **buffers: Tensor) -> None:
+    """Register copies that autograd can use, though training makes its tensors in inference mode."""
+    with torch.inference_mode(False):
+        for name, tensor in buffers.items():
+            module.register_buffer(name, tensor.clone(memory_format=torch.contiguous_format))

@@ -1,0 +1,90 @@
+"""Families (`vary:`): train members on the physics, interpolate between them, and judge the result on others.
+
+`members` trains them, `axes` places them in the box, `mesh` moves them onto shared windows, `interpolant` combines
+them, `refinement` adds more until `checks` pass or one of the `obstacles` is met, and `compression` makes the network.
+"""
+
+import math
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from symode.compiler.model import Model
+from symode.errors import Unsolvable
+from symode.networks.family import Box, Family, Polynomials
+from symode.options import Options
+from symode.training.collocation import host
+from symode.training.family.axes import choose_axes, corners, growth_of, linear_box, middle
+from symode.training.family.checks import Checks, scatter
+from symode.training.family.compression import compress
+from symode.training.family.interpolant import Interpolant, constants_of
+from symode.training.family.members import Members
+from symode.training.family.mesh import Mesh
+from symode.training.family.obstacles import refuse_unsupported, rule_out_switches
+from symode.training.family.refinement import Refinement
+from symode.training.outcome import Budget, Trained
+
+# The estimate is this many times the largest error on the checks, for the members between them.
+_SAFETY = 2.0
+# Shares of the tolerance. Interpolation and compression add up to less than 1 / _SAFETY; the shared windows' error is
+# far smaller, since derivatives in time amplify it.
+_INTERPOLATION, _COMPRESSION, _WINDOWS = 0.25, 0.15, 1e-3
+# What a window can hold in double precision.
+_FINEST = 2e-13
+# Random members that are checked from the start: this many, and as many again for each varied constant.
+_CHECKS = 16
+_COMPRESSION_SAMPLES = 256
+
+
+def train_family(model: Model, options: Options, tol: float, budget: Budget) -> Trained:
+    refuse_unsupported(model)
+    members, rng = Members(model, tol, budget), np.random.default_rng(options.seed)
+    box, checks, cause = linear_box(members), None, None
+    with torch.inference_mode():
+        try:
+            checks = _survey(members, box, tol, rng)
+            Refinement(members, checks, _INTERPOLATION * tol, rng).run()
+        except Unsolvable as obstacle:
+            cause = str(obstacle)
+        if checks is None:
+            return Trained(_nothing(model, box), (model.system.span[0],) * 2, cause=cause, parameters=host(middle(box)))
+
+        interpolant = checks.interpolant
+        constants = torch.cat([constants_of(checks.members), scatter(interpolant.axes.box, _COMPRESSION_SAMPLES, rng)])
+        reached = max(tol, min(float(checks.errors().max()), 1.0) * _COMPRESSION)
+        family = compress(interpolant, constants, _COMPRESSION * reached, rng)
+        error = _SAFETY * checks.error_of(family)
+    if cause is None and not error <= tol:
+        cause = "the tolerance is beyond what double precision gives over these ranges; raise tol or narrow them"
+    details = {
+        "members": len(members.trained),
+        "checked_members": len(checks.members),
+        "terms": family.mixing.shape[0],
+        "modes": family.mixing.shape[1],
+        "windows": len(family.modes.starts),
+    }
+    # The checks say little of a family that they have not passed: its worst member may lie anywhere between them.
+    estimate = math.inf if cause and error <= tol else error
+    return Trained(family, checks.members[0].span, estimate, cause, None, host(middle(box)), details)
+
+
+def _survey(members: Members, box: Box, tol: float, rng: np.random.Generator) -> Checks:
+    """The first checks, and an interpolant of one term. Corners come early, as they are the likeliest to fail."""
+    rule_out_switches(members.model, box, rng)
+    extremes = [members(constants) for constants in (middle(box), *corners(box))]
+    axes = choose_axes(members, box, tol)
+    sample = extremes + [members(constants) for constants in scatter(axes.box, _CHECKS * (1 + len(box.low)), rng)]
+    first = members(axes.knots[0])
+    checks = Checks(Interpolant(axes, growth_of(axes.box, sample), first, max(_WINDOWS * tol, _FINEST)))
+    checks.add(sample)
+    return checks
+
+
+def _nothing(model: Model, box: Box) -> Family:
+    """The result where there is nothing to interpolate yet: no values."""
+    unknown: Tensor = box.low.new_full((1, 1, len(model.orders)), torch.nan)
+    mesh, origin = Mesh(box.low.new_tensor(model.system.span)), torch.zeros_like(box.low)[None]
+    modes = mesh.network(unknown.expand(1, len(mesh.nodes), -1))
+    growth = box.low.new_zeros(len(box.low), len(model.orders))
+    return Family(box, Polynomials(origin, origin.long()), box.low.new_ones(1, 1), growth, modes)

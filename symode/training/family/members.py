@@ -1,0 +1,116 @@
+"""Single members of a family, each trained on the physics, and the measure of a difference between two."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from symode.compiler.model import Model
+from symode.errors import Unsolvable
+from symode.networks.windows import Windows
+from symode.training.collocation import host
+from symode.training.member import solve_member
+from symode.training.outcome import Budget
+
+# A member's tolerance over the family's. Interpolation amplifies members' errors, so they get the first where they can.
+_SHARES = (1e-3, 0.1)
+_TIGHTEST = 1e-12
+# A variable this small beside the largest stays at zero, and is measured against that one.
+_NEGLIGIBLE = 1e-14
+# Where a member is looked at in each window. Not at the very edges: members place a jump a rounding error apart.
+_POSITIONS = np.clip((1 - np.cos(np.linspace(0, np.pi, 33))) / 2, 1e-7, 1 - 1e-7)
+
+
+def sizes_of(values: Tensor) -> Tensor:
+    """What errors are relative to: (..., times, variables) to (..., 1, variables)."""
+    sizes = values.abs().amax(-2, keepdim=True)
+    largest = sizes.amax(-1, keepdim=True)
+    return torch.where(sizes > _NEGLIGIBLE * largest, sizes, torch.where(largest > 0, largest, 1.0))
+
+
+def relative(differences: Tensor, sizes: Tensor) -> Tensor:
+    """The error by the worst variable: (..., times, variables) to (...)."""
+    return (differences.abs() / sizes).nan_to_num(torch.inf, torch.inf).amax((-2, -1))
+
+
+def resolving_times(edges: Tensor) -> Tensor:
+    return (edges[:-1, None] + edges.diff()[:, None] * torch.as_tensor(_POSITIONS)).flatten()
+
+
+@dataclass(frozen=True, eq=False)
+class Member:
+    constants: Tensor
+    network: Windows
+    span: tuple[float, float]
+    error: float
+
+    @cached_property
+    def edges(self) -> Tensor:
+        """The span's ends and the edges of the windows; the end comes twice after an event there."""
+        start, end = self.constants.new_tensor(self.span)[:, None]
+        return torch.cat([start, self.network.edges, end])
+
+    @cached_property
+    def sizes(self) -> Tensor:
+        return sizes_of(self(resolving_times(self.edges)))
+
+    def __call__(self, times: Tensor) -> Tensor:
+        """(n,) increasing times to (n, variables). Past the end of the span, the tangent there."""
+        within = times.clamp(max=self.span[1])
+        values = self.network.derivative(within)
+        if times[-1] > self.span[1]:
+            values = values + (times - within)[:, None] * self.network.derivative(within[-1:], 1)
+        return values
+
+
+class Members:
+    """Trains members on demand, each once. Raises Unsolvable where one fails or the budget is spent."""
+
+    def __init__(self, model: Model, tol: float, budget: Budget) -> None:
+        self.model, self.budget = model, budget
+        self.trained: dict[tuple[float, ...], Member] = {}
+        self.windows = 0
+        self._tolerances = [max(share * tol, min(_TIGHTEST, _SHARES[-1] * tol)) for share in _SHARES]
+
+    def name(self, constants: Tensor) -> str:
+        pairs = zip(self.model.system.varied, constants.tolist(), strict=True)
+        return ", ".join(f"{parameter.name} = {value:.6g}" for parameter, value in pairs)
+
+    def __call__(self, constants: Tensor) -> Member:
+        key = tuple(constants.tolist())
+        if key not in self.trained:
+            self.budget.progress(f"training, {len(self.trained):,} members")
+            self.trained[key] = member = self._train(constants)
+            self.windows += len(member.network.starts)
+        return self.trained[key]
+
+    def _train(self, constants: Tensor) -> Member:
+        while not (stop := self.budget.spent()):
+            trained = solve_member(self.model, self._tolerances[0], _Quiet(self.budget), host(constants))
+            if trained.cause is None:
+                break
+            if len(self._tolerances) == 1 and not self.budget.spent():
+                raise Unsolvable(f"the member at {self.name(constants)} fails: {trained.cause}, or narrow the ranges")
+            self._tolerances = self._tolerances[-1:]
+        if stop:
+            raise Unsolvable(stop)
+        if self.trained and trained.span != next(iter(self.trained.values())).span:
+            raise Unsolvable(
+                "an event stops the members at different times, so they share no span; "
+                "end the span before the first stop, or use `symode sweep`"
+            )
+        assert isinstance(trained.network, Windows)
+        return Member(constants, trained.network, trained.span, trained.error)
+
+
+class _Quiet(Budget):
+    """The family's budget, without one member's progress."""
+
+    def __init__(self, whole: Budget) -> None:
+        super().__init__(whole.seconds)
+        self._whole = whole
+
+    def spent(self) -> str | None:
+        return self._whole.spent()
