@@ -46,7 +46,7 @@ def test_every_example_converges_and_scipy_agrees(path):
 
 
 def test_a_fit_shows_its_unknowns():
-    # The least-squares optimum by SciPy's least_squares around solve_ivp is 1.6692261, with a standard error of 0.02571.
+    # The optimum by SciPy's least_squares around solve_ivp is 1.6692261, with a standard error of 0.02571.
     assert "1.66923 ± 0.026, 95% in [" in run("solve", EQUATIONS / "boarding_school_flu.txt").stdout
 
 

@@ -116,6 +116,13 @@ def test_a_pipe_is_written_to_and_not_replaced(tmp_path):
         assert (reader.read(), pipe.is_fifo()) == (b"rows", True)
 
 
+def test_standard_output_is_added_to(capfd):
+    os.write(1, b"before, ")
+    with replacing("/dev/stdout") as file:
+        file.write(b"rows")
+    assert capfd.readouterr().out == "before, rows"
+
+
 def test_a_loaded_model_needs_no_other_file(tmp_path):
     (folder := tmp_path / "inputs").mkdir()
     solution = symode.solve(lay_out(folder), save=tmp_path / "model")

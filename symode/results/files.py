@@ -13,6 +13,9 @@ from symode.errors import ProblemError
 
 FilePath = str | os.PathLike[str]
 
+# The shell may have pointed these at a file with `>>`, and opening them anew would wipe it.
+_STANDARD_STREAMS = {"/dev/stdout": 1, "/dev/stderr": 2}
+
 
 @contextmanager
 def explained(path: FilePath) -> Iterator[None]:
@@ -26,8 +29,8 @@ def explained(path: FilePath) -> Iterator[None]:
 
 
 def is_stream(path: Path) -> bool:
-    """Whether it is a device or a pipe, such as /dev/stdout, which is written to and never replaced."""
-    return path.exists() and not path.is_file() and not path.is_dir()
+    """Whether it is a device, a pipe or a standard stream, which is written to and never replaced."""
+    return str(path) in _STANDARD_STREAMS or (path.exists() and not path.is_file() and not path.is_dir())
 
 
 def check_writable(path: FilePath, inputs: Iterable[Path] = ()) -> None:
@@ -54,7 +57,8 @@ def replacing(path: FilePath, inputs: Iterable[Path] = ()) -> Iterator[BinaryIO]
     target = Path(path).expanduser()
     with explained(path):
         if is_stream(target):
-            with target.open("wb") as stream:
+            descriptor = _STANDARD_STREAMS.get(str(target))
+            with open(descriptor or target, "wb", closefd=descriptor is None) as stream:
                 yield stream
             return
         target = Path(os.path.realpath(target))
