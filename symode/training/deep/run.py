@@ -1,6 +1,7 @@
 """What every schedule shares: the count of steps, the history, the reasons to stop, and the verdict."""
 
 import copy
+import math
 from collections.abc import Callable
 
 import torch
@@ -86,6 +87,8 @@ class Run:
     def outcome(self, advice: str) -> Trained:
         assert self._best, "no network was assessed"
         judgement, network, collocation = self._best
+        # Without an estimate, the cause lies in the problem and brings its own advice.
+        advice = advice if math.isfinite(judgement.error) else ""
         cause = judgement.cause and "; ".join(filter(None, [self.halted(), judgement.cause, advice]))
         details = {"steps": self.steps, "history": self.history.columns(), "collocation": collocation.tolist()}
         return Trained(

@@ -161,7 +161,9 @@ class Setup:
         network.randomise(generator)
         network.scale.copy_(scales.size)
         (slopes, shifts), *inner, (last, level) = network.layers(network.weights.detach())
-        slope = min(max(_SLOPE_SHARE * scales.rate * (end - start) / 2, _LEAST_SLOPE), options.width / 2)
+        slope = max(_SLOPE_SHARE * scales.rate * (end - start) / 2, _LEAST_SLOPE)
+        if options.activation != "sin":
+            slope = min(slope, options.width / 2)
         # The draws are uniform in [-1, 1]: keep their signs, and spread the sizes a quarter either way.
         slopes.copy_(slope * slopes.sign() * (0.75 + slopes.abs() / 2))
         shifts.copy_(-slopes[0] * torch.linspace(-1, 1, options.width, dtype=torch.float64))
