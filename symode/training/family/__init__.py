@@ -1,7 +1,8 @@
 """Families (`vary:`): train members on the physics, interpolate between them, and judge the result on others.
 
-`members` trains them, `axes` places them in the box, `mesh` moves them onto shared windows, `interpolant` combines
-them, `refinement` adds more until `checks` pass or one of the `obstacles` is met, and `compression` makes the network.
+`axes` places them in the box, `members` trains them alone and `batch` together, `mesh` moves them onto shared windows,
+`interpolant` combines them, `refinement` adds more until `checks` pass or one of the `obstacles` is met, and
+`compression` makes the network.
 """
 
 import math
@@ -15,8 +16,8 @@ from symode.errors import Unsolvable
 from symode.networks.family import Box, Family, Polynomials
 from symode.options import Options
 from symode.training.collocation import host
-from symode.training.family.axes import choose_axes, corners, growth_of, linear_box, middle
-from symode.training.family.checks import Checks, scatter
+from symode.training.family.axes import choose_axes, corners, growth_of, middle
+from symode.training.family.checks import Checks, faint, scatter
 from symode.training.family.compression import compress
 from symode.training.family.interpolant import Interpolant, constants_of
 from symode.training.family.members import Members
@@ -40,7 +41,7 @@ _COMPRESSION_SAMPLES = 256
 def train_family(model: Model, options: Options, tol: float, budget: Budget) -> Trained:
     refuse_unsupported(model)
     members, rng = Members(model, tol, budget), np.random.default_rng(options.seed)
-    box, checks, cause = linear_box(members), None, None
+    box, checks, cause = members.box, None, None
     with torch.inference_mode():
         try:
             checks = _survey(members, box, tol, rng)
@@ -51,14 +52,16 @@ def train_family(model: Model, options: Options, tol: float, budget: Budget) -> 
             return Trained(_nothing(model, box), (model.system.span[0],) * 2, cause=cause, parameters=host(middle(box)))
 
         interpolant = checks.interpolant
-        constants = torch.cat([constants_of(checks.members), scatter(interpolant.axes.box, _COMPRESSION_SAMPLES, rng)])
+        axes = interpolant.axes
+        samples = scatter(axes.box, _COMPRESSION_SAMPLES, rng), faint(axes, _COMPRESSION_SAMPLES // 4, rng)
+        constants = torch.cat([constants_of(checks.members), *samples])
         reached = max(tol, min(float(checks.errors().max()), 1.0) * _COMPRESSION)
         family = compress(interpolant, constants, _COMPRESSION * reached, rng)
         error = _SAFETY * checks.error_of(family)
     if cause is None and not error <= tol:
         cause = "the tolerance is beyond what double precision gives over these ranges; raise tol or narrow them"
     details = {
-        "members": len(members.trained),
+        "members": len(interpolant.terms),
         "checked_members": len(checks.members),
         "terms": family.mixing.shape[0],
         "modes": family.mixing.shape[1],
@@ -73,11 +76,12 @@ def _survey(members: Members, box: Box, tol: float, rng: np.random.Generator) ->
     """The first checks, and an interpolant of one term. Corners come early, as they are the likeliest to fail."""
     rule_out_switches(members.model, box, rng)
     extremes = [members(constants) for constants in (middle(box), *corners(box))]
-    axes = choose_axes(members, box, tol)
+    axes = choose_axes(members, tol)
     sample = extremes + [members(constants) for constants in scatter(axes.box, _CHECKS * (1 + len(box.low)), rng)]
+    beside = [members(constants) for constants in faint(axes, 2 ** len(box.low) - 1, rng)]
     first = members(axes.knots[0])
     checks = Checks(Interpolant(axes, growth_of(axes.box, sample), first, max(_WINDOWS * tol, _FINEST)))
-    checks.add(sample)
+    checks.add(sample + beside)
     return checks
 
 

@@ -1,6 +1,7 @@
 """Laying out the box: each axis linear or logarithmic, the knots on it, and how members' sizes grow along it."""
 
 import itertools
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 
@@ -8,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from symode.networks.family import UNSTRETCHED, Box, Polynomials
+from symode.networks.family import Box, Polynomials
 from symode.problem.system import Array
 from symode.training.family.members import Member, Members, relative, resolving_times
 
@@ -30,6 +31,8 @@ class Axes:
 
     box: Box
     knots: Tensor
+    # The axes at whose first knot a variable vanishes.
+    vanishing: Sequence[int] = ()
 
     def polynomials(self, degrees: Tensor) -> Polynomials:
         return Polynomials(self.box(self.knots[: int(degrees.max()) + 1]), degrees)
@@ -50,10 +53,10 @@ def _leja(first: float) -> Array:
     return np.array(points)
 
 
-def axes_from(box: Box, anchor: Tensor) -> Axes:
-    knots = box.constants(torch.as_tensor(np.stack([_leja(first) for first in box(anchor).tolist()], 1)))
-    knots[0] = anchor
-    return Axes(box, knots)
+def _knots(box: Box, first: Tensor) -> Tensor:
+    knots = box.constants(torch.as_tensor(np.stack([_leja(start) for start in box(first).tolist()], 1)))
+    knots[0] = first
+    return knots
 
 
 def middle(box: Box) -> Tensor:
@@ -79,7 +82,7 @@ def _stretches(low: float, high: float) -> list[float]:
 
 def _trial(members: Members, box: Box, axis: int, tol: float) -> float:
     """The error of interpolation along one axis through the middle of the box, or 0 once it is within `tol`."""
-    axes, line, errors = axes_from(box, middle(box)), [], [torch.inf]
+    axes, line, errors = Axes(box, _knots(box, middle(box))), [], [torch.inf]
     degrees = torch.zeros(_TRIAL_KNOTS, len(box.low), dtype=torch.long)
     degrees[:, axis] = torch.arange(_TRIAL_KNOTS)
     nodes = axes.nodes(degrees)
@@ -111,29 +114,31 @@ def _stretched(members: Members, box: Box, axis: int, tol: float) -> Box:
     return box
 
 
-def _anchor(members: Members, box: Box, axis: int) -> float:
-    """The first knot. Every other term is zero there, so put where members vanish it keeps their relative error small."""
+def _vanishing(members: Members, box: Box, axis: int) -> float | None:
+    """The value of this constant at which a variable vanishes, if it does at zero, at an end or in the middle."""
     centre, low, high = middle(box), float(box.low[axis]), float(box.high[axis])
 
     def peaks(value: float) -> Tensor:
         member = members(_replaced(centre, axis, value))
         return member(resolving_times(member.edges)).abs().amax(0)
 
-    places = [float(centre[axis]), *([0.0] if low < 0 < high else []), low, high]
+    places = [*([0.0] if low < 0 < high else []), low, high, float(centre[axis])]
     found = torch.stack([peaks(place) for place in places])
-    vanished = (found < _VANISHED * found.amax(0)).any(1)
-    return places[int(vanished.int().argmax())]
+    vanished = (found < _VANISHED * found.topk(2, 0).values[1]).any(1)
+    return places[int(vanished.int().argmax())] if vanished.any() else None
 
 
-def linear_box(members: Members) -> Box:
-    low, high = torch.tensor([(p.low, p.high) for p in members.model.system.varied], dtype=torch.float64).T
-    return Box(low, high, torch.full_like(low, UNSTRETCHED))
-
-
-def choose_axes(members: Members, box: Box, tol: float) -> Axes:
+def choose_axes(members: Members, tol: float) -> Axes:
+    box = members.box
     for axis in range(len(box.low)):
-        box = _stretched(members, box, axis, tol)
-    return axes_from(box, box.low.new_tensor([_anchor(members, box, axis) for axis in range(len(box.low))]))
+        box = members.box = _stretched(members, box, axis, tol)
+    # Terms of higher degree are zero at the first knot. Put there, the error vanishes along with the variable.
+    first, vanishing = middle(box), []
+    for axis in range(len(first)):
+        if (value := _vanishing(members, box, axis)) is not None:
+            first[axis] = value
+            vanishing.append(axis)
+    return Axes(box, _knots(box, first), vanishing)
 
 
 def growth_of(box: Box, sample: list[Member]) -> Tensor:

@@ -5,6 +5,7 @@ import torch
 from torch import Tensor
 
 from symode.networks.family import Box, Family
+from symode.training.family.axes import Axes
 from symode.training.family.interpolant import Interpolant, constants_of
 from symode.training.family.members import Member, relative, resolving_times, sizes_of
 
@@ -12,6 +13,8 @@ from symode.training.family.members import Member, relative, resolving_times, si
 _CANDIDATES, _CANDIDATE_VALUES = 2048, 400
 # One coordinate in about five falls on a face of the box.
 _OVERSHOOT = 1.05
+# So near to where a variable vanishes that its relative error has reached its limit, yet well clear of rounding.
+_BESIDE = 1e-6
 
 
 def scatter(box: Box, count: int, rng: np.random.Generator) -> Tensor:
@@ -20,6 +23,15 @@ def scatter(box: Box, count: int, rng: np.random.Generator) -> Tensor:
     strata = rng.permuted(np.tile(np.arange(count), (varied, 1)), axis=1).T + rng.random((count, varied))
     coordinates = (1 - np.cos(np.pi * strata / count) * (_OVERSHOOT if varied > 1 else 1.0)) / 2
     return box.constants(torch.as_tensor(coordinates.clip(0, 1)))
+
+
+def faint(axes: Axes, count: int, rng: np.random.Generator) -> Tensor:
+    """Random constants at which a variable has nearly vanished, `count` for each axis that has such."""
+    coordinates = axes.box(scatter(axes.box, count * len(axes.vanishing), rng))
+    for part, axis in zip(coordinates.split(count), axes.vanishing, strict=False):
+        knot = float(axes.box(axes.knots[0])[axis])
+        part[:, axis] = knot + (_BESIDE if knot < 0.5 else -_BESIDE)
+    return axes.box.constants(coordinates)
 
 
 def suspects(interpolant: Interpolant, count: int, rng: np.random.Generator) -> Tensor:
@@ -46,8 +58,8 @@ class Checks:
         interpolant = self.interpolant
         if self._values.shape[:2] != (len(self.members), len(interpolant.mesh.nodes)):
             self._values = interpolant.sample(self.members)
-        found = torch.tensordot(interpolant.basis(constants_of(self.members)), interpolant.surpluses, 1)
-        return relative(found - self._values, interpolant.sizes(self.members))
+        sizes = torch.stack([member.sizes for member in self.members])
+        return relative(interpolant(constants_of(self.members)) - self._values, sizes)
 
     def error_of(self, family: Family) -> float:
         """The finished network's largest error, wherever its own windows or a member's have detail."""

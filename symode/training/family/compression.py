@@ -23,13 +23,18 @@ def compress(interpolant: Interpolant, constants: Tensor, allowed: float, rng: n
         return bool(relative(torch.tensordot(amplitudes, curves, 1) - exact, sizes).max() <= share * allowed)
 
     # Modes are ranked by what they add to typical members, each variable by its own size.
-    units, most = sizes.median(0).values, min(len(surpluses), surpluses[0].numel())
+    units, variables = sizes.median(0).values, surpluses.shape[2]
     table, rank = (surpluses / units).flatten(1), _FIRST_RANK
+    # Where one variable vanishes, no share of the others may leak into it, so each has modes of its own.
+    groups = torch.eye(variables) if interpolant.axes.vanishing else torch.ones(1, variables)
+    masks = groups.bool().repeat(1, surpluses.shape[1])
     while True:
-        directions = _leading(table, min(rank, most), rng)
+        directions = _leading(table, masks, rank, rng)
         mixing, modes = table @ directions.T, directions.view(-1, *surpluses.shape[1:]) * units
         amplitudes = basis @ mixing
-        if rank >= most or holds(amplitudes[:, :-_SPARE_RANK], modes[:-_SPARE_RANK], 0.5):
+        if rank >= min(len(table), int(masks[0].sum())) or holds(
+            amplitudes[:, : rank - _SPARE_RANK], modes[: rank - _SPARE_RANK], 0.5
+        ):
             break
         rank *= 2
     fewest, rank = 1, len(modes)
@@ -45,8 +50,16 @@ def compress(interpolant: Interpolant, constants: Tensor, allowed: float, rng: n
     return interpolant.family(kept, mixing[kept, :rank], modes[:rank])
 
 
-def _leading(table: Tensor, rank: int, rng: np.random.Generator) -> Tensor:
-    """(rank, columns): the leading right singular vectors, from a random sketch of the rows (Halko et al., 2011)."""
-    sketch = torch.linalg.qr(table.T @ torch.as_tensor(rng.normal(size=(len(table), rank)))).Q
-    directions: Tensor = torch.linalg.svd(table @ sketch, full_matrices=False).Vh @ sketch.T
-    return directions
+def _leading(table: Tensor, masks: Tensor, rank: int, rng: np.random.Generator) -> Tensor:
+    """(directions, columns), strongest first: up to `rank` right singular vectors of the columns under each mask.
+
+    They come from a random sketch of the rows (Halko, Martinsson and Tropp, 2011).
+    """
+    strengths, directions = [], []
+    for mask in masks:
+        part = table[:, mask]
+        sketch = torch.linalg.qr(part.T @ torch.as_tensor(rng.normal(size=(len(part), min(rank, *part.shape))))).Q
+        _, values, rotation = torch.linalg.svd(part @ sketch, full_matrices=False)
+        strengths.append(values)
+        directions.append(table.new_zeros(len(values), len(mask)).masked_scatter(mask, rotation @ sketch.T))
+    return torch.cat(directions)[torch.cat(strengths).argsort(descending=True)]

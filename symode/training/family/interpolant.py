@@ -9,7 +9,7 @@ from torch import Tensor
 
 from symode.networks.family import Family
 from symode.training.family.axes import Axes
-from symode.training.family.members import Member, relative
+from symode.training.family.members import Member, relative, sizes_of
 from symode.training.family.mesh import Mesh
 
 Degrees = tuple[int, ...]
@@ -21,7 +21,7 @@ class Interpolant:
     def __init__(self, axes: Axes, growth: Tensor, first: Member, tolerance: float) -> None:
         self.axes, self.growth, self.tolerance = axes, growth, tolerance
         self.mesh = Mesh.around(first).holding(first, tolerance)
-        self.surpluses = self.sample([first])
+        self.surpluses = self.sample([first]) / self.scales(first.constants[None])
         self.terms: dict[Degrees, None] = {(0,) * len(growth): None}
         self.polynomials = axes.polynomials(torch.tensor(list(self.terms)))
         # Each surplus relative to its own member, and whether the terms one degree higher are all there.
@@ -39,11 +39,11 @@ class Interpolant:
 
     def sample(self, members: list[Member]) -> Tensor:
         """(members, nodes, variables)."""
-        values = torch.stack([member(self.mesh.nodes) for member in members])
-        return values / self.scales(constants_of(members))
+        return torch.stack([member(self.mesh.nodes) for member in members])
 
-    def sizes(self, members: list[Member]) -> Tensor:
-        return torch.stack([member.sizes for member in members]) / self.scales(constants_of(members))
+    def __call__(self, constants: Tensor) -> Tensor:
+        """(members, nodes, variables)."""
+        return torch.tensordot(self.basis(constants), self.surpluses, 1) * self.scales(constants)
 
     def hold(self, members: list[Member]) -> None:
         """Split the shared windows until they hold these members too."""
@@ -63,17 +63,17 @@ class Interpolant:
                 pending += _neighbours(term, -1)
         return sorted(missing, key=lambda term: (sum(term), term))
 
-    def extend(self, terms: list[Degrees], members: list[Member]) -> None:
-        """Add terms, each after those below it, with the members at their nodes."""
-        self.hold(members)
-        known = len(self.terms)
+    def extend(self, terms: list[Degrees], values: Tensor) -> None:
+        """Add terms, each after those below it, with the `values` of their members, as `sample` gives them."""
+        known, constants = len(self.terms), self.axes.nodes(torch.tensor(terms))
+        scales = self.scales(constants)
+        misses = (values - self(constants)) / scales
         self.terms |= dict.fromkeys(terms)
         self.polynomials = self.axes.polynomials(torch.tensor(list(self.terms)))
-        basis = self.basis(constants_of(members))
-        misses = self.sample(members) - torch.tensordot(basis[:, :known], self.surpluses, 1)
-        surpluses = torch.linalg.solve_triangular(basis[:, known:], misses.flatten(1), upper=False).view(misses.shape)
+        basis = self.basis(constants)[:, known:]
+        surpluses = torch.linalg.solve_triangular(basis, misses.flatten(1), upper=False).view(misses.shape)
         self.surpluses = torch.cat([self.surpluses, surpluses])
-        self.importance = torch.cat([self.importance, relative(surpluses, self.sizes(members))])
+        self.importance = torch.cat([self.importance, relative(surpluses * scales, sizes_of(values))])
         self.expanded = torch.cat([self.expanded, torch.zeros(len(terms), dtype=torch.bool)])
 
     def family(self, kept: Tensor, mixing: Tensor, modes: Tensor) -> Family:

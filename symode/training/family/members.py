@@ -9,6 +9,7 @@ from torch import Tensor
 
 from symode.compiler.model import Model
 from symode.errors import Unsolvable
+from symode.networks.family import UNSTRETCHED, Box
 from symode.networks.windows import Windows
 from symode.training.collocation import host
 from symode.training.member import solve_member
@@ -70,8 +71,10 @@ class Members:
 
     def __init__(self, model: Model, tol: float, budget: Budget) -> None:
         self.model, self.budget = model, budget
+        low, high = torch.tensor([(p.low, p.high) for p in model.system.varied], dtype=torch.float64).T
+        self.box = Box(low, high, torch.full_like(low, UNSTRETCHED))
         self.trained: dict[tuple[float, ...], Member] = {}
-        self.windows = 0
+        self.windows, self.stage = 0, "training, first members"
         self._tolerances = [max(share * tol, min(_TIGHTEST, _SHARES[-1] * tol)) for share in _SHARES]
 
     def name(self, constants: Tensor) -> str:
@@ -81,14 +84,20 @@ class Members:
     def __call__(self, constants: Tensor) -> Member:
         key = tuple(constants.tolist())
         if key not in self.trained:
-            self.budget.progress(f"training, {len(self.trained):,} members")
+            self.budget.progress(self.stage)
             self.trained[key] = member = self._train(constants)
             self.windows += len(member.network.starts)
         return self.trained[key]
 
+    def _nearest(self, constants: Tensor) -> Member:
+        """A boundary problem starts from this member, and so keeps to its branch."""
+        distances = (self.box(torch.tensor(list(self.trained), dtype=constants.dtype)) - self.box(constants)).square()
+        return list(self.trained.values())[int(distances.sum(1).argmin())]
+
     def _train(self, constants: Tensor) -> Member:
+        near = self._nearest(constants).network if self.model.origin is None and self.trained else None
         while not (stop := self.budget.spent()):
-            trained = solve_member(self.model, self._tolerances[0], _Quiet(self.budget), host(constants))
+            trained = solve_member(self.model, self._tolerances[0], _Quiet(self.budget), host(constants), near)
             if trained.cause is None:
                 break
             if len(self._tolerances) == 1 and not self.budget.spent():

@@ -8,8 +8,9 @@ from torch import Tensor
 
 from symode.errors import Unsolvable
 from symode.training.family.axes import HIGHEST_DEGREE
+from symode.training.family.batch import Batch, suits_batches
 from symode.training.family.checks import Checks, scatter, suspects
-from symode.training.family.members import Members
+from symode.training.family.members import Members, relative
 from symode.training.family.obstacles import rule_out_jump
 
 # The limits: terms, windows trained in all members (the time), and values in all surpluses (the memory).
@@ -25,7 +26,10 @@ _FIRST_REVIEW = 24
 # An error that falls less than twofold over two doublings has stalled, unless it is above this: oscillations in the
 # constants show no progress until there are two knots to a wave, and are given until a quarter of the most terms.
 _UNRESOLVED = 1e-2
-_BATCH = 128
+# Terms are added this many at a time; fewer than the least are trained as quickly one by one.
+_BATCH, _LEAST_BATCH = 96, 4
+# In units of the shared windows' tolerance, which each of the two may use up more than once.
+_AGREEMENT = 5.0
 
 _REMEDY = "narrow the ranges, shorten the span, raise tol, or use `symode sweep`"
 
@@ -42,6 +46,7 @@ class Refinement:
         interpolant = self.interpolant
         while not self._passes():
             errors, importance = self.checks.errors(), interpolant.importance * ~interpolant.expanded
+            self.members.stage = f"training, {len(interpolant.terms):,} members, error {errors.max():.0e}"
             if len(interpolant.terms) >= self._next_review:
                 self._review(errors)
             hidden = errors.max() > _HIDDEN * importance.sum()
@@ -60,8 +65,26 @@ class Refinement:
         for first in range(0, len(terms), _BATCH):
             batch = terms[first : first + _BATCH]
             self._keep_within_limits(max(map(max, batch)))
-            interpolant.extend(batch, [self.members(node) for node in interpolant.axes.nodes(torch.tensor(batch))])
+            interpolant.extend(batch, self._train(interpolant.axes.nodes(torch.tensor(batch))))
         interpolant.expanded[:known] |= chosen
+
+    def _train(self, constants: Tensor) -> Tensor:
+        """The members at the nodes of the shared windows: together where that gives what one of them gives alone."""
+        interpolant, model, tolerance = self.interpolant, self.members.model, self.interpolant.tolerance
+        if len(constants) >= _LEAST_BATCH and suits_batches(model, tolerance):
+            alone = self.members(constants[-1])
+            interpolant.hold([alone])
+            values = Batch(model, constants, interpolant.mesh, interpolant(constants), tolerance).train(
+                self.members.budget
+            )
+            if (
+                values is not None
+                and relative(values[-1] - interpolant.sample([alone]), alone.sizes) <= _AGREEMENT * tolerance
+            ):
+                return values
+        members = [self.members(node) for node in constants]
+        interpolant.hold(members)
+        return interpolant.sample(members)
 
     def _keep_within_limits(self, degree: int) -> None:
         interpolant = self.interpolant
