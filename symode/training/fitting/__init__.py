@@ -1,0 +1,112 @@
+"""Fit the unknowns of a model to its data.
+
+1. `magnitudes` and `starts` give sizes, first values and curves that lie on the data.
+2. `relaxed` trains curves and unknowns together, while the weight of the equations rises.
+3. `exact` goes on to the least-squares optimum, with the equations as constraints.
+4. `search` repeats these from other starts until the optimum can be believed; `learning` does so for unknown terms.
+5. `conclusion` solves the fitted equations to the tolerance; `statistics` and `profiles` say how sure the unknowns are.
+"""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import torch
+
+from symode.compiler.model import Model
+from symode.errors import Unsolvable
+from symode.options import Options
+from symode.problem.system import Array
+from symode.training.fitting import conclusion, profiles
+from symode.training.fitting.exact import AT_OPTIMUM
+from symode.training.fitting.search import Search
+from symode.training.fitting.statistics import Uncertainty, bare_entries
+from symode.training.fitting.study import OutOfBudget, Study
+from symode.training.outcome import Budget, Trained
+
+_NO_FIT = "no start led to a fit; from the first, {}. Give the unknowns starts or bounds, or check the model"
+
+
+def fit(model: Model, options: Options, tol: float, budget: Budget) -> Trained:
+    """With unknown terms, the result belongs to the system that `compiler.terms.as_fitted` makes of its details."""
+    # Overflow and NaN are how a trial fails; every result is checked for them.
+    with torch.inference_mode(), np.errstate(all="ignore"):
+        count = len(model.system.unknowns)
+        if model.system.unknown_terms:
+            from symode.training.fitting.learning import Learner
+
+            learner = Learner(model, options, tol, budget)
+            cause = _run(learner.run)
+            trained, root = _concluded(learner.search, cause, count, options.profile)
+            return replace(trained, details={**trained.details, "terms": learner.entries(trained.parameters, root)})
+        study = Study.of(model, budget, tol, options.noise)
+        if not count:
+            return _compared(study)
+        search = Search(study, options.seed)
+        return _concluded(search, _run(search.run), count, options.profile)[0]
+
+
+def _run(work: Any) -> str | None:
+    try:
+        work()
+    except Unsolvable as cause:
+        return str(cause)
+    return None
+
+
+def _compared(study: Study) -> Trained:
+    """Experiments without unknowns are only solved, and compared with their data."""
+    members = conclusion.solved(study, np.zeros(0), [None] * len(study.experiments))
+    trained, predictions = (
+        conclusion.joined(study, members, np.zeros((0, 0))),
+        conclusion.predictions_of(study, members),
+    )
+    sse = None if predictions is None else float(np.sum((predictions - study.values) ** 2))
+    return replace(trained, details={**trained.details, "sse": sse})
+
+
+def _concluded(search: Search, cause: str | None, count: int, profile: bool) -> tuple[Trained, Array]:
+    """The result of a search that ended for this cause, and the root of the covariance."""
+    study, point = search.study, search.best
+    if point and not cause:
+        try:
+            point, members = conclusion.verified(point)
+        except Unsolvable as failure:
+            cause = str(failure)
+    if point is None or cause:
+        tracks, unknowns = (point.tracks, point.unknowns) if point else search.latest()
+        cause = cause or _NO_FIT.format(search.cause.split(";")[0])
+        members = (
+            conclusion.unfinished(study, tracks, unknowns, cause)
+            if tracks
+            else conclusion.solved(study, unknowns, [None] * len(study.experiments))
+        )
+    if point and not cause and not any(member.cause for member in members) and not point.distance < AT_OPTIMUM:
+        cause = conclusion.NO_OPTIMUM
+    if point is None or cause:
+        root = np.full((len(study.low), 1), np.nan)
+        trained, predictions = conclusion.joined(study, members, root), conclusion.predictions_of(study, members)
+        details = bare_entries(study, trained.parameters[:count], predictions) | {"starts": search.attempts}
+        return replace(trained, cause=cause, trusted=None, details={**trained.details, **details}), root
+
+    uncertainty = Uncertainty(point)
+    trained, warnings = conclusion.joined(study, members, uncertainty.root), uncertainty.warnings(count)
+    details = uncertainty.entries(count) | {"starts": search.attempts}
+    if profile and np.isfinite(uncertainty.variance):
+        warnings += _add_profiles(uncertainty, details["parameters"])
+    return replace(trained, details={**trained.details, **details}, warnings=tuple(warnings)), uncertainty.root
+
+
+def _add_profiles(uncertainty: Uncertainty, entries: dict[str, dict[str, Any]]) -> list[str]:
+    """Returns warnings."""
+    warnings = []
+    for index, (name, entry) in enumerate(entries.items()):
+        uncertainty.point.study.budget.progress(f"profiling {name}", index / len(entries))
+        try:
+            ends = profiles.interval(uncertainty, index)
+        except OutOfBudget as cause:
+            return [*warnings, f"the profiles from {name} on are missing: {cause}."]
+        entry["profile95"] = None if np.isnan(ends).any() else ends
+        if entry["profile95"] is None:
+            warnings.append(f"the profile of {name} could not be followed to its ends.")
+    return warnings

@@ -1,0 +1,98 @@
+"""From an optimum to a result: solve its equations to the tolerance, and check that it is still an optimum."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import cast
+
+import numpy as np
+import torch
+
+from symode.compiler.columns import evaluate
+from symode.networks.fitted import Fitted
+from symode.networks.windows import Windows
+from symode.problem.system import Array
+from symode.training.collocation import host
+from symode.training.fitting import exact, solutions
+from symode.training.fitting.exact import Point
+from symode.training.fitting.study import Study
+from symode.training.fitting.tracks import Track
+from symode.training.member import solve_member
+from symode.training.outcome import Trained
+
+NO_OPTIMUM = (
+    "the fit did not settle at an optimum: the sum of squares could still fall, but no step lowers it; "
+    "give the unknowns starts or bounds, or fix some of them"
+)
+
+
+def solved(study: Study, unknowns: Array, tracks: Sequence[Track | None]) -> list[Trained]:
+    """Each experiment's solution, with its own estimate of the error."""
+    members = []
+    for experiment, track in zip(study.experiments, tracks, strict=True):
+        near = track.network() if track and not solutions.marches(study) else None
+        members.append(solve_member(study.model, study.tol, study.budget, study.parameters(experiment, unknowns), near))
+    return members
+
+
+def predictions_of(study: Study, members: list[Trained]) -> Array | None:
+    """What the solutions predict for the cells, if they reach them all."""
+    found = []
+    for experiment, member in zip(study.experiments, members, strict=True):
+        for series in experiment.series:
+            if series.times[0] < member.span[0] or series.times[-1] > member.span[1]:
+                return None
+            times = torch.tensor(series.times)
+            found.append(
+                host(evaluate(study.model, member.network.derivative, [series.expression], times, member.parameters))[
+                    :, 0
+                ]
+            )
+    return np.concatenate(found)
+
+
+def verified(point: Point) -> tuple[Point, list[Trained]]:
+    """The optimum by the predictions of the final solutions, and those; polished once if they move it."""
+    study = point.study
+    for polished in (False, True):
+        members = solved(study, point.unknowns, point.tracks)
+        predictions = predictions_of(study, members)
+        if predictions is None or any(member.cause for member in members):
+            break
+        point = replace(point, predictions=predictions)
+        if polished or point.distance < exact.AT_OPTIMUM:
+            break
+        accuracy = min(exact.accuracy_for(study, predictions), study.tol) / 100
+        point = exact.by_trials(study, point.tracks, point.unknowns, point.deviations, accuracy)
+    return point, members
+
+
+def unfinished(study: Study, tracks: list[Track], unknowns: Array, cause: str) -> list[Trained]:
+    """Curves that training left off at, which need not solve the equations."""
+    return [
+        Trained(
+            track.network(),
+            (track.chain.edges[0], track.chain.edges[-1]),
+            cause=cause,
+            parameters=study.parameters(track.experiment, unknowns),
+        )
+        for track in tracks
+    ]
+
+
+def joined(study: Study, members: list[Trained], root: Array) -> Trained:
+    """One result for all experiments, which is as good as the worst of them."""
+    settings = np.array([member.parameters[len(study.low) :] for member in members])
+    network = Fitted([cast(Windows, member.network) for member in members], torch.tensor(settings), torch.tensor(root))
+    span = max(member.span[0] for member in members), min(member.span[1] for member in members)
+    cause = trusted = None
+    for member, values in zip(members, settings, strict=True):
+        if member.cause and cause is None:
+            names = ", ".join(f"{s.name} = {v:g}" for s, v in zip(study.model.system.settings, values, strict=True))
+            cause = (
+                member.cause if not names or study.budget.spent() else f"in the experiment with {names}, {member.cause}"
+            )
+            trusted = member.trusted if len(members) == 1 else None
+    details = {"windows": sum(len(cast(Windows, member.network).starts) for member in members)}
+    return Trained(
+        network, span, max(member.error for member in members), cause, trusted, members[0].parameters, details
+    )

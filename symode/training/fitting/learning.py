@@ -1,0 +1,162 @@
+"""Learning unknown terms: a fixed hidden layer over the range that the data visit, and a ridge set by the evidence.
+
+Each term has wide neurons and narrow ones, with a ridge for each kind. Where the data show no fine detail, the narrow
+ones' ridge grows until they are gone (MacKay's automatic relevance determination, 1992).
+"""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from symode.compiler.analysis import analyse
+from symode.compiler.model import Model
+from symode.compiler.terms import Layer, applications, with_layers
+from symode.options import Options
+from symode.problem.system import Array, System
+from symode.training.collocation import host
+from symode.training.fitting import noise, starts
+from symode.training.fitting.exact import Point, optimum_near
+from symode.training.fitting.search import Search
+from symode.training.fitting.study import Study
+from symode.training.fitting.tracks import Track
+from symode.training.outcome import Budget
+
+# For each kind of neuron: how many for each argument, their slope over the range [-1, 1], how far out their centres
+# reach, and the size of their weights before there is evidence, relative to the term's.
+_KINDS = ((8, 1.2, 1.6, 3.0), (16, 6.0, 1.05, 0.1))
+# The same size for the constant and the straight line, which are all but free.
+_FREE = 1e4
+# The evidence may take a kind's size this far either way.
+_RIDGE_RANGE = 1e4
+_EVIDENCE_ROUNDS, _EVIDENCE_STEPS, _RIDGE_SETTLED = 6, 30, 0.2
+# The layer is laid out again, at most so often, while an end of its range is off by this share.
+_LAYOUTS, _MISPLACED = 3, 0.2
+_TABLE_POINTS = 21
+
+
+def _layer(ranges: Array) -> Layer:
+    """Neurons whose steps are spread evenly over the box `ranges`, (arguments, 2), in all directions."""
+    count, slopes, offsets = len(ranges), [], []
+    for each, slope, reach, _ in _KINDS:
+        directions = np.random.default_rng(0).normal(size=(each * count, count)) if count > 1 else np.ones((each, 1))
+        # Half of them run along the axes, since terms are often sums of functions of one argument.
+        directions[::2] = np.eye(count)[np.arange(len(directions[::2])) % count]
+        slopes.append(slope / np.sqrt(count) * directions / np.linalg.norm(directions, axis=1, keepdims=True))
+        offsets.append(slope / np.sqrt(count) * np.linspace(-reach, reach, each * count))
+    return Layer(ranges.mean(1), np.vstack(slopes) * 2 / np.ptp(ranges, axis=1), np.concatenate(offsets))
+
+
+def _visited(system: System, study: Study, tracks: list[Track], unknowns: Array) -> list[Array]:
+    """For each term, (arguments, 2): the least and the largest values up to the last observation."""
+    found = []
+    for term in system.unknown_terms:
+        calls, values = applications(system, term.function), []
+        arguments = [a for call in calls or [term.function(*term.arguments)] for a in call.args]
+        table = tracks[0].grid.lowered.table(
+            [a if not a.atoms(*(t.function for t in system.unknown_terms)) else 0 * a for a in arguments]
+        )
+        for track in tracks:
+            last = max(series.times[-1] for series in track.experiment.series)
+            sampler = track.sampler(np.union1d(np.minimum(track.coupled.nodes.times, last), track.chain.edges[:1]))
+            x = sampler.columns(track.chain, study.parameters(track.experiment, unknowns))
+            values.append(host(table(x)).reshape(-1, len(term.arguments)))
+        found.append(np.array([np.nanmin(np.vstack(values), 0), np.nanmax(np.vstack(values), 0)]).T)
+    return found
+
+
+def _widened(ranges: Array) -> Array:
+    """An argument that has not moved yet is given room on both sides."""
+    still = np.ptp(ranges, axis=1, keepdims=True) <= 1e-3 * np.abs(ranges).max(1, keepdims=True)
+    return np.where(still, ranges + np.where(ranges != 0, np.abs(ranges), 1.0) * [-1, 1], ranges)
+
+
+class Learner:
+    """Fits a model with unknown terms. `search` is the latest, on the model that has networks in their place."""
+
+    def __init__(self, model: Model, options: Options, tol: float, budget: Budget) -> None:
+        self.system, self.seed = model.system, options.seed
+        # With a constant for each term, the balance of terms gives their sizes, and the data their first ranges.
+        flat = [Layer(np.zeros(0), np.zeros((0, 0)), np.zeros(0))] * len(self.system.unknown_terms)
+        self.plain = Study.of(analyse(with_layers(self.system, flat)), budget, tol, options.noise)
+        first = starts.first_unknowns(self.plain)
+        tracks = [starts.track_on_data(self.plain, experiment, first) for experiment in self.plain.experiments]
+        self.ranges = _visited(self.system, self.plain, tracks, first)
+        self._lay_out(first[: len(self.system.unknowns)])
+
+    def _lay_out(self, constants: Array) -> None:
+        count, self.boxes = len(constants), [_widened(ranges) for ranges in self.ranges]
+        self.layers = [_layer(box) for box in self.boxes]
+        typical, spreads, kinds, first = (
+            [self.plain.typical[:count]],
+            [np.full(count, np.inf)],
+            [np.full(count, -1)],
+            [constants],
+        )
+        for k, (size, box, layer) in enumerate(zip(self.plain.typical[count:], self.boxes, self.layers, strict=True)):
+            repeats = [1 + len(box), *(kind[0] * len(box) for kind in _KINDS)]
+            typical.append(size / np.concatenate([[1], np.ptp(box, axis=1) / 2, np.ones(len(layer.offsets))]))
+            spreads.append(np.repeat([_FREE, *(kind[3] for kind in _KINDS)], repeats))
+            kinds.append(np.repeat([-1, *(k * len(_KINDS) + np.arange(len(_KINDS)))], repeats))
+            first.append(size * (np.arange(layer.width) == 0))
+        sizes, self.kinds = np.concatenate(typical), np.concatenate(kinds)
+        plain, model = self.plain, analyse(with_layers(self.system, self.layers))
+        study = Study.of(model, plain.budget, plain.tol, plain.noise, (sizes, plain.sizes))
+        self.search = Search(
+            replace(study, ridge=1 / (sizes * np.concatenate(spreads))), self.seed, np.concatenate(first)
+        )
+
+    def _evidence(self, point: Point) -> Array:
+        """The ridge that makes the data most likely, if the predictions were linear in the weights."""
+        study, first = point.study, self.search.study.ridge
+        units, deviations = point.chart.units, noise.deviations(study, point.predictions)
+        jacobian = point.slopes * units / deviations[:, None]
+        target = jacobian @ (point.unknowns / units) - (point.predictions - study.values) / deviations
+        normal, right, ridge = jacobian.T @ jacobian, jacobian.T @ target, study.ridge * units
+        for _ in range(_EVIDENCE_STEPS):
+            covariance = np.linalg.pinv(normal + np.diag(ridge**2), 1e-15, hermitian=True)
+            weights, shares = covariance @ right, 1 - ridge**2 * covariance.diagonal()
+            for kind in range(self.kinds.max() + 1):
+                own = self.kinds == kind
+                ridge[own] *= np.sqrt(max(shares[own].sum(), 1e-12) / max(np.sum((ridge * weights)[own] ** 2), 1e-300))
+            ridge = np.clip(ridge, first * units / _RIDGE_RANGE, first * units * _RIDGE_RANGE)
+        return np.asarray(ridge / units)
+
+    def run(self) -> None:
+        for layout in range(1, _LAYOUTS + 1):
+            self.search.run()
+            if (point := self.search.best) is None:
+                return
+            self.ranges = _visited(self.system, point.study, point.tracks, point.unknowns)
+            pairs = zip(map(_widened, self.ranges), self.boxes, strict=True)
+            if layout == _LAYOUTS or all(
+                (_MISPLACED * np.ptp(new, axis=1) >= np.abs(new - old).T).all() for new, old in pairs
+            ):
+                break
+            self._lay_out(point.unknowns[: len(self.system.unknowns)])
+        for _ in range(_EVIDENCE_ROUNDS):
+            ridge, learned = self._evidence(point), self.kinds >= 0
+            if np.abs(np.log(ridge / point.study.ridge)[learned]).max() < _RIDGE_SETTLED:
+                break
+            study = replace(point.study, ridge=ridge)
+            self.search.best = point = optimum_near(
+                study, point.tracks, point.unknowns, noise.deviations(study, point.predictions)
+            )
+        self.ranges = _visited(self.system, point.study, point.tracks, point.unknowns)
+
+    def entries(self, unknowns: Array, root: Array) -> dict[str, Any]:
+        """The report's `terms`: each one's range and network and, for one argument, a table of its values."""
+        entries, first = {}, len(self.system.unknowns)
+        for term, layer, ranges in zip(self.system.unknown_terms, self.layers, self.ranges, strict=True):
+            own, first = slice(first, first + layer.width), first + layer.width
+            entry = {"arguments": list(map(str, term.arguments)), "range": ranges}
+            if len(ranges) == 1:
+                points = np.linspace(*ranges[0], _TABLE_POINTS)
+                features = layer.features(points[:, None])
+                entry |= {
+                    "at": points,
+                    "values": features @ unknowns[own],
+                    "stderr": np.linalg.norm(features @ root[own], axis=1),
+                }
+            entries[str(term.function)] = entry | {"network": layer._asdict() | {"weights": unknowns[own]}}
+        return entries

@@ -1,0 +1,75 @@
+"""The noise models, and the test of whether residuals look like noise."""
+
+import numpy as np
+
+from symode.problem.system import Array
+from symode.training.fitting.study import Study
+
+# No noise level is estimated below this share of its column's size, where the solver's own error would set it.
+_QUIETEST = 1e-9
+
+
+def proportions(study: Study, predictions: Array) -> Array:
+    """What the noise of cells without an `_sd` is in proportion to."""
+    if study.noise != "relative":
+        return np.ones(len(predictions))
+    # A prediction of zero would take all the weight, so none counts as far smaller than every observation.
+    least = np.full(len(study.names), np.inf)
+    np.minimum.at(least, study.columns, np.where(study.values != 0, np.abs(study.values), study.magnitudes))
+    return np.asarray(np.maximum(np.abs(predictions), least[study.columns] / 10))
+
+
+def groups(study: Study) -> Array:
+    """For each cell, which of the estimated noise levels it has; -1 where its noise is known."""
+    own = study.columns if study.noise == "per-column" else 0 * study.columns
+    return np.where(np.isnan(study.known_noise), own, -1)
+
+
+def is_fixed(study: Study) -> bool:
+    """Whether the cells' weights, relative to each other, do not depend on the fit."""
+    kinds = np.unique(groups(study))
+    return len(kinds) == 1 and (kinds[0] < 0 or study.noise != "relative")
+
+
+def deviations(study: Study, predictions: Array | None = None) -> Array:
+    """Each cell's noise by maximum likelihood; before there are predictions, a guess from the size of the data."""
+    pattern = proportions(study, study.values if predictions is None else predictions)
+    misses = study.magnitudes / 20 if predictions is None else predictions - study.values
+    if predictions is None and study.noise == "relative":
+        misses = pattern / 20
+    squares = (misses**2 + (_QUIETEST * (pattern if study.noise == "relative" else study.magnitudes)) ** 2) / pattern**2
+    group = groups(study) + 1
+    levels = np.sqrt(np.bincount(group, squares) / np.maximum(np.bincount(group), 1))
+    return np.where(group > 0, levels[group] * pattern, study.known_noise)
+
+
+def deviance(study: Study, predictions: Array) -> float:
+    """Minus twice the logarithm of the Gaussian likelihood."""
+    noise = deviations(study, predictions)
+    return float(np.sum(((predictions - study.values) / noise) ** 2 + np.log(2 * np.pi * noise**2)))
+
+
+def balanced(study: Study) -> Array:
+    """Sizes for the cells' residuals that give every column a say, whatever its units."""
+    spreads = np.array([study.values[study.columns == k].std() for k in range(len(study.names))])[study.columns]
+    sizes = np.maximum(study.magnitudes / 10, np.minimum(2 * spreads, study.magnitudes))
+    return np.minimum(sizes, np.maximum(np.abs(study.values), sizes / 30)) if study.noise == "relative" else sizes
+
+
+def pattern_in(study: Study, predictions: Array) -> tuple[Array, Array, Array]:
+    """For each column: the correlation of neighbouring residuals, that in units of what chance gives, and the share
+    of the column's variance that the fit leaves unexplained."""
+    noise = deviations(study, predictions)
+    residuals = (predictions - study.values) / noise
+    correlations, scores, unexplained = np.zeros((3, len(study.names)))
+    for k, name in enumerate(study.names):
+        own = [r for r, series in zip(study.by_series(residuals), study.series, strict=True) if series.name == name]
+        cells = study.columns == k
+        total = float(np.sum(residuals[cells] ** 2))
+        # A miss within the solver's accuracy has a pattern, but is no misfit.
+        if np.abs(predictions - study.values)[cells].max() > 1e-4 * study.magnitudes[cells][0]:
+            products = np.concatenate([r[1:] * r[:-1] for r in own])
+            correlations[k], scores[k] = products.sum() / total, products.sum() / (np.linalg.norm(products) or 1.0)
+            centred = study.values[cells] - np.average(study.values[cells], weights=noise[cells] ** -2)
+            unexplained[k] = total / (np.sum((centred / noise[cells]) ** 2) or np.inf)
+    return correlations, scores, unexplained

@@ -1,0 +1,208 @@
+"""The first phase: curves and unknowns train together, while the weight of the equations rises in stages.
+
+A curve that may break the equations can stay on the data however poor the unknowns are, so the sum of squares has few
+of the local minima that it has among exact solutions (Ramsay, Hooker, Campbell and Cao, 2007).
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+import torch
+from scipy import linalg, sparse
+from torch import Tensor
+
+from symode.errors import Unsolvable
+from symode.problem.system import Array
+from symode.training.collocation import host
+from symode.training.fitting.steps import Coordinates
+from symode.training.fitting.study import Study
+from symode.training.fitting.tracks import Track, adopt, pack, unpack
+from symode.training.gauss_newton import gauss_newton
+from symode.training.sampling import stack
+from symode.training.solvers import Solve, factorise
+
+# At weight 1 the equations smooth the curve over about half a window.
+_GROWTH, _HEAVIEST = 5.0, 3e3
+# The equations hold well enough for the second phase once they make up this share of the cost.
+_SETTLED = 0.03
+# A stage ends when a step promises to gain less than this share of the cost.
+_GAIN, _STEPS = 0.02, 25
+_FIRST_DAMPING = 1e-2
+# Residuals this small beside the data are as good as none.
+_EXACT = 1e-4
+# From this weight on the curve's detail is the equations' and not noise, and windows rougher than this are halved.
+_TRUSTED, _ROUGH, _MOST_GROWTH = 4.0, 3e-3, 8
+# An unknown that keeps its sign stays logarithmic this much closer to zero.
+_SIGNED_KNEE = 0.03
+# Past this many windows' width, as with delays or periodic conditions, a general sparse solve beats a banded one.
+_WIDEST_BAND = 4
+
+
+@dataclass(frozen=True)
+class _Stage:
+    """What stays fixed while one weight of the equations is in force."""
+
+    study: Study
+    tracks: list[Track]
+    # For each track: the sizes of its weights, and the factors of its rows, the data's first.
+    scales: list[Array]
+    factors: list[Array]
+    low: Array
+    high: Array
+    knees: Array
+    # The noise in the data's weighted rows, which the ridge is relative to.
+    noise: float
+
+
+def _symmetric_solver(matrix: sparse.csr_array, shift: float, window: int) -> Solve:
+    """A solver for matrix + shift I, which is positive definite."""
+    size = matrix.shape[0]
+    below = np.arange(size).repeat(np.diff(matrix.indptr)) - matrix.indices
+    if below.max() > _WIDEST_BAND * window:
+        return factorise(sparse.csr_array(matrix + shift * sparse.eye_array(size)))
+    band = np.zeros((size, below.max() + 1))
+    band[matrix.indices[below >= 0], below[below >= 0]] = matrix.data[below >= 0]
+    band[:, 0] += shift + 1e-14 * band[:, 0]
+    factor, failed = linalg.lapack.dpbtrf(band.T, lower=True, overwrite_ab=True)
+    return lambda right: np.asarray(right * np.nan if failed else linalg.lapack.dpbtrs(factor, right, lower=True)[0])
+
+
+class _Rows:
+    """The unweighted rows of every track: its data, then its equations, continuity and conditions."""
+
+    def __init__(self, study: Study, tracks: list[Track], packed: Tensor) -> None:
+        self.packed, (chains, self.unknowns) = packed, unpack(tracks, packed)
+        self.blocks, self.values = [], []
+        for track, chain in zip(tracks, chains, strict=True):
+            parameters = study.parameters(track.experiment, self.unknowns)
+            self.blocks.append(stack([*track.data(chain, parameters), track.coupled.rows(chain, parameters)]))
+            observed = np.concatenate([series.values for series in track.experiment.series])
+            self.blocks[-1].values[: len(observed)] -= observed
+            self.values.append(self.blocks[-1].values)
+
+    @cached_property
+    def jacobians(self) -> list[sparse.csr_array]:
+        return [block.jacobian() for block in self.blocks]
+
+
+class _Linearised:
+    """The normal equations, with each track's weights eliminated in favour of the unknowns that all share."""
+
+    def __init__(self, stage: _Stage, rows: _Rows) -> None:
+        self.stage, self.rows = stage, rows
+        self.residuals = [factors * values for factors, values in zip(stage.factors, rows.values, strict=True)]
+        self.ridge = stage.noise * stage.study.ridge
+        self.cost = float(sum(r @ r for r in (*self.residuals, self.ridge * rows.unknowns)))
+
+    @cached_property
+    def _normal(self) -> tuple[list[tuple[sparse.csr_array, Array]], Array]:
+        """For each track JᵀJ by its weights, and Jᵀ times [the unknowns' columns, residuals]; and those columns' Gram matrix."""
+        stage, count = self.stage, len(self.rows.unknowns)
+        border = np.column_stack([np.diag(self.ridge), self.ridge * self.rows.unknowns])
+        parts, gram = [], border.T @ border
+        for jacobian, scales, factors, residuals in zip(
+            self.rows.jacobians, stage.scales, stage.factors, self.residuals, strict=True
+        ):
+            own, size = jacobian[:, : len(scales)], len(scales)
+            own.data *= factors.repeat(np.diff(own.indptr)) * scales[own.indices]
+            border = np.column_stack([factors[:, None] * jacobian[:, size : size + count].toarray(), residuals])
+            transposed = own.T.tocsr()
+            parts.append((transposed @ own, transposed @ border))
+            gram += border.T @ border
+        return parts, gram
+
+    def step(self, damping: float) -> tuple[Tensor, float]:
+        stage, unknowns, (parts, gram) = self.stage, self.rows.unknowns, self._normal
+        stage.study.check_budget()
+        cost = self.cost + _EXACT**2
+        reduced, responses = gram.copy(), []
+        for (matrix, coupling), track in zip(parts, stage.tracks, strict=True):
+            solve = _symmetric_solver(matrix, damping * cost / track.size, track.grid.n_weights)
+            responses.append(solve(coupling))
+            reduced -= coupling.T @ responses[-1]
+        if not np.isfinite(reduced).all():
+            return self.rows.packed * torch.nan, np.inf
+
+        knees = np.fmin(np.sqrt(cost / gram.diagonal()[:-1]), stage.study.typical) * stage.knees
+        chart = Coordinates(
+            unknowns, np.where(stage.study.ridge > 0, 10 * stage.study.typical, knees), stage.low, stage.high
+        )
+        units = np.append(chart.units, 1.0)
+        strengths, directions = np.linalg.eigh(reduced * units * units[:, None])
+        root = np.sqrt(np.maximum(strengths, 0))[:, None] * directions.T
+        change = chart.solve(root[:, :-1], root[:, -1], damping * cost)
+        linear = np.append(change, 1.0)
+        gain = self.cost - float(np.sum((root @ linear) ** 2))
+        changes = [
+            scales * (response @ (linear * units)) for scales, response in zip(stage.scales, responses, strict=True)
+        ]
+        # A heavily damped step gains little without being near the optimum.
+        return torch.as_tensor(np.concatenate([*changes, unknowns - chart.moved(change)])), gain / cost * max(
+            1.0, damping
+        )
+
+    def improved_by(self, trial: Self) -> bool:
+        return trial.cost < self.cost
+
+
+def _weight_scales(study: Study, track: Track) -> Array:
+    """The size of each weight if its variable changes by its own size within half a window."""
+    grid, halves = track.grid, host(track.chain.halves)[:, 0]
+    sizes = np.maximum(np.sqrt(np.mean(host(track.chain.jets)[..., grid.values] ** 2, (0, 1))), study.sizes / 100)
+    jets = sizes[grid.owner] / np.where(halves > 0, halves, halves.max()) ** grid.derivatives
+    return np.hstack([np.tile(jets[:, grid.n_states :], grid.n_nodes), jets[:, : grid.n_states]]).ravel()
+
+
+def _factors(track: Track, jacobian: sparse.csr_array, scales: Array, cells: Array, weight: float) -> Array:
+    """Rows of the model count in units of what their weights' sizes would make them; a window's nodes count as one."""
+    norms = np.sqrt(jacobian.power(2) @ np.pad(scales**2, (0, jacobian.shape[1] - len(scales))))[len(cells) :]
+    factors = weight / np.where(norms > 0, norms, np.inf)
+    factors[: track.coupled.count * track.grid.n_rates] /= np.sqrt(track.grid.n_nodes)
+    return np.append(cells, factors * np.sqrt(len(cells) / track.coupled.count))
+
+
+def relax(
+    study: Study, tracks: list[Track], unknowns: Array, deviations: Array, weight: float, signed: Array
+) -> tuple[list[Track], Array]:
+    """Curves that nearly solve the equations and their unknowns, starting at this `weight` of the equations.
+
+    `deviations` are the sizes that the cells' residuals count in. The `signed` unknowns keep their signs at first.
+    """
+    counts = [sum(len(series.times) for series in track.experiment.series) for track in tracks]
+    cells, share = np.split(1 / deviations, np.cumsum(counts)[:-1]), 1 / np.sqrt(len(deviations))
+    most = _MOST_GROWTH * sum(track.size for track in tracks)
+    rows, damping, noise = _Rows(study, tracks, pack(tracks, unknowns)), _FIRST_DAMPING, 0.05 * share
+    while True:
+        study.latest[:] = [(tracks, unknowns)]
+        scales = [_weight_scales(study, track) for track in tracks]
+        factors = [
+            share * _factors(*parts, weight) for parts in zip(tracks, rows.jacobians, scales, cells, strict=True)
+        ]
+        low = np.where(signed & (unknowns > 0), np.maximum(study.low, unknowns * 1e-9), study.low)
+        high = np.where(signed & (unknowns < 0), np.minimum(study.high, unknowns * 1e-9), study.high)
+        stage = _Stage(study, tracks, scales, factors, low, high, np.where(signed, _SIGNED_KNEE, 1.0), noise)
+
+        def linearise(packed: Tensor, stage: _Stage = stage, first: _Rows = rows) -> _Linearised:
+            return _Linearised(stage, first if packed is first.packed else _Rows(study, stage.tracks, packed))
+
+        if not np.isfinite(linearise(rows.packed).cost):
+            raise Unsolvable("the equations have no finite value on the data")
+        descent = gauss_newton(linearise, rows.packed, _GAIN, _STEPS, damping)
+        last = descent.linearisation
+        rows, damping = last.rows, min(descent.damping, _FIRST_DAMPING)
+        unknowns = adopt(tracks, rows.packed)
+        misfit = sum(float(r[:count] @ r[:count]) for r, count in zip(last.residuals, counts, strict=True))
+        broken = sum(float(r[count:] @ r[count:]) for r, count in zip(last.residuals, counts, strict=True))
+        noise = max(np.sqrt(misfit), 1e-3) * share
+
+        if weight >= _TRUSTED:
+            signed = signed & False
+            rough = [track.roughness() > _ROUGH for track in tracks]
+            if any(map(np.any, rough)) and sum(track.size for track in tracks) < most:
+                tracks = [track.remeshed(track.grid, halve) for track, halve in zip(tracks, rough, strict=True)]
+                rows = _Rows(study, tracks, pack(tracks, unknowns))
+            if weight >= _HEAVIEST or broken < _SETTLED * (misfit + _EXACT**2):
+                return tracks, unknowns
+        weight *= _GROWTH
