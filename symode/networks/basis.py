@@ -13,8 +13,8 @@ from numpy.polynomial import Polynomial, legendre
 from torch import Tensor
 
 # Slope by number of nodes. Flatter neurons fit smooth curves better but are closer to dependent; each of these leaves
-# the weakest mode about 1e-13 of the strongest, the least that float64 can carry.
-SLOPES = {8: 0.06, 12: 0.24, 16: 0.48, 20: 0.76, 24: 1.05, 28: 1.38, 32: 1.75}
+# the weakest mode about 1e-11 of the strongest, so that output weights cancel with digits to spare.
+SLOPES = {8: 0.08, 12: 0.3, 16: 0.6, 20: 0.95, 24: 1.3}
 # Centres reach this many neuron widths beyond the window. With centres only inside it, smooth curves need huge
 # weights and cancellation stops the error near 1e-9.
 _OVERHANG = 3.0
@@ -62,7 +62,8 @@ class Basis:
         rates = neurons(grid, self.slope, self.centres, 1)
         self._mean = rates.mean(0)
         _, strengths, directions = torch.linalg.svd((rates - self._mean) / (2 * size) ** 0.5, full_matrices=False)
-        self._mixing = directions[: size - 1].T / strengths[: size - 1]
+        self.strengths = strengths[: size - 1]
+        self._mixing = directions[: size - 1].T / self.strengths
         self._left = neurons(grid.new_tensor([-1.0]), self.slope, self.centres)[0]
 
         nodes = torch.as_tensor(self.nodes)

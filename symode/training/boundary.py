@@ -17,6 +17,7 @@ from torch import Tensor
 
 from symode.compiler.model import Model
 from symode.errors import Unsolvable
+from symode.networks.network import Network
 from symode.problem.system import Array
 from symode.training import mesh
 from symode.training.collocation import Chain, Collocation, collocation, host, noise
@@ -97,14 +98,14 @@ class _Linearised(SquareSystem):
 
 
 @dataclass(frozen=True)
-class _Curve:
+class Candidate:
     chain: Chain
     parameters: Array
     # Whether every window is as accurate as was asked.
     resolved: bool = False
 
 
-class _Boundary:
+class Boundary:
     def __init__(self, model: Model, budget: Budget) -> None:
         system = model.system
         # Algebraic equations need a node at each window's end.
@@ -119,7 +120,7 @@ class _Boundary:
         apart = np.abs(even[:, None] - fixed_times).min(1) > 1e-3 * (even[1] - even[0])
         self.edges = np.union1d(fixed_times, even[apart])
 
-    def starts(self, parameters: Array) -> Iterator[_Curve]:
+    def starts(self, parameters: Array) -> Iterator[Candidate]:
         """The user's guess, with plain shapes for the variables that it leaves out."""
         grid, system = self.grid, self.grid.model.system
         guesses = {guess.name: guess.expression for guess in system.guesses}
@@ -130,12 +131,12 @@ class _Boundary:
             curves = dict.fromkeys(system.variables, shape) | guesses
             chain = mesh.partition(grid, mesh.shape_from(grid, curves, parameters), self.edges, _REMESH, self.most // 8)
             if len(guesses) == len(system.variables):
-                yield _Curve(chain, parameters)
+                yield Candidate(chain, parameters)
                 return
             if self.free and not guesses:
-                yield self._near_mode(_Curve(chain, parameters))
+                yield self._near_mode(Candidate(chain, parameters))
             else:
-                yield _Curve(chain if guesses else self._meeting_conditions(chain, parameters), parameters)
+                yield Candidate(chain if guesses else self._meeting_conditions(chain, parameters), parameters)
 
     def _meeting_conditions(self, chain: Chain, parameters: Array) -> Chain:
         """The curve plus the smoothest change that meets the linearised conditions."""
@@ -157,7 +158,7 @@ class _Boundary:
         moved = coupled.unpack(coupled.pack(whole, parameters) - torch.as_tensor(change))[0]
         return mesh.resample(grid, mesh.shape_of(grid, moved), chain.edges)
 
-    def _near_mode(self, curve: _Curve) -> _Curve:
+    def _near_mode(self, curve: Candidate) -> Candidate:
         """Steps that leave the eigenvalue at its start are inverse iteration, which finds the mode nearest to it."""
         edges = curve.chain.edges
         for _ in range(2):
@@ -169,9 +170,11 @@ class _Boundary:
             change = _Linearised(coupled, unknowns, self.free, 1.0, _ROUGH).step(0.0)[0]
             change[coupled.n_weights :] = 0
             unknowns = unknowns - change.nan_to_num(0.0, 0.0, 0.0)
-        return _Curve(*coupled.unpack(unknowns))
+        return Candidate(*coupled.unpack(unknowns))
 
-    def settle(self, curve: _Curve, tolerance: float, inertia: float = 1.0, most: int | None = None) -> _Curve | None:
+    def settle(
+        self, curve: Candidate, tolerance: float, inertia: float = 1.0, most: int | None = None
+    ) -> Candidate | None:
         """Train and refine until every window is accurate or the mesh is full. None if Gauss-Newton fails."""
         grid, chain, parameters = self.grid, curve.chain, curve.parameters
         most, retries = most or 2 * len(chain.states) + _WINDOWS_PER_STAGE, 1
@@ -196,17 +199,17 @@ class _Boundary:
                 # An unresolved layer spoils all windows a little, so only the worst are halved.
                 edges = np.union1d(mesh.split(chain.edges, (excess > max(1.0, excess.max() / 100)) | hiding), times)
                 if len(edges) == len(chain.edges):
-                    return _Curve(chain, parameters, True)
+                    return Candidate(chain, parameters, True)
             elif retries and descent.steps > 1:
                 retries, edges = retries - 1, mesh.split(chain.edges, np.ones(len(chain.states), dtype=bool))
             else:
                 return None
             if len(edges) > most:
-                return _Curve(chain, parameters) if descent.converged else None
+                return Candidate(chain, parameters) if descent.converged else None
             chain = mesh.resample(grid, mesh.shape_of(grid, chain), edges)
         return None
 
-    def continued(self, start: _Curve) -> _Curve | None:
+    def continued(self, start: Candidate) -> Candidate | None:
         """The solution by continuation in the inertia."""
         for inertia in _INERTIAS:
             if (curve := self.settle(start, _ROUGH, inertia)) and curve.resolved:
@@ -217,15 +220,19 @@ class _Boundary:
         while inertia > 1:
             chain = mesh.partition(self.grid, mesh.shape_of(self.grid, curve.chain), self.edges, _REMESH, self.most)
             lighter = max(1.0, inertia / factor)
-            trial = self.settle(_Curve(chain, curve.parameters), _ROUGH, lighter)
+            trial = self.settle(Candidate(chain, curve.parameters), _ROUGH, lighter)
             if trial and trial.resolved:
                 curve, inertia, factor = trial, lighter, min(factor**1.5, _FIRST_FACTOR)
             elif (factor := math.sqrt(inertia / lighter)) < _LEAST_FACTOR:
                 return None
         return curve
 
-    def first(self, parameters: Array) -> _Curve:
+    def first(self, parameters: Array, near: Network | None) -> Candidate:
         """A rough solution, from the first start that leads to one."""
+        if near is not None:
+            chain = mesh.partition(self.grid, mesh.shape_along(self.grid, near), self.edges, _REMESH, self.most)
+            if curve := self.settle(Candidate(chain, parameters), _ROUGH, most=self.most):
+                return curve
         starts = []
         for start in self.starts(parameters):
             starts.append(start)
@@ -240,12 +247,12 @@ class _Boundary:
         raise Unsolvable(_SINGULAR if self.grid.lowered.equations.is_linear else _NONE_FOUND)
 
 
-def solve_boundary(model: Model, tol: float, budget: Budget, parameters: Array) -> Trained:
-    problem = _Boundary(model, budget)
-    grid, curve = problem.grid, problem.first(parameters)
+def solve_boundary(model: Model, tol: float, budget: Budget, parameters: Array, near: Network | None) -> Trained:
+    problem = Boundary(model, budget)
+    grid, curve = problem.grid, problem.first(parameters, near)
     if not curve.chain.jets.any():
         edges = np.union1d(curve.chain.edges, np.linspace(*model.system.span, _WINDOWS_FOR_ZERO + 1))
-        curve = _Curve(mesh.resample(grid, mesh.shape_of(grid, curve.chain), edges), curve.parameters)
+        curve = Candidate(mesh.resample(grid, mesh.shape_of(grid, curve.chain), edges), curve.parameters)
 
     tolerance, error, cause = max(min(_FIRST_SHARE * tol, _ROUGH), _TIGHTEST), math.inf, None
     try:
@@ -269,7 +276,7 @@ def solve_boundary(model: Model, tol: float, budget: Budget, parameters: Array) 
     return Trained(grid.network([curve.chain]), model.system.span, error, cause, None, curve.parameters, details)
 
 
-def _fault(grid: Collocation, curve: _Curve, error: float, tol: float) -> str | None:
+def _fault(grid: Collocation, curve: Candidate, error: float, tol: float) -> str | None:
     """Why the curve is not the answer, if it is not."""
     if not error <= tol:
         if not curve.resolved:

@@ -53,6 +53,14 @@ class Chain:
     modes: Array | None = None
     junctions: dict[int, Junction] = field(default_factory=dict)
 
+    def part(self, first: int, stop: int | None = None) -> "Chain":
+        """The windows from `first` up to `stop`."""
+        own = slice(first, stop)
+        count, modes = len(self.states[own]), None if self.modes is None else self.modes[own]
+        junctions = {k - first: junction for k, junction in self.junctions.items() if first < k < first + count}
+        edges = self.edges[first : first + count + 1]
+        return Chain(edges, self.halves[own], self.states[own], self.jets[own], modes, junctions)
+
 
 def half_lengths(edges: Array) -> Tensor:
     return torch.as_tensor((edges[1:] - edges[:-1]).reshape(-1, 1, 1) / 2)
@@ -70,9 +78,10 @@ class Collocation:
         self.dense = self.n_rates <= DENSE_UNKNOWNS and not model.system.lags
 
         variables, states = np.arange(len(orders)), np.arange(self.n_states)
-        # For each jet: its variable, and how many integrations lie between it and the highest derivative.
+        # For each jet: its variable, the integrations between it and the highest derivative, and its own order.
         self.owner = np.concatenate([np.repeat(variables, orders), variables])
         self.depth = np.concatenate([np.repeat(orders.cumsum(), orders) - states, 0 * variables])
+        self.derivatives = orders[self.owner] - self.depth
         # For each state, the jet that is its derivative; for each variable, the jet that is its value.
         self.successor = np.where(self.depth[states] > 1, states + 1, self.n_states + self.owner[states])
         self.values = np.where(orders > 0, orders.cumsum() - orders, self.n_states + variables)
@@ -81,6 +90,7 @@ class Collocation:
         self.outputs, self.sources = np.concatenate([states, algebraic]), np.concatenate([self.successor, algebraic])
         # Two modes, since an even or odd curve has none of every other one.
         self._weakest = host(self.basis.to_modes[-2:])
+        self._amplified = host(self.basis.to_modes[1:] / self.basis.strengths[:, None])
         self._successor = torch.as_tensor(self.successor)
         levels = [np.flatnonzero(self.depth == depth) for depth in range(1, orders.max() + 1)]
         self._levels = [(torch.as_tensor(level), torch.as_tensor(self.successor[level])) for level in levels]
@@ -101,6 +111,13 @@ class Collocation:
         tails: Array = np.abs(self._weakest @ jets).max(-2)[..., self.sources]
         tails[..., : self.n_states] *= np.abs(halves) * (2 / self.n_nodes)
         return tails
+
+    def weight_sizes(self, chain: Chain) -> Array:
+        """(windows, variables): the length of each value's vector of output weights, whose terms cancel."""
+        differential = self.values < self.n_states
+        rates = host(chain.jets)[..., np.where(differential, self.sources[self.values * differential], self.values)]
+        sizes = np.sqrt(np.square(self._amplified @ rates).sum(1))
+        return np.asarray(sizes * np.where(differential, np.abs(host(chain.halves)[:, 0]), 1.0))
 
     def interpolate(self, states: Tensor, jets: Tensor, halves: Tensor, integrals: Tensor, rates: Tensor) -> Tensor:
         """The jets (windows, points, jets) at the positions whose basis matrices are `integrals` and `rates`."""

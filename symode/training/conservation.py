@@ -4,6 +4,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from symode.errors import Unsolvable
 from symode.problem.system import Array
 from symode.training.collocation import EPS, Collocation, host
 
@@ -40,6 +41,10 @@ class Conservation:
             return state
         lengths[lengths == 0] = np.inf
         jump = np.linalg.lstsq(gradients / lengths[:, None], drift / lengths, rcond=_DEPENDENT)[0]
-        return (
-            state - torch.as_tensor(jump * sizes[:count]) if np.abs(jump).max() < _PLAUSIBLE * self.tolerance else state
-        )
+        if np.abs(jump).max() < _PLAUSIBLE * self.tolerance:
+            return state - torch.as_tensor(jump * sizes[:count])
+        # The differentiated equations of a DAE would go on regardless, and so would the error estimate.
+        constraints = len(self.grid.model.constraints)
+        if np.abs(drift / lengths)[:constraints].max(initial=0.0) > _PLAUSIBLE * max(self.tolerance, _DEPENDENT**2):
+            raise Unsolvable("the values no longer meet the algebraic equations; check what the events assign")
+        return state

@@ -14,7 +14,7 @@ _TINY = 1e-280
 # An error within this many times the measured rounding noise cannot be told from it.
 _NOISE_MARGIN = 10.0
 # Windows aim this far below the allowed error, so that few are rejected.
-_AIM = 0.1
+_AIM = 0.02
 # The local error goes about as the length to this power for each node.
 _ORDER_PER_NODE = 0.7
 _MOST_GROWTH, _MOST_SHRINKAGE = 8.0, 0.1

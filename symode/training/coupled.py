@@ -54,8 +54,9 @@ class Coupled:
         grid = self.grid
         sizes = np.abs(host(chain.jets)[..., grid.values]).max((0, 1))
         halves = np.abs(host(chain.halves)[:, 0])
-        derivatives = np.array(grid.model.orders)[grid.owner] - grid.depth
-        jets = np.where(sizes > 0, sizes, 1.0)[grid.owner] / np.where(halves > 0, halves, halves.max()) ** derivatives
+        jets = (
+            np.where(sizes > 0, sizes, 1.0)[grid.owner] / np.where(halves > 0, halves, halves.max()) ** grid.derivatives
+        )
         weights = np.hstack([np.tile(jets[:, grid.n_states :], grid.n_nodes), jets[:, : grid.n_states]])
         return np.concatenate([weights.ravel(), np.where(parameters != 0, np.abs(parameters), 1.0)])
 

@@ -22,8 +22,8 @@ from symode.training.window import SparseWindow
 
 # The step misses the halved windows' own error and the peaks between their nodes.
 _SAFETY = 3.0
-# The rounding in evaluating the network, relative to its outputs.
-_EVALUATION = 16 * EPS
+# The rounding in evaluating the network, relative to its outputs and its output weights.
+_EVALUATION = 8 * EPS
 # A variable stays at zero if it is this small beside the others, and within this many times its own rounding error.
 _ZERO, _ONLY_ROUNDING = 1e-9, 30.0
 
@@ -36,14 +36,6 @@ class Estimate:
     errors: Array
     rounding: Array
     sizes: Array
-
-    @classmethod
-    def measure(cls, chain: Chain, values: Array, changes: Array) -> Self:
-        """From `values` (windows, points, variables), and their errors and rounding samples along a last axis."""
-        peaks = np.nan_to_num(np.abs(changes).max(1), nan=np.inf, posinf=np.inf)
-        sizes = np.abs(values).max(1)
-        rounding = peaks[..., 1:].max(-1) + _EVALUATION * sizes
-        return cls(chain.edges[-len(values) :], _SAFETY * peaks[..., 0] + rounding, rounding, sizes)
 
     @classmethod
     def join(cls, parts: list[Self]) -> Self:
@@ -80,10 +72,13 @@ def refine(grid: Collocation, chain: Chain) -> tuple[Chain, Tensor]:
 
 def _measured(grid: Collocation, chain: Chain, fine: Chain, original: Tensor, changes: Array) -> Estimate:
     """`changes` (halved windows, nodes, variables, 1 + PROBES) are what the step subtracts from the values."""
-    values = host(original)[..., grid.values]
+    values, shape = host(original)[..., grid.values], (len(chain.states), 2 * grid.n_nodes, grid.n_variables)
     changes[..., 0] += values - host(fine.jets)[..., grid.values]
-    shape = len(chain.states), 2 * grid.n_nodes, grid.n_variables
-    return Estimate.measure(chain, values.reshape(shape), changes.reshape(*shape, -1))
+    peaks = np.abs(changes).reshape(*shape, -1).max(1)
+    peaks[np.isnan(peaks)] = np.inf
+    sizes = np.abs(values).reshape(shape).max(1)
+    rounding = peaks[..., 1:].max(-1) + _EVALUATION * (sizes + grid.weight_sizes(chain))
+    return Estimate(chain.edges[1:], _SAFETY * peaks[..., 0] + rounding, rounding, sizes)
 
 
 def estimate_coupled(grid: Collocation, chain: Chain, parameters: Array, free: int = 0) -> tuple[Estimate, Array]:
@@ -116,6 +111,7 @@ class MarchingEstimator:
         # Whether some window was too long to follow a growing mode, which makes the estimate void from there on.
         self.outrun = False
         self._carried: Array | None = None
+        self._corrected: list[Chain] = []
 
     def feed(self, chain: Chain) -> None:
         grid = self.grid
@@ -123,8 +119,10 @@ class MarchingEstimator:
         times = grid.times(fine.edges[:-1, None], fine.edges[1:, None], grid.basis.nodes)
         assert fine.modes is not None
         x = torch.cat([fine.jets, grid.known(times, self.parameters, fine.modes[:, None])], 2)
-        changes = self._sweep(fine, x)
-        part = _measured(grid, chain, fine, original, changes)
+        starts, changes = self._sweep(fine, x)
+        part = _measured(grid, chain, fine, original, changes[:, :, grid.values])
+        states, jets = fine.states - torch.as_tensor(starts[..., 0]), fine.jets - torch.as_tensor(changes[..., 0])
+        self._corrected.append(replace(fine, states=states, jets=jets).part(2 if self.parts else 0))
 
         middles = x[:: 1 if grid.dense else 2, grid.n_nodes // 2]
         growth = rates(grid, middles, np.diff(fine.edges)[:: 1 if grid.dense else 2])[0]
@@ -132,8 +130,17 @@ class MarchingEstimator:
             self.outrun, part = True, replace(part, errors=np.where(outrun[:, None], np.inf, part.errors))
         self.parts.append(part)
 
-    def _sweep(self, fine: Chain, x: Tensor) -> Array:
-        """Carry the step from window to window; returns it for the variables' values."""
+    def corrected(self) -> Chain:
+        """The curve after the step, on the halved windows. Its junctions are left out."""
+        parts = self._corrected
+        edges = np.concatenate([parts[0].edges[:1], *(part.edges[1:] for part in parts)])
+        halves, states, jets = (
+            torch.cat(each) for each in zip(*((p.halves, p.states, p.jets) for p in parts), strict=True)
+        )
+        return Chain(edges, halves, states, jets, np.concatenate([part.modes for part in parts]))
+
+    def _sweep(self, fine: Chain, x: Tensor) -> tuple[Array, Array]:
+        """Carry the step from window to window; returns it for the starting states and for the jets."""
         grid, count = self.grid, len(fine.states)
         states, n_states = host(fine.states), grid.n_states
         # What each window's start differs by from the end before it, and the rounding there.
@@ -152,7 +159,7 @@ class MarchingEstimator:
             jumps[window] += passages[window][1][:, : grid.n_jets] @ end if window in passages else end[:n_states]
             end = respond.end(window, jumps[window])
         self._carried = jumps[-2]
-        return respond.values(jumps)
+        return jumps, respond.jets(jumps)
 
 
 class _DenseResponses:
@@ -170,14 +177,16 @@ class _DenseResponses:
         responses[..., 1 + PROBES :] += operators[..., n_rates:]
         table = host(responses).reshape(count, grid.n_nodes, grid.n_jets, -1)
         self.ends = table[:, -1, :, : 1 + PROBES].copy(), table[:, -1, :, 1 + PROBES :].copy()
-        self.table = table[:, :, grid.values]
+        self.table = table
 
     def end(self, window: int, start: Array) -> Array:
         """The step in the jets at the window's end, given that in its starting state."""
         return np.asarray(self.ends[0][window] + self.ends[1][window] @ start)
 
-    def values(self, starts: Array) -> Array:
-        return np.asarray(self.table[..., : 1 + PROBES] + self.table[..., 1 + PROBES :] @ starts[:, None])
+    def jets(self, starts: Array) -> Array:
+        table = self.table.reshape(len(starts), -1, self.table.shape[-1])
+        jets = table[..., : 1 + PROBES] + table[..., 1 + PROBES :] @ starts
+        return np.reshape(jets, (*self.table.shape[:3], -1))
 
 
 class _SparseResponses:
@@ -188,18 +197,14 @@ class _SparseResponses:
         self.found: list[Array] = []
 
     def end(self, window: int, start: Array) -> Array:
-        grid, fine, own = self.grid, self.fine, slice(window, window + 1)
-        assert fine.modes is not None
-        alone = Chain(
-            fine.edges[window : window + 2], fine.halves[own], fine.states[own], fine.jets[own], fine.modes[own]
-        )
-        solver = SparseWindow(grid, alone, self.parameters)
+        grid = self.grid
+        solver = SparseWindow(grid, self.fine.part(window, window + 1), self.parameters)
         iterate, carried = solver.linearise(self.x[window]), solver.design[:, grid.n_rates :] @ start
         forcing = np.column_stack([host(iterate.residuals), host(grid.rounding(self.x[window])).reshape(-1, PROBES)])
         step = carried + solver.by_rates @ iterate.solver(forcing - iterate.partials @ carried)
         jets = step[: grid.n_nodes * grid.n_jets].reshape(grid.n_nodes, grid.n_jets, -1)
-        self.found.append(jets[:, grid.values])
+        self.found.append(jets)
         return np.asarray(jets[-1])
 
-    def values(self, starts: Array) -> Array:
+    def jets(self, starts: Array) -> Array:
         return np.stack(self.found)

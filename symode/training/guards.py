@@ -9,6 +9,7 @@ from torch import Tensor
 
 from symode.errors import Unsolvable
 from symode.problem.system import Array
+from symode.training.causes import moment
 from symode.training.collocation import EPS, Collocation, host
 from symode.training.sampling import settle_modes
 from symode.training.scanning import REACH, Scan, zeros
@@ -63,8 +64,8 @@ class Guards:
             settle_modes(self.grid, x)
             self.sides[: self.n_switches] = host(x)[0, -self.n_switches :]
 
-    def inspect(self, scan: Scan) -> Finding | bool:
-        """The first change of side in the window; else whether the window is short enough to be sure of none."""
+    def inspect(self, scan: Scan) -> tuple[bool, Finding | None]:
+        """Whether the window is short enough to show every change of side, and the first change in it."""
         samples, series = scan.expand(self.grid.lowered.guard_table)
         rounding = 8 * EPS * host(self.grid.lowered.guard_block.magnitudes(scan.columns).nan_to_num(0, 0, 0).amax(0))
         slacks = self.precision * np.abs(samples).max(1) + rounding
@@ -73,7 +74,7 @@ class Guards:
             level = np.round(values[0]) if self.stairs[index] else 0.0
             clearance = np.abs(values - (np.round(values) if self.stairs[index] else 0.0)).min()
             if not np.abs(terms[-4:]).max() <= max(slack, clearance / 100):
-                return False
+                return False, None
             at_level = abs(values[0] - level) <= slack + self.residues[index]
             side = self._leaving(index, values, terms, level, slack) if at_level else self._side(index, values[0])
             if side != self.sides[index]:
@@ -86,15 +87,15 @@ class Guards:
         switches = {index: side for index, side in stale.items() if index < self.n_switches}
         if switches or any(not math.isnan(self.sides[index]) for index in stale):
             sides = switches or {index: side for index, side in stale.items() if not math.isnan(self.sides[index])}
-            return Finding(-1.0, sides, tuple(index for index in crossing if index in sides))
+            return True, Finding(-1.0, sides, tuple(index for index in crossing if index in sides))
         if stale:
             self.sides[list(stale)] = list(stale.values())
             return self.inspect(scan)
         if not exits:
-            return True
+            return True, None
         first = min(position for position, _ in exits.values())
         sides = {index: side for index, (position, side) in exits.items() if position <= first + _TOGETHER}
-        return Finding(first, sides, tuple(sides))
+        return True, Finding(first, sides, tuple(sides))
 
     def _side(self, index: int, value: float) -> float:
         return math.floor(value) if self.stairs[index] else (float(np.sign(value)) + 1) / 2
@@ -109,7 +110,7 @@ class Guards:
         return float(self.sides[index]) if settled else self._side(index, level)
 
     def _exit(self, index: int, terms: Array, leaving: float | None, slack: float) -> tuple[float, float] | None:
-        """Where a guard first leaves its side by more than `slack`, and for which side. It starts at `leaving`, if set."""
+        """Where a guard first leaves its side by more than `slack`, and for which. `leaving` is its level, if at one."""
         side, exits = self.sides[index], []
         bounds = (
             [(side, -1), (side + 1, 1)] if self.stairs[index] else [(0.0, 1 if side == 0 else -1)] * int(side != 0.5)
@@ -140,7 +141,7 @@ class Guards:
             self.sides[switches] = [before[index] if self.stairs[index] else 0.5 for index in switches]
             if tuple(self.modes) in self._tried:
                 raise Unsolvable(
-                    f"at {self._now(time)} the switch in {self.grid.model.switches[switches[0]].place} pushes the "
+                    f"at {moment(self.grid, time)} the switch in {self.grid.model.switches[switches[0]].place} pushes the "
                     "solution back from both sides, so that it would slide along it; smooth the switch, as with tanh"
                 )
         return min((self._gap(index, time) for index in finding.crossing), default=math.inf) * _GAPS_PER_WINDOW
@@ -158,10 +159,7 @@ class Guards:
             # The first gap of a run may be a long quiet spell, and is left out.
             if len(run) > 2 and gap < _PILE_UP * run[1]:
                 raise Unsolvable(
-                    f"events pile up at {self._now(time)}; end the span before that, or stop them with `and`"
+                    f"events pile up at {moment(self.grid, time)}; end the span before that, or stop them with `and`"
                 )
         self._gaps[index] = time, run
         return gap or math.inf
-
-    def _now(self, time: float) -> str:
-        return f"{self.grid.model.system.time} = {time:.6g}"

@@ -10,6 +10,7 @@ from symode.compiler.model import Model
 from symode.compiler.start import initial_jets
 from symode.errors import Unsolvable
 from symode.problem.system import Array
+from symode.training import causes
 from symode.training.collocation import Chain, Collocation, collocation, host
 from symode.training.control import Accuracy
 from symode.training.estimate import Estimate, MarchingEstimator, estimate_coupled
@@ -21,6 +22,8 @@ _FIRST_SHARE, _FIRST_FLOOR = 0.1, 1e-3
 _LOOSEST, _TIGHTEST, _LOWEST_FLOOR = 1e-5, 1e-14, 1e-60
 # From this error on, the first-order estimate says only that the solution is lost.
 _LOST = 0.1
+# Where the estimate's step can polish the result, marching stays at this tolerance; up to this error, one step pays.
+_BEFORE_POLISH, _POLISHABLE = 1e-7, 1e-2
 # The estimate is brought up to date after windows with about this many numbers in their Jacobians, or this many windows.
 _PIECE_NUMBERS, _PIECE_WINDOWS = 300_000, 256
 # The most windows, and the most weights in them (8 bytes each, a few times over).
@@ -34,7 +37,7 @@ _NUDGE = 1e-15
 def nodes_for(model: Model, tol: float) -> int:
     """Nodes in a window. More make longer windows, but a step costs the cube of nodes times variables."""
     count = len(model.orders)
-    return 24 if count <= 2 else 20 if count <= 3 else 16 if count <= 6 else 12
+    return 24 if count == 1 else 20 if count == 2 else 16 if count <= 4 else 12
 
 
 @dataclass(frozen=True)
@@ -44,14 +47,28 @@ class _Leg:
     chain: Chain
     estimate: Estimate
     cause: str | None
-    outrun: bool
+    # None where a sparse solve made the estimate, as for delays.
+    estimator: MarchingEstimator | None
+
+
+def _piece(grid: Collocation) -> int:
+    return max(8, min(_PIECE_WINDOWS, _PIECE_NUMBERS // grid.n_rates**2))
+
+
+def _polished(grid: Collocation, parameters: Array, leg: _Leg) -> _Leg:
+    """The leg after the estimate's own step, which about squares its error, with a new estimate."""
+    assert leg.estimator is not None
+    chain, estimator, piece = leg.estimator.corrected(), MarchingEstimator(grid, parameters), _piece(grid)
+    for first in range(0, len(chain.states), piece):
+        estimator.feed(chain.part(max(0, first - 1), first + piece))
+    return _Leg(chain, Estimate.join(estimator.parts), None, estimator)
 
 
 def _leg(grid: Collocation, parameters: Array, start: Array, end: float, accuracy: Accuracy, budget: Budget) -> _Leg:
     system, origin = grid.model.system, grid.model.origin
     assert origin is not None
     march, estimator = March(grid, parameters, start, (origin, end), accuracy), MarchingEstimator(grid, parameters)
-    piece = max(8, min(_PIECE_WINDOWS, _PIECE_NUMBERS // grid.n_rates**2))
+    piece = _piece(grid)
     most, fed = min(MOST_WINDOWS, _MOST_WEIGHTS // grid.n_weights), 0
     for _ in march.windows(budget):
         count, done = len(march.states), (march.time - origin) / (end - origin)
@@ -64,7 +81,7 @@ def _leg(grid: Collocation, parameters: Array, start: Array, end: float, accurac
         if not system.lags:
             estimator.feed(march.chain(max(0, fed - 1)))
             if estimator.outrun or estimator.parts[-1].errors.max() > 10 * march.control.peaks.max():
-                march.cause = _SENSITIVE
+                march.cause = causes.SENSITIVE
                 fed = count
                 break
         fed = count
@@ -73,17 +90,10 @@ def _leg(grid: Collocation, parameters: Array, start: Array, end: float, accurac
 
     chain = march.chain()
     if system.lags:
-        return _Leg(chain, estimate_coupled(grid, chain, parameters)[0], march.cause, False)
+        return _Leg(chain, estimate_coupled(grid, chain, parameters)[0], march.cause, None)
     if fed < len(march.states):
         estimator.feed(march.chain(fed - 1) if fed else chain)
-    return _Leg(chain, Estimate.join(estimator.parts), march.cause, estimator.outrun)
-
-
-_SENSITIVE = (
-    "the solution is so sensitive (chaotic or unstable) that errors grow past the tolerance even at the limit of "
-    "double precision; shorten the span or raise tol"
-)
-_IMPRECISE = "the tolerance is beyond what double precision gives for this problem; raise tol"
+    return _Leg(chain, Estimate.join(estimator.parts), march.cause, estimator)
 
 
 def _trusted(legs: list[_Leg], tol: float) -> tuple[float, float] | None:
@@ -97,12 +107,18 @@ def _trusted(legs: list[_Leg], tol: float) -> tuple[float, float] | None:
 def solve_initial(model: Model, tol: float, budget: Budget, parameters: Array) -> Trained:
     grid, start = collocation(model, nodes_for(model, tol), True), initial_jets(model, parameters)
     ends = [end for end in model.system.span if end != model.origin]
-    accuracy = Accuracy(min(max(_FIRST_SHARE * tol, _TIGHTEST), _LOOSEST), _FIRST_FLOOR)
+    # A step of the estimate cannot move the edge at a discontinuity, nor follow a march through delays.
+    polishable = not (model.switches or model.system.events or model.system.lags)
+    lowest = _BEFORE_POLISH if polishable else _TIGHTEST
+    accuracy = Accuracy(min(max(_FIRST_SHARE * tol, lowest), _LOOSEST), _FIRST_FLOOR)
     best: Trained | None = None
     while True:
         legs = [_leg(grid, parameters, start, end, accuracy, budget) for end in ends]
-        estimate = Estimate.join([leg.estimate for leg in legs])
-        error, cause = estimate.error, next((leg.cause for leg in legs if leg.cause), None)
+        error, cause = _error(legs), next((leg.cause for leg in legs if leg.cause), None)
+        if polishable and cause is None and tol < error < _POLISHABLE and not budget.spent():
+            polished = [_polished(grid, parameters, leg) for leg in legs]
+            if (smaller := _error(polished)) < error:
+                legs, error = polished, smaller
         network, reached = (
             grid.network([leg.chain for leg in legs]),
             [model.origin, *(leg.chain.edges[-1] for leg in legs)],
@@ -114,17 +130,23 @@ def solve_initial(model: Model, tol: float, budget: Budget, parameters: Array) -
             return Trained(network, span, math.inf if cause else error, cause, None, parameters, details)
 
         trusted = _trusted(legs, tol)
-        explanation = cause or (_SENSITIVE if error > 1e-9 else _IMPRECISE)
+        explanation = cause or (causes.SENSITIVE if error > 1e-9 else causes.IMPRECISE)
         if cause and error > _LOST and not budget.spent() and _early(trusted, span):
-            explanation = _SENSITIVE
+            explanation = causes.SENSITIVE
         latest = Trained(network, span, error, explanation, trusted, parameters, details)
         best = latest if best is None or _width(trusted) >= _width(best.trusted) else best
         if budget.spent():
             return Trained(best.network, best.span, best.error, budget.spent(), best.trusted, parameters, best.details)
-        tighter = _tighten(accuracy, tol, math.inf if cause else error, any(leg.outrun for leg in legs))
-        if tighter == accuracy or (cause and "limit of" in cause and cause != _SENSITIVE):
+        tighter = _tighten(
+            accuracy, tol, math.inf if cause else error, any(leg.estimator and leg.estimator.outrun for leg in legs)
+        )
+        if tighter == accuracy or (cause and "limit of" in cause and cause != causes.SENSITIVE):
             return best
         accuracy = tighter
+
+
+def _error(legs: list[_Leg]) -> float:
+    return Estimate.join([leg.estimate for leg in legs]).error
 
 
 def _width(interval: tuple[float, float] | None) -> float:
@@ -166,8 +188,5 @@ def _branching(
             list(march.windows(budget))
             gaps = np.abs(host(march.last)[0, : grid.n_jets] - final) / scales
             if march.cause is None and gaps[grid.values].max() > 10 * tol:
-                return (
-                    "the solution is not unique: the equations take a root of zero at the start, and other solutions "
-                    "branch off there; start a little away from zero"
-                )
+                return causes.BRANCHING
     return budget.spent()

@@ -1,13 +1,24 @@
 """The linearised passage through a switch or an event."""
 
 import numpy as np
+from torch import Tensor
 
+from symode.compiler.dynamics import dynamics_of
+from symode.errors import Unsolvable
 from symode.problem.system import Array
 from symode.training.collocation import Chain, Collocation, host
 from symode.training.sampling import Sampler
 
 # The step in s over which rates at a window's end are taken; only first-order terms use them.
 _STEP = 1e-4
+
+
+def onto_constraints(grid: Collocation, x: Tensor, modes: Array) -> Array:
+    """The state of the columns `x` under new modes, which may have moved a DAE's constraints."""
+    point = np.append(host(x)[: -len(modes)], modes)
+    if not dynamics_of(grid.model).absorb_impulse(point):
+        raise Unsolvable("a switch moves an algebraic equation to where the variables cannot follow; smooth the switch")
+    return point[: grid.n_states]
 
 
 def passage(grid: Collocation, chain: Chain, window: int, parameters: Array) -> tuple[Array, Array]:
@@ -21,6 +32,8 @@ def passage(grid: Collocation, chain: Chain, window: int, parameters: Array) -> 
     x = sampler.columns(chain, parameters)
     if junction.event is None:
         states, derivatives = host(x)[:2, :count], np.eye(count, lowered.differentiate)
+        if grid.model.constraints and chain.modes is not None and chain.modes.size:
+            states = states + (onto_constraints(grid, x[0], chain.modes[window]) - states[0])
     else:
         states, partials = map(host, lowered.jumps[junction.event].linearise(x[:2]))
         derivatives = partials[0]

@@ -10,20 +10,23 @@ from torch import Tensor
 
 from symode.errors import Unsolvable
 from symode.problem.system import Array
+from symode.training import causes
 from symode.training.collocation import EPS, Chain, Collocation, Junction, half_lengths, host
 from symode.training.conservation import Conservation
 from symode.training.control import Accuracy, Control
-from symode.training.guards import Finding, Guards
+from symode.training.guards import Finding
+from symode.training.junctions import onto_constraints
+from symode.training.lookout import UNSOUND, Lookout, Sight
 from symode.training.outcome import Budget
-from symode.training.scanning import Domain, Scan, pulse_suspects
-from symode.training.stability import FOLDS_PER_NODE, rates
+from symode.training.scanning import Scan
+from symode.training.stability import rates
 from symode.training.stops import Stops, same_time
 from symode.training.window import DenseWindow, SparseWindow, Window
 
 # The first window spans this many radians of the fastest mode for each node.
 _FIRST_RADIANS = 0.25
 # A window's training ends this far inside its allowed error, since what is left adds up from window to window.
-_TRAINING_SHARE = 0.01
+_TRAINING_SHARE = 0.1
 # The shortest window, relative to its time or, at time zero, to the span.
 _SHORTEST, _SHORTEST_AT_ZERO = 256 * EPS, 1e-80
 # So many of the shortest windows in a row may be inaccurate, to pass an integrable singularity.
@@ -32,6 +35,10 @@ _FORCED = 3
 _CUTS, _CROSSING_SHARE = 4, 0.01
 # After this many rejections in a row, rounding is suspected; after this many, the need for damping.
 _NOISY, _STUBBORN = 2, 4
+# A rejected window with a local error below this is a good guess for a shorter one.
+_USABLE = 0.01
+# The cause of a stall is sought this many of the shortest windows ahead.
+_LOOK_AHEAD = 1e3
 
 
 class March:
@@ -41,9 +48,9 @@ class March:
         self, grid: Collocation, parameters: Array, start: Array, span: tuple[float, float], accuracy: Accuracy
     ) -> None:
         self.grid, self.parameters, self.accuracy, (self.time, self.end) = grid, parameters, accuracy, span
-        self.control, self.domain = Control(grid, accuracy, start), Domain(grid, accuracy.tolerance)
+        self.control, self.lookout = Control(grid, accuracy, start), Lookout(grid, accuracy)
         self.conservation, self.stops = Conservation(grid, accuracy.tolerance), Stops(grid.model, parameters, *span)
-        self.guards = Guards(grid, accuracy.tolerance)
+        self.guards = self.lookout.guards
         self.cause: str | None = None
 
         self.edges, self.junctions = [self.time], dict[int, Junction]()
@@ -61,8 +68,7 @@ class March:
         grid = self.grid
         self.state = jets[: grid.n_states]
         if grid.model.system.lags:
-            chain = self._with_next(self.time + self._shortest, jets.expand(grid.n_nodes, -1))
-            self.last = Scan(grid, chain, len(chain.states) - 1, self.parameters).at(-np.ones(1)).nan_to_num()
+            self.last = self._scan(self.time + _SHORTEST * (self.end - self.time), jets[None]).at(-np.ones(1))
         else:
             self.last = torch.cat([jets[None], grid.known(np.array([self.time]), self.parameters, 0.0)], 1)
         self.guards.reset(self.last)
@@ -117,52 +123,57 @@ class March:
     def _train(self, window: Window, guess: Tensor | None = None, damped: bool = False) -> Tensor | None:
         start = self.last[:, : self.grid.n_jets] if guess is None else guess
         tolerance = max(_TRAINING_SHARE * self.accuracy.tolerance, 8 * EPS)
-        return window.train(start, self.control.floors(), tolerance, damped)[0]
+        return window.train(start, self.control.floors(), tolerance, damped)
 
     def _advance(self) -> None:
         """Add one window, or change the sides of guards at the present time."""
-        stop = self.stops.following(self.time)
-        shortest = max(_SHORTEST * abs(self.time), self._shortest)
+        stop, shortest = self.stops.following(self.time), max(_SHORTEST * abs(self.time), self._shortest)
         end, guess, rejections, cuts = self._end_toward(stop, shortest), None, 0, 0
         while True:
-            length, window = abs(end - self.time), self._window(end)
-            x = self._train(window, guess, damped=rejections >= _STUBBORN and guess is None)
-            if rejections >= _NOISY:
-                self.control.noise = window.noise(window.holding(self.last.expand_as(window.base)) if x is None else x)
-            excess = (
-                math.inf if x is None else self.control.excess(host(x)[:, : self.grid.n_jets], (end - self.time) / 2)
-            )
-            minimal = length <= 2 * shortest
-            finding: Finding | float | bool = False
-            if x is not None and (excess <= 1 or (minimal and excess < math.inf and self._forced < _FORCED)):
-                finding = self._inspect(x, end, minimal)
-
-            previous = end
-            if isinstance(finding, Finding):
-                when = self.time + (end - self.time) * (finding.position + 1) / 2
-                if finding.position == -1 or when == self.time:
-                    return self._cross(finding)
-                arrived = same_time(when, end) or abs(finding.position - 1) < _CROSSING_SHARE * self.accuracy.tolerance
-                if arrived or cuts >= _CUTS or (finding.position > 1 and end == stop):
-                    assert x is not None
-                    self._accept(x, end, excess, rejections, cut=cuts > 0 or end == stop)
-                    return self._cross(finding) if arrived or (abs(finding.position - 1) < 1e-6 and end != stop) else None
-                end, cuts = (stop if (when - stop) * self.stops.sign > 0 else when), cuts + 1
-            elif finding is True:
-                assert x is not None
-                return self._accept(x, end, excess, rejections, cut=cuts > 0 or end == stop)
-            elif finding is not False:
-                self.stops.add(finding)
-                end = stop = finding
-            elif minimal:
-                raise Unsolvable(self._stall(x))
-            else:
+            length, previous = end - self.time, end
+            x, excess, sight = self._attempt(end, guess, rejections, minimal=abs(length) <= 2 * shortest)
+            if x is None or not sight.sound:
+                if abs(length) <= 2 * shortest:
+                    raise Unsolvable(self._stalled(x))
                 rejections += 1
-                self.length = length * self.control.shrinkage(excess if excess > 1 else math.inf, rejections)
+                self.length = abs(length) * self.control.shrinkage(excess if excess > 1 else math.inf, rejections)
                 end = self._end_toward(stop, shortest)
-            guess = (
-                self._shortened(x, previous, end) if x is not None and excess * self.accuracy.tolerance < 0.01 else None
-            )
+            elif sight.position is None:
+                return self._accept(x, end, excess, rejections, cut=cuts > 0 or end == stop)
+            elif sight.finding is None:
+                end = stop = self.time + length * (sight.position + 1) / 2
+                self.stops.add(stop)
+            else:
+                when, miss = self.time + length * (sight.position + 1) / 2, abs(sight.position - 1)
+                if when == self.time:
+                    return self._cross(sight.finding)
+                arrived = same_time(when, end) or miss < _CROSSING_SHARE * self.accuracy.tolerance
+                if arrived or cuts >= _CUTS or (sight.position > 1 and end == stop):
+                    # A crossing just beyond the end is left for the next window to find.
+                    self._accept(x, end, excess, rejections, cut=cuts > 0 or end == stop)
+                    return self._cross(sight.finding) if arrived or sight.position < 1 else None
+                end, cuts = stop if (when - stop) * length > 0 else when, cuts + 1
+            usable = x is not None and excess * self.accuracy.tolerance < _USABLE
+            guess = self._shortened(x, previous, end) if x is not None and usable else None
+
+    def _attempt(
+        self, end: float, guess: Tensor | None, rejections: int, minimal: bool
+    ) -> tuple[Tensor | None, float, Sight]:
+        """Train a window up to `end`: its columns, its local error over what is allowed, and what else it shows."""
+        window, length = self._window(end), end - self.time
+        x = self._train(window, guess, damped=rejections >= _STUBBORN and guess is None)
+        if rejections >= _NOISY:
+            self.control.noise = window.noise(window.holding(self.last) if x is None else x)
+        if x is None:
+            return x, math.inf, UNSOUND
+        excess = self.control.excess(host(x)[:, : self.grid.n_jets], length / 2)
+        if excess > 1 and not (minimal and excess < math.inf and self._forced < _FORCED):
+            return x, excess, UNSOUND
+        return x, excess, self.lookout.inspect(x, length, minimal, lambda: self._scan(end, x))
+
+    def _scan(self, end: float, x: Tensor) -> Scan:
+        chain = self._with_next(end, x[:, : self.grid.n_jets].expand(self.grid.n_nodes, -1))
+        return Scan(self.grid, chain, len(chain.states) - 1, self.parameters)
 
     def _end_toward(self, stop: float, shortest: float) -> float:
         """The end of the next window. Two that reach the stop share the way, so that no sliver is left."""
@@ -179,27 +190,6 @@ class March:
         return grid.interpolate(self.state[None], x[None, :, : grid.n_jets], half, basis.integrals(s), basis.rates(s))[
             0
         ]
-
-    def _inspect(self, x: Tensor, end: float, minimal: bool) -> Finding | float | bool:
-        """Whether an accurate window may stand; or else where a guard changes side in it, or the time of a pulse."""
-        grid, lowered = self.grid, self.grid.lowered
-        suspects = pulse_suspects(grid, x) if lowered.pulses and not minimal else None
-        finding: Finding | bool = True
-        if lowered.guards or (suspects is not None and suspects.any()):
-            chain = self._with_next(end, x[:, : grid.n_jets])
-            scan = Scan(grid, chain, len(chain.states) - 1, self.parameters)
-            if lowered.guards:
-                finding = self.guards.inspect(scan) or minimal
-            # Past a crossing the window holds no solution, so it is judged only once it is cut there.
-            if finding is False or (isinstance(finding, Finding) and finding.position < 1 - 1e-6):
-                return finding
-            if suspects is not None and (position := scan.pulse(suspects)) is not None:
-                return scan.time(position) if abs(position) < 1 - 1e-6 else False
-        if self.accuracy.cautious:
-            growth = rates(grid, x[1::3], np.full(len(x[1::3]), end - self.time))[0].max()
-            if growth > FOLDS_PER_NODE * grid.n_nodes:
-                return False
-        return finding if self.domain.holds(x) else False
 
     def _accept(self, x: Tensor, end: float, excess: float, rejections: int, cut: bool) -> None:
         length = abs(end - self.time)
@@ -222,7 +212,7 @@ class March:
         """Add a window of no length, which holds the values before or after an event where no other does."""
         x = self._train(self._window(self.time), damped=True)
         if x is None:
-            raise Unsolvable(self._stall(x))
+            raise Unsolvable(self._stalled(x))
         self._append(x, self.time)
 
     def _cross(self, finding: Finding) -> None:
@@ -230,6 +220,8 @@ class March:
         self.length = min(self.length, self.guards.change(finding, self.time, self.last))
         self.junctions.setdefault(count, Junction(next(iter(finding.crossing), None)))
         self.stops.kink(self.time)
+        if self.grid.model.constraints and self.guards.n_switches:
+            self.state = torch.as_tensor(onto_constraints(self.grid, self.last[0], self.guards.modes))
         crossed = [index - self.guards.n_switches for index in finding.sides if index >= self.guards.n_switches]
         if crossed:
             allowed = host(lowered.provisos(self.last))[0]
@@ -249,26 +241,9 @@ class March:
         if grid.model.system.events[index].stop:
             self.end = self.time
 
-    def _stall(self, x: Tensor | None) -> str:
-        """Why no window, however short, can be trained from here."""
-        grid, system = self.grid, self.grid.model.system
-        now, advice = (
-            f"{system.time} = {self.time:.6g}",
-            "end the span before that, or check the equations and their signs",
-        )
-        if self.jets:
-            # The values when the way still to go was a million times the last window: a pole has left them far behind.
-            distances = np.abs(np.array(self.edges[1:]) - self.time)
-            earlier = max(0, int(np.count_nonzero(distances > 1e6 * abs(self.edges[-1] - self.edges[-2]))) - 1)
-            before, latest = (
-                np.abs(host(self.jets[earlier])[:, grid.values]).max(0),
-                np.abs(host(self.last)[0, grid.values]),
-            )
-            growth = np.where(latest > 1e150, np.inf, latest / np.maximum(before, np.finfo(float).tiny))
-            if growth.max() > 1.3:
-                return f"{system.variables[int(growth.argmax())]} blows up near {now}; {advice}"
-        window = self._window(self.time + self.stops.sign * max(1e3 * _SHORTEST * abs(self.time), self._shortest))
-        ahead = window.holding(self.last.expand_as(window.base)) if x is None else x
-        if not (bool(grid.lowered.equations(ahead).isfinite().all()) and self.domain.holds(ahead)):
-            return f"the solution leaves the domain of a function in the equations at {now}; {advice}"
-        return f"the equations are singular at {now}, and no solution continues past it; {advice}"
+    def _stalled(self, x: Tensor | None) -> str:
+        if x is None:
+            ahead = self.time + self.stops.sign * _LOOK_AHEAD * max(_SHORTEST * abs(self.time), self._shortest)
+            x = self._window(ahead).holding(self.last)
+        in_domain = bool(self.grid.lowered.equations(x).isfinite().all()) and self.lookout.domain.holds(x)
+        return causes.stalled(self.grid, self.chain() if self.states else None, self.time, in_domain)

@@ -9,6 +9,7 @@ from symode.compiler.blocks import Block
 from symode.compiler.columns import evaluate
 from symode.compiler.model import Model
 from symode.errors import Unsolvable
+from symode.networks.network import Network
 from symode.problem.system import Array, Sample
 from symode.training.boundary import solve_boundary
 from symode.training.collocation import collocation, host
@@ -20,19 +21,27 @@ _SURPLUS_SLACK = 10.0
 _QUADRATURE = np.polynomial.legendre.leggauss(4)
 
 
-def solve_member(model: Model, tol: float, budget: Budget, parameters: Array | None = None) -> Trained:
-    """`parameters` hold a value for each of the system's; an eigenvalue's is only a start, and may be left out."""
+def solve_member(
+    model: Model, tol: float, budget: Budget, parameters: Array | None = None, near: Network | None = None
+) -> Trained:
+    """`parameters` hold a value for each of the system's; an eigenvalue's is only a start, and may be left out.
+
+    A boundary problem starts from the curve `near`, if given, and so stays on its branch.
+    """
     if parameters is None:
         parameters = np.array([_start(unknown.start, unknown.low, unknown.high) for unknown in model.system.unknowns])
     # Overflow and NaN are how a trial window fails; every result is checked for them.
     with torch.inference_mode(), np.errstate(all="ignore"):
         try:
-            trained = (solve_boundary if model.origin is None else solve_initial)(model, tol, budget, parameters)
+            if model.origin is None:
+                return _checked(model, solve_boundary(model, tol, budget, parameters, near), tol)
+            return _checked(model, solve_initial(model, tol, budget, parameters), tol)
         except Unsolvable as cause:
             return _nothing(model, parameters, str(cause))
-        if trained.cause is None and model.surplus:
-            return replace(trained, cause=_unmet(model, trained, tol))
-    return trained
+
+
+def _checked(model: Model, trained: Trained, tol: float) -> Trained:
+    return replace(trained, cause=_unmet(model, trained, tol)) if model.surplus and not trained.cause else trained
 
 
 def _start(start: float | None, low: float, high: float) -> float:

@@ -9,10 +9,11 @@ from torch import Tensor
 
 from symode.compiler.columns import known_columns, tabulate
 from symode.compiler.functions import gradients
+from symode.networks.network import Network
 from symode.problem.system import Array
 from symode.training.collocation import EPS, Chain, Collocation, host
 from symode.training.sampling import Sampler
-from symode.training.scanning import Scan, pulse_suspects, zeros
+from symode.training.scanning import AT_END, Scan, pulse_suspects, zeros
 
 # Times to jets, (times, jets): any curve that can start a coupled solve.
 Shape = Callable[[Array], Tensor]
@@ -25,6 +26,15 @@ _MOST_HALVINGS = 40
 
 def shape_of(grid: Collocation, chain: Chain) -> Shape:
     return lambda times: Sampler.at(grid, chain.edges, times).jets(chain)
+
+
+def shape_along(grid: Collocation, network: Network) -> Shape:
+    def shape(times: Array) -> Tensor:
+        orders = range(grid.derivatives.max() + 1)
+        derivatives = torch.stack([network.derivative(torch.as_tensor(times), order) for order in orders], 1)
+        return derivatives[:, grid.derivatives, grid.owner]
+
+    return shape
 
 
 def shape_from(grid: Collocation, curves: Mapping[str, sp.Expr], parameters: Array) -> Shape:
@@ -58,8 +68,7 @@ def split(edges: Array, which: Array) -> Array:
 def output_sizes(grid: Collocation, chain: Chain) -> Array:
     """Each output's largest magnitude; for a derivative, at least what would change its variable over the span."""
     sizes, span = np.abs(host(chain.jets)).max((0, 1)), chain.edges[-1] - chain.edges[0]
-    derivatives = np.array(grid.model.orders)[grid.owner] - grid.depth
-    return np.asarray(np.maximum(sizes, sizes[grid.values][grid.owner] / span**derivatives)[grid.outputs])
+    return np.asarray(np.maximum(sizes, sizes[grid.values][grid.owner] / span**grid.derivatives)[grid.outputs])
 
 
 def local_errors(grid: Collocation, chain: Chain) -> Array:
@@ -93,7 +102,7 @@ def landmarks(grid: Collocation, chain: Chain, parameters: Array, tolerance: flo
     for window in range(count if lowered.pulses or lowered.guards else 0):
         scan, found = Scan(grid, chain, window, parameters), []
         if lowered.pulses and (position := scan.pulse(pulse_suspects(grid, nodes[window]))) is not None:
-            unresolved[window] = abs(position) > 1 - 1e-6
+            unresolved[window] = abs(position) > AT_END
             found += [] if unresolved[window] else [position]
         if lowered.guards:
             found += _switch_positions(scan, tolerance, unresolved[window : window + 1])

@@ -16,11 +16,15 @@ POSITIONS = -np.cos(np.pi * np.arange(_DEGREE + 1) / _DEGREE)
 _TO_SERIES = np.linalg.inv(chebyshev.chebvander(POSITIONS, _DEGREE))
 # Zeros are sought slightly past the window's end, so that a window cut at one finds it again.
 REACH = 1.001
+# From this position on, a landmark lies at the end of the window.
+AT_END = 1 - 1e-6
 _NEGLIGIBLE = 1e-13
 # A pulse can hide only where its argument spans this much; for a power, the logarithm of the function.
 _WIDE = 8.0
 # A function that changes by this share of its range from a landmark to the next node is not resolved.
 _ABRUPT = 0.3
+# A function is flat if it changes by this share of its value, and has a pole if it grows by this factor.
+_FLAT, _POLE = 1e-9, 1e9
 # What the equations take a root of may be negative by this many local tolerances of its size.
 _DOMAIN_SLACK = 100.0
 
@@ -64,31 +68,23 @@ class Scan:
 
         A pulse or a step lies at a zero or an extremum of its argument, and the argument is smooth.
         """
-        functions, arguments = self.grid.lowered.pulse_tables
-        series, nodes = self.expand(arguments)[1], self.grid.basis.nodes
-        missed = []
-        for index in np.flatnonzero(suspects & np.isfinite(series).all(1)):
-            marks = np.concatenate([[-1, 1], zeros(series[index]), zeros(chebyshev.chebder(series[index]))])
-            marks = marks[marks <= 1]
-            at_nodes, at_marks = np.split(
-                host(functions(self.at(np.concatenate([nodes, marks]))))[:, index], [len(nodes)]
-            )
-            after = np.searchsorted(nodes, marks)
-            neighbours = at_nodes[np.clip([after - 1, after], 0, len(nodes) - 1)]
-            # A pole at an end is a singular end, which the nodes stay clear of.
-            pole = (
-                (np.abs(marks) == 1)
-                & ~(np.abs(at_marks) < np.abs(neighbours[0]) / _NEGLIGIBLE**0.7)
-                & self._is_power(index)
-            )
-            spread = np.ptp(np.concatenate([at_nodes, at_marks[~pole & np.isfinite(at_marks)]]))
-            missed += list(
-                marks[~pole & ~(np.abs(neighbours - at_marks).max(0) <= _ABRUPT * spread + 1e-9 * np.abs(at_marks))]
-            )
-        return float(min(missed)) if missed else None
+        series = self.expand(self.grid.lowered.pulse_tables[1])[1]
+        searched = np.flatnonzero(suspects & np.isfinite(series).all(1))
+        return min((position for index in searched for position in self._missed(index, series[index])), default=None)
 
-    def _is_power(self, index: int) -> bool:
-        return bool(self.grid.lowered.pulse_powers[index])
+    def _missed(self, index: int, argument: Array) -> list[float]:
+        lowered, nodes = self.grid.lowered, self.grid.basis.nodes
+        marks = np.concatenate([[-1, 1], zeros(argument), zeros(chebyshev.chebder(argument))])
+        marks = marks[marks <= 1]
+        values = host(lowered.pulse_tables[0](self.at(np.concatenate([nodes, marks]))))[:, index]
+        at_nodes, at_marks, after = values[: len(nodes)], values[len(nodes) :], np.searchsorted(nodes, marks)
+        neighbours = at_nodes[np.clip([after - 1, after], 0, len(nodes) - 1)]
+        # A pole at an end makes it a singular end, which the nodes stay clear of.
+        pole = ~(np.abs(at_marks) < _POLE * np.abs(neighbours[0]))
+        counted = ~(pole & (np.abs(marks) == 1) & bool(lowered.pulse_powers[index]))
+        spread = np.ptp(np.concatenate([at_nodes, at_marks[counted & np.isfinite(at_marks)]]))
+        smooth = np.abs(neighbours - at_marks).max(0) <= _ABRUPT * spread + _FLAT * np.abs(at_marks)
+        return list(marks[counted & ~smooth].tolist())
 
 
 def pulse_suspects(grid: Collocation, x: Tensor) -> Array:

@@ -31,8 +31,8 @@ class Window(ABC):
     def linearise(self, x: Tensor, gap: Tensor | None = None) -> "_Iterate":
         """At `x`, which is `gap` short of a curve that the window can hold."""
 
-    def train(self, start: Tensor, floors: Tensor, tolerance: float, damped: bool) -> tuple[Tensor | None, int]:
-        """The solved columns, or None, and the steps taken. `start` is a guess of the jets, one or one for each node.
+    def train(self, start: Tensor, floors: Tensor, tolerance: float, damped: bool) -> Tensor | None:
+        """The solved columns, or None. `start` is a guess of the jets, one or one for each node.
 
         The guess need not be a curve: a constant state is a far better one than any polynomial through it.
         """
@@ -44,11 +44,12 @@ class Window(ABC):
             gap = self.base - guess
             tolerance = math.inf if self.grid.lowered.equations.is_linear else tolerance
             descent = gauss_newton(lambda x: self.linearise(x, gap if x is guess else None), guess, tolerance, _STEPS)
-        return descent.weights if descent.converged else None, descent.steps
+        return descent.weights if descent.converged else None
 
     def holding(self, x: Tensor) -> Tensor:
-        """The curve that has the highest derivatives of `x`."""
-        return self.base + self.spread(x[:, self.grid.n_states : self.grid.n_jets].flatten())
+        """The curve that has the highest derivatives of the columns `x`, at one point or at each node."""
+        rates = x[:, self.grid.n_states : self.grid.n_jets].expand(self.grid.n_nodes, -1)
+        return self.base + self.spread(rates.flatten())
 
     @abstractmethod
     def spread(self, rates: Tensor) -> Tensor:

@@ -1,0 +1,50 @@
+"""What an accurate window may still have missed: a crossing, a pulse, a growing mode, or the edge of a domain."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+from torch import Tensor
+
+from symode.training.collocation import Collocation
+from symode.training.control import Accuracy
+from symode.training.guards import Finding, Guards
+from symode.training.scanning import AT_END, Domain, Scan, pulse_suspects
+from symode.training.stability import FOLDS_PER_NODE, rates
+
+
+class Sight(NamedTuple):
+    """The window is unsound and must be shorter; or it should end at `position`, where `finding` may apply."""
+
+    sound: bool
+    position: float | None = None
+    finding: Finding | None = None
+
+
+CLEAR, UNSOUND = Sight(True), Sight(False)
+
+
+class Lookout:
+    def __init__(self, grid: Collocation, accuracy: Accuracy) -> None:
+        self.grid, self.cautious = grid, accuracy.cautious
+        self.guards, self.domain = Guards(grid, accuracy.tolerance), Domain(grid, accuracy.tolerance)
+
+    def inspect(self, x: Tensor, length: float, minimal: bool, scan_window: Callable[[], Scan]) -> Sight:
+        """Look at a window with the columns `x` at its nodes. A `minimal` one cannot be made shorter."""
+        grid, lowered, sight = self.grid, self.grid.lowered, CLEAR
+        suspects = pulse_suspects(grid, x) if lowered.pulses and not minimal else None
+        if lowered.guards or (suspects is not None and suspects.any()):
+            scan = scan_window()
+            if lowered.guards:
+                resolved, finding = self.guards.inspect(scan)
+                sight = Sight(resolved or minimal, finding and finding.position, finding)
+            # Past a crossing the window holds no solution, so it is judged only once it is cut there.
+            if not sight.sound or (sight.position is not None and sight.position < AT_END):
+                return sight
+            if suspects is not None and (position := scan.pulse(suspects)) is not None:
+                return Sight(abs(position) < AT_END, position)
+        if self.cautious:
+            points = x[1::3] if grid.dense else x[-1:]
+            if rates(grid, points, np.full(len(points), length))[0].max() > FOLDS_PER_NODE * grid.n_nodes:
+                return UNSOUND
+        return sight if self.domain.holds(x) else UNSOUND
