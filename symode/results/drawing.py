@@ -4,12 +4,14 @@ import io
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.cm import ScalarMappable
 from matplotlib.colors import LogNorm, Normalize
 from matplotlib.figure import Figure
+from numpy.typing import NDArray
 
 from symode.problem.system import Array
 from symode.results.files import FilePath, replacing
@@ -79,7 +81,7 @@ class Member:
     converged: bool = True
 
 
-def some(items: Array, most: int = _MOST_MEMBERS) -> Array:
+def some(items: NDArray[Any], most: int = _MOST_MEMBERS) -> NDArray[Any]:
     """Evenly chosen along the first axis, if there are too many to draw."""
     return items if len(items) <= most else items[np.linspace(0, len(items) - 1, most).astype(int)]
 
