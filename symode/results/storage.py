@@ -29,6 +29,7 @@ _NETWORKS = {
     "windows": "symode.networks.windows:Windows",
     "mlp": "symode.networks.mlp:MLP",
     "family": "symode.networks.family:Family",
+    "fitted": "symode.networks.fitted:Fitted",
 }
 
 OWN_MODULE = (
