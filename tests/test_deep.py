@@ -58,6 +58,7 @@ CLOSED_FORMS = {
         lambda t: [np.exp(-t), -np.exp(-t)],
     ),
     "boundary": ("y'' = 6*y^2; y(0) = 1, y(1) = 1/4; t in [0, 1]", lambda t: 1 / (1 + t) ** 2),
+    "large boundary value": ("y'' = -y; y(0) = 0, y(1) = 1e6; t in [0, 1]", lambda t: 1e6 * np.sin(t) / np.sin(1)),
     "periodic and integral": (PERIODIC, np.cos),
 }
 
@@ -186,6 +187,10 @@ def test_a_wrong_curve_with_a_small_loss_is_not_converged(reference):
     assert solution.history["total"][-1] < 1e-10
     assert error(solution, lambda t: np.cos(5 * t)) > 0.05
     assert solution.report.error_estimate > 0.05
+
+
+def test_a_start_with_two_branches_is_not_converged():
+    assert "not unique" in best_effort("y'^2 = 1; y(0) = 0; t in [0, 1]", reference=True).report.message
 
 
 def test_a_blow_up_is_not_converged():

@@ -9,6 +9,8 @@ from dataclasses import replace
 import torch
 
 from symode.compiler.model import Model
+from symode.errors import Unsolvable
+from symode.networks.mlp import MLP
 from symode.options import Options
 from symode.training.deep.adaptive import train_adaptively
 from symode.training.deep.history import Watch
@@ -25,7 +27,11 @@ def train_deep(model: Model, options: Options, tol: float, budget: Budget, watch
     """Train a deep network. `watch` maps a curve to its MSE against the reference, and is only recorded."""
     with torch.inference_mode(False):
         refuse_unsupported(model, options)
-    run = Run(Setup(model, options), tol, budget, watch)
+    try:
+        setup = Setup(model, options)
+    except Unsolvable as cause:
+        return _unstarted(model, str(cause))
+    run = Run(setup, tol, budget, watch)
     adaptive = options.optimizer == "gauss-newton" and not (trains_on_data(options) or options.collocation_span)
     # Inference mode saves a fifth of each step, but the differentiation of a user's module cannot run under it.
     with torch.inference_mode(isinstance(options.network, str)), torch.no_grad():
@@ -36,3 +42,11 @@ def train_deep(model: Model, options: Options, tol: float, budget: Budget, watch
         trained = run.outcome("try more steps or points, or network = mlp with no other option")
     unused = options.lr is not None and options.optimizer != "adam"
     return replace(trained, warnings=(f"lr is for adam, and {options.optimizer} does not use it.",) if unused else ())
+
+
+def _unstarted(model: Model, cause: str) -> Trained:
+    """The result where the conditions give no state to start from: no values, at the origin alone."""
+    assert model.origin is not None
+    network = MLP([1, 1, len(model.system.variables)])
+    network.scale.fill_(torch.nan)
+    return Trained(network, (model.origin, model.origin), cause=cause)

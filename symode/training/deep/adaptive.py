@@ -13,6 +13,7 @@ from symode.networks.mlp import MLP
 from symode.training.deep.loss import EQUATION, Loss, Weighting
 from symode.training.deep.marquardt import Marquardt
 from symode.training.deep.run import Run
+from symode.training.deep.support import MOST_ENTRIES
 from symode.training.deep.terms import Terms
 
 # The scaled residual to reach before the interval grows, in each attempt. The first is the fastest; a sensitive
@@ -109,7 +110,8 @@ class _Attempt:
         """Halves the gaps in which the residual is well above the level, and counts them."""
         probes = torch.lerp(self.times[:-1, None], self.times[1:, None], self.times.new_tensor(_PROBES))
         middles = probes.mean(1)
-        room = min(len(middles), _MOST_ROWS // self.setup.terms.equations - len(self.times))
+        rows = min(_MOST_ROWS, MOST_ENTRIES // len(self.weights))
+        room = min(len(middles), rows // self.setup.terms.equations - len(self.times))
         if self.grid is not None or room <= 0:
             return 0
         loss = self._loss(probes.flatten())

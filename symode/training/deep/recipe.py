@@ -10,6 +10,7 @@ from torch import Tensor
 from symode.problem.system import Array
 from symode.training.deep.loss import Evaluation, Loss, Weighting
 from symode.training.deep.run import Run
+from symode.training.deep.support import FEWEST_POINTS, MOST_ENTRIES
 
 # Adam's usual constants (Kingma & Ba, arXiv 1412.6980).
 _LEARNING_RATE, _DECAYS, _EPSILON = 1e-3, (0.9, 0.999), 1e-8
@@ -18,8 +19,8 @@ _MEMORY = 50
 # Without `steps`, an optimizer takes at most the first number, and stops sooner if the curve passes the test that it
 # gets after every so many.
 _STEPS = {"adam": (50_000, 1000), "lbfgs": (20_000, 500), "gauss-newton": (2000, 25)}
-# Collocation points where none are asked for: so many for each radian that the solution turns, within these limits.
-_POINTS_PER_RADIAN, _POINTS = 3, (64, 1000)
+# Collocation points where none are asked for: so many for each radian that the solution turns, up to the second number.
+_POINTS_PER_RADIAN, _MOST_POINTS = 3, 1000
 
 # Is given the residuals after each step, and says whether to stop.
 Observer = Callable[[Evaluation], bool]
@@ -60,12 +61,14 @@ def lbfgs(loss: Loss, weights: Tensor, observe: Observer) -> None:
     )
 
 
-def _collocation(run: Run) -> Tensor:
+def _collocation(run: Run, weights: int) -> Tensor:
     setup = run.setup
     start, end = setup.interval
-    count = min(max(round(_POINTS_PER_RADIAN * setup.scales.rate * (end - start)), _POINTS[0]), _POINTS[1])
-    count = (setup.options.collocation or count) if setup.terms.physics.count else 0
-    return torch.linspace(start, end, count, dtype=torch.float64)
+    if not setup.terms.physics.count:
+        return torch.zeros(0, dtype=torch.float64)
+    wanted = round(_POINTS_PER_RADIAN * setup.scales.rate * (end - start))
+    count = max(FEWEST_POINTS, min(wanted, _MOST_POINTS, MOST_ENTRIES // (weights * setup.terms.physics.count)))
+    return torch.linspace(start, end, setup.options.collocation or count, dtype=torch.float64)
 
 
 def train_by_recipe(run: Run) -> None:
@@ -74,7 +77,7 @@ def train_by_recipe(run: Run) -> None:
     network, weights = run.start()
     w_data, w_f, w_e = (1.0 if weight is None else weight for weight in (options.w_data, options.w_f, options.w_e))
     weighting = Weighting((w_data, w_f, w_e), scales=None if setup.literal else setup.scales)
-    loss = Loss(setup.terms, network, _collocation(run), weighting, weights)
+    loss = Loss(setup.terms, network, _collocation(run, len(weights)), weighting, weights)
     steps, between_tests = _STEPS[options.optimizer]
     steps = options.steps or steps
     lowest = loss(weights)

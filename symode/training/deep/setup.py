@@ -1,6 +1,5 @@
 """From a problem and its options to the terms of the loss, the first scales and the untrained network."""
 
-from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
@@ -22,7 +21,9 @@ from symode.training.deep.terms import NO_PARAMETERS, Terms
 # First-layer slopes, with the span mapped to [-1, 1], are this share of the solution's rate: one neuron then covers
 # about half a period. Flatter than the least, neurons disturb what was learnt earlier; steeper than half their number,
 # they leave gaps.
-_SLOPE_SHARE, _LEAST_SLOPE = 0.5, 5
+_SLOPE_SHARE, _LEAST_SLOPE = 0.5, 5.0
+# A boundary problem is fitted all at once, and a smoother start keeps it out of wrong minima.
+_BOUNDARY_SLOPE = 1.0
 # The inner layers start this much larger than torch's default, so that they bend the signal, and the last this much
 # smaller, so that the untrained curve stays near its first value.
 _INNER_GAIN, _OUTER_GAIN = 2.5, 0.1
@@ -36,24 +37,18 @@ def trains_on_data(options: Options) -> bool:
     return weighted or bool(options.samples) or options.conditions == "values"
 
 
-@dataclass(frozen=True, eq=False)
 class Setup:
     """What a run starts from. All of it comes from the equations, the conditions and the options."""
 
-    model: Model
-    options: Options
-
-    @property
-    def literal(self) -> bool:
-        """A weight for the equations is in the problem's own units, so with one nothing is scaled."""
-        return self.options.w_f is not None
-
-    @cached_property
-    def initial(self) -> dict[sp.Symbol, float]:
-        """The value of every jet at the origin; empty for a boundary problem."""
-        if self.model.origin is None:
-            return {}
-        return dict(zip(self.model.jets, initial_jets(self.model, NO_PARAMETERS).tolist(), strict=True))
+    def __init__(self, model: Model, options: Options) -> None:
+        """Raises Unsolvable where the conditions give no initial state."""
+        self.model, self.options = model, options
+        # A weight for the equations is in the problem's own units, so with one nothing is scaled.
+        self.literal = options.w_f is not None
+        # The value of every jet at the origin; empty for a boundary problem.
+        self.initial: dict[sp.Symbol, float] = {}
+        if model.origin is not None:
+            self.initial = dict(zip(model.jets, initial_jets(model, NO_PARAMETERS).tolist(), strict=True))
 
     @cached_property
     def probes(self) -> Tensor:
@@ -161,7 +156,7 @@ class Setup:
         network.randomise(generator)
         network.scale.copy_(scales.size)
         (slopes, shifts), *inner, (last, level) = network.layers(network.weights.detach())
-        slope = max(_SLOPE_SHARE * scales.rate * (end - start) / 2, _LEAST_SLOPE)
+        slope = max(_SLOPE_SHARE * scales.rate * (end - start) / 2, _LEAST_SLOPE if self.initial else _BOUNDARY_SLOPE)
         if options.activation != "sin":
             slope = min(slope, options.width / 2)
         # The draws are uniform in [-1, 1]: keep their signs, and spread the sizes a quarter either way.

@@ -14,7 +14,7 @@ from symode.training.deep.setup import trains_on_data
 # times over. This many numbers in either keep a run under about 2 GB.
 MOST_ENTRIES = 50_000_000
 # The fewest points that training needs for each equation.
-_FEWEST_POINTS = 64
+FEWEST_POINTS = 64
 
 
 def refuse_unsupported(model: Model, options: Options) -> None:
@@ -22,7 +22,7 @@ def refuse_unsupported(model: Model, options: Options) -> None:
     _refuse_kinds(model)
     _refuse_options(model, options)
     if not isinstance(options.network, str):
-        _refuse_module(model, options.network)
+        _refuse_module(model, options)
     _refuse_size(model, options)
 
 
@@ -64,19 +64,21 @@ def _refuse_options(model: Model, options: Options) -> None:
         raise ProblemError("with w_f = 0 the network learns from data alone, and has none. Add data: or samples.")
 
 
-def _refuse_module(model: Model, module: torch.nn.Module) -> None:
+def _refuse_module(model: Model, options: Options) -> None:
+    module = options.network
     if not any(parameter.requires_grad for parameter in module.parameters()):
         raise ProblemError("the module given as network has no trainable parameters.")
     times, wanted = torch.linspace(*model.system.span, 3, dtype=torch.float64), len(model.system.variables)
     try:
         network = Custom(module)
-        found = network.at(times, max(model.orders))(network.flat_weights()).jets.shape[2]
+        sweep = network.at(times, max(model.orders))(network.flat_weights())
+        (sweep.jacobian if options.optimizer == "gauss-newton" else sweep.gradient)(sweep.jets)
     except (RuntimeError, TypeError, ValueError, AttributeError, IndexError) as error:
         raise ProblemError(
             f"the module given as network must map (n, 1) times to (n, {wanted}) values and be differentiable by "
-            f"torch.func.jvp, but it raised: {error}"
+            f"torch.func, but it raised: {error}"
         ) from error
-    if found != wanted:
+    if (found := sweep.jets.shape[2]) != wanted:
         names = ", ".join(model.system.variables)
         raise ProblemError(f"the module given as network has {found} output(s), but needs {wanted}: {names}.")
 
@@ -88,7 +90,7 @@ def _refuse_size(model: Model, options: Options) -> None:
         weights = sum((inputs + 1) * outputs for inputs, outputs in pairwise(sizes))
     else:
         weights = sum(parameter.numel() for parameter in options.network.parameters() if parameter.requires_grad)
-    points = options.collocation or _FEWEST_POINTS
+    points = options.collocation or FEWEST_POINTS
     observed = sum(len(s.times) for e in system.experiments for s in e.series) if trains_on_data(options) else 0
     rows = points * (len(model.equations) + len(system.invariants)) + observed
     if options.optimizer == "gauss-newton" and rows * weights > MOST_ENTRIES:
