@@ -16,9 +16,13 @@ SENSITIVE = (
 )
 IMPRECISE = "the tolerance is beyond what double precision gives for this problem; raise tol"
 BRANCHING = (
-    "the solution is not unique: the equations take a root of zero at the start, and other solutions branch off "
-    "there; start a little away from zero"
+    "the solution is not unique: the equations are singular or take a root of zero at the start, and other solutions "
+    "branch off there; start a little away from that point"
 )
+
+
+def too_many_windows(limit: int) -> str:
+    return f"the solution has more detail than the limit of {limit:,} windows can hold; shorten the span"
 
 
 def moment(grid: Collocation, time: float) -> str:

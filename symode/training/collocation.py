@@ -113,10 +113,10 @@ class Collocation:
         return tails
 
     def weight_sizes(self, chain: Chain) -> Array:
-        """(windows, variables): the length of each value's vector of output weights, whose terms cancel."""
+        """(windows, variables): about the size of each value's output weights, whose terms cancel."""
         differential = self.values < self.n_states
         rates = host(chain.jets)[..., np.where(differential, self.sources[self.values * differential], self.values)]
-        sizes = np.sqrt(np.square(self._amplified @ rates).sum(1))
+        sizes = np.abs(self._amplified @ rates).max(1)
         return np.asarray(sizes * np.where(differential, np.abs(host(chain.halves)[:, 0]), 1.0))
 
     def interpolate(self, states: Tensor, jets: Tensor, halves: Tensor, integrals: Tensor, rates: Tensor) -> Tensor:

@@ -17,6 +17,8 @@ _NOISE_MARGIN = 10.0
 _AIM = 0.02
 # The local error goes about as the length to this power for each node.
 _ORDER_PER_NODE = 0.7
+# A larger error than this in the shortest window is a jump, not an integrable singularity.
+_NEGLIGIBLE = 1e-5
 _MOST_GROWTH, _MOST_SHRINKAGE = 8.0, 0.1
 # A tail this small beside its output is rounding, and says nothing of how much longer a window could be.
 _SILENT, _SILENT_GROWTH = 10 * EPS, 3.0
@@ -60,6 +62,10 @@ class Control:
             return np.inf
         self.peaks, self._silent = np.maximum(self.peaks, self.sizes), relative < _SILENT
         return relative / self.tolerance
+
+    def negligible(self, jets: Array, half: float) -> bool:
+        """Whether a window's local error is at least small beside the largest sizes so far."""
+        return bool((self.grid.tails(jets, half) <= _NEGLIGIBLE * self.peaks).all())
 
     def growth(self, excess: float) -> float:
         """The next window's length over that of one just accepted."""

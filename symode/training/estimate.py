@@ -42,16 +42,17 @@ class Estimate:
         fields = zip(*((part.times, part.errors, part.rounding, part.sizes) for part in parts), strict=True)
         return parts[0] if len(parts) == 1 else cls(*map(np.concatenate, fields))
 
-    def relative(self, errors: Array) -> Array:
-        """For each window, `errors` up to there by the measure of the contract."""
+    def relative(self) -> Array:
+        """For each window, the error up to there by the measure of the contract."""
         sizes, rounding = np.maximum.accumulate(self.sizes), np.maximum.accumulate(self.rounding)
         largest = sizes.max(1, keepdims=True)
         scales = np.where((sizes <= _ZERO * largest) & (sizes <= _ONLY_ROUNDING * rounding), largest, sizes)
-        return np.asarray((np.maximum.accumulate(errors) / np.where(scales > 0, scales, 1.0)).max(1))
+        relative = (np.maximum.accumulate(self.errors) / np.where(scales > 0, scales, 1.0)).max(1)
+        return np.where(np.isnan(relative), np.inf, relative)
 
     @property
     def error(self) -> float:
-        return float(self.relative(self.errors)[-1])
+        return float(self.relative()[-1])
 
 
 def refine(grid: Collocation, chain: Chain) -> tuple[Chain, Tensor]:

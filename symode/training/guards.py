@@ -50,6 +50,8 @@ class Guards:
         # How far from its level each guard was when it last crossed; within that, it is still at the level.
         self.residues = np.zeros(len(guards))
         self._tried: set[tuple[float, ...]] = set()
+        # The sides that events' guards crossed to at the present instant.
+        self._entered: dict[int, float] = {}
         self._gaps: dict[int, tuple[float, list[float]]] = {}
 
     @property
@@ -105,7 +107,11 @@ class Guards:
         slope, rise = chebyshev.chebval(-1.0, chebyshev.chebder(terms)), values - values[0]
         moves = [slope] if abs(slope) > _SLOPE_NOISE * slack else rise[np.abs(rise) > slack]
         if len(moves):
-            return self._side(index, level + math.copysign(0.5, moves[0]))
+            side = self._side(index, level + math.copysign(0.5, moves[0]))
+            if abs(slope) <= _SLOPE_NOISE * slack and self._entered.get(index) == side:
+                # The event took away the speed, and the guard sinks on through: bounces too small to see.
+                raise self._pile_up(self._gaps[index][0])
+            return side
         settled = self.sides[index] in (level, level - 1) if self.stairs[index] else not math.isnan(self.sides[index])
         return float(self.sides[index]) if settled else self._side(index, level)
 
@@ -134,6 +140,8 @@ class Guards:
         for index, side in finding.sides.items():
             self.sides[index] = side
         for index in finding.crossing:
+            if index >= self.n_switches:
+                self._entered[index] = finding.sides[index]
             self.residues[index] = 2 * abs(values[index] - (np.round(values[index]) if self.stairs[index] else 0))
         switches = [index for index in finding.sides if index < self.n_switches]
         if switches and tuple(self.modes) in self._tried:
@@ -149,6 +157,7 @@ class Guards:
     def advance(self) -> None:
         """Time has moved on, so modes that failed at the last instant may be tried again."""
         self._tried.clear()
+        self._entered.clear()
 
     def _gap(self, index: int, time: float) -> float:
         """The time since this guard last crossed. Ends the solve where crossings pile up."""
@@ -158,8 +167,10 @@ class Guards:
             run = [*run[:2], gap] if run and gap < run[-1] else [gap]
             # The first gap of a run may be a long quiet spell, and is left out.
             if len(run) > 2 and gap < _PILE_UP * run[1]:
-                raise Unsolvable(
-                    f"events pile up at {moment(self.grid, time)}; end the span before that, or stop them with `and`"
-                )
+                raise self._pile_up(time)
         self._gaps[index] = time, run
         return gap or math.inf
+
+    def _pile_up(self, time: float) -> Unsolvable:
+        advice = "end the span before that, or add a `when` that stops the solve"
+        return Unsolvable(f"events pile up at {moment(self.grid, time)}; {advice}")

@@ -1,37 +1,37 @@
 """Initial-value problems: march from the conditions, estimate the global error, and tighten until it is met."""
 
 import math
-from dataclasses import dataclass
-
-import numpy as np
-import torch
+from dataclasses import dataclass, replace
 
 from symode.compiler.model import Model
 from symode.compiler.start import initial_jets
 from symode.errors import Unsolvable
 from symode.problem.system import Array
 from symode.training import causes
-from symode.training.collocation import Chain, Collocation, collocation, host
+from symode.training.collocation import Chain, Collocation, collocation
 from symode.training.control import Accuracy
 from symode.training.estimate import Estimate, MarchingEstimator, estimate_coupled
 from symode.training.marching import March
 from symode.training.outcome import Budget, Trained
+from symode.training.uniqueness import branches
 
-# The first local tolerance over `tol`. A window's error at its end, which is what spreads, is far below that inside it.
+# The first local tolerance over `tol`. A window's error at its end, which is what spreads, is far below that inside.
 _FIRST_SHARE, _FIRST_FLOOR = 0.1, 1e-3
-_LOOSEST, _TIGHTEST, _LOWEST_FLOOR = 1e-5, 1e-14, 1e-60
-# From this error on, the first-order estimate says only that the solution is lost.
-_LOST = 0.1
+_LOOSEST, _TIGHTEST, _LOWEST_FLOOR = 1e-5, 1e-13, 1e-200
 # Where the estimate's step can polish the result, marching stays at this tolerance; up to this error, one step pays.
 _BEFORE_POLISH, _POLISHABLE = 1e-7, 1e-2
-# The estimate is brought up to date after windows with about this many numbers in their Jacobians, or this many windows.
-_PIECE_NUMBERS, _PIECE_WINDOWS = 300_000, 256
+# From this error on, the first-order estimate says only that the solution is lost; up to this one, rounding is blamed.
+_LOST, _ROUNDING = 0.1, 1e-9
+# A march is given up once its error is this many times its largest output.
+_ASTRAY = 10.0
+# The estimate is brought up to date after windows with about this many numbers in their Jacobians, or this many.
+_PIECE_NUMBERS, _PIECE_WINDOWS = 300_000, 128
 # The most windows, and the most weights in them (8 bytes each, a few times over).
-MOST_WINDOWS, _MOST_WEIGHTS = 200_000, 100_000_000
-# The march gives up at a tenth of that limit if, at its pace, it would pass the limit this many times over.
-_HOPELESS = 20
-# How far the start is moved, relative to the solution, to see whether another solution branches off there.
-_NUDGE = 1e-15
+MOST_WINDOWS, _MOST_WEIGHTS = 200_000, 50_000_000
+# The march gives up at this share of the limit if, at its pace, it would pass the limit by the inverse.
+_HOPELESS = 0.05
+# Accuracy that was lost before this share of the march is likely what ended it.
+_EARLY = 0.9
 
 
 def nodes_for(model: Model, tol: float) -> int:
@@ -42,66 +42,57 @@ def nodes_for(model: Model, tol: float) -> int:
 
 @dataclass(frozen=True)
 class _Leg:
-    """One march from the origin to an end of the span, with its estimate."""
+    """One march from the origin toward an end of the span, with its estimate."""
 
     chain: Chain
     estimate: Estimate
-    cause: str | None
-    # None where a sparse solve made the estimate, as for delays.
-    estimator: MarchingEstimator | None
+    estimator: MarchingEstimator
+    cause: str | None = None
+    # Whether it ran out of windows, which more accuracy would only make worse.
+    full: bool = False
 
 
 def _piece(grid: Collocation) -> int:
-    return max(8, min(_PIECE_WINDOWS, _PIECE_NUMBERS // grid.n_rates**2))
+    return max(8, min(_PIECE_WINDOWS, _PIECE_NUMBERS // grid.n_rates**2)) if not grid.model.system.lags else 200
+
+
+def _leg(grid: Collocation, parameters: Array, start: Array, end: float, accuracy: Accuracy, budget: Budget) -> _Leg:
+    origin, delayed = grid.model.origin, bool(grid.model.system.lags)
+    assert origin is not None
+    march, estimator = March(grid, parameters, start, (origin, end), accuracy), MarchingEstimator(grid, parameters)
+    most, estimated, full = min(MOST_WINDOWS, _MOST_WEIGHTS // grid.n_weights), 0, False
+
+    def update() -> Estimate:
+        """Delays tie all windows together, so their estimate starts over each time."""
+        if delayed:
+            estimator.parts = [estimate_coupled(grid, march.chain(), parameters)[0]]
+        else:
+            estimator.feed(march.chain(max(0, estimated - 1)))
+        return estimator.parts[-1]
+
+    for _ in march.windows(budget):
+        count, done = len(march.states), (march.time - origin) / (end - origin)
+        if count - estimated < max(_piece(grid), estimated if delayed else 0) or march.time == march.end:
+            continue
+        budget.progress(f"training, {count:,} windows", done)
+        astray, estimated = not update().errors.max() <= _ASTRAY * march.control.peaks.max(), count
+        full = count > most or (count > _HOPELESS * most and count * _HOPELESS > most * done)
+        if astray or full:
+            march.cause = causes.too_many_windows(most) if full else causes.SENSITIVE
+            break
+    if not march.states:
+        raise Unsolvable(march.cause)
+    if estimated < len(march.states):
+        update()
+    return _Leg(march.chain(), Estimate.join(estimator.parts), estimator, march.cause, full)
 
 
 def _polished(grid: Collocation, parameters: Array, leg: _Leg) -> _Leg:
     """The leg after the estimate's own step, which about squares its error, with a new estimate."""
-    assert leg.estimator is not None
     chain, estimator, piece = leg.estimator.corrected(), MarchingEstimator(grid, parameters), _piece(grid)
     for first in range(0, len(chain.states), piece):
         estimator.feed(chain.part(max(0, first - 1), first + piece))
-    return _Leg(chain, Estimate.join(estimator.parts), None, estimator)
-
-
-def _leg(grid: Collocation, parameters: Array, start: Array, end: float, accuracy: Accuracy, budget: Budget) -> _Leg:
-    system, origin = grid.model.system, grid.model.origin
-    assert origin is not None
-    march, estimator = March(grid, parameters, start, (origin, end), accuracy), MarchingEstimator(grid, parameters)
-    piece = _piece(grid)
-    most, fed = min(MOST_WINDOWS, _MOST_WEIGHTS // grid.n_weights), 0
-    for _ in march.windows(budget):
-        count, done = len(march.states), (march.time - origin) / (end - origin)
-        if count - fed < piece or march.time == march.end:
-            continue
-        budget.progress(f"training, {count:,} windows", done)
-        if count > most or (count > most / 10 and count > _HOPELESS * most * done):
-            march.cause = f"the solution has more detail than the limit of {most:,} windows can hold; shorten the span"
-            break
-        if not system.lags:
-            estimator.feed(march.chain(max(0, fed - 1)))
-            if estimator.outrun or estimator.parts[-1].errors.max() > 10 * march.control.peaks.max():
-                march.cause = causes.SENSITIVE
-                fed = count
-                break
-        fed = count
-    if not march.states:
-        raise Unsolvable(march.cause)
-
-    chain = march.chain()
-    if system.lags:
-        return _Leg(chain, estimate_coupled(grid, chain, parameters)[0], march.cause, None)
-    if fed < len(march.states):
-        estimator.feed(march.chain(fed - 1) if fed else chain)
-    return _Leg(chain, Estimate.join(estimator.parts), march.cause, estimator)
-
-
-def _trusted(legs: list[_Leg], tol: float) -> tuple[float, float] | None:
-    """The longest interval around the origin on which the error is within `tol`."""
-    reached = [float(legs[0].chain.edges[0])]
-    for leg in legs:
-        reached += leg.estimate.times[leg.estimate.relative(leg.estimate.errors) <= tol][-1:].tolist()
-    return (min(reached), max(reached)) if len(set(reached)) > 1 else None
+    return _Leg(chain, Estimate.join(estimator.parts), estimator)
 
 
 def solve_initial(model: Model, tol: float, budget: Budget, parameters: Array) -> Trained:
@@ -110,8 +101,7 @@ def solve_initial(model: Model, tol: float, budget: Budget, parameters: Array) -
     # A step of the estimate cannot move the edge at a discontinuity, nor follow a march through delays.
     polishable = not (model.switches or model.system.events or model.system.lags)
     lowest = _BEFORE_POLISH if polishable else _TIGHTEST
-    accuracy = Accuracy(min(max(_FIRST_SHARE * tol, lowest), _LOOSEST), _FIRST_FLOOR)
-    best: Trained | None = None
+    accuracy, attempts = Accuracy(min(max(_FIRST_SHARE * tol, lowest), _LOOSEST), _FIRST_FLOOR), []
     while True:
         legs = [_leg(grid, parameters, start, end, accuracy, budget) for end in ends]
         error, cause = _error(legs), next((leg.cause for leg in legs if leg.cause), None)
@@ -119,29 +109,17 @@ def solve_initial(model: Model, tol: float, budget: Budget, parameters: Array) -
             polished = [_polished(grid, parameters, leg) for leg in legs]
             if (smaller := _error(polished)) < error:
                 legs, error = polished, smaller
-        network, reached = (
-            grid.network([leg.chain for leg in legs]),
-            [model.origin, *(leg.chain.edges[-1] for leg in legs)],
-        )
-        span = float(min(reached)), float(max(reached))
-        details = {"windows": len(network.starts)}
+        trained = _result(grid, parameters, legs, error)
         if cause is None and error <= tol:
-            cause = _branching(grid, parameters, start, legs, accuracy, tol, budget)
-            return Trained(network, span, math.inf if cause else error, cause, None, parameters, details)
+            if any(branches(grid, parameters, start, leg.chain, accuracy, tol, budget) for leg in legs):
+                return replace(trained, error=math.inf, cause=causes.BRANCHING)
+            return trained
 
-        trusted = _trusted(legs, tol)
-        explanation = cause or (causes.SENSITIVE if error > 1e-9 else causes.IMPRECISE)
-        if cause and error > _LOST and not budget.spent() and _early(trusted, span):
-            explanation = causes.SENSITIVE
-        latest = Trained(network, span, error, explanation, trusted, parameters, details)
-        best = latest if best is None or _width(trusted) >= _width(best.trusted) else best
-        if budget.spent():
-            return Trained(best.network, best.span, best.error, budget.spent(), best.trusted, parameters, best.details)
-        tighter = _tighten(
-            accuracy, tol, math.inf if cause else error, any(leg.estimator and leg.estimator.outrun for leg in legs)
-        )
-        if tighter == accuracy or (cause and "limit of" in cause and cause != causes.SENSITIVE):
-            return best
+        attempts.append(_failure(trained, legs, cause, tol))
+        tighter = _tighten(accuracy, tol, math.inf if cause else error, any(leg.estimator.outrun for leg in legs))
+        if tighter == accuracy or any(leg.full for leg in legs) or budget.spent():
+            best = max(reversed(attempts), key=lambda attempt: _width(attempt.trusted))
+            return replace(best, cause=budget.spent() or attempts[-1].cause)
         accuracy = tighter
 
 
@@ -149,44 +127,34 @@ def _error(legs: list[_Leg]) -> float:
     return Estimate.join([leg.estimate for leg in legs]).error
 
 
+def _result(grid: Collocation, parameters: Array, legs: list[_Leg], error: float) -> Trained:
+    network = grid.network([leg.chain for leg in legs])
+    reached = [float(leg.chain.edges[side]) for leg in legs for side in (0, -1)]
+    details = {"windows": network.starts.shape[0]}
+    return Trained(network, (min(reached), max(reached)), error, parameters=parameters, details=details)
+
+
+def _failure(trained: Trained, legs: list[_Leg], cause: str | None, tol: float) -> Trained:
+    """The result with its cause, and the longest interval around the origin on which its error is within `tol`."""
+    reached = [float(legs[0].chain.edges[0])]
+    for leg in legs:
+        reached += leg.estimate.times[leg.estimate.relative() <= tol][-1:].tolist()
+    trusted = (min(reached), max(reached)) if len(set(reached)) > 1 else None
+    lost_early = not trained.error <= _LOST and _width(trusted) < _EARLY * _width(trained.span)
+    if cause is None or (lost_early and not any(leg.full for leg in legs)):
+        cause = causes.IMPRECISE if trained.error <= _ROUNDING else causes.SENSITIVE
+    return replace(trained, cause=cause, trusted=trusted)
+
+
 def _width(interval: tuple[float, float] | None) -> float:
     return interval[1] - interval[0] if interval else 0.0
 
 
-def _early(trusted: tuple[float, float] | None, span: tuple[float, float]) -> bool:
-    """Whether accuracy was lost well before the march ended, so that what ended it is likely an effect of that."""
-    return _width(trusted) < 0.9 * _width(span)
-
-
 def _tighten(accuracy: Accuracy, tol: float, error: float, outrun: bool) -> Accuracy:
+    """The accuracy for the next attempt; the same, if nothing is left to try."""
     if outrun and not accuracy.cautious:
         return accuracy._replace(cautious=True)
-    if error > _LOST:
+    if not error <= _LOST or accuracy.tolerance == _TIGHTEST:
         return accuracy._replace(tolerance=_TIGHTEST, floor=_LOWEST_FLOOR)
-    factor = min(0.1 * tol / error, 0.03)
-    if accuracy.tolerance == _TIGHTEST:
-        return accuracy._replace(floor=_LOWEST_FLOOR)
+    factor = min(0.1 * tol / error, 0.01)
     return accuracy._replace(tolerance=max(accuracy.tolerance * factor, _TIGHTEST), floor=accuracy.floor * factor)
-
-
-def _branching(
-    grid: Collocation, parameters: Array, start: Array, legs: list[_Leg], accuracy: Accuracy, tol: float, budget: Budget
-) -> str | None:
-    """Whether other solutions leave from the same start, as they can where the equations take a root of zero."""
-    model = grid.model
-    if not grid.lowered.radicands or model.system.lags:
-        return None
-    x = torch.cat([torch.as_tensor(start), grid.known(np.array(model.origin), parameters, legs[0].chain.modes[0])])
-    if host(grid.lowered.radicand_table(x[None])).all():
-        return None
-    for leg in legs:
-        sizes = np.abs(host(leg.chain.jets)).max((0, 1))
-        scales, final = np.where(sizes > 0, sizes, sizes.max() or 1.0), host(leg.chain.jets)[-1, -1]
-        for sign in (1, -1):
-            moved = start + sign * _NUDGE * np.where(start, np.abs(start), _NUDGE * scales)
-            march = March(grid, parameters, moved, (leg.chain.edges[0], leg.chain.edges[-1]), accuracy)
-            list(march.windows(budget))
-            gaps = np.abs(host(march.last)[0, : grid.n_jets] - final) / scales
-            if march.cause is None and gaps[grid.values].max() > 10 * tol:
-                return causes.BRANCHING
-    return budget.spent()

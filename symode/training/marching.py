@@ -166,8 +166,9 @@ class March:
             self.control.noise = window.noise(window.holding(self.last) if x is None else x)
         if x is None:
             return x, math.inf, UNSOUND
-        excess = self.control.excess(host(x)[:, : self.grid.n_jets], length / 2)
-        if excess > 1 and not (minimal and excess < math.inf and self._forced < _FORCED):
+        jets = host(x)[:, : self.grid.n_jets]
+        excess = self.control.excess(jets, length / 2)
+        if excess > 1 and not (minimal and self._forced < _FORCED and self.control.negligible(jets, length / 2)):
             return x, excess, UNSOUND
         return x, excess, self.lookout.inspect(x, length, minimal, lambda: self._scan(end, x))
 

@@ -18,6 +18,8 @@ FOLDS_PER_NODE = 0.75
 # From this many states on, eigenvalues are computed only where cheap bounds do not settle the question.
 _MANY_STATES = 40
 _POWER_STEPS = 12
+# Entries past this mean that the system is not in Fuchs's form; exponents below its inverse count as zero.
+_FUCHSIAN = 1e3
 
 
 def rates(grid: Collocation, x: Tensor, lengths: Array) -> tuple[Array, Array]:
@@ -30,12 +32,29 @@ def rates(grid: Collocation, x: Tensor, lengths: Array) -> tuple[Array, Array]:
     if grid.n_states >= _MANY_STATES:
         found = np.array([_bounds(grid, point[None], length) for point, length in zip(x, lengths, strict=True)])
         return found[:, 0], found[:, 1]
+    eigenvalues = np.linalg.eigvals(_jacobians(grid, x)) * lengths[:, None]
+    return eigenvalues.real.max(1), np.abs(eigenvalues).max(1)
+
+
+def _jacobians(grid: Collocation, x: Tensor) -> Array:
+    """(points, states, states): the Jacobian of the equations as a first-order system."""
     partials, states = grid.lowered.equations.linearise(x)[1], grid.n_states
     highest = torch.linalg.solve_ex(partials[..., states : grid.n_jets], partials[..., :states])[0]
     jacobians = np.zeros((len(x), grid.n_jets, states))
     jacobians[:, :states], jacobians[:, states:] = np.eye(states), -host(highest.nan_to_num(0.0, 0.0, 0.0))
-    eigenvalues = np.linalg.eigvals(jacobians[:, grid.successor]) * lengths[:, None]
-    return eigenvalues.real.max(1), np.abs(eigenvalues).max(1)
+    return jacobians[:, grid.successor]
+
+
+def vanishing_mode(grid: Collocation, x: Tensor, distance: float) -> bool:
+    """Whether a mode grows out of nothing at a singular start, as t does in y' = y/t, unseen by the conditions.
+
+    `x` (1, columns) lies this small signed distance from the start. Modes there go as powers of the distance, whose
+    exponents are the eigenvalues of the system in Fuchs's form.
+    """
+    lower = grid.depth[: grid.n_states] - 1.0
+    scales = distance**lower
+    fuchs = distance * _jacobians(grid, x)[0] * scales / scales[:, None] - np.diag(lower)
+    return bool(np.abs(fuchs).max() < _FUCHSIAN and np.linalg.eigvals(fuchs).real.max() > 1 / _FUCHSIAN)
 
 
 def _bounds(grid: Collocation, x: Tensor, length: float) -> tuple[float, float]:
