@@ -72,11 +72,16 @@ class Polynomials(torch.nn.Module):
         return products.T
 
 
-class Family(Network):
-    """A member is exp(x `growth`) times the sum over k of (polynomials(x) `mixing`)[k] times mode k, at coordinates x.
+def growth_features(coordinates: Tensor) -> Tensor:
+    """(members, 2 varied): what the logarithm of a member's scale is linear in."""
+    return torch.cat([coordinates, coordinates.square()], 1)
 
-    `modes` has rank times variables outputs, `mixing` is (terms, rank) and `growth` is (varied, variables). A member is
-    thus itself a chain of tanh networks, whose output weights are smooth functions of the constants.
+
+class Family(Network):
+    """At coordinates x, a member is exp([x, x^2] `growth`) times the sum of the modes by polynomials(x) `mixing`.
+
+    `modes` has rank times variables outputs, `mixing` is (terms, rank) and `growth` is (2 varied, variables). A member
+    is thus itself a chain of tanh networks, whose output weights are smooth functions of the constants.
     """
 
     mixing: Tensor
@@ -89,7 +94,7 @@ class Family(Network):
         _hold(self, mixing=mixing, growth=growth)
 
     def _coordinates(self, constants: Tensor | None) -> Tensor:
-        varied = self.growth.shape[0]
+        varied = self.box.low.shape[0]
         if constants is None or constants.dim() not in (1, 2) or constants.shape[-1] != varied:
             raise ValueError(f"a family needs its constants, as a tensor of shape ({varied},) or (n, {varied})")
         coordinates: Tensor = self.box(constants.reshape(-1, varied).to(torch.float64))
@@ -108,13 +113,15 @@ class Family(Network):
     def derivative(self, times: Tensor, order: int = 0, constants: Tensor | None = None) -> Tensor:
         coordinates = self._coordinates(constants)
         values = (self._amplitudes(coordinates)[:, None] @ self._modes(times, order))[:, 0]
-        return values * torch.exp(coordinates @ self.growth)
+        return values * torch.exp(growth_features(coordinates) @ self.growth)
 
     def members(self, times: Tensor, constants: Tensor, order: int = 0) -> Tensor:
         """Every member at every time: (n,) times and (members, varied) constants to (members, n, variables)."""
         coordinates = self._coordinates(constants)
         values = torch.tensordot(self._amplitudes(coordinates), self._modes(times, order).permute(1, 2, 0), 1)
-        return (values * torch.exp(coordinates @ self.growth)[..., None] if self.grows else values).transpose(1, 2)
+        if self.grows:
+            values = values * torch.exp(growth_features(coordinates) @ self.growth)[..., None]
+        return values.transpose(1, 2)
 
     def sample_times(self) -> Tensor:
         return self.modes.sample_times()
@@ -129,8 +136,8 @@ class Family(Network):
             tensors[name].to(torch.float64) for name in ("low", "high", "stretch", "knots", "mixing", "growth")
         )
         degrees, modes = tensors["degrees"].long(), Windows.from_tensors(tensors)
-        (terms, rank), (varied, variables) = mixing.shape, growth.shape
-        axes = low.shape == high.shape == stretch.shape == knots.shape[1:] == (varied,)
+        (terms, rank), (features, variables), varied = mixing.shape, growth.shape, len(low)
+        axes = low.shape == high.shape == stretch.shape == knots.shape[1:] == (varied,) and features == 2 * varied
         sizes = degrees.shape == (terms, varied) and degrees.numel() and len(modes.orders) == rank * variables
         if not (axes and sizes and 0 <= degrees.min() <= degrees.max() < len(knots)):
             raise ValueError("the family's tensors do not fit together")

@@ -17,12 +17,12 @@ from symode.networks.family import Box, Family, Polynomials
 from symode.options import Options
 from symode.training.collocation import host
 from symode.training.family.axes import choose_axes, corners, growth_of, middle
-from symode.training.family.checks import Checks, faint, scatter
+from symode.training.family.checks import Checks, extremes, faint, scatter
 from symode.training.family.compression import compress
-from symode.training.family.interpolant import Interpolant, constants_of
-from symode.training.family.members import Members
+from symode.training.family.interpolant import Interpolant
+from symode.training.family.members import Members, constants_of, largest
 from symode.training.family.mesh import Mesh
-from symode.training.family.obstacles import refuse_unsupported, rule_out_switches
+from symode.training.family.obstacles import refuse_unsupported, rule_out_chaos, rule_out_switches
 from symode.training.family.refinement import Refinement
 from symode.training.outcome import Budget, Trained
 
@@ -75,13 +75,14 @@ def train_family(model: Model, options: Options, tol: float, budget: Budget) -> 
 def _survey(members: Members, box: Box, tol: float, rng: np.random.Generator) -> Checks:
     """The first checks, and an interpolant of one term. Corners come early, as they are the likeliest to fail."""
     rule_out_switches(members.model, box, rng)
-    extremes = [members(constants) for constants in (middle(box), *corners(box))]
+    centre, outer = members(middle(box)), [members(constants) for constants in corners(box)]
+    rule_out_chaos(members, centre, largest([centre, *outer]))
     axes = choose_axes(members, tol)
-    sample = extremes + [members(constants) for constants in scatter(axes.box, _CHECKS * (1 + len(box.low)), rng)]
-    beside = [members(constants) for constants in faint(axes, 2 ** len(box.low) - 1, rng)]
+    sample = [centre, *outer, *map(members, scatter(axes.box, _CHECKS * (1 + len(box.low)), rng))]
+    special = torch.cat([faint(axes, 2 ** len(box.low) - 1, rng), extremes(members.model.system, axes.box, rng)])
     first = members(axes.knots[0])
     checks = Checks(Interpolant(axes, growth_of(axes.box, sample), first, max(_WINDOWS * tol, _FINEST)))
-    checks.add(sample + beside)
+    checks.add([*sample, *map(members, special)])
     return checks
 
 
@@ -90,5 +91,5 @@ def _nothing(model: Model, box: Box) -> Family:
     unknown: Tensor = box.low.new_full((1, 1, len(model.orders)), torch.nan)
     mesh, origin = Mesh(box.low.new_tensor(model.system.span)), torch.zeros_like(box.low)[None]
     modes = mesh.network(unknown.expand(1, len(mesh.nodes), -1))
-    growth = box.low.new_zeros(len(box.low), len(model.orders))
+    growth = box.low.new_zeros(2 * len(box.low), len(model.orders))
     return Family(box, Polynomials(origin, origin.long()), box.low.new_ones(1, 1), growth, modes)

@@ -9,16 +9,17 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from symode.networks.family import Box, Polynomials
+from symode.networks.family import Box, Polynomials, growth_features
 from symode.problem.system import Array
-from symode.training.family.members import Member, Members, relative, resolving_times
+from symode.training.family.members import Member, Members, constants_of, largest, relative, resolving_times
 
 HIGHEST_DEGREE = 512
-# A range is tried on a logarithmic axis from this ratio of its ends, and is given one from the second unless it needs none.
-_WIDE, _DECADES = 3.0, 1e3
+# A range is tried on a logarithmic axis from this ratio of its ends.
+_WIDE = 3.0
 # A range that ends at zero is tried with these ratios of its steps.
 _RATIOS_FROM_ZERO = (3e1, 1e4)
-_TRIAL_KNOTS = 11
+# A trial of an axis has this many knots, and is judged between them, at these coordinates of each extreme stretch.
+_TRIAL_KNOTS, _PROBES = 9, (0.1, 0.4, 0.88)
 # A variable has all but vanished at this share of its size in the middle of the range.
 _VANISHED = 1e-3
 # Members whose sizes differ by more than this would drown the small ones in the errors of the large.
@@ -67,6 +68,11 @@ def corners(box: Box) -> Tensor:
     return box.constants(box.low.new_tensor(list(itertools.product((0, 1), repeat=len(box.low)))))
 
 
+def angles(box: Box, constants: Tensor) -> Tensor:
+    """In [0, pi] on each axis. Knots are about evenly spread in these."""
+    return torch.acos(1 - 2 * box(constants).clamp(0, 1))
+
+
 def _replaced(values: Tensor, axis: int, value: Tensor | float) -> Tensor:
     values = values.clone()
     values[axis] = value
@@ -80,37 +86,36 @@ def _stretches(low: float, high: float) -> list[float]:
     return [high / low - 1] if max(high / low, low / high) >= _WIDE else []
 
 
-def _trial(members: Members, box: Box, axis: int, tol: float) -> float:
-    """The error of interpolation along one axis through the middle of the box, or 0 once it is within `tol`."""
-    axes, line, errors = Axes(box, _knots(box, middle(box))), [], [torch.inf]
-    degrees = torch.zeros(_TRIAL_KNOTS, len(box.low), dtype=torch.long)
+def _trial(members: Members, box: Box, axis: int, probes: list[Member], tol: float) -> float:
+    """The error at the probes of interpolating along one axis, with a few knots or as many as `tol` takes."""
+    axes, degrees = Axes(box, _knots(box, middle(box))), torch.zeros(_TRIAL_KNOTS, len(box.low), dtype=torch.long)
     degrees[:, axis] = torch.arange(_TRIAL_KNOTS)
-    nodes = axes.nodes(degrees)
-    # Row k takes the values at the first k + 1 nodes to the error at the last of interpolating the others.
-    differences = torch.linalg.inv(axes.polynomials(degrees)(box(nodes)))
-    for row, node in zip(differences, nodes, strict=True):
-        line.append(members(node))
-        times = resolving_times(line[-1].edges)
-        surplus = torch.stack([member(times) for member in line], -1) @ row[: len(line)]
-        errors.append(float(relative(surplus, line[-1].sizes)))
-        if max(errors[-2:]) <= tol:
-            return 0.0
-    return sum(errors[-3:])
-
-
-def _stretched(members: Members, box: Box, axis: int, tol: float) -> Box:
-    """The box with the stretch of this axis on which members are easiest to interpolate."""
-    low, high = float(box.low[axis]), float(box.high[axis])
-    others = [Box(box.low, box.high, _replaced(box.stretch, axis, stretch)) for stretch in _stretches(low, high)]
-    if not others or not (error := _trial(members, box, axis, tol)):
-        return box
-    # A few knots on a linear axis would not even see the lower decades.
-    if low * high > 0 and max(high / low, low / high) >= _DECADES:
-        return others[0]
-    for other in others:
-        if not (trial := _trial(members, other, axis, tol)) < error / 2:
+    nodes, polynomials = axes.nodes(degrees), axes.polynomials(degrees)
+    at_nodes, at_probes = polynomials(box(nodes)), polynomials(box(constants_of(probes)))
+    times = resolving_times(torch.cat([probe.edges for probe in probes]).unique())
+    truth, line = torch.stack([probe(times) for probe in probes]), []
+    for count, node in enumerate(nodes, 1):
+        line.append(members(node)(times))
+        weights = at_probes[:, :count] @ torch.linalg.inv(at_nodes[:count, :count])
+        misses = torch.tensordot(weights, torch.stack(line), 1) - truth
+        if (error := float(relative(misses, largest(probes)).max())) <= tol:
             break
-        box, error = other, trial
+    return error
+
+
+def _stretched(members: Members, axis: int, tol: float) -> Box:
+    """The box with the stretch of this axis on which members are easiest to interpolate."""
+    box, centre = members.box, middle(members.box)
+    stretches = _stretches(float(box.low[axis]), float(box.high[axis]))
+    others = [Box(box.low, box.high, _replaced(box.stretch, axis, stretch)) for stretch in stretches]
+    if not others:
+        return box
+    places = [each.constants(box.low.new_tensor(_PROBES)[:, None])[:, axis] for each in (box, others[-1])]
+    probes = [members(_replaced(centre, axis, place)) for place in torch.cat(places)]
+    error = _trial(members, box, axis, probes, tol)
+    for other in others:
+        if error > tol and (trial := _trial(members, other, axis, probes, tol)) < error / 2:
+            box, error = other, trial
     return box
 
 
@@ -131,7 +136,7 @@ def _vanishing(members: Members, box: Box, axis: int) -> float | None:
 def choose_axes(members: Members, tol: float) -> Axes:
     box = members.box
     for axis in range(len(box.low)):
-        box = members.box = _stretched(members, box, axis, tol)
+        box = members.box = _stretched(members, axis, tol)
     # Terms of higher degree are zero at the first knot. Put there, the error vanishes along with the variable.
     first, vanishing = middle(box), []
     for axis in range(len(first)):
@@ -142,9 +147,9 @@ def choose_axes(members: Members, tol: float) -> Axes:
 
 
 def growth_of(box: Box, sample: list[Member]) -> Tensor:
-    """(varied, variables): slopes of the logarithm of each variable's size, where they explain most of a wide spread."""
-    coordinates = box(torch.stack([member.constants for member in sample]))
+    """(2 varied, variables): a fit to the logarithm of each variable's size, where it explains most of a wide spread."""
+    features = growth_features(box(constants_of(sample)))
     logs = torch.cat([member.sizes for member in sample]).log()
-    slopes = torch.linalg.pinv(coordinates - coordinates.mean(0)) @ (logs - logs.mean(0))
-    before, after = (part.amax(0) - part.amin(0) for part in (logs, logs - coordinates @ slopes))
+    slopes = torch.linalg.pinv(features - features.mean(0)) @ (logs - logs.mean(0))
+    before, after = (part.amax(0) - part.amin(0) for part in (logs, logs - features @ slopes))
     return torch.where((before > np.log(_SIZE_RATIO)) & (after < before / 2), slopes, 0.0)

@@ -14,15 +14,14 @@ from torch import Tensor
 from symode.compiler.model import Model
 from symode.compiler.start import initial_jets
 from symode.networks.windows import Windows
-from symode.training.collocation import Collocation, collocation, host
+from symode.training.collocation import DENSE_UNKNOWNS, Collocation, collocation, host
 from symode.training.family.members import sizes_of
 from symode.training.family.mesh import Mesh
 from symode.training.gauss_newton import gauss_newton
-from symode.training.initial import nodes_for
 from symode.training.outcome import Budget
 from symode.training.solvers import SquareSystem
 
-_STEPS = 8
+_NODES, _STEPS = (24, 20, 16, 12), 8
 # A shared window may be halved this often for the whole batch.
 _HALVINGS = 3
 # Training ends this far inside the allowed error.
@@ -31,15 +30,17 @@ _TRAINING_SHARE = 0.01
 _FLOOR = 1e-3
 
 
-def suits_batches(model: Model, tol: float) -> bool:
+def suits_batches(model: Model) -> bool:
     """Whether the members are small, smooth systems that march forward from the start of the span."""
     system = model.system
     smooth = not (model.switches or model.constraints or system.events)
-    return smooth and model.origin == system.span[0] and _grid(model, tol).dense
+    return smooth and model.origin == system.span[0] and _grid(model).dense
 
 
-def _grid(model: Model, tol: float) -> Collocation:
-    return collocation(model, nodes_for(model, tol), True)
+def _grid(model: Model) -> Collocation:
+    """With the most nodes that keep a window's system small enough for dense algebra, if any do."""
+    fitting = (size for size in _NODES if size * len(model.orders) <= DENSE_UNKNOWNS)
+    return collocation(model, next(fitting, _NODES[-1]), True)
 
 
 @dataclass(frozen=True)
@@ -74,7 +75,7 @@ class _Iterate(SquareSystem):
 class Batch:
     def __init__(self, model: Model, constants: Tensor, mesh: Mesh, predicted: Tensor, tolerance: float) -> None:
         """`predicted` (members, nodes, variables) are the starting curves, at the nodes of the mesh."""
-        self.grid = grid = _grid(model, tolerance)
+        self.grid = grid = _grid(model)
         self.constants, self.mesh, self.tolerance = constants, mesh, tolerance
         self.start: Windows = mesh.network(predicted)
         self.derivatives = np.array(model.orders)[grid.owner] - grid.depth

@@ -1,20 +1,27 @@
 """The members that judge a family. They are trained like the others, but only compared with."""
 
 import numpy as np
+import sympy as sp
 import torch
 from torch import Tensor
 
+from symode.compiler.columns import tabulate
 from symode.networks.family import Box, Family
-from symode.training.family.axes import Axes
-from symode.training.family.interpolant import Interpolant, constants_of
-from symode.training.family.members import Member, relative, resolving_times, sizes_of
+from symode.problem.system import System
+from symode.training.family.axes import Axes, angles, corners
+from symode.training.family.interpolant import Interpolant
+from symode.training.family.members import Member, constants_of, largest, relative, resolving_times, sizes_of
 
-# The search for the worst members looks at this many, each at about this many values.
-_CANDIDATES, _CANDIDATE_VALUES = 2048, 400
+# A suspect is picked from this many members, each seen at about this many values, by this share of the terms.
+_CANDIDATES, _CANDIDATE_VALUES, _LATER = 256, 400, 0.3
+# Peaks are sought among this many constants, for at most this many parts of the problem.
+_PEAK_SAMPLES, _MOST_PARTS = 16_384, 64
 # One coordinate in about five falls on a face of the box.
 _OVERSHOOT = 1.05
 # So near to where a variable vanishes that its relative error has reached its limit, yet well clear of rounding.
 _BESIDE = 1e-6
+# Members nearer than this share of the box count as this far apart, so that a large change outranks a small steep one.
+_NEAR = 0.05
 
 
 def scatter(box: Box, count: int, rng: np.random.Generator) -> Tensor:
@@ -34,13 +41,38 @@ def faint(axes: Axes, count: int, rng: np.random.Generator) -> Tensor:
     return axes.box.constants(coordinates)
 
 
+def extremes(system: System, box: Box, rng: np.random.Generator) -> Tensor:
+    """Where the parts of the problem that hold only varied constants peak inside the box, as a narrow spike does."""
+    symbols = [parameter.symbol for parameter in system.varied]
+    statements = (*system.equations, *system.conditions, *system.histories)
+    changes = (change for event in system.events for change in event.changes.values())
+    whole = sp.Tuple(*(statement.expression for statement in statements), *changes)
+    parts = [part for part in sp.preorder_traversal(whole) if isinstance(part, sp.Expr) and part.args]
+    parts = [part for part in dict.fromkeys(parts) if part.free_symbols and part.free_symbols <= set(symbols)]
+    constants = torch.cat([corners(box), scatter(box, _PEAK_SAMPLES, rng)])
+    values = tabulate(parts[:_MOST_PARTS], dict(zip(symbols, constants.T, strict=True)), constants[:, 0])
+    # Of equal values the first counts, so what is monotonic gives a corner, which is checked anyway.
+    return constants[torch.cat([values, -values], 1).nan_to_num(-torch.inf).argmax(0).unique()]
+
+
 def suspects(interpolant: Interpolant, count: int, rng: np.random.Generator) -> Tensor:
-    """The constants at which the newest terms change members most, relative to their size."""
-    constants, surpluses = scatter(interpolant.axes.box, _CANDIDATES, rng), interpolant.surpluses
-    surpluses = surpluses[:, :: max(1, surpluses[0].numel() // _CANDIDATE_VALUES)]
-    basis, newest = interpolant.basis(constants), ~interpolant.expanded
-    changes = torch.tensordot(basis[:, newest], surpluses[newest], 1)
-    return constants[relative(changes, sizes_of(torch.tensordot(basis, surpluses, 1))).topk(count).indices]
+    """From each of `count` random sets of constants, those at which the later terms change the member most."""
+    surpluses, found = interpolant.surpluses, []
+    surpluses = surpluses[:, :: max(1, surpluses[0].numel() // _CANDIDATE_VALUES)].contiguous()
+    first = int((1 - _LATER) * len(surpluses))
+    for _ in range(count):
+        constants = scatter(interpolant.axes.box, _CANDIDATES, rng)
+        basis = interpolant.basis(constants)
+        changes = torch.tensordot(basis[:, first:], surpluses[first:], 1)
+        found.append(constants[relative(changes, sizes_of(torch.tensordot(basis, surpluses, 1))).argmax()])
+    return torch.stack(found)
+
+
+def around(interpolant: Interpolant, member: Member, count: int, rng: np.random.Generator) -> Tensor:
+    """Random constants about half a gap between knots from a member."""
+    box, knots = interpolant.axes.box, interpolant.polynomials.degrees.amax(0) + 1
+    steps = torch.as_tensor(rng.normal(size=(count, len(knots)))) * (torch.pi / 2) / knots
+    return box.constants((1 - torch.cos(angles(box, member.constants) + steps)) / 2)
 
 
 class Checks:
@@ -51,7 +83,7 @@ class Checks:
 
     def add(self, members: list[Member]) -> None:
         self.interpolant.hold(members)
-        self.members += members
+        self.members = list(dict.fromkeys([*self.members, *members]))
 
     def errors(self) -> Tensor:
         """The interpolant's error on each member, at the nodes of the shared windows."""
@@ -60,6 +92,19 @@ class Checks:
             self._values = interpolant.sample(self.members)
         sizes = torch.stack([member.sizes for member in self.members])
         return relative(interpolant(constants_of(self.members)) - self._values, sizes)
+
+    def worst(self) -> Member:
+        return self.members[int(self.errors().argmax())]
+
+    def steepest(self) -> tuple[Member, Member]:
+        """Two members that differ much, for how near they are."""
+        values = self.interpolant.sample(self.members)
+        coordinates = self.interpolant.axes.box(constants_of(self.members))
+        sizes = largest(self.members)
+        gaps = torch.stack([relative(values - own, sizes) for own in values])
+        steepness = gaps / (torch.cdist(coordinates, coordinates) + _NEAR)
+        first, second = divmod(int(steepness.argmax()), len(values))
+        return self.members[first], self.members[second]
 
     def error_of(self, family: Family) -> float:
         """The finished network's largest error, wherever its own windows or a member's have detail."""

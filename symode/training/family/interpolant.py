@@ -7,7 +7,7 @@ leaves the earlier ones as they are, and its coefficient, the surplus, is the er
 import torch
 from torch import Tensor
 
-from symode.networks.family import Family
+from symode.networks.family import Family, growth_features
 from symode.training.family.axes import Axes
 from symode.training.family.members import Member, relative, sizes_of
 from symode.training.family.mesh import Mesh
@@ -22,7 +22,7 @@ class Interpolant:
         self.axes, self.growth, self.tolerance = axes, growth, tolerance
         self.mesh = Mesh.around(first).holding(first, tolerance)
         self.surpluses = self.sample([first]) / self.scales(first.constants[None])
-        self.terms: dict[Degrees, None] = {(0,) * len(growth): None}
+        self.terms: set[Degrees] = {(0,) * len(first.constants)}
         self.polynomials = axes.polynomials(torch.tensor(list(self.terms)))
         # Each surplus relative to its own member, and whether the terms one degree higher are all there.
         self.importance = growth.new_ones(1)
@@ -30,7 +30,7 @@ class Interpolant:
 
     def scales(self, constants: Tensor) -> Tensor:
         """(members, 1, variables)."""
-        return torch.exp(self.axes.box(constants) @ self.growth)[:, None]
+        return torch.exp(growth_features(self.axes.box(constants)) @ self.growth)[:, None]
 
     def basis(self, constants: Tensor) -> Tensor:
         """(members, terms)."""
@@ -65,11 +65,12 @@ class Interpolant:
 
     def extend(self, terms: list[Degrees], values: Tensor) -> None:
         """Add terms, each after those below it, with the `values` of their members, as `sample` gives them."""
-        known, constants = len(self.terms), self.axes.nodes(torch.tensor(terms))
+        known, degrees = len(self.terms), torch.tensor(terms)
+        constants = self.axes.nodes(degrees)
         scales = self.scales(constants)
         misses = (values - self(constants)) / scales
-        self.terms |= dict.fromkeys(terms)
-        self.polynomials = self.axes.polynomials(torch.tensor(list(self.terms)))
+        self.terms.update(terms)
+        self.polynomials = self.axes.polynomials(torch.cat([self.polynomials.degrees, degrees]))
         basis = self.basis(constants)[:, known:]
         surpluses = torch.linalg.solve_triangular(basis, misses.flatten(1), upper=False).view(misses.shape)
         self.surpluses = torch.cat([self.surpluses, surpluses])
@@ -80,10 +81,6 @@ class Interpolant:
         """The network in which the `kept` surpluses are `mixing` (kept, rank) times `modes` (rank, nodes, variables)."""
         polynomials = self.axes.polynomials(self.polynomials.degrees[kept])
         return Family(self.axes.box, polynomials, mixing, self.growth, self.mesh.network(modes))
-
-
-def constants_of(members: list[Member]) -> Tensor:
-    return torch.stack([member.constants for member in members])
 
 
 def _neighbours(term: Degrees, step: int) -> list[Degrees]:

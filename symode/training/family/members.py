@@ -22,6 +22,8 @@ _TIGHTEST = 1e-12
 _NEGLIGIBLE = 1e-14
 # Where a member is looked at in each window. Not at the very edges: members place a jump a rounding error apart.
 _POSITIONS = np.clip((1 - np.cos(np.linspace(0, np.pi, 33))) / 2, 1e-7, 1 - 1e-7)
+# A boundary member that differs from its start by more than this may be on another branch, unless the step was short.
+_LONGEST_CHANGE, _SHORTEST_STEP = 0.3, 1 / 64
 
 
 def sizes_of(values: Tensor) -> Tensor:
@@ -66,6 +68,21 @@ class Member:
         return values
 
 
+def constants_of(members: list[Member]) -> Tensor:
+    return torch.stack([member.constants for member in members])
+
+
+def largest(members: list[Member]) -> Tensor:
+    """(1, variables): each variable's greatest size."""
+    return torch.stack([member.sizes for member in members]).amax(0)
+
+
+def gap(first: Member, second: Member, sizes: Tensor) -> float:
+    """How far apart two members are, relative to `sizes`."""
+    times = resolving_times(torch.cat([first.edges, second.edges]).unique())
+    return float(relative(first(times) - second(times), sizes))
+
+
 class Members:
     """Trains members on demand, each once. Raises Unsolvable where one fails or the budget is spent."""
 
@@ -81,21 +98,35 @@ class Members:
         pairs = zip(self.model.system.varied, constants.tolist(), strict=True)
         return ", ".join(f"{parameter.name} = {value:.6g}" for parameter, value in pairs)
 
+    def distance(self, first: Tensor, second: Tensor) -> Tensor:
+        """Between constants, as a share of the box."""
+        distance: Tensor = (self.box(first) - self.box(second)).abs().amax(-1)
+        return distance
+
+    def between(self, first: Tensor, second: Tensor) -> Member:
+        return self(self.box.constants((self.box(first) + self.box(second)) / 2))
+
     def __call__(self, constants: Tensor) -> Member:
         key = tuple(constants.tolist())
         if key not in self.trained:
             self.budget.progress(self.stage)
-            self.trained[key] = member = self._train(constants)
+            follows = self.model.origin is None and self.trained
+            self.trained[key] = member = self._follow(constants) if follows else self._train(constants)
             self.windows += len(member.network.starts)
         return self.trained[key]
 
-    def _nearest(self, constants: Tensor) -> Member:
-        """A boundary problem starts from this member, and so keeps to its branch."""
-        distances = (self.box(torch.tensor(list(self.trained), dtype=constants.dtype)) - self.box(constants)).square()
-        return list(self.trained.values())[int(distances.sum(1).argmin())]
+    def _follow(self, constants: Tensor) -> Member:
+        """Start from the nearest member, and in shorter steps if that leads far away, so as to keep to one branch."""
+        distances = self.distance(constants.new_tensor(list(self.trained)), constants)
+        near = list(self.trained.values())[int(distances.argmin())]
+        while True:
+            member = self._train(constants, near.network)
+            short = self.distance(near.constants, constants) <= _SHORTEST_STEP
+            if short or gap(member, near, largest([member, near])) <= _LONGEST_CHANGE:
+                return member
+            near = self.between(near.constants, constants)
 
-    def _train(self, constants: Tensor) -> Member:
-        near = self._nearest(constants).network if self.model.origin is None and self.trained else None
+    def _train(self, constants: Tensor, near: Windows | None = None) -> Member:
         while not (stop := self.budget.spent()):
             trained = solve_member(self.model, self._tolerances[0], _Quiet(self.budget), host(constants), near)
             if trained.cause is None:

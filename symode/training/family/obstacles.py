@@ -9,9 +9,9 @@ from symode.compiler.columns import tabulate
 from symode.compiler.model import Model
 from symode.errors import ProblemError, Unsolvable
 from symode.networks.family import Box
-from symode.training.family.axes import corners
+from symode.training.family.axes import HIGHEST_DEGREE, angles, corners
 from symode.training.family.checks import scatter
-from symode.training.family.members import Member, Members, relative, resolving_times
+from symode.training.family.members import Member, Members, gap
 
 MOST_VARIED = 4
 # A change within this share of the box is beyond the highest degree, even at a face, where the knots are densest.
@@ -55,23 +55,35 @@ def rule_out_switches(model: Model, box: Box, rng: np.random.Generator) -> None:
                 )
 
 
-def rule_out_jump(members: Members, box: Box, suspect: Member, nodes: Tensor, tol: float) -> None:
-    """Raise if members change abruptly between the suspect and the nearest node that is not too near to tell."""
-    distances = (box(nodes) - box(suspect.constants)).abs().amax(1)
-    distances[distances < 2**_HALVINGS * _ABRUPT] = torch.inf
-    ends, gaps = (suspect, members(nodes[distances.argmin()])), []
-    sizes = torch.maximum(ends[0].sizes, ends[1].sizes)
+def rule_out_chaos(members: Members, centre: Member, sizes: Tensor) -> None:
+    """Raise if the least of steps from the middle of the box already leads to another curve."""
+    beside = members(members.box.constants(members.box(centre.constants) + _ABRUPT))
+    if _too_steep(members, centre, beside, gap(centre, beside, sizes)):
+        raise _abrupt(members, centre)
 
-    def gap(pair: tuple[Member, Member]) -> float:
-        times = resolving_times(torch.cat([member.edges for member in pair]).unique())
-        return float(relative(pair[0](times) - pair[1](times), sizes))
 
-    while (box(ends[0].constants) - box(ends[1].constants)).abs().max() > _ABRUPT:
-        between = members(box.constants((box(ends[0].constants) + box(ends[1].constants)) / 2))
-        ends = max((ends[0], between), (between, ends[1]), key=gap)
-        gaps.append(gap(ends))
-    if gaps[-1] > max(2 * tol, gaps[-_HALVINGS:][0] / 2):
-        raise Unsolvable(
-            f"the solution changes abruptly near {members.name(ends[0].constants)} (a bifurcation, a separatrix, chaos "
-            f"or a jump that moves); narrow the ranges to one side of that, shorten the span, {_SWEEP}"
-        )
+def rule_out_jump(members: Members, first: Member, second: Member, sizes: Tensor, tol: float) -> None:
+    """Raise if bisection between two members, always into the half that changes more, finds an abrupt change."""
+    gaps = [gap(first, second, sizes)]
+    while members.distance(first.constants, second.constants) > _ABRUPT and gaps[-1] > 2 * tol:
+        between = members.between(first.constants, second.constants)
+        halves = gap(first, between, sizes), gap(between, second, sizes)
+        first, second = (first, between) if halves[0] > halves[1] else (between, second)
+        gaps.append(max(halves))
+        if _too_steep(members, first, second, gaps[-1]):
+            raise _abrupt(members, first)
+    if len(gaps) > _HALVINGS and gaps[-1] > max(2 * tol, gaps[-1 - _HALVINGS] / 2):
+        raise _abrupt(members, first)
+
+
+def _too_steep(members: Members, first: Member, second: Member, change: float) -> bool:
+    """By Bernstein's inequality, a polynomial changes by at most its size times its degree in each radian."""
+    turned = angles(members.box, first.constants) - angles(members.box, second.constants)
+    return change > HIGHEST_DEGREE * float(turned.abs().sum())
+
+
+def _abrupt(members: Members, member: Member) -> Unsolvable:
+    return Unsolvable(
+        f"the solution changes abruptly near {members.name(member.constants)} (a bifurcation, a separatrix, chaos or a "
+        f"jump that moves); narrow the ranges to one side of that, shorten the span, {_SWEEP}"
+    )

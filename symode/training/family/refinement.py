@@ -9,23 +9,28 @@ from torch import Tensor
 from symode.errors import Unsolvable
 from symode.training.family.axes import HIGHEST_DEGREE
 from symode.training.family.batch import Batch, suits_batches
-from symode.training.family.checks import Checks, scatter, suspects
-from symode.training.family.members import Members, relative
+from symode.training.family.checks import Checks, around, suspects
+from symode.training.family.members import Members, largest, relative
 from symode.training.family.obstacles import rule_out_jump
 
 # The limits: terms, windows trained in all members (the time), and values in all surpluses (the memory).
-MOST_TERMS, _MOST_WINDOWS, _MOST_VALUES = 8000, 200_000, 20_000_000
+MOST_TERMS, _MOST_WINDOWS, _MOST_VALUES = 25_000, 200_000, 20_000_000
 # A round expands the terms within this factor of the most important one.
 _ROUND = 3.0
 # An error this many times the newest surpluses lies behind terms that vanish, by symmetry for one.
 _HIDDEN = 100.0
-# Before the interpolant is accepted, it meets this many new members where it looks weakest, and as many random ones.
-_FRESH = 8
+# New checks come this many at a time, and this many times from around the worst so far.
+_FRESH, _CLIMBS = 4, 3
 # Progress is reviewed at this many terms for each varied constant, and after each doubling.
 _FIRST_REVIEW = 24
 # An error that falls less than twofold over two doublings has stalled, unless it is above this: oscillations in the
-# constants show no progress until there are two knots to a wave, and are given until a quarter of the most terms.
-_UNRESOLVED = 1e-2
+# constants show no progress until there are two knots to a wave, and are given this many terms.
+_UNRESOLVED, _PATIENCE = 1e-2, 2000
+# An error this large is worth a search for a jump even at the first review.
+_LOST = 0.5
+# Shared windows this many times any member's own show detail that moves. The error then falls at a steady rate, and
+# must be on course to meet the target within this many doublings.
+_CROWDED, _DOUBLINGS = 8, 3
 # Terms are added this many at a time; fewer than the least are trained as quickly one by one.
 _BATCH, _LEAST_BATCH = 96, 4
 # In units of the shared windows' tolerance, which each of the two may use up more than once.
@@ -39,7 +44,7 @@ class Refinement:
         self.members, self.checks, self.interpolant = members, checks, checks.interpolant
         self.target, self.rng = target, rng
         self._reviews = [math.inf, math.inf]
-        self._next_review = _FIRST_REVIEW * len(self.interpolant.growth)
+        self._next_review = _FIRST_REVIEW * len(members.box.low)
 
     def run(self) -> None:
         """Returns once the error on all checks, the newest included, is within the target; else raises Unsolvable."""
@@ -48,16 +53,21 @@ class Refinement:
             errors, importance = self.checks.errors(), interpolant.importance * ~interpolant.expanded
             self.members.stage = f"training, {len(interpolant.terms):,} members, error {errors.max():.0e}"
             if len(interpolant.terms) >= self._next_review:
-                self._review(errors)
+                self._review(float(errors.max()))
             hidden = errors.max() > _HIDDEN * importance.sum()
             self._expand(~interpolant.expanded if hidden else importance > importance.max() / _ROUND)
 
     def _passes(self) -> bool:
-        if not self.checks.errors().max() <= self.target:
-            return False
-        fresh = [*suspects(self.interpolant, _FRESH, self.rng), *scatter(self.interpolant.axes.box, _FRESH, self.rng)]
-        self.checks.add([self.members(constants) for constants in fresh])
-        return bool(self.checks.errors().max() <= self.target)
+        """Whether the error holds on the checks so far, and then on new ones that are sought where it is largest."""
+        checks, interpolant, rng = self.checks, self.interpolant, self.rng
+        for search in range(1 + _CLIMBS):
+            if not checks.errors().max() <= self.target:
+                return False
+            fresh = (
+                around(interpolant, checks.worst(), _FRESH, rng) if search else suspects(interpolant, 2 * _FRESH, rng)
+            )
+            checks.add([self.members(constants) for constants in fresh])
+        return bool(checks.errors().max() <= self.target)
 
     def _expand(self, chosen: Tensor) -> None:
         interpolant, known = self.interpolant, len(chosen)
@@ -71,7 +81,7 @@ class Refinement:
     def _train(self, constants: Tensor) -> Tensor:
         """The members at the nodes of the shared windows: together where that gives what one of them gives alone."""
         interpolant, model, tolerance = self.interpolant, self.members.model, self.interpolant.tolerance
-        if len(constants) >= _LEAST_BATCH and suits_batches(model, tolerance):
+        if len(constants) >= _LEAST_BATCH and suits_batches(model):
             alone = self.members(constants[-1])
             interpolant.hold([alone])
             values = Batch(model, constants, interpolant.mesh, interpolant(constants), tolerance).train(
@@ -93,18 +103,24 @@ class Refinement:
         if self.members.windows > _MOST_WINDOWS or interpolant.surpluses.numel() > _MOST_VALUES:
             raise self._giving_up("the members together have more detail in time than a family can hold")
 
-    def _review(self, errors: Tensor) -> None:
-        interpolant, error = self.interpolant, float(errors.max())
+    def _review(self, error: float) -> None:
+        """Raise if more members are not going to help."""
+        interpolant, members, (*_, earlier, previous) = self.interpolant, self.members, self._reviews
         self._next_review = 2 * len(interpolant.terms)
-        # Near a jump the error stays at about half of it, while a smooth family's falls ever faster.
-        if error > self._reviews[-1] / 4 or error > _UNRESOLVED:
-            nodes = interpolant.axes.nodes(interpolant.polynomials.degrees)
-            worst = self.checks.members[int(errors.argmax())]
-            rule_out_jump(self.members, interpolant.axes.box, worst, nodes, self.target)
-        if error > self._reviews[-2] / 2 and (error < _UNRESOLVED or len(interpolant.terms) > MOST_TERMS / 4):
-            raise self._giving_up("more members no longer lower the error")
         self._reviews.append(error)
+        # Near a jump the error stays at about half of it, while a smooth family's falls ever faster.
+        if error > min(previous / 4, _LOST):
+            worst, nodes = self.checks.worst(), interpolant.axes.nodes(interpolant.polynomials.degrees)
+            nearest = members(nodes[members.distance(nodes, worst.constants).argmin()])
+            for pair in (self.checks.steepest(), (worst, nearest)):
+                rule_out_jump(members, *pair, largest(self.checks.members), self.target)
+        if error > earlier / 2 and (error < _UNRESOLVED or len(interpolant.terms) > _PATIENCE):
+            raise self._giving_up("more members no longer lower the error")
+        crowded = len(interpolant.mesh.edges) > _CROWDED * max(len(member.edges) for member in self.checks.members)
+        if crowded and error * (error / previous) ** _DOUBLINGS > self.target:
+            raise self._giving_up(
+                "a kink, a jump or a front moves with the constants, and a family follows it too slowly"
+            )
 
     def _giving_up(self, reason: str) -> Unsolvable:
-        worst = self.checks.members[int(self.checks.errors().argmax())]
-        return Unsolvable(f"{reason}, which is worst at {self.members.name(worst.constants)}; {_REMEDY}")
+        return Unsolvable(f"{reason} (worst at {self.members.name(self.checks.worst().constants)}); {_REMEDY}")
