@@ -23,12 +23,15 @@ class Fitted(Network):
             self.register_buffer("settings", settings.clone())
             self.register_buffer("root", root.clone())
 
-    def derivative(self, times: Tensor, order: int = 0, constants: Tensor | None = None) -> Tensor:
+    def chain(self, constants: Tensor | None) -> Windows:
         """`constants` are the settings of one of the experiments, and are needed where there are several."""
         matches = [0] if constants is None else (self.settings == constants).all(-1).nonzero()[:, 0].tolist()
         if not matches or (constants is None and len(self.chains) > 1):
             raise ValueError(f"the constants must be those of one experiment: {self.settings.tolist()}")
-        return cast(Windows, self.chains[matches[0]]).derivative(times, order)
+        return cast(Windows, self.chains[matches[0]])
+
+    def derivative(self, times: Tensor, order: int = 0, constants: Tensor | None = None) -> Tensor:
+        return self.chain(constants).derivative(times, order)
 
     def members(self, times: Tensor, constants: Tensor, order: int = 0) -> Tensor:
         """(n,) times and (members, constants) to (members, n, variables)."""

@@ -15,6 +15,7 @@ from symode.compiler.model import Model
 from symode.errors import ProblemError
 from symode.networks.network import Network
 from symode.problem.system import Array, System
+from symode.results.arguments import choosers
 
 # Evenly spaced times that are always looked at, besides those that the network names.
 _EVEN_TIMES = 1001
@@ -44,11 +45,10 @@ class Curve:
 
     @property
     def _varied(self) -> slice:
-        first = len(self.system.unknowns)
-        return slice(first, first + len(self.system.varied))
+        return slice(len(self.system.unknowns), None)
 
     def member(self, constants: Array) -> Self:
-        """The curve of the same family at other values, (varied,), of its varied constants."""
+        """The curve of the same family or fit at other values of the constants that choose among its members."""
         parameters = self.parameters.copy()
         parameters[self._varied] = constants
         return replace(self, parameters=parameters)
@@ -60,7 +60,7 @@ class Curve:
 
     def derivative(self, times: Tensor, order: int = 0) -> Tensor:
         """(n,) times to (n, variables)."""
-        constants = self.tensor(self.parameters[self._varied]) if self.system.varied else None
+        constants = self.tensor(self.parameters[self._varied]) if choosers(self.system) else None
         return self.network.derivative(times, order, constants)
 
     def __call__(self, times: Array, order: int = 0) -> Array:

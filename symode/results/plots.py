@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.typing import ColorType
 
 from symode.problem.system import Array, Series
 from symode.results.comparison import Comparison
@@ -14,17 +15,19 @@ from symode.results.panels import Panel, Timeline, evidence_panels, thinned
 from symode.results.report import Report
 
 # Matplotlib's colour cycle; with more variables than colours they are shown as a map.
-_MOST_LINES = 10
+MOST_LINES = 10
 # Curves whose magnitudes differ by more than this get panels of their own.
 _SAME_PANEL = 20.0
 _MAP_COLUMNS = 600
 _MAP_LABELS = 12
 _ABREAST = 3
+# More observations than this are drawn as a haze of dots.
+_MOST_RINGS = 300
 # Heights in inches.
 _PANEL, _MARGIN, _EVIDENCE = 1.7, 1.7, 2.9
 
 
-def _timeline(curve: Curve) -> Timeline:
+def timeline_of(curve: Curve) -> Timeline:
     """Times to draw at; the axis is logarithmic where most of the change happens in the first sliver of the span."""
     times, (start, end) = curve.times(), curve.span
     name = str(curve.system.time)
@@ -49,7 +52,7 @@ def _observed(curve: Curve) -> dict[str, list[Series]]:
     return observed
 
 
-def _by_magnitude(curves: dict[str, Array]) -> list[list[str]]:
+def by_magnitude(curves: dict[str, Array]) -> list[list[str]]:
     """Names in groups that can share an axis, in their own order."""
     sizes = {name: np.abs(values[np.isfinite(values)]).max(initial=0.0) for name, values in curves.items()}
     groups: list[list[str]] = []
@@ -85,22 +88,20 @@ def _draw_truth(axes: Axes, group: list[str], comparison: Comparison) -> None:
         axes.plot(thinned(comparison.times), thinned(truth), color="0.82", lw=4, zorder=1, label=label)
 
 
+def draw_points(axes: Axes, times: Array, values: Array, colour: ColorType, label: str | None = None) -> None:
+    if len(times) > _MOST_RINGS:
+        axes.plot(times, values, ".", color=colour, ms=2, alpha=0.3, rasterized=True, zorder=1.5, label=label)
+    else:
+        axes.plot(
+            times, values, "o", color=colour, ms=4.5 if len(times) <= 100 else 3, mfc="white", zorder=1.5, label=label
+        )
+
+
 def _draw_data(axes: Axes, group: list[str], colours: list[str], curve: Curve) -> None:
     observed = _observed(curve)
     shown = [(name, series) for name in group for series in observed.get(name, [])]
     for i, (name, series) in enumerate(shown):
-        dense = len(series.times) > 300
-        axes.plot(
-            series.times,
-            series.values,
-            "." if dense else "o",
-            color=f"C{colours.index(name)}",
-            ms=2 if dense else 4.5,
-            mfc=None if dense else "white",
-            alpha=0.3 if dense else 1,
-            rasterized=dense,
-            label=None if i else "data",
-        )
+        draw_points(axes, series.times, series.values, f"C{colours.index(name)}", None if i else "data")
 
 
 def _draw_map(axes: Axes, curve: Curve, timeline: Timeline) -> None:
@@ -119,7 +120,7 @@ def _draw_map(axes: Axes, curve: Curve, timeline: Timeline) -> None:
     axes.figure.colorbar(mesh, ax=axes, label=label, pad=0.015)
 
 
-def _mark(axes: Axes, report: Report, *, named: bool) -> None:
+def mark(axes: Axes, report: Report, *, named: bool) -> None:
     """The collocation points of a deep network, and the part of the span that cannot be trusted."""
     if points := report.details.get("collocation"):
         label = "collocation" if named else None
@@ -133,7 +134,7 @@ def _mark(axes: Axes, report: Report, *, named: bool) -> None:
             axes.axvspan(a, b, color="C3", alpha=0.07, lw=0, label="not trusted" if named and not i else None)
 
 
-def _sheet(curve: Curve, report: Report, rows: int, evidence: Sequence[Panel]) -> tuple[Figure, list[Axes]]:
+def panelled_sheet(curve: Curve, report: Report, rows: int, evidence: Sequence[Panel]) -> tuple[Figure, list[Axes]]:
     """A figure with the evidence drawn, and `rows` empty panels above it."""
     shelves = -(-len(evidence) // _ABREAST)
     heights = [_MARGIN + _PANEL * rows, *([_EVIDENCE * shelves] if evidence else [])]
@@ -149,26 +150,26 @@ def _sheet(curve: Curve, report: Report, rows: int, evidence: Sequence[Panel]) -
 def plot_solution(curve: Curve, report: Report, comparisons: Sequence[Comparison], grid: Array) -> Figure:
     """`grid`, (members, varied), holds the members of a family to draw."""
     system, curve = curve.system, curve.member(grid[0])
-    timeline = _timeline(curve)
+    timeline = timeline_of(curve)
     evidence = evidence_panels(curve, report, comparisons, timeline, portrait=len(grid) == 1)
     if len(grid) > 1:
-        figure, panels = _sheet(curve, report, min(len(system.variables), MOST_PANELS), evidence)
+        figure, panels = panelled_sheet(curve, report, min(len(system.variables), MOST_PANELS), evidence)
         lead = int((np.ptp(grid, axis=0) > 0).argmax())
         members = [Member(row[lead], timeline.times, curve.member(row)(timeline.times)) for row in some(grid)]
         draw_members(panels, members, system.variables, system.varied[lead].name)
-    elif len(system.variables) > _MOST_LINES:
-        figure, panels = _sheet(curve, report, 1, evidence)
+    elif len(system.variables) > MOST_LINES:
+        figure, panels = panelled_sheet(curve, report, 1, evidence)
         _draw_map(panels[0], curve, timeline)
     else:
         curves = _curves(curve, timeline.times)
-        groups = _by_magnitude(curves)
-        figure, panels = _sheet(curve, report, len(groups), evidence)
+        groups = by_magnitude(curves)
+        figure, panels = panelled_sheet(curve, report, len(groups), evidence)
         for axes, group in zip(panels, groups, strict=True):
             _draw_lines(axes, {name: curves[name] for name in group}, list(curves), timeline)
             if comparisons and not system.varied:
                 _draw_truth(axes, group, comparisons[0])
             _draw_data(axes, group, list(curves), curve)
-            _mark(axes, report, named=axes is panels[0])
+            mark(axes, report, named=axes is panels[0])
             dress(axes, up=group[0] if len(group) == 1 else "", beside=True)
     timeline.scale(panels[-1])
     return figure

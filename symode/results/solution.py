@@ -10,14 +10,16 @@ import torch
 from numpy.typing import ArrayLike
 
 from symode.errors import ProblemError
+from symode.networks.fitted import Fitted
 from symode.options import read_option
 from symode.problem.problem import Problem
-from symode.problem.system import Array
+from symode.problem.system import Array, jet
 from symode.results import storage
-from symode.results.arguments import member_grid, members, within
+from symode.results.arguments import choosers, member_grid, members, within
 from symode.results.comparison import Comparison
 from symode.results.curve import Curve, available_device
 from symode.results.files import FilePath, replacing
+from symode.results.fits import LearnedTerm, learned_terms, standard_errors
 from symode.results.outputs import table_times
 from symode.results.report import Report
 from symode.results.summary import remarks, summary
@@ -66,7 +68,8 @@ class Solution:
     def __call__(self, times: ArrayLike, derivative: int = 0, constants: Constants = None) -> Array:
         """The variables, or a time derivative of them, as (variables, times); at a single time, (variables,).
 
-        A family needs `constants`. Arrays of them are broadcast together and give (members, variables, times).
+        A family, or a fit of several experiments, needs `constants`. Arrays of them are broadcast together and give
+        (members, variables, times).
         """
         if not isinstance(derivative, int | np.integer) or not 0 <= derivative <= _HIGHEST_DERIVATIVE:
             raise ProblemError(
@@ -74,7 +77,7 @@ class Solution:
             )
 
         def values(flat: Array, chosen: Array) -> Array:
-            if not self.curve.system.varied:
+            if not choosers(self.curve.system):
                 return self.curve(flat, derivative)[None]
             with torch.no_grad():
                 batch = cast(Any, self.module).members(self.curve.tensor(flat), self.curve.tensor(chosen), derivative)
@@ -92,6 +95,21 @@ class Solution:
 
         found = self._shaped(values, len(outputs), times, constants)
         return dict(zip((output.name for output in outputs), np.moveaxis(found, -1 - np.ndim(times), 0), strict=True))
+
+    def stderr(self, times: ArrayLike, constants: Constants = None) -> Array:
+        """After a fit, the standard errors of the variables that follow from those of the unknowns."""
+        expressions = [jet(name) for name in self.variables]
+
+        def values(flat: Array, chosen: Array) -> Array:
+            distinct, which = np.unique(flat, return_inverse=True)
+            return np.array([standard_errors(self.curve.member(m), expressions, distinct)[:, which] for m in chosen])
+
+        return self._shaped(values, len(expressions), times, constants)
+
+    @property
+    def terms(self) -> dict[str, LearnedTerm]:
+        """The unknown functions that a fit learned, by name."""
+        return learned_terms(self.curve, self.report)
 
     def _shaped(self, f: Callable[[Array, Array], Array], rows: int, times: ArrayLike, constants: Constants) -> Array:
         """Apply `f`, from (n,) times and (members, varied) to (members, rows, n), to arguments of any shape."""
@@ -118,7 +136,7 @@ class Solution:
             np.zeros(0) if at is not None and not np.size(at) else table_times(self.span, str(system.time), at, points)
         )
         grid = member_grid(system, constants, len(times))
-        chosen = {parameter.name: grid[:, i] for i, parameter in enumerate(system.varied)}
+        chosen = {parameter.name: grid[:, i] for i, parameter in enumerate(choosers(system))}
         columns = {name: np.repeat(values, len(times)) for name, values in chosen.items()}
         columns[str(system.time)] = np.tile(times, len(grid))
         columns |= dict(zip(self.variables, np.moveaxis(self(times, constants=chosen), -2, 0), strict=True))
@@ -128,9 +146,11 @@ class Solution:
     def plot(self, path: FilePath | None = None, constants: Constants = None) -> "Figure":
         """The solution and the evidence for it, written to `path` (PNG, SVG or PDF) if there is one."""
         from symode.results.drawing import write_figure
+        from symode.results.fit_plots import plot_fit
         from symode.results.plots import plot_solution
 
-        figure = plot_solution(self.curve, self.report, self.comparisons, member_grid(self.curve.system, constants))
+        draw = plot_fit if isinstance(self.module, Fitted) else plot_solution
+        figure = draw(self.curve, self.report, self.comparisons, member_grid(self.curve.system, constants))
         if path is not None:
             write_figure(figure, path, self.inputs)
         return figure

@@ -15,6 +15,7 @@ from torch import Tensor
 
 import symode.language
 from symode.compiler.analysis import analyse
+from symode.compiler.terms import as_fitted
 from symode.errors import ProblemError
 from symode.networks.network import Network
 from symode.problem.problem import Problem
@@ -118,8 +119,10 @@ def decode(path: FilePath) -> tuple[Problem, Curve, Report]:
         problem = symode.language.restore(metadata["problem"], arrays)
         network: Network = pkgutil.resolve_name(_NETWORKS[metadata["network"]]).from_tensors(group("network."))
         start, end = tensors["span"].tolist()
-        curve = Curve(analyse(problem.system), network, (start, end), tensors["parameters"].double().numpy())
+        report = Report(**json.loads(metadata["report"]))
+        system = as_fitted(problem.system, report.details.get("terms", {}))
+        curve = Curve(analyse(system), network, (start, end), tensors["parameters"].double().numpy())
         shapes = curve.parameters.shape, curve(np.array(curve.span)).shape
         if shapes != ((len(curve.system.parameters),), (len(curve.system.variables), 2)) or not start <= end:
             raise ValueError("its network does not belong to its problem")
-        return problem, curve, Report(**json.loads(metadata["report"]))
+        return problem, curve, report

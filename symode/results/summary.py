@@ -1,5 +1,6 @@
 """A solution in a few lines of text."""
 
+import itertools
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
@@ -11,6 +12,8 @@ from symode.results.text import printable
 
 # Longer lists are cut, so that a large system still fits on a screen.
 _MOST_LISTED = 6
+# Unknowns that correlate by this much are worth a line.
+_CORRELATED = 0.9
 
 Row = tuple[str, str]
 
@@ -47,7 +50,9 @@ def _unknown(found: Mapping[str, Any]) -> str:
     if found.get("stderr") is not None:
         text += f" ± {found['stderr']:.2g}, 95% in {_interval(found['ci95'])}"
     if found.get("profile95"):
-        text += f", by profile {_interval(found['profile95'])}"
+        text += ", by profile " + _interval(
+            [far if end is None else end for end, far in zip(found["profile95"], (-np.inf, np.inf), strict=True)]
+        )
     if found.get("at_bound"):
         text += ", on a bound"
     elif found.get("identifiable") is False:
@@ -55,23 +60,53 @@ def _unknown(found: Mapping[str, Any]) -> str:
     return text
 
 
+def _fit_rows(report: Report) -> Iterator[Row]:
+    details = report.details
+    for name, term in details.get("terms", {}).items():
+        ranges = (
+            f"{argument} in {_interval(ends)}" for argument, ends in zip(term["arguments"], term["range"], strict=True)
+        )
+        yield f"{name}({', '.join(term['arguments'])})", f"learned for {', '.join(ranges)}"
+    table = details.get("correlation", {})
+    pairs = [(table[a][b], a, b) for a, b in itertools.combinations(table, 2) if abs(table[a][b] or 0) >= _CORRELATED]
+    if pairs:
+        yield (
+            "correlated",
+            _listed([f"{a} with {b} {r:+.3f}" for r, a, b in sorted(pairs, key=lambda p: -abs(p[0]))][:3]),
+        )
+    if "aic" in details:
+        levels = details["noise"]["levels"]
+        form = ".2%" if details["noise"]["model"] == "relative" else ".3g"
+        each = [f"{_figure(level, form)} in {name}" for name, level in levels.items()]
+        noise = (
+            _figure(next(iter(levels.values())), form)
+            if len(set(levels.values())) == 1
+            else _listed(each) or "as stated"
+        )
+        counted = f"{details['observations']:,} observations, noise {noise}"
+        yield "data", f"{counted}, sse {_figure(report.sse, '.6g')}, AIC {_figure(details['aic'], '.6g')}"
+    elif report.sse is not None:
+        yield "data", f"sse {report.sse:.6g}"
+
+
 def _rows(curve: Curve, report: Report) -> Iterator[Row]:
     system = curve.system
     yield "solution", f"{_listed(system.variables)} for {system.time} in {_interval(curve.span)}"
     if system.varied:
         yield "family", ", ".join(f"{each.name} in {_interval([each.low, each.high])}" for each in system.varied)
-    elif report.converged and not system.settings:
+    elif system.settings:
+        names = ", ".join(setting.name for setting in system.settings)
+        yield "experiments", f"{len(system.experiments)}, by {names}"
+    elif report.converged and not report.details.get("starts"):
         last = curve(np.array(curve.span[1:]))[:, 0]
         values = [f"{name} = {value:.6g}" for name, value in zip(system.variables, last, strict=True)]
         yield f"at {system.time} = {curve.span[1]:.6g}", _listed(values)
     for name, found in report.parameters.items():
         yield name, _unknown(found)
-    if report.sse is not None:
-        aic = report.details.get("aic")
-        yield "data", f"sse {report.sse:.6g}" + ("" if aic is None else f", AIC {aic:.6g}")
+    yield from _fit_rows(report)
     yield "error", _errors(report)
     for each in report.invariants[:_MOST_LISTED]:
-        value = "" if system.varied else f"{_figure(each['value'], '.6g')}, "
+        value = "" if each["value"] is None else f"{_figure(each['value'], '.6g')}, "
         yield each["name"], f"{value}drift {_figure(each['drift'])}"
     yield "network", f"{report.network}, trained by {report.optimizer}"
     yield "time", ", ".join(f"{stage} {_duration(seconds)}" for stage, seconds in report.seconds.items() if seconds)

@@ -13,7 +13,7 @@ from symode.compiler.model import Model
 from symode.problem.system import Array, Series, jet
 from symode.reference import Reference, solve_reference
 from symode.reference.result import NEGLIGIBLE
-from symode.results.arguments import inside
+from symode.results.arguments import inside, member_grid
 from symode.results.comparison import Comparison
 from symode.results.curve import Curve
 from symode.results.invariants import drifts, invariant_names
@@ -97,7 +97,9 @@ def _blur(curve: Curve, tol: float) -> float:
 
 
 def checked_members(curve: Curve, seed: int) -> list[Curve]:
-    """The curve itself or, for a family, the members that stand for its box."""
+    """The curve itself or, for a family, the members that stand for its box; for a fit, every experiment."""
+    if curve.system.settings:
+        return [curve.member(row) for row in member_grid(curve.system, None)]
     box = [(parameter.low, parameter.high) for parameter in curve.system.varied]
     if not box:
         return [curve]
@@ -130,7 +132,7 @@ def invariant_entries(members: list[Curve]) -> list[dict[str, Any]]:
     values, departures = zip(*(drifts(member, member.times()) for member in members), strict=True)
     worst = np.max([departure.max(axis=1) for departure in departures], axis=0)
     return [
-        {"name": name, "value": None if system.varied else value, "drift": drift}
+        {"name": name, "value": None if len(members) > 1 else value, "drift": drift}
         for name, value, drift in zip(invariant_names(system), values[0], worst, strict=True)
     ]
 

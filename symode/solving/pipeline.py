@@ -10,7 +10,9 @@ from typing import Any
 
 import numpy as np
 
+from symode.compiler.analysis import analyse
 from symode.compiler.model import Model
+from symode.compiler.terms import as_fitted
 from symode.results.curve import Curve, available_device
 from symode.results.report import Report, plain
 from symode.results.solution import Solution
@@ -67,7 +69,7 @@ def _checks(task: Task, referee: Referee, members: list[Curve], trained: Trained
     allowed = max(_REFERENCE_SECONDS, _REFERENCE_SHARE * seconds) if passed else _REFERENCE_SECONDS_AFTER_FAILURE
     if not passed and task.model.origin is not None:
         # There is nothing to compare beyond the point at which training gave up.
-        referee.model = replace(task.model, system=replace(task.model.system, span=trained.span))
+        referee.model = replace(referee.model, system=replace(referee.model.system, span=trained.span))
     checks = (referee.check(member, _allowance(task, allowed) / len(members)) for member in members)
     return sorted(filter(None, checks), key=lambda check: -check.comparison.error)
 
@@ -130,6 +132,8 @@ def run(task: Task, progress: Listener | None = None, *, catch_interrupt: bool =
         trained = train(model, options, task.tol, budget, watch=watch)
     training = time.perf_counter() - budget.started
 
+    if model.system.unknown_terms:
+        referee.model = model = analyse(as_fitted(model.system, trained.details["terms"]))
     parameters = trained.parameters if trained.parameters.size else np.zeros(len(model.system.parameters))
     members = evidence.checked_members(Curve(model, trained.network, trained.span, parameters), options.seed)
     checks: list[Check] = []

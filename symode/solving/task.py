@@ -53,6 +53,12 @@ def prepare(problem: Problem, options: Mapping[str, Any]) -> Task:
             raise ProblemError(
                 "the option 'samples' needs a value for every constant: it cannot go with fit: or vary:."
             )
+    if system.varied and system.experiments and (system.unknowns or system.unknown_terms or system.settings):
+        raise ProblemError(
+            "a family (vary:) cannot be fitted to data. Where the data hold several values of a constant, "
+            f"write: data: FILE by {system.varied[0].name}",
+            system.varied[0].place,
+        )
     model = analyse(system)
     tol = resolved.tol or (LOOSE_TOL if resolved.deep or system.varied else DEFAULT_TOL)
     return Task(problem, model, resolved, tol, time.perf_counter() - started)

@@ -4,6 +4,7 @@ import math
 from dataclasses import dataclass, field
 from decimal import ROUND_CEILING, ROUND_FLOOR, Decimal
 
+from symode.results.arguments import choosers
 from symode.results.comparison import Comparison
 from symode.results.report import CONVERGED, NOT_CONVERGED
 from symode.solving.evidence import Check
@@ -64,7 +65,7 @@ def _allowed_difference(check: Check, tol: float) -> float:
 def _member(check: Check) -> str:
     system = check.curve.system
     values = dict(zip(system.parameters, check.curve.parameters, strict=True))
-    return " at " + ", ".join(f"{p.name} = {values[p]:.6g}" for p in system.varied) if system.varied else ""
+    return " at " + ", ".join(f"{p.name} = {values[p]:.6g}" for p in choosers(system)) if choosers(system) else ""
 
 
 def _overlap(a: Interval | None, b: Interval | None) -> Interval | None:
@@ -79,7 +80,7 @@ def _veto(verdict: Verdict, check: Check, tol: float) -> None:
     (start, end), reference_end = check.curve.span, check.reference.span[1]
     if comparison.error > bound:
         # Only an initial-value problem is right up to where it goes wrong, and one member says nothing of others.
-        agreed = None if origin is None or check.curve.system.varied else comparison.agrees_until(bound, origin)
+        agreed = None if origin is None or choosers(check.curve.system) else comparison.agrees_until(bound, origin)
         verdict.trusted = _overlap(verdict.trusted, agreed)
         verdict.cause = verdict.cause or (
             f"the solution differs by {comparison.error:.1e} from the reference solve{_member(check)}, which is "

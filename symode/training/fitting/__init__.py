@@ -18,7 +18,7 @@ from symode.errors import Unsolvable
 from symode.options import Options
 from symode.problem.system import Array
 from symode.training.fitting import conclusion, profiles
-from symode.training.fitting.exact import AT_OPTIMUM
+from symode.training.fitting.points import AT_OPTIMUM
 from symode.training.fitting.search import Search
 from symode.training.fitting.statistics import Uncertainty, bare_entries
 from symode.training.fitting.study import OutOfBudget, Study

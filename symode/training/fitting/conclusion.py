@@ -13,7 +13,7 @@ from symode.networks.windows import Windows
 from symode.problem.system import Array
 from symode.training.collocation import host
 from symode.training.fitting import exact, solutions
-from symode.training.fitting.exact import Point
+from symode.training.fitting.points import AT_OPTIMUM, Point
 from symode.training.fitting.study import Study
 from symode.training.fitting.tracks import Track
 from symode.training.member import solve_member
@@ -59,10 +59,10 @@ def verified(point: Point) -> tuple[Point, list[Trained]]:
         if predictions is None or any(member.cause for member in members):
             break
         point = replace(point, predictions=predictions)
-        if polished or point.distance < exact.AT_OPTIMUM:
+        if polished or point.distance < AT_OPTIMUM:
             break
         accuracy = min(exact.accuracy_for(study, predictions), study.tol) / 100
-        point = exact.by_trials(study, point.tracks, point.unknowns, point.deviations, accuracy)
+        point = exact.anew(study, point.tracks, point.unknowns, point.deviations, accuracy)
     return point, members
 
 

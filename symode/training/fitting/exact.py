@@ -1,12 +1,14 @@
 """The second phase: least squares in the data alone, with the equations as exact constraints.
 
-Near the optimum, Gauss-Newton moves curves and unknowns together on one mesh and meets the equations only in the end
-(Bock's generalised Gauss-Newton), which is quick and is not troubled by chaos. Where that fails, or where jumps move
-with the unknowns, Levenberg-Marquardt solves the equations anew for each trial.
+There are three ways, each slower and surer than the last. Gauss-Newton moves curves and unknowns together on one mesh
+and meets the equations only in the end (Bock's generalised Gauss-Newton), which chaos does not trouble.
+Levenberg-Marquardt brings the curves back onto the equations after each step. Where jumps move with the unknowns, it
+solves the equations anew for each trial.
 """
 
-from dataclasses import dataclass
-from functools import cached_property
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import cached_property, partial
 from typing import Self
 
 import numpy as np
@@ -15,242 +17,189 @@ from torch import Tensor
 
 from symode.errors import Unsolvable
 from symode.problem.system import Array
-from symode.training.collocation import collocation
+from symode.training.collocation import collocation, host
 from symode.training.fitting import noise, solutions
-from symode.training.fitting.steps import Coordinates
+from symode.training.fitting.points import AIM, AT_OPTIMUM, Point
 from symode.training.fitting.study import Study
 from symode.training.fitting.tracks import Track, adopt, pack, unpack
-from symode.training.gauss_newton import gauss_newton
+from symode.training.gauss_newton import Descent, L, gauss_newton
 
-# Distances from the optimum are in standard errors. The first is aimed for; within the second, a fit is at its optimum.
-AIM, AT_OPTIMUM = 2e-4, 2e-2
-# Data without noise are taken to have this many times `tol`, since the solution is no better than that.
-_LEAST_NOISE = 100.0
-# Directions that change the residuals by less than this share of their size are not followed.
-_LEAST_DAMPING = 1e-12
 _FIRST_DAMPING = 1e-3
-_JOINT_STEPS, _TRIALS, _ROUNDS = 25, 150, 12
+# Levenberg-Marquardt that takes longer than this is following a flat valley, and has only to come near its end.
+_QUICK_STEPS, _MOST_STEPS = 15, 150
+# Rounds of finer meshes or new weights for the cells.
+_ROUNDS = 14
+# Curves are back on the equations, within this many Newton steps, once one changes the cost by less than this share.
+_NEWTON_STEPS, _ON_EQUATIONS = 6, 1e-3
 _NODES = 12
-# The local accuracy of curves, as a share of the noise in the data and at the least.
-_NOISE_SHARE, _LOOSEST = 2e-3, 1e-5
+# What a trial without a solution counts for against the patience.
+_FAILED_WINDOWS = 100
+# The local accuracy of curves, as a share of the standard error of the data's mean, and at the least.
+_NOISE_SHARE, LOOSEST = 2e-3, 1e-5
+# The weakest modes overstate a window's error, and `conclusion` checks what comes of it.
+_TAIL_MARGIN = 10.0
 
 
-@dataclass(frozen=True, eq=False)
-class Point:
-    """Values of the unknowns, with what their curves predict for the cells and its derivatives (cells, unknowns)."""
-
-    study: Study
-    tracks: list[Track]
-    unknowns: Array
-    predictions: Array
-    slopes: Array
-    # The noise that the cells are weighted by.
-    deviations: Array
-
-    @cached_property
-    def residuals(self) -> Array:
-        misses = (self.predictions - self.study.values) / self.deviations
-        return np.append(misses, self.study.ridge * self.unknowns)
-
-    @cached_property
-    def factor(self) -> Array:
-        """The triangular factor of [Jacobian, residuals], which has all that a step needs."""
-        jacobian = np.vstack([self.slopes / self.deviations[:, None], np.diag(self.study.ridge)])
-        return np.linalg.qr(np.column_stack([jacobian, self.residuals]), "r")
-
-    @cached_property
-    def cost(self) -> float:
-        return float(self.residuals @ self.residuals)
-
-    @cached_property
-    def unit(self) -> float:
-        """The change in the residuals that amounts to one standard error."""
-        floor = _LEAST_NOISE * self.study.tol * np.linalg.norm(self.study.magnitudes / self.deviations)
-        return float(max(np.sqrt(self.cost / len(self.predictions)), floor))
-
-    @cached_property
-    def chart(self) -> Coordinates:
-        study, norms = self.study, np.linalg.norm(self.factor[:, :-1], axis=0)
-        knees = np.where(
-            study.ridge > 0, 10 * study.typical, np.fmin(np.sqrt(self.cost + self.unit**2) / norms, study.typical)
-        )
-        return Coordinates(self.unknowns, knees, study.low, study.high)
-
-    def change(self, damping: float) -> tuple[Array, float]:
-        """A step in the chart's coordinates, and its length in standard errors."""
-        matrix, residuals = self.factor[:, :-1] * self.chart.units, self.factor[:, -1]
-        change = self.chart.solve(matrix, residuals, max(damping, _LEAST_DAMPING) * (self.cost + self.unit**2))
-        image = matrix @ change
-        return change, float(np.sqrt(np.maximum(-image @ (2 * residuals + image), 0)) / self.unit)
-
-    @cached_property
-    def distance(self) -> float:
-        return self.change(0.0)[1]
-
-    @cached_property
-    def deviance(self) -> float:
-        return noise.deviance(self.study, self.predictions) + float(np.sum((self.study.ridge * self.unknowns) ** 2))
+def _remaining(point: Point, gain: float, damping: float) -> float:
+    """The distance to report. Once steps are far too short to matter, rounding decides whether they are accepted."""
+    return 0.0 if gain < AIM / 10 and damping > _FIRST_DAMPING else point.distance
 
 
-class _Joint:
-    """The linearisation in curves and unknowns together."""
+class _OnMesh:
+    """The linearisation in curves and unknowns together. With `settle`, the curves first take Newton steps alone."""
 
-    def __init__(self, study: Study, tracks: list[Track], packed: Tensor, deviations: Array) -> None:
-        study.check_budget()
-        chains, unknowns = unpack(tracks, packed)
-        self.tangents = [solutions.tangent(study, *pair, unknowns) for pair in zip(tracks, chains, strict=True)]
-        table = np.vstack([tangent.predictions for tangent in self.tangents])
-        self.point = Point(study, tracks, unknowns, table[:, -1], table[:, :-1], deviations)
-        self.present = np.concatenate(
-            [
-                rows.values
-                for t, c in zip(tracks, chains, strict=True)
-                for rows in t.data(c, study.parameters(t.experiment, unknowns))
-            ]
-        )
+    def __init__(self, study: Study, tracks: list[Track], deviations: Array, settle: bool, packed: Tensor) -> None:
+        self.offset = np.zeros(sum(track.size for track in tracks))
+        for _ in range(_NEWTON_STEPS):
+            study.check_budget()
+            chains, unknowns = unpack(tracks, packed + torch.as_tensor(np.pad(self.offset, (0, len(study.low)))))
+            tangents = [solutions.tangent(study, *pair, unknowns) for pair in zip(tracks, chains, strict=True)]
+            self.motions, table, self.present = map(np.concatenate, zip(*tangents, strict=True))
+            self.point = point = Point(study, tracks, unknowns, table[:, -1], table[:, :-1], deviations)
+            # Judged by the curves as they are, since a wild Newton step would also inflate the cost.
+            self.unit = min(point.unit, replace(point, predictions=self.present).unit)
+            correction = np.sum(((point.predictions - self.present) / deviations) ** 2) / self.unit**2
+            self.settled = bool(correction < _ON_EQUATIONS * len(deviations))
+            if self.settled or not settle or not np.isfinite(correction):
+                break
+            self.offset += self.motions[:, -1]
 
     def step(self, damping: float) -> tuple[Tensor, float]:
         point = self.point
-        change, _ = point.change(0.0)
+        change, gain = point.change(damping)
         linear = np.append(change * point.chart.units, 1.0)
+        changes = np.append(-self.offset - self.motions @ linear, point.unknowns - point.chart.moved(change))
+        if damping:
+            return torch.as_tensor(changes), _remaining(point, gain, damping) if self.settled else 0.0
         moved = point.predictions + point.slopes @ linear[:-1] - self.present
-        changes = [-tangent.weights @ linear for tangent in self.tangents]
-        distance = float(np.linalg.norm(moved / point.deviations) / point.unit)
-        return torch.as_tensor(np.concatenate([*changes, point.unknowns - point.chart.moved(change)])), max(
-            distance, min(point.distance, 1e3 * distance)
-        )
+        return torch.as_tensor(changes), float(np.linalg.norm(moved / point.deviations) / self.unit)
 
     def improved_by(self, trial: Self) -> bool:
-        return trial.point.cost < self.point.cost
+        return trial.settled and trial.point.cost < self.point.cost
 
 
-class _Trial:
+class _Anew:
     """The linearisation in the unknowns alone. `tracks` is empty where the equations have no solution."""
 
     def __init__(
-        self, study: Study, near: list[Track | None], unknowns: Array, deviations: Array, accuracy: float
+        self, study: Study, near: Sequence[Track | None], deviations: Array, accuracy: float, moved: Tensor
     ) -> None:
-        self.study, self.unknowns, self.deviations = study, unknowns, deviations
+        self.study, self.unknowns, self.deviations = study, np.clip(host(moved), study.low, study.high), deviations
         self.tracks, self.cost, self.cause = list[Track](), np.inf, "the predictions for the data are not finite"
         try:
-            if np.isfinite(unknowns).all():
-                self.tracks = [
-                    solutions.solve(study, e, unknowns, accuracy, track)
-                    for e, track in zip(study.experiments, near, strict=True)
-                ]
+            pairs = zip(study.experiments, near, strict=True) if np.isfinite(self.unknowns).all() else ()
+            self.tracks = [solutions.solve(study, own, self.unknowns, accuracy, track) for own, track in pairs]
         except Unsolvable as cause:
             self.cause = str(cause)
         study.check_budget()
         if self.tracks:
-            predictions = np.concatenate([solutions.predict(study, track, unknowns) for track in self.tracks])
-            self.cost = Point(study, self.tracks, unknowns, predictions, np.zeros(0), deviations).cost
+            predictions = solutions.predict(study, self.tracks, self.unknowns)
+            self.cost = Point(study, self.tracks, self.unknowns, predictions, np.zeros(0), deviations).cost
 
     @cached_property
     def point(self) -> Point:
-        study, unknowns = self.study, self.unknowns
-        table = np.vstack([solutions.sensitivities(study, track, unknowns) for track in self.tracks])
+        if not np.isfinite(self.cost):
+            raise Unsolvable(self.cause)
+        table = np.vstack([solutions.sensitivities(self.study, track, self.unknowns) for track in self.tracks])
         if not np.isfinite(table).all():
             raise Unsolvable("the solution does not depend smoothly on the unknowns")
-        return Point(study, self.tracks, unknowns, table[:, -1], table[:, :-1], self.deviations)
+        return Point(self.study, self.tracks, self.unknowns, table[:, -1], table[:, :-1], self.deviations)
 
     def step(self, damping: float) -> tuple[Tensor, float]:
-        point = self.point
-        change, distance = point.change(damping)
-        # Once steps are far too short to matter, the error of the solutions decides whether they are accepted.
-        distance = 0.0 if distance < AIM / 10 and damping > 1 else point.distance
-        return torch.as_tensor(point.unknowns - point.chart.moved(change)), distance
+        change, gain = self.point.change(damping)
+        return torch.as_tensor(self.unknowns - self.point.chart.moved(change)), _remaining(self.point, gain, damping)
 
     def improved_by(self, trial: Self) -> bool:
         return bool(trial.cost < self.cost)
 
 
-def accuracy_for(study: Study, predictions: Array | None) -> float:
-    if predictions is None:
-        return _LOOSEST / 10
-    level = np.sqrt(np.mean(((predictions - study.values) / study.magnitudes) ** 2))
-    return float(np.clip(_NOISE_SHARE * level / np.sqrt(len(predictions)), min(study.tol / 10, _LOOSEST), _LOOSEST))
+def accuracy_for(study: Study, predictions: Array) -> float:
+    level = np.sqrt(np.mean(((predictions - study.values) / study.magnitudes) ** 2) / len(predictions))
+    return float(np.clip(_NOISE_SHARE * level, min(study.tol / 10, LOOSEST), LOOSEST))
 
 
-def _reweighted(point: Point) -> Array | None:
+def _new_weights(point: Point) -> Array | None:
     """The noise that the fit implies, unless that would not move the optimum."""
-    fresh = Point(
-        point.study,
-        point.tracks,
-        point.unknowns,
-        point.predictions,
-        point.slopes,
-        noise.deviations(point.study, point.predictions),
-    )
-    same = noise.is_fixed(point.study) and not point.study.ridge.any()
-    return None if same or fresh.distance < max(10 * AIM, 2 * point.distance) else fresh.deviations
+    if noise.is_fixed(point.study) and not point.study.ridge.any():
+        return None
+    fresh = point.reweighted()
+    return None if fresh.distance < max(4 * AIM, 2 * point.distance) else fresh.deviations
 
 
-def jointly(study: Study, tracks: list[Track], unknowns: Array, deviations: Array) -> Point | None:
+def _marquardt(
+    linearise: Callable[[Tensor], L], start: Tensor, stop: Callable[[L], object] | None = None, aim: float = AIM
+) -> Descent[L]:
+    descent = gauss_newton(linearise, start, aim, _QUICK_STEPS, _FIRST_DAMPING, stop)
+    if not descent.converged and descent.steps == _QUICK_STEPS:
+        descent = gauss_newton(linearise, descent.weights, max(aim, AT_OPTIMUM / 3), _MOST_STEPS, descent.damping, stop)
+    return descent
+
+
+def on_mesh(study: Study, tracks: list[Track], unknowns: Array, deviations: Array) -> Point | None:
     """The optimum from curves and unknowns that are near it, or None. The tracks are left as they are."""
-    grid = collocation(study.model, _NODES, True)
+    grid, damped = collocation(study.model, _NODES, True), False
     tracks = [track.remeshed(grid, np.zeros(track.coupled.count, bool)) for track in tracks]
+    most = solutions.most_windows(sum(track.coupled.count for track in tracks))
     for _ in range(_ROUNDS):
-        descent = gauss_newton(
-            lambda packed: _Joint(study, tracks, packed, deviations), pack(tracks, unknowns), AIM, _JOINT_STEPS
-        )
-        if not descent.converged:
+        linearise, start = partial(_OnMesh, study, tracks, deviations, damped), pack(tracks, unknowns)
+        descent = _marquardt(linearise, start) if damped else gauss_newton(linearise, start, AIM, _QUICK_STEPS)
+        last = descent.linearisation
+        if not (damped or descent.converged):
+            damped = True
+            continue
+        if damped and not (last.settled and last.point.distance < AT_OPTIMUM):
             return None
-        last, unknowns = descent.linearisation.point, adopt(tracks, descent.weights)
-        unknowns = np.clip(unknowns, study.low, study.high)
-        point = Point(
-            study,
-            tracks,
-            unknowns,
-            last.predictions + last.slopes @ (unknowns - last.unknowns),
-            last.slopes,
-            deviations,
-        )
-        rough = [track.roughness() > 10 * accuracy_for(study, point.predictions) for track in tracks]
-        fresh = _reweighted(point)
+        unknowns = np.clip(adopt(tracks, descent.weights), study.low, study.high)
+        predictions = last.point.predictions + last.point.slopes @ (unknowns - last.point.unknowns)
+        point = replace(last.point, unknowns=unknowns, predictions=predictions)
+        rough = [track.roughness() > _TAIL_MARGIN * accuracy_for(study, predictions) for track in tracks]
+        fresh = _new_weights(point)
         if fresh is None and not any(map(np.any, rough)):
             return point
         deviations = deviations if fresh is None else fresh
         tracks = [track.remeshed(grid, halve) for track, halve in zip(tracks, rough, strict=True)]
+        if sum(track.coupled.count for track in tracks) > most:
+            break
     return None
 
 
-def by_trials(
-    study: Study, near: list[Track] | None, unknowns: Array, deviations: Array, accuracy: float, aim: float = AIM
+def anew(
+    study: Study,
+    near: Sequence[Track | None],
+    unknowns: Array,
+    deviations: Array,
+    accuracy: float = LOOSEST / 10,
+    aim: float = AIM,
+    patience: float = np.inf,
 ) -> Point:
-    """The best point that Levenberg-Marquardt reaches. Raises Unsolvable if there is no solution at the start."""
-    latest: list[Track | None] = [*near] if near else [None] * len(study.experiments)
+    """The best point that Levenberg-Marquardt reaches before its solutions add up to `patience` windows.
 
-    def linearise(moved: Tensor) -> _Trial:
-        return _Trial(study, latest, np.clip(moved.numpy(force=True), study.low, study.high), deviations, accuracy)
+    Raises Unsolvable if there is no solution at the start.
+    """
+    latest, spent = list(near), 0
 
-    def follow(accepted: _Trial) -> None:
-        latest[:] = accepted.tracks
-        study.latest[:] = [(accepted.tracks, accepted.unknowns)]
+    def linearise(moved: Tensor) -> _Anew:
+        nonlocal spent
+        trial = _Anew(study, latest, deviations, accuracy, moved)
+        spent += sum(track.coupled.count for track in trial.tracks) or _FAILED_WINDOWS
+        return trial
+
+    def follow(accepted: _Anew) -> bool:
+        latest[:], study.latest[:] = accepted.tracks, [(accepted.tracks, accepted.unknowns)]
+        return spent > patience
 
     for _ in range(_ROUNDS):
-        start = torch.as_tensor(unknowns)
-        if not np.isfinite((first := linearise(start)).cost):
-            raise Unsolvable(first.cause)
-        follow(first)
-        descent = gauss_newton(
-            lambda moved: first if moved is start else linearise(moved), start, aim, _TRIALS, _FIRST_DAMPING, follow
-        )
-        point = descent.linearisation.point
-        if aim > AIM or (fresh := _reweighted(point)) is None:
+        point = _marquardt(linearise, torch.as_tensor(unknowns), follow, aim).linearisation.point
+        if aim > AIM or spent > patience or (fresh := _new_weights(point)) is None:
             break
         unknowns, deviations = point.unknowns, fresh
     return point
 
 
-def optimum_near(study: Study, tracks: list[Track], unknowns: Array, deviations: Array) -> Point:
+def optimum_near(
+    study: Study, tracks: list[Track], unknowns: Array, deviations: Array, patience: float = np.inf
+) -> Point:
     """The second phase, from curves that nearly solve the equations."""
-    model = study.model
-    point = None
-    if not (model.switches or any(event.crossing is not None for event in model.system.events)):
-        timed = solutions.timing(study).any()
-        point = None if timed and model.system.events else jointly(study, tracks, unknowns, deviations)
-        if point and not timed:
-            return point
-    if point:
-        tracks, unknowns, deviations = point.tracks, point.unknowns, point.deviations
-    return by_trials(study, tracks, unknowns, deviations, accuracy_for(study, None))
+    if not solutions.jumps_move(study) and (point := on_mesh(study, tracks, unknowns, deviations)):
+        return point
+    return anew(study, tracks, unknowns, deviations, patience=patience)

@@ -16,7 +16,8 @@ from symode.options import Options
 from symode.problem.system import Array, System
 from symode.training.collocation import host
 from symode.training.fitting import noise, starts
-from symode.training.fitting.exact import Point, optimum_near
+from symode.training.fitting.exact import optimum_near
+from symode.training.fitting.points import Point
 from symode.training.fitting.search import Search
 from symode.training.fitting.study import Study
 from symode.training.fitting.tracks import Track

@@ -16,6 +16,7 @@ from symode.problem.system import Array, Series, jet
 _MEASURED, _STARTED, _UNIT = 10.0, 0.3, 1e-3
 # A series turns when it gets this many standard deviations beyond its mean, on the other side.
 _SWING = 0.5
+_PACE = sp.Dummy("pace", positive=True)
 
 
 def time_scale(series: list[Series], start: float, end: float) -> float:
@@ -33,7 +34,7 @@ class _Balance:
 
     def __init__(self, model: Model) -> None:
         system = model.system
-        self.count = len(system.unknowns) + len(system.variables)
+        self.time, self.count = system.time, len(system.unknowns) + len(system.variables)
         self.basis, self.rows = np.eye(self.count + 1), list[Array]()
         series = [each for experiment in system.experiments for each in experiment.series]
         self.pace = self.number(time_scale(series, *system.span))
@@ -42,6 +43,7 @@ class _Balance:
         for name, order, row in zip(system.variables, model.orders, self.basis[len(system.unknowns) :], strict=False):
             self.known |= {jet(name, k): row - k * self.pace for k in range(order + 2)}
         self.known |= {lag.symbol: self.known[jet(lag.variable, lag.order)] for lag in system.lags}
+        self.known[_PACE] = self.pace
         self.known[system.time] = self.number(np.abs(system.span).mean())
         self.known |= {each.symbol: self.number(np.abs(each.values).max()) for each in system.inputs}
         for setting in system.settings:
@@ -72,7 +74,9 @@ class _Balance:
         if isinstance(node, sp.Add | sp.Max | sp.Min | sp.Abs):
             return self.alike(list(node.args))
         for argument in node.args:
-            self.equate(self.size(argument), self.number(1))
+            # A wave in time turns about as fast as the data do, however long the span.
+            paced = argument.xreplace({self.time: _PACE}) if isinstance(node, sp.sin | sp.cos) else argument
+            self.equate(self.size(paced), self.number(1))
         return self.number(1)
 
     def alike(self, terms: list[sp.Expr]) -> Array:

@@ -1,5 +1,7 @@
 """The noise models, and the test of whether residuals look like noise."""
 
+from typing import NamedTuple, Self
+
 import numpy as np
 
 from symode.problem.system import Array
@@ -7,6 +9,8 @@ from symode.training.fitting.study import Study
 
 # No noise level is estimated below this share of its column's size, where the solver's own error would set it.
 _QUIETEST = 1e-9
+# A miss below this share of its column is the error of the solver or of a table: it has a pattern, but is no misfit.
+_EXACT = 1e-4
 
 
 def proportions(study: Study, predictions: Array) -> Array:
@@ -56,20 +60,31 @@ def balanced(study: Study) -> Array:
     return np.minimum(sizes, np.maximum(np.abs(study.values), sizes / 30)) if study.noise == "relative" else sizes
 
 
-def pattern_in(study: Study, predictions: Array) -> tuple[Array, Array, Array]:
-    """For each column: the correlation of neighbouring residuals, that in units of what chance gives, and the share
-    of the column's variance that the fit leaves unexplained."""
-    noise = deviations(study, predictions)
-    residuals = (predictions - study.values) / noise
-    correlations, scores, unexplained = np.zeros((3, len(study.names)))
-    for k, name in enumerate(study.names):
-        own = [r for r, series in zip(study.by_series(residuals), study.series, strict=True) if series.name == name]
-        cells = study.columns == k
-        total = float(np.sum(residuals[cells] ** 2))
-        # A miss within the solver's accuracy has a pattern, but is no misfit.
-        if np.abs(predictions - study.values)[cells].max() > 1e-4 * study.magnitudes[cells][0]:
-            products = np.concatenate([r[1:] * r[:-1] for r in own])
-            correlations[k], scores[k] = products.sum() / total, products.sum() / (np.linalg.norm(products) or 1.0)
-            centred = study.values[cells] - np.average(study.values[cells], weights=noise[cells] ** -2)
-            unexplained[k] = total / (np.sum((centred / noise[cells]) ** 2) or np.inf)
-    return correlations, scores, unexplained
+class Pattern(NamedTuple):
+    """How far residuals are from noise. The arrays are by column, and zero for one that has no say in the fit."""
+
+    # The correlation of neighbouring residuals, and the same in units of what chance gives.
+    correlations: Array
+    scores: Array
+    # The share of the data's variance that the fit leaves unexplained.
+    unexplained: float
+    # The columns that are so small beside the noise of the others that they have no say.
+    drowned: list[str]
+
+    @classmethod
+    def of(cls, study: Study, predictions: Array) -> Self:
+        noise = deviations(study, predictions)
+        residuals, variance, drowned = (predictions - study.values) / noise, 0.0, []
+        correlations, scores = np.zeros((2, len(study.names)))
+        for k, name in enumerate(study.names):
+            cells = study.columns == k
+            values, size = study.values[cells], study.magnitudes[cells][0]
+            variance += np.sum(((values - np.average(values, weights=noise[cells] ** -2)) / noise[cells]) ** 2)
+            if size < noise[cells].min() and size < study.magnitudes.max() / 10:
+                drowned.append(name)
+            elif np.abs(predictions[cells] - values).max() > max(_EXACT, 10 * study.tol) * size:
+                own = [r for r, s in zip(study.by_series(residuals), study.series, strict=True) if s.name == name]
+                products = np.concatenate([r[1:] * r[:-1] for r in own])
+                correlations[k] = products.sum() / np.sum(residuals[cells] ** 2)
+                scores[k] = products.sum() / (np.linalg.norm(products) or 1.0)
+        return cls(correlations, scores, float(residuals @ residuals / (variance or np.inf)), drowned)

@@ -5,7 +5,8 @@ from dataclasses import replace
 import numpy as np
 
 from symode.errors import Unsolvable
-from symode.training.fitting.exact import AT_OPTIMUM, Point, optimum_near
+from symode.training.fitting.exact import optimum_near
+from symode.training.fitting.points import AT_OPTIMUM, Point
 from symode.training.fitting.statistics import Uncertainty
 from symode.training.fitting.steps import Coordinates
 from symode.training.fitting.study import Study

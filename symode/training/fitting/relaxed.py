@@ -29,13 +29,15 @@ _GROWTH, _HEAVIEST = 5.0, 3e3
 _SETTLED = 0.03
 # A stage ends when a step promises to gain less than this share of the cost.
 _GAIN, _STEPS = 0.02, 25
-_FIRST_DAMPING = 1e-2
+_FIRST_DAMPING, _LEAST_DAMPING = 1e-2, 1e-6
 # Residuals this small beside the data are as good as none.
 _EXACT = 1e-4
 # From this weight on the curve's detail is the equations' and not noise, and windows rougher than this are halved.
-_TRUSTED, _ROUGH, _MOST_GROWTH = 4.0, 3e-3, 8
+_TRUSTED, _ROUGH, _UNRESOLVED, _MOST_GROWTH = 4.0, 3e-3, 1e-2, 12
 # An unknown that keeps its sign stays logarithmic this much closer to zero.
 _SIGNED_KNEE = 0.03
+# One that shrinks by this factor wants the other sign.
+_COLLAPSED = 1e-4
 # Past this many windows' width, as with delays or periodic conditions, a general sparse solve beats a banded one.
 _WIDEST_BAND = 4
 
@@ -98,7 +100,7 @@ class _Linearised:
 
     @cached_property
     def _normal(self) -> tuple[list[tuple[sparse.csr_array, Array]], Array]:
-        """For each track JᵀJ by its weights, and Jᵀ times [the unknowns' columns, residuals]; and those columns' Gram matrix."""
+        """With B = [the unknowns' columns, residuals]: each track's JᵀJ and JᵀB by its weights, and BᵀB."""
         stage, count = self.stage, len(self.rows.unknowns)
         border = np.column_stack([np.diag(self.ridge), self.ridge * self.rows.unknowns])
         parts, gram = [], border.T @ border
@@ -125,10 +127,8 @@ class _Linearised:
         if not np.isfinite(reduced).all():
             return self.rows.packed * torch.nan, np.inf
 
-        knees = np.fmin(np.sqrt(cost / gram.diagonal()[:-1]), stage.study.typical) * stage.knees
-        chart = Coordinates(
-            unknowns, np.where(stage.study.ridge > 0, 10 * stage.study.typical, knees), stage.low, stage.high
-        )
+        knees = stage.study.knees(np.sqrt(cost / gram.diagonal()[:-1])) * stage.knees
+        chart = Coordinates(unknowns, knees, stage.low, stage.high)
         units = np.append(chart.units, 1.0)
         strengths, directions = np.linalg.eigh(reduced * units * units[:, None])
         root = np.sqrt(np.maximum(strengths, 0))[:, None] * directions.T
@@ -172,7 +172,7 @@ def relax(
     """
     counts = [sum(len(series.times) for series in track.experiment.series) for track in tracks]
     cells, share = np.split(1 / deviations, np.cumsum(counts)[:-1]), 1 / np.sqrt(len(deviations))
-    most = _MOST_GROWTH * sum(track.size for track in tracks)
+    first, most = unknowns, _MOST_GROWTH * sum(track.size for track in tracks)
     rows, damping, noise = _Rows(study, tracks, pack(tracks, unknowns)), _FIRST_DAMPING, 0.05 * share
     while True:
         study.latest[:] = [(tracks, unknowns)]
@@ -191,18 +191,25 @@ def relax(
             raise Unsolvable("the equations have no finite value on the data")
         descent = gauss_newton(linearise, rows.packed, _GAIN, _STEPS, damping)
         last = descent.linearisation
-        rows, damping = last.rows, min(descent.damping, _FIRST_DAMPING)
+        rows, damping = last.rows, float(np.clip(descent.damping, _LEAST_DAMPING, _FIRST_DAMPING))
         unknowns = adopt(tracks, rows.packed)
         misfit = sum(float(r[:count] @ r[:count]) for r, count in zip(last.residuals, counts, strict=True))
         broken = sum(float(r[count:] @ r[count:]) for r, count in zip(last.residuals, counts, strict=True))
         noise = max(np.sqrt(misfit), 1e-3) * share
 
+        if (
+            signed & (np.abs(unknowns) < _COLLAPSED * np.minimum(np.abs(first), study.typical)) & (study.low < 0)
+        ).any():
+            signed = signed & False
+            continue
+        roughness = [track.roughness() for track in tracks]
+        worst = max(map(np.max, roughness)) if weight >= _TRUSTED and sum(t.size for t in tracks) < most else 0.0
+        if worst > _ROUGH:
+            tracks = [track.remeshed(track.grid, own > _ROUGH) for track, own in zip(tracks, roughness, strict=True)]
+            rows = _Rows(study, tracks, pack(tracks, unknowns))
         if weight >= _TRUSTED:
             signed = signed & False
-            rough = [track.roughness() > _ROUGH for track in tracks]
-            if any(map(np.any, rough)) and sum(track.size for track in tracks) < most:
-                tracks = [track.remeshed(track.grid, halve) for track, halve in zip(tracks, rough, strict=True)]
-                rows = _Rows(study, tracks, pack(tracks, unknowns))
-            if weight >= _HEAVIEST or broken < _SETTLED * (misfit + _EXACT**2):
+            if worst < _UNRESOLVED and (weight >= _HEAVIEST or broken < _SETTLED * (misfit + _EXACT**2)):
                 return tracks, unknowns
-        weight *= _GROWTH
+        # Equations that the mesh cannot resolve would pull the unknowns the wrong way.
+        weight *= _GROWTH if worst < _UNRESOLVED else 1.3

@@ -1,13 +1,16 @@
 """The search for the best optimum: attempts from the user's start and then from others, until one can be believed."""
 
+import contextlib
+from collections.abc import Iterator
+
 import numpy as np
 
 from symode.errors import Unsolvable
 from symode.problem.system import Array
-from symode.training.fitting import exact, noise, solutions, starts
-from symode.training.fitting.exact import Point
+from symode.training.fitting import exact, noise, scans, solutions, starts
+from symode.training.fitting.points import AT_OPTIMUM, Point
 from symode.training.fitting.relaxed import relax
-from symode.training.fitting.study import OutOfBudget, Study
+from symode.training.fitting.study import Study
 from symode.training.fitting.tracks import Track
 
 _MOST_ATTEMPTS = 16
@@ -20,46 +23,25 @@ _CHANCE = 2.5
 # ... and there are this many more cells than unknowns to tell by. A fit that leaves this share unexplained is suspect.
 _ENOUGH_CELLS, _POOR = 25, 0.25
 # The weight of the equations that successive attempts begin with.
-_FIRST_WEIGHTS = (1.0, 0.2, 5.0)
-# The shares of the span whose data an attempt by exact solutions takes in, one after another.
+_FIRST_WEIGHTS = (1.0, 5.0, 0.2)
+# The shares of the data that an attempt by exact solutions takes in, one after another.
 _HORIZONS = (0.125, 0.25, 0.5)
-
-
-def _from_the_data(study: Study, unknowns: Array, attempt: int) -> Point:
-    tracks = [starts.track_on_data(study, e, unknowns, 1 + attempt % 4 // 2) for e in study.experiments]
-    # Constants mostly have the sign that the user starts them with; an initial value need not.
-    signed = study.among(list(study.model.equations)) & (study.ridge == 0) & (attempt % 3 != 1)
-    tracks, unknowns = relax(study, tracks, unknowns, noise.balanced(study), _FIRST_WEIGHTS[attempt % 3], signed)
-    predictions = np.concatenate([solutions.predict(study, track, unknowns) for track in tracks])
-    return exact.optimum_near(
-        study, tracks, unknowns, noise.deviations(study, predictions if study.noise != "relative" else None)
-    )
-
-
-def _from_solutions(study: Study, unknowns: Array, growing: bool) -> Point:
-    """Exact solutions throughout, which suits sparse data and jumps; if `growing`, on ever more of the span."""
-    accuracy, times = exact.accuracy_for(study, None), np.concatenate([series.times for series in study.series])
-    for share in _HORIZONS if growing and solutions.marches(study) else ():
-        early = study.restricted(lambda s: s.times <= max(np.quantile(times, share), s.times[0]))  # noqa: B023
-        if len(early.values) > 2 * len(unknowns):
-            unknowns = exact.by_trials(early, None, unknowns, noise.balanced(early), accuracy, aim=1.0).unknowns
-    return exact.by_trials(study, None, unknowns, noise.deviations(study), accuracy)
+# The windows that the solutions of one attempt may add up to, for each experiment. Only the best attempt goes on.
+_PATIENCE = 400
+# Curves that miss the data by this many times the best optimum's sum of squares are not worth a second phase.
+_FAR_WORSE = 2.0
 
 
 def _confirmations(point: Point) -> int:
     """How many attempts have to end at an optimum like this one before it is believed."""
-    study = point.study
-    if not point.distance < exact.AT_OPTIMUM:
-        return 4
-    _, scores, unexplained = noise.pattern_in(study, point.predictions)
-    patterned = scores.max() > _CHANCE
-    if unexplained.max() > _POOR:
+    study, found = point.study, noise.Pattern.of(point.study, point.predictions)
+    patterned = found.scores.max() > _CHANCE
+    if found.unexplained > _POOR:
         return _MOST_ATTEMPTS if patterned else 4
     bounded = ((point.unknowns <= study.low) | (point.unknowns >= study.high)).any()
     weak = np.linalg.svd(point.factor[:, :-1] * point.chart.units, compute_uv=False)[-1] < point.unit
-    if patterned or bounded or weak:
-        return 4 if patterned and (bounded or weak) else 3
-    return 1 if len(study.values) >= len(point.unknowns) + _ENOUGH_CELLS else 2
+    doubts = [patterned, patterned, bounded or weak, len(study.values) < len(point.unknowns) + _ENOUGH_CELLS]
+    return 1 + sum(map(bool, doubts))
 
 
 class Search:
@@ -69,22 +51,9 @@ class Search:
         self.study, self.random = study, np.random.default_rng(seed)
         self.first = starts.first_unknowns(study) if first is None else first
         self._sample = study.restricted(lambda series: np.sort(self.random.permutation(len(series.times))[:_MOST_ROWS]))
+        self._patience = _PATIENCE * len(study.experiments)
         self.best: Point | None = None
         self.cause, self.attempts = "", 0
-
-    def _attempt(self, attempt: int) -> Point:
-        study, unknowns = self._sample, self.first
-        if attempt >= 2:
-            # The user's start, the natural sizes and the best optimum take turns as the centre.
-            natural = np.where(
-                study.ridge > 0, self.first, np.clip(np.copysign(study.typical, self.first), study.low, study.high)
-            )
-            centre = (self.first, natural, natural if self.best is None else self.best.unknowns)[attempt % 3]
-            unknowns = starts.scattered(study, centre, 0.3 + attempt / _MOST_ATTEMPTS, self.random)
-        bounces = any(event.crossing is not None for event in study.model.system.events)
-        if bounces or attempt % 4 == 1:
-            return _from_solutions(study, unknowns, growing=attempt != 1 or not bounces)
-        return _from_the_data(study, unknowns, attempt)
 
     def latest(self) -> tuple[list[Track], Array]:
         """Where training left off, if it found no optimum."""
@@ -92,33 +61,91 @@ class Search:
 
     def run(self) -> None:
         """Raises Unsolvable when the budget is spent."""
-        self._attempts()
+        found = 0
+        for self.attempts in range(1, _MOST_ATTEMPTS + 1):
+            self.study.budget.progress("fitting" + (f", start {self.attempts}" if self.attempts > 1 else ""))
+            with self._failure_noted():
+                found = self._count(self._attempt(self.attempts - 1), found)
+            if self.best and found >= _confirmations(self.best):
+                break
         if (best := self.best) and len(best.predictions) < len(self.study.values):
             self.study.budget.progress("fitting all rows")
             tracks = [Track(t.grid, t.chain, e) for t, e in zip(best.tracks, self.study.experiments, strict=True)]
-            predictions = np.concatenate([solutions.predict(self.study, track, best.unknowns) for track in tracks])
-            self.best = exact.optimum_near(self.study, tracks, best.unknowns, noise.deviations(self.study, predictions))
+            deviations = noise.deviations(self.study, solutions.predict(self.study, tracks, best.unknowns))
+            self.best = exact.optimum_near(self.study, tracks, best.unknowns, deviations)
 
-    def _attempts(self) -> None:
-        found = 0
-        for attempt in range(_MOST_ATTEMPTS):
-            self.study.budget.progress("fitting" + (f", start {attempt + 1}" if attempt else ""))
-            self.attempts += 1
-            try:
-                point = self._attempt(attempt)
-            except OutOfBudget:
-                raise
-            except Unsolvable as cause:
-                self.study.check_budget()
-                self.cause = self.cause or str(cause)
-                continue
-            gain = np.inf if self.best is None else self.best.deviance - point.deviance
-            found = 1 if gain > _SAME else found + (gain > -_SAME)
-            if (
-                self.best is None
-                or gain > _SAME
-                or (gain > -_SAME and point.distance < self.best.distance > exact.AT_OPTIMUM)
-            ):
-                self.best = point
-            if found >= _confirmations(self.best):
-                return
+    @contextlib.contextmanager
+    def _failure_noted(self) -> Iterator[None]:
+        try:
+            yield
+        except Unsolvable as cause:
+            self.study.check_budget()
+            self.cause = self.cause or str(cause)
+
+    def _count(self, point: Point | None, found: int) -> int:
+        """Keep the point if it is the best, and count how often the best was found."""
+        if point is None:
+            return found
+        best = self.best
+        if best is None or point.deviance < best.deviance - _SAME:
+            if point.distance > AT_OPTIMUM and noise.Pattern.of(point.study, point.predictions).unexplained < _POOR:
+                point = exact.anew(point.study, point.tracks, point.unknowns, point.deviations)
+            self.best = point
+            return int(point.distance < AT_OPTIMUM)
+        if point.deviance > best.deviance + _SAME:
+            return found
+        self.best = point if point.distance < AT_OPTIMUM < best.distance else best
+        return found + 1
+
+    def _start(self, attempt: int) -> Array:
+        """First the user's; then it, the natural sizes and the best optimum take turns as the centre of a scatter."""
+        study = self._sample
+        if attempt < 3:
+            return self.first
+        natural = np.clip(np.copysign(study.typical, self.first), study.low, study.high)
+        natural = np.where(study.ridge > 0, self.first, natural)
+        centre = (natural, self.first, natural if self.best is None else self.best.unknowns)[attempt % 3]
+        return starts.scattered(study, centre, (attempt > 3) * (0.3 + attempt / _MOST_ATTEMPTS), self.random)
+
+    def _attempt(self, attempt: int) -> Point | None:
+        study, unknowns = self._sample, self._start(attempt)
+        if any(event.crossing is not None for event in study.model.system.events):
+            return self._by_solutions(
+                unknowns if attempt != 1 else starts.scattered(study, unknowns, 0.3, self.random), attempt != 2
+            )
+        if attempt % 4 == 2 and (solutions.marches(study) or attempt == 6):
+            return self._by_solutions(unknowns, growing=True)
+        return self._from_the_data(unknowns, attempt)
+
+    def _from_the_data(self, unknowns: Array, attempt: int) -> Point | None:
+        study = self._sample
+        tracks = [starts.track_on_data(study, own, unknowns, 1 + attempt % 2) for own in study.experiments]
+        unstarted = np.array([unknown.start is None for unknown in study.model.system.unknowns])
+        chosen = scans.rugged(study) & (study.ridge == 0) & (attempt % 2 == 1 or (attempt == 0 and unstarted))
+        if chosen.any():
+            unknowns = scans.scanned(study, tracks, unknowns, chosen)
+            tracks = [starts.track_on_data(study, own, unknowns, 1 + attempt % 2) for own in study.experiments]
+        # Constants mostly have the sign that they start with; an initial value need not.
+        signed = study.among(list(study.model.equations)) & (study.ridge == 0) & (attempt % 3 != 1)
+        balanced = noise.balanced(study)
+        tracks, unknowns = relax(study, tracks, unknowns, balanced, _FIRST_WEIGHTS[attempt % 3], signed)
+
+        predictions = solutions.predict(study, tracks, unknowns)
+        if self.best:
+            ours, theirs = (np.sum(((p - study.values) / balanced) ** 2) for p in (predictions, self.best.predictions))
+            if ours > _FAR_WORSE * theirs + 1e-4 * len(predictions):
+                return None
+        deviations = noise.deviations(study, None if study.noise == "relative" else predictions)
+        return exact.optimum_near(study, tracks, unknowns, deviations, self._patience)
+
+    def _by_solutions(self, unknowns: Array, growing: bool) -> Point:
+        """Exact solutions throughout, which suits sparse data and jumps; if `growing`, on ever more of the span."""
+        study, near = self._sample, [None] * len(self._sample.experiments)
+        times = np.concatenate([series.times for series in study.series])
+        for end in np.quantile(times, _HORIZONS) if growing and solutions.marches(study) else ():
+            early = study.restricted(lambda series, end=end: series.times <= max(end, series.times[0]))  # type: ignore[misc]
+            if len(early.values) > 2 * len(unknowns):
+                unknowns = exact.anew(
+                    early, near, unknowns, noise.balanced(early), exact.LOOSEST, 1.0, self._patience / 4
+                ).unknowns
+        return exact.anew(study, near, unknowns, noise.deviations(study), patience=self._patience)

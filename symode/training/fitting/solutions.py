@@ -3,23 +3,27 @@
 from typing import NamedTuple
 
 import numpy as np
+import sympy as sp
 
+from symode.compiler.columns import lag_histories
+from symode.compiler.probes import stated_value
 from symode.compiler.start import initial_jets
 from symode.errors import Unsolvable
 from symode.networks.network import Network
-from symode.problem.system import Array, Experiment
+from symode.problem.system import Array, Experiment, jet
 from symode.training import mesh
-from symode.training.boundary import _Boundary, _Curve
+from symode.training.boundary import Boundary, Candidate
 from symode.training.collocation import Chain, collocation
 from symode.training.control import Accuracy
 from symode.training.fitting.study import Study
 from symode.training.fitting.tracks import Track
-from symode.training.initial import MOST_WINDOWS, nodes_for
 from symode.training.marching import March
 from symode.training.solvers import factorise
 
 # A trial that needs this many times the windows of the last solution, and this many more, is too far off to pursue.
-_MORE_WINDOWS, _SPARE_WINDOWS = 4, 400
+_MORE_WINDOWS, _SPARE_WINDOWS = 4, 100
+_FIRST_WINDOWS = 150
+_NODES = 16
 # The step of a central difference, relative to the span, and the accuracy of the two solutions.
 _TIME_STEP, _DIFFERENCE_ACCURACY = 1e-6, 1e-11
 
@@ -28,27 +32,30 @@ def marches(study: Study) -> bool:
     return study.model.origin == study.model.system.span[0]
 
 
+def most_windows(before: float) -> float:
+    return _SPARE_WINDOWS + _MORE_WINDOWS * before
+
+
 def solve(
     study: Study, experiment: Experiment, unknowns: Array, accuracy: float, near: Track | Network | None
 ) -> Track:
     """The solution as far as the data reach, to this local accuracy. Raises Unsolvable."""
     model, parameters = study.model, study.parameters(experiment, unknowns)
-    windows = near.coupled.count if isinstance(near, Track) else len(study.values) if near is None else MOST_WINDOWS
-    most = _SPARE_WINDOWS + _MORE_WINDOWS * windows
+    most = most_windows(near.coupled.count if isinstance(near, Track) else _FIRST_WINDOWS if near is None else np.inf)
     if not marches(study):
-        problem = _Boundary(model, study.budget)
+        problem = Boundary(model, study.budget)
         if isinstance(near, Track):
-            start = _Curve(
+            start = Candidate(
                 mesh.resample(problem.grid, mesh.shape_of(near.grid, near.chain), near.chain.edges), parameters
             )
         else:
             start = problem.first(parameters, near)
-        curve = problem.settle(start, accuracy, most=most)
+        curve = problem.settle(start, accuracy, most=int(min(most, problem.most)))
         if curve is None or not curve.resolved:
             raise Unsolvable("the boundary problem has no solution near the last one")
         return Track(problem.grid, curve.chain, experiment)
 
-    grid, (start, end) = collocation(model, min(16, nodes_for(model, accuracy)), True), model.system.span
+    grid, (start, end) = collocation(model, _NODES, True), model.system.span
     last = max(series.times.max(initial=start) for series in experiment.series)
     span = start, last if last > start else end
     march = March(grid, parameters, initial_jets(model, parameters), span, Accuracy(accuracy, 1e-3))
@@ -68,6 +75,8 @@ class Tangent(NamedTuple):
 
     weights: Array
     predictions: Array
+    # What the curve predicts as it is.
+    present: Array
 
 
 def tangent(study: Study, track: Track, chain: Chain, unknowns: Array) -> Tangent:
@@ -77,35 +86,57 @@ def tangent(study: Study, track: Track, chain: Chain, unknowns: Array) -> Tangen
     solver = factorise(jacobian[:, :size], track.coupled.scales(chain, parameters)[:size])
     weights = -solver(np.column_stack([jacobian[:, size : size + count].toarray(), rows.values]))
     directions = np.vstack([weights, np.eye(len(parameters), count + 1) * (np.arange(count + 1) < count)])
-    pieces = []
-    for data in track.data(chain, parameters):
-        pieces.append(data.jacobian() @ directions)
-        pieces[-1][:, -1] += data.values
-    return Tangent(weights, np.vstack(pieces))
+    slopes, present = zip(
+        *((data.jacobian() @ directions, data.values) for data in track.data(chain, parameters)), strict=True
+    )
+    found = Tangent(weights, np.vstack(slopes), np.concatenate(present))
+    found.predictions[:, -1] += found.present
+    return found
 
 
-def predict(study: Study, track: Track, unknowns: Array) -> Array:
-    parameters = study.parameters(track.experiment, unknowns)
-    return np.concatenate([rows.values for rows in track.data(track.chain, parameters)])
+def predict(study: Study, tracks: list[Track], unknowns: Array) -> Array:
+    pieces = (rows for t in tracks for rows in t.data(t.chain, study.parameters(t.experiment, unknowns)))
+    return np.concatenate([rows.values for rows in pieces])
 
 
-def timing(study: Study) -> Array:
+def _lags_jump(study: Study) -> bool:
+    """Whether a lagged value has a jump, which then moves with its delay."""
+    model, system = study.model, study.model.system
+    lagged, histories = [jet(lag.variable, lag.order) for lag in system.lags], lag_histories(system)
+    if not lagged or system.events or not set(lagged) <= set(model.states):
+        return bool(lagged)
+    stated = dict(filter(None, map(stated_value, model.conditions)))
+    joined = [
+        (stated.get(s, sp.nan) - h.subs(system.time, system.span[0])).is_zero
+        for s, h in zip(lagged, histories, strict=True)
+    ]
+    rough = sp.Tuple(*histories).has(sp.Piecewise, sp.Heaviside, sp.sign, sp.floor, sp.Mod)
+    return rough or not all(joined)
+
+
+def _timing(study: Study) -> Array:
     """Which unknowns move a jump in a way that the rows' Jacobians do not show: by an event's time, or by a delay."""
     system = study.model.system
     times = [time for event in system.events for time in (event.at, event.every) if time is not None]
-    return study.among(times + [lag.delay for lag in system.lags])
+    return study.among(times + [lag.delay for lag in system.lags if _lags_jump(study)])
+
+
+def jumps_move(study: Study) -> bool:
+    """Whether the edges that a solution needs may depend on the unknowns."""
+    crossings = [event for event in study.model.system.events if event.crossing is not None]
+    return bool(study.model.switches or crossings or _timing(study).any())
 
 
 def _slope_by_difference(study: Study, track: Track, unknowns: Array, index: int) -> Array:
     """The derivative of the predictions by one of the `timing` unknowns."""
-    span, here = study.model.system.span, predict(study, track, unknowns)
+    span, here = study.model.system.span, predict(study, [track], unknowns)
     step = (
         _TIME_STEP
         * min(span[1] - span[0], max(abs(unknowns[index]), study.typical[index]))
         * np.eye(len(unknowns))[index]
     )
     ahead, behind = (
-        predict(study, solve(study, track.experiment, moved, _DIFFERENCE_ACCURACY, track), moved)
+        predict(study, [solve(study, track.experiment, moved, _DIFFERENCE_ACCURACY, track)], moved)
         for moved in (unknowns + step, unknowns - step)
     )
     # An observation that the jump passes over changes on one side only, and by far more than any slope.
@@ -118,6 +149,6 @@ def _slope_by_difference(study: Study, track: Track, unknowns: Array, index: int
 def sensitivities(study: Study, track: Track, unknowns: Array) -> Array:
     """(cells, unknowns + 1): the derivatives of the predictions along exact solutions, and then the predictions."""
     table = tangent(study, track, track.chain, unknowns).predictions
-    for index in np.flatnonzero(timing(study) & (study.low < study.high)):
+    for index in np.flatnonzero(_timing(study) & (study.low < study.high)):
         table[:, index] = _slope_by_difference(study, track, unknowns, index)
     return table

@@ -1,6 +1,7 @@
 """Where a fit begins: values for the unknowns, and curves that lie on the data."""
 
 from dataclasses import replace
+from itertools import pairwise
 
 import numpy as np
 import sympy as sp
@@ -24,6 +25,8 @@ _FEWEST_WINDOWS = 6
 _EXCESS_OVER_NOISE, _CLOSE_ENOUGH = 1.5, 0.02
 # No window is longer than this many times the mean, so that a gap in the data is bridged by the equations.
 _LONGEST = 2.0
+# Gaussian noise has this many times the median square of its second differences as its variance.
+_MEDIAN_TO_VARIANCE = 1 / (6 * 0.455)
 
 
 def first_unknowns(study: Study) -> Array:
@@ -65,7 +68,7 @@ def _averaged(series: Series, count: int) -> tuple[Array, Array]:
 
 def _outline(series: Series) -> tuple[Array, Array]:
     """Few points whose polygon follows the signal in the series."""
-    noise = np.mean(np.diff(series.values, 2) ** 2) / 6 if len(series.values) > 2 else 0.0
+    noise = _MEDIAN_TO_VARIANCE * np.median(np.diff(series.values, 2) ** 2) if len(series.values) > 2 else 0.0
     allowed = _EXCESS_OVER_NOISE * noise + _CLOSE_ENOUGH**2 * series.values.var()
     count = _FEWEST_WINDOWS * _TIMES_PER_WINDOW
     while True:
@@ -98,7 +101,7 @@ def _edges(times: Array, required: Array, fineness: int) -> Array:
     steps = np.maximum(1 / (len(marks) - 1), np.diff(marks) / (end - start) / _LONGEST)
     measure = np.append(0, steps.cumsum()) * count
     levels = np.interp(required, marks, measure)
-    inner = [np.linspace(a, b, max(1, round(b - a)) + 1)[1:-1] for a, b in zip(levels, levels[1:], strict=False)]
+    inner = [np.linspace(a, b, max(1, round(b - a)) + 1)[1:-1] for a, b in pairwise(levels)]
     return np.union1d(required, np.interp(np.concatenate(inner), measure, marks))
 
 

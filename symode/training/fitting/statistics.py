@@ -1,6 +1,5 @@
 """What a scientist reports of an optimum: standard errors, intervals, correlations, AIC, and what is amiss."""
 
-from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
@@ -9,7 +8,7 @@ from scipy import special
 
 from symode.problem.system import Array
 from symode.training.fitting import noise
-from symode.training.fitting.exact import Point
+from symode.training.fitting.points import Point
 from symode.training.fitting.study import Study
 
 # A direction is flat if a unit along it changes the predictions by less than this share of the data's size, or of what
@@ -46,7 +45,7 @@ class Uncertainty:
 
     def __init__(self, point: Point) -> None:
         study = point.study
-        self.point = point = replace(point, deviations=noise.deviations(study, point.predictions))
+        self.point = point = point.reweighted()
         self.at_bound = (point.unknowns <= study.low) | (point.unknowns >= study.high)
         free, units = ~self.at_bound, point.chart.units
         _, strengths, directions = np.linalg.svd((point.factor[:, :-1] * units)[:, free], full_matrices=False)
@@ -100,7 +99,7 @@ class Uncertainty:
         levels = np.sqrt(self.variance) * point.deviations / noise.proportions(study, point.predictions)
         return {
             "parameters": parameters,
-            "correlations": {
+            "correlation": {
                 a: dict(zip(names, row, strict=True))
                 for a, row in zip(names, np.clip(unit @ unit.T, -1, 1).tolist(), strict=True)
             },
@@ -140,7 +139,12 @@ class Uncertainty:
     def misfits(self) -> list[str]:
         """Plain signs that the model is not what made the data."""
         study = self.point.study
-        correlations, scores, _ = noise.pattern_in(study, self.point.predictions)
+        correlations, scores, _, drowned = noise.Pattern.of(study, self.point.predictions)
+        if drowned and self.levels:
+            return [
+                f"the data of {', '.join(drowned)} are smaller than the noise of the other columns, and have next to "
+                "no say in the fit. If they are more precise than that, use noise = per-column or relative."
+            ]
         advice = "The intervals are too narrow; look at the residuals in the plot."
         patterned = (correlations > _CORRELATED) & (scores > _BEYOND_CHANCE)
         if patterned.any():

@@ -99,6 +99,10 @@ class Study:
 
         return replace(self, experiments=tuple(replace(e, series=tuple(map(part, e.series))) for e in self.experiments))
 
+    def knees(self, noticeable: Array) -> Array:
+        """How near zero each unknown is stepped linearly, given the changes in them that would be `noticeable`."""
+        return np.where(self.ridge > 0, 10 * self.typical, np.fmin(noticeable, self.typical))
+
     def check_budget(self) -> None:
         if cause := self.budget.spent():
             raise OutOfBudget(cause)
