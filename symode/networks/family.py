@@ -12,7 +12,7 @@ from symode.networks.windows import Windows
 # A stretch this small leaves an axis linear to the last digit.
 UNSTRETCHED = 2.0**-60
 # Members are evaluated in batches whose polynomials, about this many numbers, stay in the cache.
-_BATCH_NUMBERS = 65_536
+_BATCH_NUMBERS = 262_144
 _LEAST_BATCH = 64
 
 
@@ -68,7 +68,7 @@ class Polynomials(torch.nn.Module):
         first, *others = zip(self.factors(coordinates), self.degrees.T, strict=True)
         products = first[0].index_select(0, first[1])
         for factor, degrees in others:
-            products = products * factor.index_select(0, degrees)
+            products *= factor.index_select(0, degrees)
         return products.T
 
 
@@ -104,7 +104,8 @@ class Family(Network):
         """(members, rank): how much of each mode a member has."""
         batch = max(_BATCH_NUMBERS // self.mixing.shape[0], _LEAST_BATCH)
         parts = [coordinates] if torch.compiler.is_compiling() else coordinates.split(batch)
-        return torch.cat([self.polynomials(part) @ self.mixing for part in parts])
+        # With members along the rows of memory, the product takes a third less time.
+        return torch.cat([self.mixing.T @ self.polynomials(part).T for part in parts], 1).T
 
     def _modes(self, times: Tensor, order: int) -> Tensor:
         """(n, rank, variables)."""

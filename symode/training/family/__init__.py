@@ -28,9 +28,10 @@ from symode.training.outcome import Budget, Trained
 
 # The estimate is this many times the largest error on the checks, for the members between them.
 _SAFETY = 2.0
-# Shares of the tolerance. Interpolation and compression add up to less than 1 / _SAFETY; the shared windows' error is
+# Shares of the tolerance. Interpolation and compression together stay below 1 / _SAFETY; the shared windows' error is
 # far smaller, since derivatives in time amplify it.
-_INTERPOLATION, _COMPRESSION, _WINDOWS = 0.25, 0.15, 1e-3
+_INTERPOLATION, _TOGETHER, _WINDOWS = 0.25, 0.45, 1e-3
+_FAINT = 0.02
 # What a window can hold in double precision.
 _FINEST = 2e-13
 # Random members that are checked from the start: this many, and as many again for each varied constant.
@@ -55,18 +56,15 @@ def train_family(model: Model, options: Options, tol: float, budget: Budget) -> 
         axes = interpolant.axes
         samples = scatter(axes.box, _COMPRESSION_SAMPLES, rng), faint(axes, _COMPRESSION_SAMPLES // 4, rng)
         constants = torch.cat([constants_of(checks.members), *samples])
-        reached = max(tol, min(float(checks.errors().max()), 1.0) * _COMPRESSION)
-        family = compress(interpolant, constants, _COMPRESSION * reached, rng)
+        reached = float(checks.errors().max())
+        # Compression gets what interpolation has left of the tolerance; after a failure, a change that hardly shows.
+        allowed = max(_TOGETHER * tol - reached, _FAINT * min(reached, 1.0))
+        family = compress(interpolant, constants, allowed, rng)
         error = _SAFETY * checks.error_of(family)
     if cause is None and not error <= tol:
         cause = "the tolerance is beyond what double precision gives over these ranges; raise tol or narrow them"
-    details = {
-        "members": len(interpolant.terms),
-        "checked_members": len(checks.members),
-        "terms": family.mixing.shape[0],
-        "modes": family.mixing.shape[1],
-        "windows": len(family.modes.starts),
-    }
+    counts = {"members": len(interpolant.terms), "checks": len(checks.members), "modes": family.mixing.shape[1]}
+    details = {"windows": len(family.modes.starts), "family": counts}
     # The checks say little of a family that they have not passed: its worst member may lie anywhere between them.
     estimate = math.inf if cause and error <= tol else error
     return Trained(family, checks.members[0].span, estimate, cause, None, host(middle(box)), details)

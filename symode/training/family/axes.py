@@ -1,12 +1,13 @@
 """Laying out the box: each axis linear or logarithmic, the knots on it, and how members' sizes grow along it."""
 
 import itertools
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
 from functools import lru_cache
 
 import numpy as np
 import torch
+from scipy.optimize import brentq
 from torch import Tensor
 
 from symode.networks.family import Box, Polynomials, growth_features
@@ -20,8 +21,10 @@ _WIDE = 3.0
 _RATIOS_FROM_ZERO = (3e1, 1e4)
 # A trial of an axis has this many knots, and is judged between them, at these coordinates of each extreme stretch.
 _TRIAL_KNOTS, _PROBES = 9, (0.1, 0.4, 0.88)
-# A variable has all but vanished at this share of its size in the middle of the range.
+# A variable has all but vanished at this share of its usual size.
 _VANISHED = 1e-3
+# A search for where it does ends at this share of the range, or after this many members.
+_ROOT_WIDTH, _ROOT_STEPS = 1e-14, 12
 # Members whose sizes differ by more than this would drown the small ones in the errors of the large.
 _SIZE_RATIO = 1e3
 
@@ -32,8 +35,8 @@ class Axes:
 
     box: Box
     knots: Tensor
-    # The axes at whose first knot a variable vanishes.
-    vanishing: Sequence[int] = ()
+    # For each axis at whose first knot variables vanish, a mask of them.
+    vanishing: Mapping[int, Tensor] = field(default_factory=dict)
 
     def polynomials(self, degrees: Tensor) -> Polynomials:
         return Polynomials(self.box(self.knots[: int(degrees.max()) + 1]), degrees)
@@ -119,35 +122,43 @@ def _stretched(members: Members, axis: int, tol: float) -> Box:
     return box
 
 
-def _vanishing(members: Members, box: Box, axis: int) -> float | None:
-    """The value of this constant at which a variable vanishes, if it does at zero, at an end or in the middle."""
-    centre, low, high = middle(box), float(box.low[axis]), float(box.high[axis])
+def _vanishing(members: Members, axis: int) -> tuple[float, Tensor] | None:
+    """A value of this constant at which variables vanish, and a mask of them."""
+    centre, low, high = middle(members.box), float(members.box.low[axis]), float(members.box.high[axis])
+    times = resolving_times(members(centre).edges)
 
-    def peaks(value: float) -> Tensor:
-        member = members(_replaced(centre, axis, value))
-        return member(resolving_times(member.edges)).abs().amax(0)
+    def at(value: float) -> Tensor:
+        return members(_replaced(centre, axis, value))(times)
 
-    places = [*([0.0] if low < 0 < high else []), low, high, float(centre[axis])]
-    found = torch.stack([peaks(place) for place in places])
-    vanished = (found < _VANISHED * found.topk(2, 0).values[1]).any(1)
-    return places[int(vanished.int().argmax())] if vanished.any() else None
+    def likeness(value: float) -> Tensor:
+        return (at(value) * at(low)).sum(0)
+
+    def places() -> Iterator[float]:
+        yield from (*([0.0] if low < 0 < high else []), low, high)
+        # A curve that has turned over between the ends may have passed through zero.
+        for variable in (likeness(high) < 0).nonzero()[:1]:
+            search = {"xtol": _ROOT_WIDTH * (high - low), "maxiter": _ROOT_STEPS, "disp": False}
+            yield brentq(lambda value, own=variable: float(likeness(value)[own]), low, high, **search)
+
+    # The middle of three sizes, since any one of them may be zero or huge.
+    usual = torch.stack([at(value).abs().amax(0) for value in (low, float(centre[axis]), high)]).median(0).values
+    found = ((place, at(place).abs().amax(0) < _VANISHED * usual) for place in places())
+    return next(((place, mask) for place, mask in found if mask.any()), None)
 
 
 def choose_axes(members: Members, tol: float) -> Axes:
-    box = members.box
-    for axis in range(len(box.low)):
-        box = members.box = _stretched(members, axis, tol)
+    for axis in range(len(members.box.low)):
+        members.box = _stretched(members, axis, tol)
     # Terms of higher degree are zero at the first knot. Put there, the error vanishes along with the variable.
-    first, vanishing = middle(box), []
+    first, vanishing = middle(members.box), {}
     for axis in range(len(first)):
-        if (value := _vanishing(members, box, axis)) is not None:
-            first[axis] = value
-            vanishing.append(axis)
-    return Axes(box, _knots(box, first), vanishing)
+        if found := _vanishing(members, axis):
+            first[axis], vanishing[axis] = found
+    return Axes(members.box, _knots(members.box, first), vanishing)
 
 
 def growth_of(box: Box, sample: list[Member]) -> Tensor:
-    """(2 varied, variables): a fit to the logarithm of each variable's size, where it explains most of a wide spread."""
+    """(2 varied, variables): a fit to the logarithm of each variable's size, if it explains most of a wide spread."""
     features = growth_features(box(constants_of(sample)))
     logs = torch.cat([member.sizes for member in sample]).log()
     slopes = torch.linalg.pinv(features - features.mean(0)) @ (logs - logs.mean(0))

@@ -10,7 +10,7 @@ from symode.training.family.members import relative, sizes_of
 
 _FIRST_RANK, _SPARE_RANK = 64, 8
 # Terms fainter than these multiples of the allowed change are dropped, for the first that keeps within it.
-_CUTS = (*(2.0**-k for k in range(12)), 0.0)
+_CUTS = (*(2.0 ** (-k / 2) for k in range(24)), 0.0)
 
 
 def compress(interpolant: Interpolant, constants: Tensor, allowed: float, rng: np.random.Generator) -> Family:
@@ -25,16 +25,15 @@ def compress(interpolant: Interpolant, constants: Tensor, allowed: float, rng: n
     # Modes are ranked by what they add to typical members, each variable by its own size.
     units, variables = sizes.median(0).values, surpluses.shape[2]
     table, rank = (surpluses / units).flatten(1), _FIRST_RANK
-    # Where one variable vanishes, no share of the others may leak into it, so each has modes of its own.
-    groups = torch.eye(variables) if interpolant.axes.vanishing else torch.ones(1, variables)
-    masks = groups.bool().repeat(1, surpluses.shape[1])
+    # Where a variable vanishes no share of the others may leak into it, so modes keep to variables that vanish alike.
+    kinds = sum((mask * 2**axis for axis, mask in interpolant.axes.vanishing.items()), torch.zeros(variables))
+    masks = (kinds == kinds.unique()[:, None]).repeat(1, surpluses.shape[1])
     while True:
         directions = _leading(table, masks, rank, rng)
         mixing, modes = table @ directions.T, directions.view(-1, *surpluses.shape[1:]) * units
         amplitudes = basis @ mixing
-        if rank >= min(len(table), int(masks[0].sum())) or holds(
-            amplitudes[:, : rank - _SPARE_RANK], modes[: rank - _SPARE_RANK], 0.5
-        ):
+        surely = rank - _SPARE_RANK
+        if rank >= min(table.shape) or holds(amplitudes[:, :surely], modes[:surely], 0.5):
             break
         rank *= 2
     fewest, rank = 1, len(modes)

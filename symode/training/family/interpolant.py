@@ -78,7 +78,7 @@ class Interpolant:
         self.expanded = torch.cat([self.expanded, torch.zeros(len(terms), dtype=torch.bool)])
 
     def family(self, kept: Tensor, mixing: Tensor, modes: Tensor) -> Family:
-        """The network in which the `kept` surpluses are `mixing` (kept, rank) times `modes` (rank, nodes, variables)."""
+        """The network whose `kept` surpluses are `mixing` (kept, rank) times `modes` (rank, nodes, variables)."""
         polynomials = self.axes.polynomials(self.polynomials.degrees[kept])
         return Family(self.axes.box, polynomials, mixing, self.growth, self.mesh.network(modes))
 

@@ -32,8 +32,8 @@ def refuse_unsupported(model: Model) -> None:
     for event in system.events:
         for symbol in sp.Tuple(event.at or 0, event.every or 0).free_symbols:
             raise ProblemError(
-                f"the time of this event depends on '{symbol}', which is varied, and a family cannot follow a jump that "
-                f"moves. Give '{symbol}' a value, {_SWEEP}.",
+                f"the time of this event depends on '{symbol}', which is varied, and a family cannot follow a jump "
+                f"that moves. Give '{symbol}' a value, {_SWEEP}.",
                 event.place,
             )
 

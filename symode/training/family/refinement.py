@@ -50,12 +50,12 @@ class Refinement:
         """Returns once the error on all checks, the newest included, is within the target; else raises Unsolvable."""
         interpolant = self.interpolant
         while not self._passes():
-            errors, importance = self.checks.errors(), interpolant.importance * ~interpolant.expanded
+            errors, importance = self.checks.errors(), interpolant.importance.masked_fill(interpolant.expanded, 0.0)
             self.members.stage = f"training, {len(interpolant.terms):,} members, error {errors.max():.0e}"
             if len(interpolant.terms) >= self._next_review:
                 self._review(float(errors.max()))
             hidden = errors.max() > _HIDDEN * importance.sum()
-            self._expand(~interpolant.expanded if hidden else importance > importance.max() / _ROUND)
+            self._expand(~interpolant.expanded if hidden else importance >= importance.max() / _ROUND)
 
     def _passes(self) -> bool:
         """Whether the error holds on the checks so far, and then on new ones that are sought where it is largest."""
