@@ -61,7 +61,7 @@ def _times(value: Any) -> tuple[float, ...]:
             a, b, n = _number()(first), _number()(last), _number(2, 1e6, whole=True)(count)
             return (*(a + (b - a) * i / (n - 1) for i in range(n - 1)), b)
         if isinstance(value, str):
-            value = re.split(r",|\.\.", value.strip("[]() "))
+            value = re.split(r",|\.\.", value.strip("[](), "))
         return tuple(map(_number(), [value] if isinstance(value, int | float) else value))
     except (TypeError, ValueError):
         raise ValueError("times such as [0, 0.03], or first:last:count") from None
@@ -96,7 +96,7 @@ class Options:
     tol: float | None = _option(
         None, _number(0, 1, above=True), "NUMBER", "Bound on the relative error [1e-6; mlp and families 1e-4]."
     )
-    network: Any = _option("windows", _network, "windows|mlp", "The network [windows].")
+    network: Any = _option("windows", _network, "windows|mlp", "The network [windows].")  # noqa: RUF009
     optimizer: str = _option(
         "gauss-newton", _choice("gauss-newton", "adam", "lbfgs"), "gauss-newton|adam|lbfgs", "The optimizer."
     )
@@ -149,7 +149,7 @@ def read_option(name: str, value: Any, place: Place | None = None) -> tuple[str,
     """An option's canonical name and checked value, from text or from a Python value."""
     key = name.lower().replace("-", "_")
     if key not in FIELDS:
-        close = difflib.get_close_matches(key, FIELDS, 1, 0.45)
+        close = [known for known in FIELDS if key.startswith(known)] or difflib.get_close_matches(key, FIELDS, 1, 0.45)
         hint = f"Did you mean '{close[0]}'?" if close else f"The options are {', '.join(FIELDS)}."
         raise ProblemError(f"'{name}' is not an option of the solve. {hint}", place)
     try:

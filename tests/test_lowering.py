@@ -8,9 +8,11 @@ from symode.compiler.codegen import lower, source
 from symode.compiler.functions import TEMPLATES
 
 x, y = sp.symbols("x y", real=True)
-POINTS = [(0.3, 1.7), (0.8, 2.3)]
+POINTS = [(0.3, 1.7), (0.8, 2.25)]
 ABOVE_ONE = (sp.acosh, sp.acoth, sp.asec, sp.acsc)
-UNARY = [f for f in TEMPLATES["torch"] if isinstance(f, sp.FunctionClass) and f.nargs == {1} and f is not sp.im]
+UNARY = [
+    f for f in TEMPLATES["torch"] if isinstance(f, sp.FunctionClass) and f.nargs == {1} and f not in (sp.im, sp.Not)
+]
 EXPRESSIONS = [
     *(f(y) if f in ABOVE_ONE else f(x) for f in UNARY),
     sp.log(x * y),

@@ -18,13 +18,15 @@ Curve = Callable[[Tensor, int], Tensor]
 
 
 @lru_cache(maxsize=256)
-def _lowered(expressions: tuple[sp.Basic, ...], arguments: tuple[sp.Symbol, ...]) -> Callable[..., list[Any]]:
-    return lower(expressions, arguments, "torch")
+def _lowered(
+    expressions: tuple[sp.Basic, ...], arguments: tuple[sp.Symbol, ...], target: str
+) -> Callable[..., list[Any]]:
+    return lower(expressions, arguments, target)
 
 
 def tabulate(expressions: Sequence[sp.Basic], columns: dict[sp.Symbol, Tensor], like: Tensor) -> Tensor:
     """(points, expressions), from columns that broadcast to the shape of `like`."""
-    values = _lowered(tuple(expressions), tuple(columns))(*columns.values())
+    values = _lowered(tuple(expressions), tuple(columns), "torch")(*columns.values())
     stacked = [torch.as_tensor(value, dtype=like.dtype, device=like.device).expand_as(like) for value in values]
     return torch.stack(stacked, -1) if stacked else like.new_zeros(len(like), 0)
 
@@ -40,10 +42,11 @@ def known_columns(system: System, times: Tensor, parameters: Array) -> dict[sp.S
 
 def of_parameters(system: System, expressions: Sequence[sp.Expr], parameters: Array) -> list[float]:
     """The values of expressions that do not vary in time, such as delays."""
-    start = torch.tensor([system.span[0]], dtype=torch.float64)
-    return list(tabulate(expressions, known_columns(system, start, parameters), start)[0].tolist())
+    symbols = tuple(parameter.symbol for parameter in system.parameters)
+    return [float(value) for value in _lowered(tuple(expressions), symbols, "numpy")(*parameters)]
 
 
+@lru_cache(maxsize=8)
 def lag_histories(system: System) -> list[sp.Expr]:
     """For each lag, its value as a function of the lagged time, where that lies before the span."""
     histories = {history.name: history.expression for history in system.histories}

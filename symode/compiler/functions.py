@@ -6,6 +6,8 @@ from typing import Any
 
 import sympy as sp
 
+from symode.problem.calculus import slope
+
 # In a template, `xp` is NumPy or torch and `special` is their module of special functions.
 _SHARED = {
     **{
@@ -63,35 +65,10 @@ TEMPLATES: dict[str, dict[Any, str]] = {
     },
 }
 
+_OF_REAL = {sp.re: sp.S.One, sp.conjugate: sp.S.One, sp.im: sp.S.Zero}
+
 # Functions of any number of arguments whose template takes two.
 ASSOCIATIVE = (sp.Max, sp.Min, sp.And, sp.Or, sp.Xor)
-
-
-def _step(condition: sp.Basic) -> sp.Expr:
-    return sp.Piecewise((1, condition), (0, True), evaluate=False)
-
-
-def _extremum_slope(node: sp.Expr, index: int) -> sp.Expr:
-    """1 where this argument is the first to attain the maximum or minimum."""
-    beats = sp.Gt if isinstance(node, sp.Max) else sp.Lt
-    chosen = node.args[index]
-    wins = [beats(chosen, other, evaluate=False) for other in node.args[:index]]
-    ties = [beats(other, chosen, evaluate=False) for other in node.args[index + 1 :]]
-    return sp.Mul(*map(_step, wins), *(1 - _step(loss) for loss in ties))
-
-
-# Derivatives by one argument, where SymPy's own hold delta functions, complex parts or 0/0. Jumps count for nothing.
-_SLOPES: dict[Any, Callable[[sp.Expr, int], sp.Expr]] = {
-    **dict.fromkeys((sp.sign, sp.Heaviside, sp.floor, sp.ceiling, sp.im), lambda node, index: sp.S.Zero),
-    **dict.fromkeys((sp.frac, sp.re, sp.conjugate), lambda node, index: sp.S.One),
-    sp.Abs: lambda node, index: sp.sign(node.args[0], evaluate=False),
-    sp.Mod: lambda node, index: -sp.floor(node.args[0] / node.args[1], evaluate=False) if index else sp.S.One,
-    sp.Max: _extremum_slope,
-    sp.Min: _extremum_slope,
-    sp.Pow: lambda node, index: node * sp.log(node.base) if index else node.exp * node.base ** (node.exp - 1),
-    sp.Add: lambda node, index: sp.S.One,
-    sp.Mul: lambda node, index: sp.Mul(*node.args[:index], *node.args[index + 1 :]),
-}
 
 
 def gradients(symbols: frozenset[sp.Symbol]) -> Callable[[sp.Expr], dict[sp.Symbol, sp.Expr]]:
@@ -113,9 +90,9 @@ def gradients(symbols: frozenset[sp.Symbol]) -> Callable[[sp.Expr], dict[sp.Symb
         terms: dict[sp.Symbol, list[sp.Expr]] = {}
         for index, argument in enumerate(node.args):
             if inner := gradient(argument):
-                outer = _SLOPES[node.func](node, index) if node.func in _SLOPES else node.fdiff(index + 1)
-                for symbol, slope in inner.items():
-                    terms.setdefault(symbol, []).append(outer * slope)
+                outer = _OF_REAL[node.func] if node.func in _OF_REAL else slope(node, index)
+                for symbol, partial in inner.items():
+                    terms.setdefault(symbol, []).append(outer * partial)
         return {symbol: sp.Add(*parts) for symbol, parts in terms.items()}
 
     return gradient

@@ -68,7 +68,7 @@ class Basis:
 
         nodes = torch.as_tensor(self.nodes)
         # (modes, nodes): from rates at the nodes to the coefficients of the modes.
-        self.to_modes = torch.linalg.inv(self._modes(nodes, 1))
+        self.to_modes: Tensor = torch.linalg.inv(self._modes(nodes, 1))
         # (nodes, nodes): from rates at the nodes to the rise since s = -1 at the nodes.
         self.integral = self.integrals(nodes)
 

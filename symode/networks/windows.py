@@ -48,7 +48,7 @@ class Windows(Network):
         return windows, 2 * (times - self.starts[windows]) / self.lengths[windows] - 1
 
     def sources(self, order: int) -> dict[int, tuple[list[int], list[int]]]:
-        """Where this time derivative comes from: for each count of derivatives by s, the variables and their outputs."""
+        """Where a time derivative comes from: for each count of derivatives by s, the variables and outputs."""
         firsts = accumulate((max(m, 1) for m in self.orders), initial=0)
         groups: dict[int, tuple[list[int], list[int]]] = {}
         for variable, (m, first) in enumerate(zip(self.orders, firsts, strict=False)):
@@ -72,11 +72,13 @@ class Windows(Network):
         batch = _BATCH_NUMBERS // len(self.centres)
         if len(s) * len(outputs) <= _TIMES_PER_WINDOW * len(weights):
             batch = max(1, 8 * batch // len(outputs))
-            pairs = zip(s.split(batch), windows.split(batch), strict=True)
+            pairs = zip(torch.split(s, batch), torch.split(windows, batch), strict=True)
             return torch.cat([self._outputs(part, weights[own], count) for part, own in pairs])
         order = None if bool((windows[1:] >= windows[:-1]).all()) else windows.argsort(stable=True)
-        groups = (s if order is None else s[order]).split(windows.bincount().tolist())
-        parts = [self._outputs(part, weights[k], count) for k, own in enumerate(groups) for part in own.split(batch)]
+        groups = torch.split(s if order is None else s[order], windows.bincount().tolist())
+        parts = [
+            self._outputs(part, weights[k], count) for k, own in enumerate(groups) for part in torch.split(own, batch)
+        ]
         values = torch.cat(parts)
         return values if order is None else torch.empty_like(values).index_copy(0, order, values)
 
@@ -94,7 +96,7 @@ class Windows(Network):
 
     def sample_times(self) -> Tensor:
         angles = torch.arange(_SAMPLES_PER_WINDOW + 1).to(self.starts) * (torch.pi / _SAMPLES_PER_WINDOW)
-        times: Tensor = (self.starts[:, None] + self.lengths[:, None] * (1 - angles.cos()) / 2).unique()
+        times: Tensor = torch.unique(self.starts[:, None] + self.lengths[:, None] * (1 - angles.cos()) / 2)
         return times
 
     def tensors(self) -> dict[str, Tensor]:

@@ -72,12 +72,12 @@ def differentiate(
         terms += work
         if terms > limits.DERIVATIVE_WORK:
             raise ProblemError(f"this derivative is past the limit of {limits.DERIVATIVE_WORK:,} terms.")
-        return gauge.check(sp.Add(*(_partial(node, index) * change for index, change in changes.items())))
+        return gauge.check(sp.Add(*(slope(node, index) * change for index, change in changes.items())))
 
     return visit(expression)
 
 
-def _partial(node: sp.Expr, index: int) -> sp.Expr:
+def slope(node: sp.Expr, index: int) -> sp.Expr:
     """The derivative of an operation by one of its arguments."""
     if node.is_Add:
         return sp.S.One

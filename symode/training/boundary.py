@@ -35,13 +35,16 @@ _FIRST_WINDOWS = 4
 _ROUGH, _REMESH = 1e-5, 1e-4
 # The first and the lowest local tolerance, the first as a share of `tol`.
 _FIRST_SHARE, _TIGHTEST = 0.1, 1e-14
-_NEWTON_STEPS, _MOST_ROUNDS = 60, 80
+# A start that needs more steps, or shorter ones than the inverse of this damping, is better left to continuation.
+_NEWTON_STEPS, _MOST_DAMPING = 30, 1e3
+_MOST_ROUNDS = 80
 # A mesh that outgrows its start by this many windows is resolving a layer everywhere; continuation finds it for less.
 _WINDOWS_PER_STAGE = 64
 _MOST_WEIGHTS = 2_000_000
 _INERTIAS = (1e1, 1e2, 1e4, 1e8)
 # Continuation divides the inertia by this at first, and gives up when even the least factor fails.
 _FIRST_FACTOR, _LEAST_FACTOR = 10.0, 1.02
+_CONTINUED_STARTS = 2
 _INVERSE_ITERATIONS = 4
 _NOISE_MARGIN = 10.0
 # The zero curve needs no windows, but telling whether it is the only solution does.
@@ -190,6 +193,7 @@ class Boundary:
                 _NEWTON_STEPS,
                 damping=1.0,
                 stop=lambda _: self.budget.spent(),
+                most_damping=_MOST_DAMPING,
             )
             last = descent.linearisation
             if descent.converged:
@@ -233,16 +237,12 @@ class Boundary:
             chain = mesh.partition(self.grid, mesh.shape_along(self.grid, near), self.edges, _REMESH, self.most)
             if curve := self.settle(Candidate(chain, parameters), _ROUGH, most=self.most):
                 return curve
-        starts = []
-        for start in self.starts(parameters):
-            starts.append(start)
+        for tried, start in enumerate(self.starts(parameters)):
             curve = self.settle(start, _ROUGH)
-            if curve and not curve.resolved:
-                curve = (None if self.free else self.continued(start)) or self.settle(curve, _ROUGH, most=self.most)
-            if curve:
-                return curve
-        for start in [] if self.free else starts[:2]:
-            if curve := self.continued(start):
+            # Continuation would leave the mode that an eigenvalue problem starts near.
+            if not (curve and curve.resolved) and not self.free and tried < _CONTINUED_STARTS:
+                curve = self.continued(start) or curve
+            if curve and (curve.resolved or (curve := self.settle(curve, _ROUGH, most=self.most))):
                 return curve
         raise Unsolvable(_SINGULAR if self.grid.lowered.equations.is_linear else _NONE_FOUND)
 
@@ -282,9 +282,9 @@ def _fault(grid: Collocation, curve: Candidate, error: float, tol: float) -> str
         if not curve.resolved:
             return "the solution has more detail than the windows can hold, or the equations are singular in the span"
         return _SINGULAR if not error < 1e-5 else "the tolerance is beyond what double precision gives here; raise tol"
-    if not Domain(grid, tol / 100).holds(Sampler.nodes(grid, curve.chain.edges).columns(curve.chain, curve.parameters)):
+    if not Domain(grid, tol / 10).holds(Sampler.nodes(grid, curve.chain.edges).columns(curve.chain, curve.parameters)):
         return "the only curve found leaves the domain of a function in the equations; give a `guess:` inside it"
     for unknown, value in zip(grid.model.system.unknowns, curve.parameters, strict=False):
         if not unknown.low <= value <= unknown.high:
-            return f"the solution found has {unknown.name} = {value:.6g}, outside its bounds; give another start or `guess:`"
+            return f"the solution found has {unknown.name} = {value:.6g}, outside its bounds; give another start"
     return None

@@ -20,6 +20,7 @@ from symode.networks.windows import Windows
 from symode.problem.system import Array
 
 Indices = NDArray[np.int64]
+Mask = NDArray[np.bool_]
 
 EPS = float(np.finfo(float).eps)
 # Up to this many unknowns in a window, dense algebra is the faster. (Batched LU in MKL can also hang past 150.)
@@ -75,7 +76,7 @@ class Collocation:
         self.n_nodes, self.n_variables, self.n_states = size, len(orders), int(orders.sum())
         self.n_jets, self.n_rates = self.n_states + len(orders), size * len(orders)
         self.n_weights = self.n_rates + self.n_states
-        self.dense = self.n_rates <= DENSE_UNKNOWNS and not model.system.lags
+        self.dense = self.n_rates <= DENSE_UNKNOWNS
 
         variables, states = np.arange(len(orders)), np.arange(self.n_states)
         # For each jet: its variable, the integrations between it and the highest derivative, and its own order.
@@ -125,7 +126,7 @@ class Collocation:
         return torch.cat([torch.addcmul(states[:, None], halves, rise), rates @ jets[..., self.n_states :]], 2)
 
     def times(self, starts: Array | float, ends: Array | float, s: Array) -> Array:
-        """The times at positions `s`, kept a rounding error inside the window, away from what is singular at its ends."""
+        """The times at positions `s`, a rounding error inside the window and so clear of singular ends."""
         length = np.abs(ends - starts)
         margin = np.minimum(EPS * np.maximum(np.abs(ends), length), length / 2)
         offsets = np.minimum(np.maximum(length * (s + 1) / 2, margin), length - margin)

@@ -42,22 +42,26 @@ class Control:
         self.sizes, self.noise = self.peaks, np.zeros(len(grid.outputs))
         self._floors = np.full(len(grid.model.columns), np.inf)
         self._silent = False
-
-    def _slack(self) -> Array:
-        return self.floor * self.peaks + self.noise * (_NOISE_MARGIN / self.tolerance) + _TINY
+        # The sizes that `noise` belongs to.
+        self._heard: Array | None = None
 
     def floors(self) -> Tensor:
         """What `Window.train` adds to the magnitude of each column."""
-        self._floors[self.grid.outputs] = self._slack()
+        self._floors[self.grid.outputs] = self.floor * self.peaks + self.noise / self.tolerance + _TINY
         return torch.as_tensor(self._floors)
 
+    def hear(self, noise: Array) -> None:
+        """Take a new measurement of how far rounding moves each output."""
+        self.noise, self._heard = _NOISE_MARGIN * noise, None
+
     def excess(self, jets: Array, half: float) -> float:
-        """A trained window's local error over what is allowed.
+        """A trained window's local error, as far as it is above the noise, over what is allowed.
 
         A window that is then rejected still shows how large its outputs will be, which one that starts from zero needs.
         """
-        self.sizes, tails = np.abs(jets).max(0)[self.grid.outputs], self.grid.tails(jets, half)
-        relative = float((tails / (self.sizes + self._slack())).max())
+        self.sizes = np.abs(jets).max(0)[self.grid.outputs]
+        tails = self.grid.tails(jets, half) - self.noise
+        relative = float((tails / (self.sizes + self.floor * self.peaks + _TINY)).max(initial=0.0))
         if not relative < np.inf:
             return np.inf
         self.peaks, self._silent = np.maximum(self.peaks, self.sizes), relative < _SILENT
@@ -69,7 +73,10 @@ class Control:
 
     def growth(self, excess: float) -> float:
         """The next window's length over that of one just accepted."""
-        self.noise = self.noise / 2
+        if self._heard is not None:
+            # Noise fades with an output that decays.
+            self.noise = self.noise * np.fmin(self.sizes / self._heard, 1.0)
+        self._heard = self.sizes if self.noise.any() else None
         factor = min(self._ideal(excess), _MOST_GROWTH)
         return max(factor, _SILENT_GROWTH) if self._silent else factor
 

@@ -14,7 +14,7 @@ from torch import Tensor
 from symode.compiler.blocks import Block
 from symode.compiler.lowered import Lowered
 from symode.problem.system import Array, Sample
-from symode.training.collocation import PROBES, Chain, Collocation, host, noise
+from symode.training.collocation import PROBES, Chain, Collocation, Indices, host, noise
 from symode.training.junctions import passage
 from symode.training.sampling import Rows, Sampler, stack
 
@@ -45,7 +45,7 @@ class Coupled:
 
     def unpack(self, unknowns: Tensor) -> tuple[Chain, Array]:
         grid = self.grid
-        rates, states = unknowns[: self.n_weights].view(self.count, -1).split([grid.n_rates, grid.n_states], 1)
+        rates, states = torch.split(unknowns[: self.n_weights].view(self.count, -1), [grid.n_rates, grid.n_states], 1)
         jets = grid.integrate(states, rates.reshape(self.count, grid.n_nodes, -1), self.like.halves)
         return replace(self.like, states=states, jets=jets), host(unknowns[self.n_weights :])
 
@@ -68,7 +68,7 @@ class Coupled:
             gains[grid.n_states + np.flatnonzero(grid.model.orders)] = inertia
         return self.nodes.rows(grid.lowered.equations, chain, parameters, gains)
 
-    def _starts(self, windows: Array) -> sparse.csr_array:
+    def _starts(self, windows: Indices) -> sparse.csr_array:
         """Picks the starting states of these windows out of the unknowns."""
         grid = self.grid
         columns = (windows[:, None] * grid.n_weights + grid.n_rates + np.arange(grid.n_states)).ravel()

@@ -42,12 +42,14 @@ class Estimate:
         fields = zip(*((part.times, part.errors, part.rounding, part.sizes) for part in parts), strict=True)
         return parts[0] if len(parts) == 1 else cls(*map(np.concatenate, fields))
 
-    def relative(self) -> Array:
-        """For each window, the error up to there by the measure of the contract."""
+    def relative(self, errors: Array | None = None) -> Array:
+        """For each window, the error up to there by the measure of the contract; or other `errors` likewise."""
         sizes, rounding = np.maximum.accumulate(self.sizes), np.maximum.accumulate(self.rounding)
         largest = sizes.max(1, keepdims=True)
         scales = np.where((sizes <= _ZERO * largest) & (sizes <= _ONLY_ROUNDING * rounding), largest, sizes)
-        relative = (np.maximum.accumulate(self.errors) / np.where(scales > 0, scales, 1.0)).max(1)
+        relative = (
+            np.maximum.accumulate(self.errors if errors is None else errors) / np.where(scales > 0, scales, 1.0)
+        ).max(1)
         return np.where(np.isnan(relative), np.inf, relative)
 
     @property
@@ -90,7 +92,7 @@ def estimate_coupled(grid: Collocation, chain: Chain, parameters: Array, free: i
     jacobian, count = rows.jacobian(), coupled.n_weights + free
     rounding = coupled.rounding(fine, parameters, jacobian)
     if not rounding.any():
-        # A curve that is zero throughout has no rounding, but may be one of many solutions: see how one of size 1 fares.
+        # A curve that is zero throughout has no rounding, but may be one of many: see how one of size 1 fares.
         rounding = (abs(jacobian) @ coupled.scales(fine, parameters))[:, None] * noise(rounding.shape)
     solve = factorise(jacobian[:, :count], coupled.scales(fine, parameters)[:count])
     steps = solve(np.column_stack([rows.values, rounding]))

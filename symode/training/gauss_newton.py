@@ -44,6 +44,7 @@ def gauss_newton(
     steps: int,
     damping: float = 0.0,
     stop: Callable[[L], object] | None = None,
+    most_damping: float = _MOST_DAMPING,
 ) -> Descent[L]:
     """Minimise a sum of squares, in at most `steps` trial steps or until `stop` is true of an accepted one.
 
@@ -65,7 +66,7 @@ def gauss_newton(
         trial = linearise(moved)
         if damping and not current.improved_by(trial):
             damping *= _RAISE
-            if damping > _MOST_DAMPING:
+            if damping > most_damping:
                 break
             continue
         weights, current = moved, trial

@@ -116,7 +116,7 @@ class Guards:
         return float(self.sides[index]) if settled else self._side(index, level)
 
     def _exit(self, index: int, terms: Array, leaving: float | None, slack: float) -> tuple[float, float] | None:
-        """Where a guard first leaves its side by more than `slack`, and for which. `leaving` is its level, if at one."""
+        """Where a guard first leaves its side by more than `slack`, and for which. It starts at level `leaving`."""
         side, exits = self.sides[index], []
         bounds = (
             [(side, -1), (side + 1, 1)] if self.stairs[index] else [(0.0, 1 if side == 0 else -1)] * int(side != 0.5)
@@ -149,8 +149,8 @@ class Guards:
             self.sides[switches] = [before[index] if self.stairs[index] else 0.5 for index in switches]
             if tuple(self.modes) in self._tried:
                 raise Unsolvable(
-                    f"at {moment(self.grid, time)} the switch in {self.grid.model.switches[switches[0]].place} pushes the "
-                    "solution back from both sides, so that it would slide along it; smooth the switch, as with tanh"
+                    f"at {moment(self.grid, time)} the switch in {self.grid.model.switches[switches[0]].place} pushes "
+                    "the solution back from both sides, so that it would slide along it; smooth the switch, as with tanh"
                 )
         return min((self._gap(index, time) for index in finding.crossing), default=math.inf) * _GAPS_PER_WINDOW
 

@@ -22,6 +22,8 @@ _LOOSEST, _TIGHTEST, _LOWEST_FLOOR = 1e-5, 1e-13, 1e-200
 _BEFORE_POLISH, _POLISHABLE = 1e-7, 1e-2
 # From this error on, the first-order estimate says only that the solution is lost; up to this one, rounding is blamed.
 _LOST, _ROUNDING = 0.1, 1e-9
+# An error within this many times its own part due to rounding will not get smaller.
+_ONLY_ROUNDING = 30.0
 # A march is given up once its error is this many times its largest output.
 _ASTRAY = 10.0
 # The estimate is brought up to date after windows with about this many numbers in their Jacobians, or this many.
@@ -117,8 +119,13 @@ def solve_initial(model: Model, tol: float, budget: Budget, parameters: Array) -
 
         attempts.append(_failure(trained, legs, cause, tol))
         tighter = _tighten(accuracy, tol, math.inf if cause else error, any(leg.estimator.outrun for leg in legs))
-        if tighter == accuracy or any(leg.full for leg in legs) or budget.spent():
-            best = max(reversed(attempts), key=lambda attempt: _width(attempt.trusted))
+        estimate = Estimate.join([leg.estimate for leg in legs])
+        rounding = estimate.relative(estimate.rounding)[-1]
+        futile = cause is None and error < min(_LOST, _ONLY_ROUNDING * rounding) and rounding > tol
+        if futile or tighter == accuracy or any(leg.full for leg in legs) or budget.spent():
+            # The last attempt is the most accurate, unless it was cut short.
+            widest = max(_width(attempt.trusted) for attempt in attempts)
+            best = next(attempt for attempt in reversed(attempts) if _width(attempt.trusted) >= _EARLY * widest)
             return replace(best, cause=budget.spent() or attempts[-1].cause)
         accuracy = tighter
 

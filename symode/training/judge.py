@@ -10,6 +10,7 @@ from torch import Tensor
 
 from symode.compiler.columns import Curve
 from symode.compiler.model import Model
+from symode.problem.system import Array
 from symode.training.member import solve_member
 from symode.training.outcome import Budget, Trained
 
@@ -33,16 +34,16 @@ class Judge:
     """
 
     def __init__(self, model: Model, tol: float, budget: Budget) -> None:
-        # A verdict is owed even on training that has used up its time.
-        self.model, self.tol, self.budget = model, tol, Budget(budget.seconds)
+        self.model, self.tol, self.seconds = model, tol, budget.seconds
 
     @cached_property
     def _corrected(self) -> tuple[Trained, Tensor, Tensor]:
-        trained = solve_member(self.model, _OWN_SHARE * self.tol, Budget(self.budget.seconds))
+        # A verdict is owed even on training that has used up its time.
+        trained = solve_member(self.model, _OWN_SHARE * self.tol, Budget(self.seconds))
         samples = trained.network.sample_times()
         assert samples is not None
         even = torch.linspace(*trained.span, _EVEN_TIMES, dtype=torch.float64)
-        times = torch.cat([samples, even]).clamp(*trained.span).unique()
+        times = torch.unique(torch.cat([samples, even]).clamp(*trained.span))
         return trained, times, trained.network.derivative(times)
 
     def __call__(self, curve: Curve, span: tuple[float, float] | None = None) -> Judgement:
@@ -68,7 +69,7 @@ class Judge:
             error, cause, limits and self._trusted(times[inside].numpy(force=True), gaps.numpy(force=True), limits)
         )
 
-    def _trusted(self, times: np.ndarray, gaps: np.ndarray, limits: tuple[float, float]) -> tuple[float, float] | None:
+    def _trusted(self, times: Array, gaps: Array, limits: tuple[float, float]) -> tuple[float, float] | None:
         origin = self.model.origin
         if origin is None:
             return None

@@ -18,6 +18,7 @@ from symode.training.guards import Finding
 from symode.training.junctions import onto_constraints
 from symode.training.lookout import UNSOUND, Lookout, Sight
 from symode.training.outcome import Budget
+from symode.training.sampling import Sampler
 from symode.training.scanning import Scan
 from symode.training.stability import rates
 from symode.training.stops import Stops, same_time
@@ -35,8 +36,12 @@ _FORCED = 3
 _CUTS, _CROSSING_SHARE = 4, 0.01
 # After this many rejections in a row, rounding is suspected; after this many, the need for damping.
 _NOISY, _STUBBORN = 2, 4
+# Noise just below the tolerance causes no rejection but keeps windows short, so it is measured this often too.
+_NOISE_CHECK = 24
 # A rejected window with a local error below this is a good guess for a shorter one.
 _USABLE = 0.01
+# A window that looks back into itself costs about this many that do not.
+_PAST_DELAY = 3.0
 # The cause of a stall is sought this many of the shortest windows ahead.
 _LOOK_AHEAD = 1e3
 
@@ -114,11 +119,17 @@ class March:
             self.cause = str(cause)
 
     def _window(self, end: float) -> Window:
-        grid = self.grid
-        if not grid.dense:
+        grid, length, delays = self.grid, end - self.time, self.stops.delays
+        if not grid.dense or (delays and length > min(delays) and not same_time(end, self.time + min(delays))):
             return SparseWindow(grid, self._with_next(end), self.parameters)
-        known = grid.known(grid.times(self.time, end, grid.basis.nodes), self.parameters, self.guards.modes)
-        return DenseWindow(grid, self.state, (end - self.time) / 2, known)
+        if delays:
+            # The delays reach only into earlier windows, so the lagged values are known.
+            chain = self._with_next(end)
+            nodes = Sampler.nodes(grid, chain.edges, len(chain.states) - 1)
+            known = nodes.columns(chain, self.parameters)[:, grid.n_jets :]
+        else:
+            known = grid.known(grid.times(self.time, end, grid.basis.nodes), self.parameters, self.guards.modes)
+        return DenseWindow(grid, self.state, length / 2, known)
 
     def _train(self, window: Window, guess: Tensor | None = None, damped: bool = False) -> Tensor | None:
         start = self.last[:, : self.grid.n_jets] if guess is None else guess
@@ -162,8 +173,8 @@ class March:
         """Train a window up to `end`: its columns, its local error over what is allowed, and what else it shows."""
         window, length = self._window(end), end - self.time
         x = self._train(window, guess, damped=rejections >= _STUBBORN and guess is None)
-        if rejections >= _NOISY:
-            self.control.noise = window.noise(window.holding(self.last) if x is None else x)
+        if rejections >= _NOISY or (x is not None and len(self.states) % _NOISE_CHECK == _NOISE_CHECK - 1):
+            self.control.hear(window.noise(window.holding(self.last) if x is None else x))
         if x is None:
             return x, math.inf, UNSOUND
         jets = host(x)[:, : self.grid.n_jets]
@@ -179,6 +190,8 @@ class March:
     def _end_toward(self, stop: float, shortest: float) -> float:
         """The end of the next window. Two that reach the stop share the way, so that no sliver is left."""
         length, remaining = max(self.length, shortest), abs(stop - self.time)
+        if self.stops.delays and 1 < length / min(self.stops.delays) < _PAST_DELAY:
+            length = min(self.stops.delays)
         if remaining <= 1.05 * length:
             return stop
         return self.time + self.stops.sign * min(length, remaining / 2)

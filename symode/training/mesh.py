@@ -11,7 +11,7 @@ from symode.compiler.columns import known_columns, tabulate
 from symode.compiler.functions import gradients
 from symode.networks.network import Network
 from symode.problem.system import Array
-from symode.training.collocation import EPS, Chain, Collocation, host
+from symode.training.collocation import EPS, Chain, Collocation, Mask, host
 from symode.training.sampling import Sampler
 from symode.training.scanning import AT_END, Scan, pulse_suspects, zeros
 
@@ -22,6 +22,8 @@ Shape = Callable[[Array], Tensor]
 _SHORTEST = 1e3 * EPS
 # A starting curve with kinks is never resolved; this many halvings place them well enough.
 _MOST_HALVINGS = 40
+# A switch's argument is resolved when its series ends this small; a staircase yields so many edges in one round.
+_GUARD_TAIL, _LEVELS_AT_ONCE = 1e-6, 100
 
 
 def shape_of(grid: Collocation, chain: Chain) -> Shape:
@@ -59,7 +61,7 @@ def resample(grid: Collocation, shape: Shape, edges: Array) -> Chain:
     return grid.chain(edges, jets[:, 0, : grid.n_states], jets[:, 1:, grid.n_states :])
 
 
-def split(edges: Array, which: Array) -> Array:
+def split(edges: Array, which: Mask) -> Array:
     """The edges with the chosen windows halved, as far as they can be."""
     long_enough = np.diff(edges) > _SHORTEST * np.maximum(np.abs(edges[1:]), 1e-6 * (edges[-1] - edges[0]))
     return np.union1d(edges, ((edges[1:] + edges[:-1]) / 2)[which & long_enough])
@@ -86,47 +88,45 @@ def partition(grid: Collocation, shape: Shape, edges: Array, tolerance: float, m
         reached = grid.interpolate(chain.states, chain.jets, chain.halves, to_end, to_end)[:, 0]
         misses = host(reached - shape(grid.times(edges[:-1], edges[1:], np.ones(1))))[:, : grid.n_states]
         errors[:, : grid.n_states] += np.abs(misses)
-        finer = split(edges, (errors > tolerance * output_sizes(grid, chain)).any(1))
+        finer = split(edges, (errors - tolerance * output_sizes(grid, chain)).max(1) > 0)
         if not len(edges) < len(finer) <= most:
             break
         edges = finer
     return chain
 
 
-def landmarks(grid: Collocation, chain: Chain, parameters: Array, tolerance: float) -> tuple[Array, Array]:
-    """The times inside windows of switches and of pulses that the nodes miss; and the windows that hide more."""
+def landmarks(grid: Collocation, chain: Chain, parameters: Array, tolerance: float) -> tuple[Array, Mask]:
+    """The times inside windows of switches and of pulses that the nodes miss; and the windows that may hide more."""
     lowered, count = grid.lowered, len(chain.states)
-    times, unresolved = [], np.zeros(count, dtype=bool)
+    times: list[float] = []
+    hiding = np.zeros(count, dtype=bool)
     if lowered.pulses:
         nodes = Sampler.nodes(grid, chain.edges).columns(chain, parameters).view(count, grid.n_nodes, -1)
     for window in range(count if lowered.pulses or lowered.guards else 0):
-        scan, found = Scan(grid, chain, window, parameters), []
+        scan = Scan(grid, chain, window, parameters)
         if lowered.pulses and (position := scan.pulse(pulse_suspects(grid, nodes[window]))) is not None:
-            unresolved[window] = abs(position) > AT_END
-            found += [] if unresolved[window] else [position]
+            hiding[window] = abs(position) > AT_END
+            times += [] if hiding[window] else [scan.time(position)]
         if lowered.guards:
-            found += _switch_positions(scan, tolerance, unresolved[window : window + 1])
-        times += [scan.time(position) for position in found]
-    return np.array(times), unresolved
+            positions, unresolved = _switch_positions(scan, tolerance)
+            times += map(scan.time, positions)
+            hiding[window] |= unresolved
+    return np.array(times), hiding
 
 
-def _switch_positions(scan: Scan, tolerance: float, unresolved: Array) -> list[float]:
-    """Where the arguments of switches pass their levels. Marks the window if one varies too fast to tell."""
-    grid, found = scan.grid, []
-    samples, series = scan.expand(grid.lowered.guard_table)
-    span = scan.chain.edges[-1] - scan.chain.edges[0]
-    margin = tolerance * span / (scan.time(1) - scan.time(-1))
-    for switch, values, terms in zip(grid.model.switches, samples, series, strict=True):
+def _switch_positions(scan: Scan, tolerance: float) -> tuple[list[float], bool]:
+    """Where switches' arguments pass their levels, not counting the ends; and whether one varies too fast to tell."""
+    switches, edges = scan.grid.model.switches, scan.chain.edges
+    margin = max(tolerance * (edges[-1] - edges[0]) / (scan.time(1) - scan.time(-1)), _SHORTEST)
+    found: list[float] = []
+    unresolved = False
+    for switch, values, terms in zip(switches, *scan.expand(scan.grid.lowered.guard_table), strict=True):
         # An argument with inner modes jumps at their switches, which become edges first.
-        inner = values[1:-1]
-        if found and switch.argument.has(*(other.mode for other in grid.model.switches)):
+        if not np.isfinite(terms).all() or (found and switch.argument.has(*(other.mode for other in switches))):
             continue
-        if not np.isfinite(terms).all():
-            continue
-        levels = np.arange(np.floor(values.min()), np.ceil(values.max()) + 1) if switch.staircase else np.zeros(1)
-        if np.abs(terms[-4:]).max() > 1e-6 * np.abs(inner).max() and margin < 1e-3:
-            unresolved[:] = True
-        for level in levels[:100]:
+        unresolved |= bool(np.abs(terms[-4:]).max() > _GUARD_TAIL * np.abs(values).max() and margin < _GUARD_TAIL**0.5)
+        lowest, highest = (np.floor(values.min()), np.ceil(values.max())) if switch.staircase else (0, 0)
+        for level in np.arange(lowest, min(highest, lowest + _LEVELS_AT_ONCE) + 1):
             roots = zeros(np.append(terms[0] - level, terms[1:]))
-            found += list(roots[np.abs(roots) < 1 - max(margin, 1e-13)])
-    return found
+            found += roots[np.abs(roots) < 1 - margin].tolist()
+    return found, unresolved

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from symode.compiler.lowered import Table
 from symode.problem.system import Array
-from symode.training.collocation import Chain, Collocation, host
+from symode.training.collocation import Chain, Collocation, Mask, host
 from symode.training.sampling import Sampler
 
 _DEGREE = 48
@@ -26,12 +26,12 @@ _ABRUPT = 0.3
 # A function is flat if it changes by this share of its value, and has a pole if it grows by this factor.
 _FLAT, _POLE = 1e-9, 1e9
 # What the equations take a root of may be negative by this many local tolerances of its size.
-_DOMAIN_SLACK = 100.0
+_DOMAIN_SLACK = 10.0
 
 
 def zeros(series: Array) -> Array:
     """The real zeros of a Chebyshev series between -1 and `REACH`, in order."""
-    series = chebyshev.chebtrim(series, _NEGLIGIBLE * np.abs(series).max())
+    series = np.asarray(chebyshev.chebtrim(series, _NEGLIGIBLE * np.abs(series).max()), float)
     if len(series) < 2 or abs(series[0]) > 1.1 * np.abs(series[1:]).sum():
         return np.zeros(0)
     roots = chebyshev.chebroots(series)
@@ -63,18 +63,18 @@ class Scan:
         start, end = self.chain.edges[self.window : self.window + 2]
         return float(start + (end - start) * (position + 1) / 2)
 
-    def pulse(self, suspects: Array) -> float | None:
+    def pulse(self, suspects: Mask) -> float | None:
         """The first position, maybe an end, at which one of the suspect functions does what the nodes do not see.
 
         A pulse or a step lies at a zero or an extremum of its argument, and the argument is smooth.
         """
         series = self.expand(self.grid.lowered.pulse_tables[1])[1]
-        searched = np.flatnonzero(suspects & np.isfinite(series).all(1))
+        searched = np.flatnonzero(suspects & np.isfinite(series).all(1)).tolist()
         return min((position for index in searched for position in self._missed(index, series[index])), default=None)
 
     def _missed(self, index: int, argument: Array) -> list[float]:
         lowered, nodes = self.grid.lowered, self.grid.basis.nodes
-        marks = np.concatenate([[-1, 1], zeros(argument), zeros(chebyshev.chebder(argument))])
+        marks = np.concatenate([[-1, 1], zeros(argument), zeros(np.asarray(chebyshev.chebder(argument), float))])
         marks = marks[marks <= 1]
         values = host(lowered.pulse_tables[0](self.at(np.concatenate([nodes, marks]))))[:, index]
         at_nodes, at_marks, after = values[: len(nodes)], values[len(nodes) :], np.searchsorted(nodes, marks)
@@ -87,7 +87,7 @@ class Scan:
         return list(marks[counted & ~smooth].tolist())
 
 
-def pulse_suspects(grid: Collocation, x: Tensor) -> Array:
+def pulse_suspects(grid: Collocation, x: Tensor) -> Mask:
     """Which functions could hide a pulse in a window with these columns at its nodes."""
     arguments, powers = host(grid.lowered.pulse_tables[1](x)), grid.lowered.pulse_powers
     low, high = arguments.min(0), arguments.max(0)

@@ -41,7 +41,7 @@ def train(
             from symode.training.deep import train_deep
 
             return train_deep(model, options, tol, budget, watch)
-        if parameters is None and system.experiments and (system.unknowns or system.unknown_terms):
+        if parameters is None and system.experiments and (system.unknowns or system.unknown_terms or system.settings):
             from symode.training.fitting import fit
 
             return fit(model, options, tol, budget)

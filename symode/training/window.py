@@ -59,7 +59,7 @@ class Window(ABC):
         """How far rounding alone moves each output near `x`."""
         iterate = self.linearise(x)
         changes = [self.spread(iterate.solve(sample.flatten())) for sample in self.grid.rounding(x).unbind(2)]
-        return host(torch.cat(changes).nan_to_num(0.0, 0.0, 0.0).abs().amax(0))[self.grid.outputs]
+        return host(torch.cat(changes).nan_to_num(0.0, 0.0, 0.0).abs().amax(0)).take(self.grid.outputs)
 
 
 class _Iterate(SquareSystem):

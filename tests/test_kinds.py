@@ -1,0 +1,184 @@
+"""Problems of every kind against their closed forms, and those without a sound answer against the right cause."""
+
+import math
+
+import numpy as np
+import pytest
+from scipy import optimize, special
+
+import symode
+
+exp, sin, cos, sqrt = np.exp, np.sin, np.cos, np.sqrt
+
+
+def solve(text, **options):
+    return symode.solve(symode.parse(text), reference=False, **options)
+
+
+def unit_delay(t):
+    """y' = -y(t - 1) from a history of 1."""
+    return sum((-1) ** k * np.maximum(t - k + 1, 0) ** k / math.factorial(k) for k in range(12))
+
+
+def ball(t):
+    """Dropped from 1 under a gravity of 2, it lands at t = 1, 2, 2.5, 2.75, ... with half its speed each time."""
+    landings = 3 - 2.0 ** (1 - np.arange(12))
+    k = np.searchsorted(landings, t)
+    return np.where(k == 0, 1 - t**2, (t - landings[k - 1]) * (landings[k] - t))
+
+
+def bratu(branch):
+    theta = optimize.brentq(lambda a: a - math.sqrt(2) * math.cosh(a / 4), *branch, xtol=1e-15)
+    return lambda x: -2 * np.log(np.cosh((x - 0.5) * theta / 2) / np.cosh(theta / 4))
+
+
+SOLVED = {
+    "tiny units": ("y'' = -1e24*y; y(0) = 1e-15, y'(0) = 0; t in [0, 1e-10]", lambda t: 1e-15 * cos(1e12 * t)),
+    "unix time": ("y'' = -y; y(1.7e9) = 1, y'(1.7e9) = 0; t in [1.7e9, 1.7e9 + 50]", lambda t: cos(t - 1.7e9)),
+    "from the middle": ("y'' = -y^3; y(0) = 1, y'(0) = 0; t in [-9, 20]", lambda t: special.ellipj(t, 0.5)[1]),
+    "from the end": ("y' = y^2; y(1) = 5; t in [-3, 1]", lambda t: 1 / (1.2 - t)),
+    "stiff": ("y' = -1e9*(y - sin(t)) + cos(t); y(0) = 1; t in [0, 9]", lambda t: sin(t) + exp(-1e9 * t)),
+    "deep dip": ("y' = 200*(t - 2)*y; y(0) = 1; t in [0, 4]", lambda t: exp(100 * (t - 2) ** 2 - 400)),
+    "tiny swing": (
+        "y'' = -sin(y); y(0) = 1e-7, y'(0) = 0; t in [0, 60]; energy: y'^2/2 - cos(y)",
+        lambda t: 1e-7 * cos(t),
+    ),
+    "singular start": ("y'' + 2/x*y' + y^5 = 0; y(0) = 1, y'(0) = 0; x in [0, 9]", lambda x: (1 + x**2 / 3) ** -0.5),
+    "infinite slope": ("y' = sqrt(t); y(0) = 0; t in [0, 3]", lambda t: 2 / 3 * t**1.5),
+    "drained tank": ("y' = -sqrt(y); y(0) = 1; t in [0, 3]", lambda t: np.maximum(1 - t / 2, 0) ** 2),
+    "drag from rest": ("y'' = -1 - y'*sqrt(y'^2); y(0) = 0, y'(0) = 0; t in [0, 5]", lambda t: -np.log(np.cosh(t))),
+    "pulse at the start": ("y' = 1e6*exp(-1e6*t); y(0) = 1; t in [0, 100]", lambda t: 2 - exp(-1e6 * t)),
+    "pulse in time": (
+        "y' = 1e-4/(1e-8 + (t - 3.3)^2); y(0) = 0; t in [0, 137]",
+        lambda t: np.arctan((t - 3.3) / 1e-4) + np.arctan(3.3e4),
+    ),
+    "pulse in the state": (
+        "y' = exp(-(x - 7.77)^2/1e-6); x' = 1; x(0) = 0, y(0) = 0; t in [0, 100]",
+        lambda t: sqrt(np.pi) * 1e-3 * (1 + special.erf((t - 7.77) / 1e-3)) / 2,
+    ),
+    "narrow gate": (
+        "y' = 1e4*Heaviside(t - 5)*Heaviside(5.0001 - t); y(0) = 1; t in [0, 10]",
+        lambda t: 1 + np.clip(1e4 * (t - 5), 0, 1),
+    ),
+    "sawtooth": ("y' = Mod(t, 1); y(0) = 0; t in [0, 7.5]", lambda t: (t // 1 + (t % 1) ** 2) / 2),
+    "staircase": ("y' = floor(y) + 1; y(0) = 0; t in [0, 1.8]", lambda t: np.interp(t, [0, 1, 1.5, 11 / 6], range(4))),
+    "rest on a switch": ("y' = -sign(y); y(0) = 1; t in [0, 3]", lambda t: np.maximum(1 - t, 0)),
+    "doses": (
+        "y' = -y; y(0) = 0; t in [0, 6]; at t = 0 every 3: y = y + 1",
+        lambda t: sum((t >= k) * exp(k - t) for k in (0, 3, 6)),
+    ),
+    "bounces": ("y'' = -2; y(0) = 1, y'(0) = 0; t in [0, 2.99]; when y = 0 and y' < 0: y' = -y'/2", ball),
+    "delay": ("y' = -y(t - 1); history: y = 1; t in [0, 10]", unit_delay),
+    "short delay": ("y' = -exp(-0.001)*y(t - 0.001); history: y = exp(-t); t in [0, 30]", lambda t: exp(-t)),
+    "neutral delay": ("y' = -y'(t - pi); history: y = sin(t); t in [0, 20]", sin),
+    "index 1": ("0 = y^3 + y - x^3 - x; x' = cos(t); x(0) = 0; t in [0, 10]", sin),
+    "index 3": ("x'' = y; 0 = x - sin(t); t in [0, 10]", lambda t: -sin(t)),
+    "step through a singular mass": (
+        "y' - z' = Heaviside(t - 1.0001) - y; z' - y' = -z; y(0) = 0; t in [0, 3]",
+        lambda t: (t > 1.0001) * (1 - exp((1.0001 - t) / 2) / 2),
+    ),
+    "thin layer": ("1e-8*y'' + y' = 0; y(0) = 0, y(1) = 1; x in [0, 1]", lambda x: 1 - exp(-x / 1e-8)),
+    "inner layer": (
+        "1e-6*y'' + (x - 0.123)*y' = 0; y(-1) = -1, y(1) = 1; x in [-1, 1]",
+        lambda x: special.erf((x - 0.123) / sqrt(2e-6)),
+    ),
+    "many waves": ("y'' + 1e6*y = 0; y(0) = 0, y(1) = 1; x in [0, 1]", lambda x: sin(1000 * x) / sin(1000)),
+    "cold nonlinear start": ("y*y'' + y'^2 = 0; y(0) = 1, y(1) = 2; x in [0, 1]", lambda x: sqrt(1 + 3 * x)),
+    "lower branch": ("y'' + exp(y) = 0; y(0) = 0, y(1) = 0; x in [0, 1]", bratu((1, 3))),
+    "upper branch": ("y'' + exp(y) = 0; y(0) = 0, y(1) = 0; x in [0, 1]; guess: y = 4*sin(pi*x)", bratu((8, 12))),
+    "singular end": ("y'' + y'/x + y = 0; y'(0) = 0, y(2) = 1; x in [0, 2]", lambda x: special.j0(x) / special.j0(2)),
+    "periodic": ("y' = -y + cos(t); y(0) = y(2*pi); t in [0, 2*pi]", lambda t: (cos(t) + sin(t)) / 2),
+    "integral": ("y'' = 2; y(0) = 0, integrate(y, (x, 0.3, 0.6)) = 0.063; x in [0, 1]", lambda x: x**2),
+    "switch between ends": (
+        "y'' = -Heaviside(x - 0.3); y(0) = 0, y(1) = 0; x in [0, 1]",
+        lambda x: 0.245 * x - np.maximum(x - 0.3, 0) ** 2 / 2,
+    ),
+    "fifth mode": ("y'' + k*y = 0; y(0) = 0, y(pi) = 0, y'(0) = 5; fit: k = 24; x in [0, pi]", lambda x: sin(5 * x)),
+    "surplus that holds": ("y' = -y; y(0) = 1, y(1) = exp(-1); t in [0, 2]", lambda t: exp(-t)),
+}
+
+
+def true_error(solution, truth):
+    span = solution.report.span
+    times = np.union1d(np.linspace(*span, 1201), solution.module.sample_times().numpy()[1:-1] * (1 - 1e-13)).clip(*span)
+    values = truth(times)
+    return np.abs(solution(times)[solution.variables.index("y")] - values).max() / np.abs(values).max()
+
+
+@pytest.mark.parametrize(("text", "truth"), SOLVED.values(), ids=SOLVED)
+def test_converges_with_an_estimate_that_covers_the_error(text, truth):
+    solution = solve(text)
+    # The closed forms are themselves rounded.
+    assert true_error(solution, truth) - 1e-12 <= solution.report.error_estimate <= 1e-6
+
+
+@pytest.mark.parametrize("tol", [1e-3, 1e-5, 1e-7, 1e-9, 1e-11])
+@pytest.mark.parametrize("name", ["from the middle", "from the end", "tiny units", "singular start", "upper branch"])
+def test_the_estimate_is_sharp_at_every_tolerance(name, tol):
+    text, truth = SOLVED[name]
+    solution = solve(text, tol=tol)
+    error, estimate = true_error(solution, truth), solution.report.error_estimate
+    assert error - 1e-13 <= estimate <= min(tol, max(10 * error, tol / 100))
+
+
+REFUSED = {
+    "pole": ("y' = 1 + y^2; y(0) = 0; t in [0, 2]", "y blows up near t = 1.5708", math.pi / 2),
+    "faint pole": ("y' = 1e-9/(t - 1.234)^2; y(0) = 1; t in [0, 2]", "blows up near t = 1.234", 1.234),
+    "fold": ("y' = -1/y; y(0) = 1; t in [0, 2]", "singular at t = 0.5", 0.5),
+    "domain": ("y' = -sqrt(y) - 1; y(0) = 1; t in [0, 2]", "leaves the domain", 2 - 2 * math.log(2)),
+    "unstable": ("y' = y - 2*exp(-t); y(0) = 1; t in [0, 40]", "sensitive", 25),
+    "hidden growth": ("y' = 1e3*(t - 1)*(y - sin(t)) + cos(t); y(0) = 1; t in [0, 2.1]", "sensitive", 1.3),
+    "chaos": (
+        "x' = 10*(y - x); y' = x*(28 - z) - y; z' = x*y - 8/3*z; x(0) = y(0) = z(0) = 1; t in [0, 1e5]",
+        "sensitive",
+        45,
+    ),
+    "sliding": ("y'' = -y - 0.1*sign(y'); y(0) = 1, y'(0) = 0; t in [0, 30]", "slide", 5 * math.pi),
+    "pile-up": ("y'' = -2; y(0) = 1, y'(0) = 0; t in [0, 4]; when y = 0: y' = -y'/2", "pile up at t = 3", 3),
+    "dead bounce": ("y'' = -2; y(0) = 6, y'(0) = 0; t in [0, 4]; when y = 5: y' = -y'/50", "pile up", 1 + 2 / 49),
+    "root of zero": ("y' = sqrt(y); y(0) = 0; t in [0, 3]", "not unique", None),
+    "vanishing mode": ("y' = 1.5*y/t + t; y(0) = 0; t in [0, 3]", "not unique", None),
+    "wrong slope at a centre": ("y'' + 2/t*y' + y = 0; y(0) = 1, y'(0) = 1; t in [0, 3]", "singular at t = 0", None),
+    "resonance": ("y'' + y = 0; y(0) = 0, y(pi) = 1; x in [0, pi]", "no unique solution", None),
+    "free mode": ("y'' + 400*y = 0; y(0) = 0, y(pi) = 0; x in [0, pi]", "no unique solution", None),
+    "free level": ("y'' = 0; y'(0) = 1, y'(1) = 1; x in [0, 1]", "no unique solution", None),
+    "past the fold": ("y'' + 3.52*exp(y) = 0; y(0) = 0, y(1) = 0; x in [0, 1]", "no solution was found", None),
+    "surplus that fails": ("y' = -y; y(0) = 1, y(1) = 0.368; t in [0, 1]", "has no solution", None),
+}
+
+
+@pytest.mark.parametrize(("text", "cause", "limit"), REFUSED.values(), ids=REFUSED)
+def test_is_refused_with_the_cause_and_how_far_it_holds(text, cause, limit):
+    with pytest.raises(symode.NotConverged, match=cause.replace("t = 3", r"t = (3|2\.9999)")) as refusal:
+        solve(text)
+    trusted = refusal.value.solution.report.trusted
+    assert trusted is None if limit is None else 0.6 * limit < trusted[1] <= limit * (1 + 1e-9)
+
+
+def test_a_stop_event_ends_the_span_at_the_crossing():
+    solution = solve("y'' = -2; y(0) = 0, y'(0) = 5; t in [0, 40]; when y = 0: stop")
+    assert solution.report.span[1] == pytest.approx(5, rel=1e-10)
+
+
+def test_an_eigenvalue_of_mathieus_equation():
+    solution = solve(
+        "y'' + (a - 10*cos(2*x))*y = 0; y'(0) = 0, y'(pi) = 0, y(0) = 1; fit: a = 15; x in [0, pi]; guess: y = cos(4*x)"
+    )
+    assert solution.report.to_dict()["parameters"]["a"]["value"] == pytest.approx(special.mathieu_a(4, 5), rel=1e-7)
+
+
+def test_a_measured_input_is_linear_between_its_rows(tmp_path):
+    (tmp_path / "u.csv").write_text("t,u\n0,0\n1,2\n1.001,-1\n3,-1\n")
+    (tmp_path / "f.txt").write_text("y' = u; y(0) = 0; t in [0, 3]; input: u from u.csv")
+    solution = symode.solve(tmp_path / "f.txt", reference=False)
+    assert solution([1, 3])[0] == pytest.approx([1, 1 + 0.0005 - 1.999], abs=1e-12)
+
+
+def test_a_large_stiff_system_follows_its_slowest_mode():
+    count, gain = 60, 2000
+    u = ["0", *(f"u{i}" for i in range(1, count + 1)), "0"]
+    lines = [f"{u[i]}' = {gain}*({u[i - 1]} - 2*{u[i]} + {u[i + 1]}); {u[i]}(0) = sin({i}*pi/61)" for i in range(1, 61)]
+    solution = solve("\n".join([*lines, "t in [0, 1]"]))
+    times, rate = np.linspace(0, 1, 50), 4 * gain * sin(np.pi / 122) ** 2
+    truth = np.outer(sin(np.arange(1, count + 1) * np.pi / 61), exp(-rate * times))
+    assert np.abs(solution(times) - truth).max() <= solution.report.error_estimate <= 1e-6

@@ -1,0 +1,117 @@
+import collections
+import os
+
+import numpy as np
+import pytest
+import torch
+from manufactured import KINDS, manufactured
+from scipy import special
+
+import symode
+from symode.compiler.analysis import analyse
+from symode.compiler.start import initial_jets
+from symode.networks.basis import SLOPES, Basis
+from symode.training.collocation import collocation
+from symode.training.control import Accuracy
+from symode.training.gauss_newton import gauss_newton
+from symode.training.marching import March
+from symode.training.outcome import Budget
+
+QUARTIC = "y'' = -y^3; y(0) = 1, y'(0) = 0; t in [0, {end}]"
+PERIOD = 4 * special.ellipk(0.5)
+
+
+def march_on_fixed_windows(text, edges):
+    model, none = analyse(symode.parse(text).system), np.zeros(0)
+    grid = collocation(model, 16, True)
+    march = March(grid, none, initial_jets(model, none), (0.0, edges[-1]), Accuracy(1e-2, 1e-3))
+    march.length = np.inf
+    for edge in edges:
+        march.stops.add(edge)
+    with torch.inference_mode():
+        for _ in march.windows(Budget()):
+            march.length = np.inf
+    assert march.edges == list(edges)
+    return grid.network([march.chain()])
+
+
+def test_the_energy_lowers_drift_and_error_over_a_thousand_periods_on_the_same_windows():
+    edges = np.linspace(0, round(1000 * PERIOD), 2801)
+    times = torch.linspace(0, edges[-1], 20_001, dtype=torch.float64)
+    drifts, errors = [], []
+    for invariant in ("", "; energy: y'^2/2 + y^4/4"):
+        network = march_on_fixed_windows(QUARTIC.format(end=edges[-1]) + invariant, edges)
+        y, v = (network.derivative(times, order)[:, 0].numpy() for order in (0, 1))
+        drifts.append(np.abs(v**2 / 2 + y**4 / 4 - 0.25).max())
+        errors.append(np.abs(y - special.ellipj(times.numpy(), 0.5)[1]).max())
+    print(drifts, errors)
+    assert drifts[1] < drifts[0] / 3
+    assert errors[1] < errors[0] / 30
+
+
+@pytest.mark.parametrize("closed", [True, False])
+@pytest.mark.parametrize("size", SLOPES)
+def test_the_basis_integrates_a_smooth_function(size, closed):
+    basis = Basis(size, closed)
+    nodes = torch.as_tensor(basis.nodes)
+    rise = basis.integral @ torch.cos(nodes / 4)
+    torch.testing.assert_close(rise, 4 * (torch.sin(nodes / 4) + np.sin(0.25)), atol=1e-11, rtol=0)
+
+
+def test_derivatives_of_any_order_and_of_algebraic_variables():
+    solution = symode.solve(
+        symode.parse("x'' = -x; 0 = z - x^2; x(-1) = sin(-1), x'(-1) = cos(1); t in [-4, 4]"), tol=1e-10
+    )
+    times = np.linspace(-4, 4, 41)
+    for order in range(4):
+        truth = (
+            np.sin(times + order * np.pi / 2),
+            (order == 0) / 2 - 2**order * np.cos(2 * times + order * np.pi / 2) / 2,
+        )
+        assert solution(times, derivative=order) == pytest.approx(np.array(truth), abs=10.0 ** (2 * order - 9))
+
+
+def test_many_times_in_any_order_give_the_values_of_few():
+    solution = symode.solve(symode.parse(QUARTIC.format(end=20)), reference=False)
+    times = np.random.default_rng(0).uniform(0, 20, 50_000)
+    assert solution(times)[0, :50] == pytest.approx(solution(times[:50])[0], abs=1e-8)
+    assert solution(times)[0] == pytest.approx(special.ellipj(times, 0.5)[1], abs=1e-6)
+
+
+class Rosenbrock:
+    def __init__(self, point):
+        x, y = point
+        self.residuals = torch.stack([10 * (y - x**2), 1 - x])
+        self.jacobian = point.new_tensor([[-20 * x, 10], [-1, 0]])
+
+    def step(self, damping):
+        normal = self.jacobian.T @ self.jacobian + damping * torch.eye(2)
+        return torch.linalg.solve(normal, self.jacobian.T @ self.residuals), float(self.residuals.norm())
+
+    def improved_by(self, trial):
+        return trial.residuals.norm() < self.residuals.norm()
+
+
+@pytest.mark.parametrize("damping", [0.0, 1.0])
+def test_gauss_newton_finds_rosenbrocks_minimum(damping):
+    descent = gauss_newton(Rosenbrock, torch.tensor([-1.2, 1.0], dtype=torch.float64), 1e-12, 100, damping)
+    assert descent.converged
+    assert descent.weights.tolist() == pytest.approx([1, 1], abs=1e-10)
+
+
+def test_no_random_problem_is_called_converged_with_an_error_above_tol():
+    """SYMODE_PROBLEMS=1000 makes this the long run; with `pytest -s` it prints the counts by kind."""
+    counts = collections.Counter()
+    for seed in range(int(os.environ.get("SYMODE_PROBLEMS", 3 * len(KINDS)))):
+        problem = manufactured(seed)
+        try:
+            solution = symode.solve(symode.parse(problem.text), tol=problem.tol, reference=False)
+        except symode.NotConverged:
+            counts[problem.kind, "refused"] += 1
+        else:
+            counts[problem.kind, "right" if problem.error(solution) <= problem.tol else "wrong"] += 1
+    for kind in KINDS:
+        print(kind, *(f"{counts[kind, outcome]} {outcome}" for outcome in ("right", "refused", "wrong")), sep=", ")
+    assert not any(counts[kind, "wrong"] for kind in KINDS)
+    # Only the unstable kind has no answer in double precision as a rule.
+    assert all(counts[kind, "right"] > counts[kind, "refused"] for kind in KINDS if kind != "unstable")
