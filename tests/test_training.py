@@ -23,7 +23,7 @@ PERIOD = 4 * special.ellipk(0.5)
 
 def march_on_fixed_windows(text, edges):
     model, none = analyse(symode.parse(text).system), np.zeros(0)
-    grid = collocation(model, 16, True)
+    grid = collocation(model, 12, True)
     march = March(grid, none, initial_jets(model, none), (0.0, edges[-1]), Accuracy(1e-2, 1e-3))
     march.length = np.inf
     for edge in edges:
@@ -36,7 +36,7 @@ def march_on_fixed_windows(text, edges):
 
 
 def test_the_energy_lowers_drift_and_error_over_a_thousand_periods_on_the_same_windows():
-    edges = np.linspace(0, round(1000 * PERIOD), 2801)
+    edges = np.linspace(0, round(1000 * PERIOD), 4501)
     times = torch.linspace(0, edges[-1], 20_001, dtype=torch.float64)
     drifts, errors = [], []
     for invariant in ("", "; energy: y'^2/2 + y^4/4"):

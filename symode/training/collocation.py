@@ -4,6 +4,7 @@ A window's weights are the highest derivatives at its nodes, (nodes, variables) 
 start. Each lower derivative is the integral of the next, so all jets are linear in the weights.
 """
 
+import math
 from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
 from typing import NamedTuple
@@ -94,6 +95,7 @@ class Collocation:
         self._amplified = host(self.basis.to_modes[1:] / self.basis.strengths[:, None])
         self._successor = torch.as_tensor(self.successor)
         levels = [np.flatnonzero(self.depth == depth) for depth in range(1, orders.max() + 1)]
+        self._exponents = np.arange(len(levels) + 1.0)
         self._levels = [(torch.as_tensor(level), torch.as_tensor(self.successor[level])) for level in levels]
 
     def integrate(self, states: Tensor, rates: Tensor, halves: Tensor) -> Tensor:
@@ -174,12 +176,12 @@ class Collocation:
     def operator(self, half: float) -> Tensor:
         """(nodes, columns, weights): the dense map from a window's weights to its columns, where dt/ds is `half`."""
         template, powers = self._template
-        return template * template.new_tensor([half**k for k in range(len(self._levels) + 1)]).take(powers)
+        return template * torch.as_tensor((half**self._exponents).take(host(powers)))
 
     def operators(self, halves: Tensor) -> Tensor:
         """`operator` for many windows, and for the jets alone."""
         template, powers = self._template
-        scales = halves[:, 0] ** torch.arange(len(self._levels) + 1)
+        scales = halves[:, 0] ** torch.as_tensor(self._exponents)
         return template[:, : self.n_jets] * scales[:, None, powers[: self.n_jets]]
 
     @cached_property
@@ -227,7 +229,7 @@ _NOISE = np.random.default_rng(0).normal(size=4099) * (EPS / 2)
 
 def noise(shape: tuple[int, ...]) -> Array:
     """Fixed random numbers of the size of a relative rounding error."""
-    return np.resize(_NOISE[: int(np.prod(shape))], shape)
+    return _NOISE.take(np.arange(math.prod(shape)), mode="wrap").reshape(shape)
 
 
 @lru_cache(maxsize=16)

@@ -14,6 +14,7 @@ _ROUNDING = 4 * EPS
 _PLAUSIBLE = 1e3
 # Quantities whose gradients are parallel to this degree count as one.
 _DEPENDENT = 1e-6
+_TINY = 1e-300
 
 
 class Conservation:
@@ -33,18 +34,19 @@ class Conservation:
         state = x[0, :count]
         if not self.block.count:
             return state
-        table = host(self.block.table(x))[0]
-        drift, gradients = table[:, 0] - self.targets, table[:, 1 : 1 + count] * sizes[:count]
-        lengths = np.sqrt((gradients * gradients).sum(1))
-        drift = np.where(np.abs(drift) > self.rounding + _ROUNDING * lengths, drift, 0.0)
-        if not (drift.any() and np.isfinite(table).all()):
+        table, sizes = host(self.block.table(x))[0], sizes[:count]
+        drift, gradients = table[:, 0] - self.targets, table[:, 1 : 1 + count] * sizes
+        lengths = np.hypot.reduce(gradients, 1, initial=0.0)
+        # Each drift, as the relative distance from the states that have none.
+        distances = np.where(np.abs(drift) > self.rounding + _ROUNDING * lengths, drift / lengths, 0.0)
+        if not 0 < np.abs(distances).max() < np.inf:
             return state
-        lengths[lengths == 0] = np.inf
-        jump = np.linalg.lstsq(gradients / lengths[:, None], drift / lengths, rcond=_DEPENDENT)[0]
+        directions = gradients / (lengths[:, None] + _TINY)
+        jump = distances @ directions if len(drift) == 1 else np.linalg.lstsq(directions, distances, _DEPENDENT)[0]
         if np.abs(jump).max() < _PLAUSIBLE * self.tolerance:
-            return state - torch.as_tensor(jump * sizes[:count])
+            return state - torch.as_tensor(jump * sizes)
         # The differentiated equations of a DAE would go on regardless, and so would the error estimate.
         constraints = len(self.grid.model.constraints)
-        if np.abs(drift / lengths)[:constraints].max(initial=0.0) > _PLAUSIBLE * max(self.tolerance, _DEPENDENT**2):
+        if np.abs(distances[:constraints]).max(initial=0.0) > _PLAUSIBLE * max(self.tolerance, _DEPENDENT**2):
             raise Unsolvable("the values no longer meet the algebraic equations; check what the events assign")
         return state

@@ -108,8 +108,9 @@ class MarchingEstimator:
     Each piece after the first repeats the last window of the one before.
     """
 
-    def __init__(self, grid: Collocation, parameters: Array) -> None:
-        self.grid, self.parameters = grid, parameters
+    def __init__(self, grid: Collocation, parameters: Array, stable: bool = False) -> None:
+        """`stable` says that longer windows on the same curve were already found to follow its growing modes."""
+        self.grid, self.parameters, self.stable = grid, parameters, stable
         self.parts: list[Estimate] = []
         # Whether some window was too long to follow a growing mode, which makes the estimate void from there on.
         self.outrun = False
@@ -127,11 +128,17 @@ class MarchingEstimator:
         states, jets = fine.states - torch.as_tensor(starts[..., 0]), fine.jets - torch.as_tensor(changes[..., 0])
         self._corrected.append(replace(fine, states=states, jets=jets).part(2 if self.parts else 0))
 
-        middles = x[:: 1 if grid.dense else 2, grid.n_nodes // 2]
-        growth = rates(grid, middles, np.diff(fine.edges)[:: 1 if grid.dense else 2])[0]
-        if (outrun := growth.reshape(len(chain.states), -1).max(1) > FOLDS_PER_NODE * grid.n_nodes).any():
-            self.outrun, part = True, replace(part, errors=np.where(outrun[:, None], np.inf, part.errors))
-        self.parts.append(part)
+        self.parts.append(part if self.stable else self._voided(part, fine, x))
+
+    def _voided(self, part: Estimate, fine: Chain, x: Tensor) -> Estimate:
+        """The estimate, infinite for windows that are too long for a growing mode."""
+        grid, stride = self.grid, 1 if self.grid.dense else 2
+        growth = rates(grid, x[::stride, grid.n_nodes // 2], 2 * host(fine.halves)[::stride, 0, 0])[0]
+        outrun = growth.reshape(len(part.times), -1).max(1) > FOLDS_PER_NODE * grid.n_nodes
+        if not outrun.any():
+            return part
+        self.outrun = True
+        return replace(part, errors=np.where(outrun[:, None], np.inf, part.errors))
 
     def corrected(self) -> Chain:
         """The curve after the step, on the halved windows. Its junctions are left out."""
@@ -172,7 +179,7 @@ class _DenseResponses:
         count, n_rates, flat = len(x), grid.n_rates, x.flatten(0, 1)
         values, partials = grid.lowered.equations.linearise(flat)
         operators = grid.operators(fine.halves)
-        jacobians = (partials[..., : grid.n_jets] @ operators.flatten(0, 1)).view(count, n_rates, -1)
+        jacobians = torch.bmm(partials[..., : grid.n_jets], operators.flatten(0, 1)).view(count, n_rates, -1)
         forcing = torch.cat([values[..., None], grid.rounding(flat)], 2).view(count, n_rates, -1)
         rates = torch.linalg.solve_ex(jacobians[..., :n_rates], torch.cat([forcing, -jacobians[..., n_rates:]], 2))[0]
         operators = operators.flatten(1, 2)
@@ -203,8 +210,8 @@ class _SparseResponses:
         grid = self.grid
         solver = SparseWindow(grid, self.fine.part(window, window + 1), self.parameters)
         iterate, carried = solver.linearise(self.x[window]), solver.design[:, grid.n_rates :] @ start
-        forcing = np.column_stack([host(iterate.residuals), host(grid.rounding(self.x[window])).reshape(-1, PROBES)])
-        step = carried + solver.by_rates @ iterate.solver(forcing - iterate.partials @ carried)
+        forcing = np.column_stack([iterate.residuals, host(grid.rounding(self.x[window])).reshape(-1, PROBES)])
+        step = carried + solver.by_rates @ iterate.solve(forcing - iterate.partials @ carried)
         jets = step[: grid.n_nodes * grid.n_jets].reshape(grid.n_nodes, grid.n_jets, -1)
         self.found.append(jets)
         return np.asarray(jets[-1])

@@ -150,7 +150,7 @@ class Guards:
             if tuple(self.modes) in self._tried:
                 raise Unsolvable(
                     f"at {moment(self.grid, time)} the switch in {self.grid.model.switches[switches[0]].place} pushes "
-                    "the solution back from both sides, so that it would slide along it; smooth the switch, as with tanh"
+                    "the solution back from both sides, so that it would slide along it; smooth it, as with tanh"
                 )
         return min((self._gap(index, time) for index in finding.crossing), default=math.inf) * _GAPS_PER_WINDOW
 

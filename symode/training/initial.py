@@ -91,7 +91,7 @@ def _leg(grid: Collocation, parameters: Array, start: Array, end: float, accurac
 
 def _polished(grid: Collocation, parameters: Array, leg: _Leg) -> _Leg:
     """The leg after the estimate's own step, which about squares its error, with a new estimate."""
-    chain, estimator, piece = leg.estimator.corrected(), MarchingEstimator(grid, parameters), _piece(grid)
+    chain, estimator, piece = leg.estimator.corrected(), MarchingEstimator(grid, parameters, True), _piece(grid)
     for first in range(0, len(chain.states), piece):
         estimator.feed(chain.part(max(0, first - 1), first + piece))
     return _Leg(chain, Estimate.join(estimator.parts), estimator)

@@ -3,14 +3,15 @@
 import math
 from abc import ABC, abstractmethod
 from functools import cached_property
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 import torch
+from scipy.linalg.lapack import dgesv
 from torch import Tensor
 
 from symode.problem.system import Array
-from symode.training.collocation import Chain, Collocation, host
+from symode.training.collocation import PROBES, Chain, Collocation, host
 from symode.training.gauss_newton import gauss_newton
 from symode.training.sampling import Sampler
 from symode.training.solvers import Solve, SquareSystem, factorise
@@ -28,7 +29,7 @@ class Window(ABC):
     floors: Tensor
 
     @abstractmethod
-    def linearise(self, x: Tensor, gap: Tensor | None = None) -> "_Iterate":
+    def linearise(self, x: Tensor, gap: Tensor | None = None) -> "Iterate":
         """At `x`, which is `gap` short of a curve that the window can hold."""
 
     def train(self, start: Tensor, floors: Tensor, tolerance: float, damped: bool) -> Tensor | None:
@@ -48,32 +49,34 @@ class Window(ABC):
 
     def holding(self, x: Tensor) -> Tensor:
         """The curve that has the highest derivatives of the columns `x`, at one point or at each node."""
-        rates = x[:, self.grid.n_states : self.grid.n_jets].expand(self.grid.n_nodes, -1)
-        return self.base + self.spread(rates.flatten())
+        rates = host(x)[:, self.grid.n_states : self.grid.n_jets]
+        return self.base + torch.as_tensor(self.spread(np.resize(rates, self.grid.n_rates)))
 
     @abstractmethod
-    def spread(self, rates: Tensor) -> Tensor:
+    def spread(self, rates: Array) -> Array:
         """The change in the columns for a change in the highest derivatives."""
 
     def noise(self, x: Tensor) -> Array:
         """How far rounding alone moves each output near `x`."""
-        iterate = self.linearise(x)
-        changes = [self.spread(iterate.solve(sample.flatten())) for sample in self.grid.rounding(x).unbind(2)]
-        return host(torch.cat(changes).nan_to_num(0.0, 0.0, 0.0).abs().amax(0)).take(self.grid.outputs)
+        iterate, samples = self.linearise(x), host(self.grid.rounding(x)).reshape(-1, PROBES)
+        changes = np.abs([self.spread(iterate.solve(sample)) for sample in samples.T])
+        return np.where(changes < np.inf, changes, 0.0).max((0, 1)).take(self.grid.outputs)
 
 
-class _Iterate(SquareSystem):
-    window: Any
+class Iterate(SquareSystem):
+    """A window's equations, linearised at the columns `x`; the residuals are those across the `gap`, if any."""
+
+    window: Window
     x: Tensor
     gap: Tensor | None
-    residuals: Tensor
+    residuals: Array
 
     @abstractmethod
-    def solve(self, residuals: Tensor) -> Tensor:
+    def solve(self, residuals: Array) -> Array:
         """The change in the highest derivatives that would cause these residuals."""
 
     def correction(self, other: Self) -> Tensor:
-        change: Tensor = self.window.spread(self.solve(other.residuals))
+        change = torch.as_tensor(self.window.spread(self.solve(other.residuals)))
         return change if self.gap is None else change - self.gap
 
     def distance(self, change: Tensor) -> float:
@@ -82,7 +85,7 @@ class _Iterate(SquareSystem):
 
 
 class DenseWindow(Window):
-    """A window of a small system, in as few torch calls as can be: each costs more than its arithmetic."""
+    """A window of a small system, in as few calls as can be: each costs more than its arithmetic."""
 
     def __init__(self, grid: Collocation, state: Tensor, half: float, known: Tensor) -> None:
         self.grid, self.block = grid, grid.lowered.equations
@@ -90,31 +93,32 @@ class DenseWindow(Window):
         self.base = operator[..., grid.n_rates :] @ state
         self.base[:, grid.n_jets :] = known
         self.by_rates = operator[:, : self.block.differentiate, : grid.n_rates]
-        self.flat = operator.view(-1, grid.n_weights)[:, : grid.n_rates]
+        self._flat = host(operator).reshape(-1, grid.n_weights)[:, : grid.n_rates]
 
-    def linearise(self, x: Tensor, gap: Tensor | None = None) -> "_Iterate":
+    def linearise(self, x: Tensor, gap: Tensor | None = None) -> Iterate:
         return _DenseIterate(self, x, gap)
 
-    def spread(self, rates: Tensor) -> Tensor:
-        return torch.mv(self.flat, rates).view_as(self.base)
+    def spread(self, rates: Array) -> Array:
+        return (self._flat @ rates).reshape(self.grid.n_nodes, -1)
 
 
-class _DenseIterate(_Iterate):
+class _DenseIterate(Iterate):
     def __init__(self, window: DenseWindow, x: Tensor, gap: Tensor | None) -> None:
         self.window, self.x, self.gap = window, x, gap
         values, partials = window.block.linearise(x)
         if gap is not None:
             values = values + (partials * gap[:, None, : window.block.differentiate]).sum(2)
-        self.residuals = values.flatten()
-        self.matrix = torch.bmm(partials, window.by_rates).view(window.grid.n_rates, -1)
+        self.residuals = host(values).ravel()
+        self.matrix = host(torch.bmm(partials, window.by_rates)).reshape(window.grid.n_rates, -1)
 
-    def solve(self, residuals: Tensor) -> Tensor:
-        solution: Tensor = torch.linalg.solve_ex(self.matrix, residuals)[0]
-        return solution
+    def solve(self, residuals: Array) -> Array:
+        # At these sizes the checks around LAPACK in torch or NumPy take longer than the solve.
+        _, _, solution, singular = dgesv(self.matrix, residuals)
+        return np.full_like(residuals, np.nan) if singular else np.asarray(solution)
 
 
 class SparseWindow(Window):
-    """The last window of a chain, for a large system or one whose delays reach into earlier windows."""
+    """The last window of a chain, for a large system or one whose delays reach into the window itself."""
 
     def __init__(self, grid: Collocation, chain: Chain, parameters: Array) -> None:
         last = len(chain.states) - 1
@@ -126,27 +130,27 @@ class SparseWindow(Window):
     def linearise(self, x: Tensor, gap: Tensor | None = None) -> "SparseIterate":
         return SparseIterate(self, x, gap)
 
-    def spread(self, rates: Tensor) -> Tensor:
-        grid, change = self.grid, self.by_rates @ host(rates)
-        jets, others = np.split(change, [grid.n_nodes * grid.n_jets])
+    def spread(self, rates: Array) -> Array:
+        grid = self.grid
+        jets, others = np.split(self.by_rates @ rates, [grid.n_nodes * grid.n_jets])
         known = np.zeros((grid.n_nodes, self.base.shape[1] - grid.lowered.differentiate))
-        return torch.as_tensor(np.hstack([jets.reshape(grid.n_nodes, -1), others.reshape(-1, grid.n_nodes).T, known]))
+        return np.hstack([jets.reshape(grid.n_nodes, -1), others.reshape(-1, grid.n_nodes).T, known])
 
 
-class SparseIterate(_Iterate):
+class SparseIterate(Iterate):
     def __init__(self, window: SparseWindow, x: Tensor, gap: Tensor | None) -> None:
-        self.window, self.x, self.gap = window, x, gap
+        self.window, self.x, self.gap, self._by_rates = window, x, gap, window.by_rates
         block = window.grid.lowered.equations
         values, entries = block.linearise_sparse(x)
         if gap is not None:
             rows, columns = torch.as_tensor(block.pattern)
             values = values.index_add(1, rows, entries * gap[:, columns])
-        self.residuals = values.flatten()
+        self.residuals = host(values).ravel()
         self.partials = window.sampler.partials(block.pattern, host(entries), block.count)
 
     @cached_property
-    def solver(self) -> Solve:
-        return factorise(self.partials @ self.window.by_rates)
+    def _solver(self) -> Solve:
+        return factorise(self.partials @ self._by_rates)
 
-    def solve(self, residuals: Tensor) -> Tensor:
-        return torch.as_tensor(self.solver(host(residuals)))
+    def solve(self, residuals: Array) -> Array:
+        return self._solver(residuals)
