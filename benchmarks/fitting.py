@@ -182,7 +182,7 @@ def term():
         lambda t, u: [u[1], u[0] - u[0] ** 3], (0, 20), [1.8, 0], "DOP853", times, rtol=1e-11, atol=1e-12
     ).y[0]
     errors, seconds = [], []
-    for seed in range(10):
+    for seed in range(100, 120):
         data = {
             "t": times,
             "y": clean + 0.02 * np.abs(clean).max() * np.random.default_rng(seed).normal(size=len(times)),
@@ -192,7 +192,7 @@ def term():
         errors.append(np.abs(solution.terms["f"](y) - (y**3 - y)).max() / np.abs(y**3 - y).max())
         seconds.append(spent)
     print(
-        f"y^3 - y, 10 data sets: error median {np.median(errors):.1%}, worst {max(errors):.1%}; median {np.median(seconds):.1f} s"
+        f"y^3 - y, 20 data sets: error median {np.median(errors):.1%}, worst {max(errors):.1%}; median {np.median(seconds):.1f} s"
     )
 
 

@@ -59,12 +59,14 @@ def _lines(curves: list[tuple[Curve, Experiment]], report: Report, times: Array)
 
 
 def _draw_fit(axes: Axes, lines: list[_Line], times: Array, *, named: bool) -> None:
+    data = []
     for line in lines:
         axes.plot(times, line.values, color=line.colour, lw=1.3, label=literal(line.label) if named else None)
         for series in line.experiment.series:
             if series.name == line.name:
                 draw_points(axes, series.times, series.values, line.colour)
-    if spans_decades(np.array([line.values[1:] for line in lines])):
+                data.append(series.values)
+    if all(spans_decades(values) for values in data or [line.values[1:] for line in lines]):
         axes.set_yscale("log")
     # A wide band shows as such without squeezing the data.
     low, high = axes.get_ylim()
@@ -114,7 +116,9 @@ def plot_fit(curve: Curve, report: Report, comparisons: Sequence[Comparison], gr
     timeline: Timeline = timeline_of(curves[0][0])
     lines = _lines(curves, report, timeline.times)
     if len(curves) == 1:
-        groups = by_magnitude({line.name: line.values for line in lines})
+        seen = {series.name for series in curves[0][1].series}
+        kinds = ({line.name: line.values for line in lines if (line.name in seen) == kind} for kind in (True, False))
+        groups = [group for kind in kinds for group in by_magnitude(kind)]
     else:
         groups = [[name] for name in dict.fromkeys(line.name for line in lines)]
 

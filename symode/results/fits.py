@@ -12,9 +12,19 @@ from symode.compiler.terms import Layer
 from symode.errors import ProblemError
 from symode.networks.fitted import Fitted
 from symode.problem.system import Array, Series
-from symode.results.arguments import inside, within
+from symode.results.arguments import inside, numbers, within
 from symode.results.curve import Curve
 from symode.results.report import Report
+
+
+# A term is evaluated this share of its range beyond it, since the range itself comes from noisy data.
+_MARGIN = 0.05
+
+
+def _near(values: ArrayLike, ends: Array, name: str) -> Array:
+    array, margin = numbers(values, name), _MARGIN * np.ptp(ends)
+    within(array[~inside(array, (ends[0] - margin, ends[1] + margin))], tuple(ends), name, "visited range")
+    return array
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,9 +44,7 @@ class LearnedTerm:
         if len(arguments) != len(self.arguments):
             raise ProblemError(f"{self} takes {len(self.arguments)} argument(s), not {len(arguments)}.")
         triples = zip(arguments, self.range, self.arguments, strict=True)
-        x = np.stack(
-            np.broadcast_arrays(*(within(v, tuple(ends), name, "visited range") for v, ends, name in triples)), -1
-        )
+        x = np.stack(np.broadcast_arrays(*(_near(v, ends, name) for v, ends, name in triples)), -1)
         return self.layer.features(x.reshape(-1, len(arguments))).reshape(*x.shape[:-1], self.layer.width)
 
     def __call__(self, *arguments: ArrayLike) -> Array:

@@ -46,9 +46,9 @@ def _errors(report: Report) -> str:
 
 
 def _unknown(found: Mapping[str, Any]) -> str:
-    text = _figure(found["value"], ".6g" if found.get("stderr") else ".10g")
+    text = _figure(found["value"], ".10g" if found.get("stderr") is None and found.get("identifiable") else ".6g")
     if found.get("stderr") is not None:
-        text += f" ± {found['stderr']:.2g}, 95% in {_interval(found['ci95'])}"
+        text += f" ± {float(format(found['stderr'], '.2g')):g}, 95% in {_interval(found['ci95'])}"
     if found.get("profile95"):
         text += ", by profile " + _interval(
             [far if end is None else end for end, far in zip(found["profile95"], (-np.inf, np.inf), strict=True)]

@@ -119,8 +119,8 @@ def accuracy_for(study: Study, predictions: Array) -> float:
 
 
 def _new_weights(point: Point) -> Array | None:
-    """The noise that the fit implies, unless that would not move the optimum."""
-    if noise.is_fixed(point.study) and not point.study.ridge.any():
+    """The noise that the fit implies, unless that would not move the optimum. Beside a ridge, `learning` sets it."""
+    if noise.is_fixed(point.study) or point.study.ridge.any():
         return None
     fresh = point.reweighted()
     return None if fresh.distance < max(4 * AIM, 2 * point.distance) else fresh.deviations

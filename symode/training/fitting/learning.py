@@ -1,6 +1,6 @@
 """Learning unknown terms: a fixed hidden layer over the range that the data visit, and a ridge set by the evidence.
 
-Each term has wide neurons and narrow ones, with a ridge for each kind. Where the data show no fine detail, the narrow
+Each term has neurons of three widths, with a ridge for each kind. Where the data show no fine detail, the narrow
 ones' ridge grows until they are gone (MacKay's automatic relevance determination, 1992).
 """
 
@@ -23,9 +23,12 @@ from symode.training.fitting.study import Study
 from symode.training.fitting.tracks import Track
 from symode.training.outcome import Budget
 
-# For each kind of neuron: how many for each argument, their slope over the range [-1, 1], how far out their centres
-# reach, and the size of their weights before there is evidence, relative to the term's.
-_KINDS = ((8, 1.2, 1.6, 3.0), (16, 6.0, 1.05, 0.1))
+# For each kind of neuron: how many, times which power of the count of arguments; their slope over the range [-1, 1];
+# how far out their centres reach; and the size of their weights before there is evidence, relative to the term's.
+_KINDS = ((6, 2, 0.6, 1.5, 30.0), (8, 2, 2.0, 1.3, 0.3), (14, 1, 6.0, 1.05, 0.1))
+_MOST_NEURONS = 32
+# Finer kinds stay only where the evidence is clear: each is charged for this many more degrees of freedom than it uses.
+_SCEPTICISM = 1.0
 # The same size for the constant and the straight line, which are all but free.
 _FREE = 1e4
 # The evidence may take a kind's size this far either way.
@@ -36,15 +39,20 @@ _LAYOUTS, _MISPLACED = 3, 0.2
 _TABLE_POINTS = 21
 
 
+def _counts(arguments: int) -> list[int]:
+    return [min(each * arguments**power, _MOST_NEURONS) for each, power, *_ in _KINDS]
+
+
 def _layer(ranges: Array) -> Layer:
     """Neurons whose steps are spread evenly over the box `ranges`, (arguments, 2), in all directions."""
-    count, slopes, offsets = len(ranges), [], []
-    for each, slope, reach, _ in _KINDS:
-        directions = np.random.default_rng(0).normal(size=(each * count, count)) if count > 1 else np.ones((each, 1))
-        # Half of them run along the axes, since terms are often sums of functions of one argument.
-        directions[::2] = np.eye(count)[np.arange(len(directions[::2])) % count]
-        slopes.append(slope / np.sqrt(count) * directions / np.linalg.norm(directions, axis=1, keepdims=True))
-        offsets.append(slope / np.sqrt(count) * np.linspace(-reach, reach, each * count))
+    count, slopes, offsets, random = len(ranges), [], [], np.random.default_rng(0)
+    for neurons, (_, _, slope, reach, _) in zip(_counts(count), _KINDS, strict=True):
+        directions = random.normal(size=(neurons, count))
+        directions[:, 0] = np.abs(directions[:, 0])
+        # A third of them run along the axes, since terms are often sums of functions of one argument.
+        directions[::3] = np.eye(count)[np.arange(len(directions[::3])) % count]
+        slopes.append(slope * directions / np.linalg.norm(directions, axis=1, keepdims=True))
+        offsets.append(slope * np.linspace(-reach, reach, neurons))
     return Layer(ranges.mean(1), np.vstack(slopes) * 2 / np.ptp(ranges, axis=1), np.concatenate(offsets))
 
 
@@ -62,7 +70,9 @@ def _visited(system: System, study: Study, tracks: list[Track], unknowns: Array)
             sampler = track.sampler(np.union1d(np.minimum(track.coupled.nodes.times, last), track.chain.edges[:1]))
             x = sampler.columns(track.chain, study.parameters(track.experiment, unknowns))
             values.append(host(table(x)).reshape(-1, len(term.arguments)))
-        found.append(np.array([np.nanmin(np.vstack(values), 0), np.nanmax(np.vstack(values), 0)]).T)
+        ends = np.array([np.nanmin(np.vstack(values), 0), np.nanmax(np.vstack(values), 0)]).T
+        # Nodes keep a rounding error away from the ends of the span.
+        found.append(np.where(np.abs(ends) < 1e-12 * np.ptp(ends, axis=1, keepdims=True), 0.0, ends))
     return found
 
 
@@ -95,9 +105,9 @@ class Learner:
             [constants],
         )
         for k, (size, box, layer) in enumerate(zip(self.plain.typical[count:], self.boxes, self.layers, strict=True)):
-            repeats = [1 + len(box), *(kind[0] * len(box) for kind in _KINDS)]
+            repeats = [1 + len(box), *_counts(len(box))]
             typical.append(size / np.concatenate([[1], np.ptp(box, axis=1) / 2, np.ones(len(layer.offsets))]))
-            spreads.append(np.repeat([_FREE, *(kind[3] for kind in _KINDS)], repeats))
+            spreads.append(np.repeat([_FREE, *(kind[-1] for kind in _KINDS)], repeats))
             kinds.append(np.repeat([-1, *(k * len(_KINDS) + np.arange(len(_KINDS)))], repeats))
             first.append(size * (np.arange(layer.width) == 0))
         sizes, self.kinds = np.concatenate(typical), np.concatenate(kinds)
@@ -110,7 +120,8 @@ class Learner:
     def _evidence(self, point: Point) -> Array:
         """The ridge that makes the data most likely, if the predictions were linear in the weights."""
         study, first = point.study, self.search.study.ridge
-        units, deviations = point.chart.units, noise.deviations(study, point.predictions)
+        deviations = noise.deviations(study, point.predictions)
+        units = 1 / np.hypot(np.linalg.norm(point.slopes / deviations[:, None], axis=0), first + 1e-300)
         jacobian = point.slopes * units / deviations[:, None]
         target = jacobian @ (point.unknowns / units) - (point.predictions - study.values) / deviations
         normal, right, ridge = jacobian.T @ jacobian, jacobian.T @ target, study.ridge * units
@@ -119,7 +130,10 @@ class Learner:
             weights, shares = covariance @ right, 1 - ridge**2 * covariance.diagonal()
             for kind in range(self.kinds.max() + 1):
                 own = self.kinds == kind
-                ridge[own] *= np.sqrt(max(shares[own].sum(), 1e-12) / max(np.sum((ridge * weights)[own] ** 2), 1e-300))
+                ridge[own] *= np.sqrt(
+                    (max(shares[own].sum(), 1e-12) + _SCEPTICISM * bool(kind % len(_KINDS)))
+                    / max(np.sum((ridge * weights)[own] ** 2), 1e-300)
+                )
             ridge = np.clip(ridge, first * units / _RIDGE_RANGE, first * units * _RIDGE_RANGE)
         return np.asarray(ridge / units)
 
@@ -137,12 +151,12 @@ class Learner:
             self._lay_out(point.unknowns[: len(self.system.unknowns)])
         for _ in range(_EVIDENCE_ROUNDS):
             ridge, learned = self._evidence(point), self.kinds >= 0
-            if np.abs(np.log(ridge / point.study.ridge)[learned]).max() < _RIDGE_SETTLED:
+            deviations = noise.deviations(point.study, point.predictions)
+            changes = np.log(ridge / point.study.ridge)[learned], 10 * np.log(deviations / point.deviations)
+            if np.abs(np.concatenate(changes)).max() < _RIDGE_SETTLED:
                 break
             study = replace(point.study, ridge=ridge)
-            self.search.best = point = optimum_near(
-                study, point.tracks, point.unknowns, noise.deviations(study, point.predictions)
-            )
+            self.search.best = point = optimum_near(study, point.tracks, point.unknowns, deviations)
         self.ranges = _visited(self.system, point.study, point.tracks, point.unknowns)
 
     def entries(self, unknowns: Array, root: Array) -> dict[str, Any]:

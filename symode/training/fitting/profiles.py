@@ -11,13 +11,13 @@ from symode.training.fitting.statistics import Uncertainty
 from symode.training.fitting.steps import Coordinates
 from symode.training.fitting.study import Study
 
-_MOST_TRIALS = 25
+_MOST_TRIALS = 50
 # An end is found when the root of the rise in the sum of squares is within this share of its limit.
 _CLOSE = 1e-3
 # A trial goes at most this many times as far as the last, so that each refit starts near its optimum.
 _STRIDE = 2.5
-# An interval is open if it still goes on after this many factors of e.
-_OPEN = 9.0
+# An interval is open if it goes on to this many times the unknown's size.
+_OPEN = 1e4
 
 
 def _with_fixed_noise(point: Point) -> Study:
@@ -55,11 +55,12 @@ def _end(uncertainty: Uncertainty, study: Study, index: int, sign: int) -> float
     best = near = uncertainty.point
     chart, direction = best.chart, sign * (np.arange(len(best.unknowns)) == index)
     bound = (study.low if sign < 0 else study.high)[index]
+    size = max(chart.units[index], study.typical[index])
     # Distances are in the chart's coordinate, each with its rise over the limit; `outer` is the nearest one beyond it.
     inner, outer = (0.0, 0.0), None
     trial = float(np.fmin(uncertainty.quantile * uncertainty.errors[index] / chart.units[index], 0.5))
     for _ in range(_MOST_TRIALS):
-        if near.unknowns[index] == bound or inner[0] > _OPEN:
+        if near.unknowns[index] == bound or sign * near.unknowns[index] > _OPEN * size:
             return float(bound)
         value = float(chart.moved(direction * trial)[index])
         trial = abs(np.arcsinh(value / chart.knees[index]) - np.arcsinh(best.unknowns[index] / chart.knees[index]))

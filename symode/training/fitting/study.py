@@ -16,6 +16,9 @@ from symode.training.fitting.magnitudes import natural_sizes
 from symode.training.fitting.tracks import Track
 from symode.training.outcome import Budget
 
+# The weights of a learned term cancel each other, which only steps that are linear this far out preserve.
+_LINEAR = 1e3
+
 
 class OutOfBudget(Unsolvable):
     """Ends the search, where any other `Unsolvable` ends only one attempt."""
@@ -101,7 +104,7 @@ class Study:
 
     def knees(self, noticeable: Array) -> Array:
         """How near zero each unknown is stepped linearly, given the changes in them that would be `noticeable`."""
-        return np.where(self.ridge > 0, 10 * self.typical, np.fmin(noticeable, self.typical))
+        return np.where(self.ridge > 0, _LINEAR * self.typical, np.fmin(noticeable, self.typical))
 
     def check_budget(self) -> None:
         if cause := self.budget.spent():
