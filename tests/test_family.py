@@ -55,6 +55,10 @@ CLOSED_FORMS = {
         "y'' + sin(y) = 0; y(0) = a - 1.3; y'(0) = 0; t in [0, 6]; vary: a in [1, 2]",
         lambda t, a: pendulum(t, a - 1.3),
     ),
+    "zero at one corner": (
+        "y' = -y^2; y(0) = a + b; t in [0, 1]; vary: a in [0, 1], b in [0, 2]",
+        lambda t, a, b: (a + b) / (1 + (a + b) * t),
+    ),
     "four constants": (
         "y' + k*y = b*cos(w*t); y(0) = a; t in [0, 2]; vary: a in [1, 2], b in [0, 1], k in [0.5, 1], w in [1, 2]",
         forced,

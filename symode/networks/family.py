@@ -65,10 +65,10 @@ class Polynomials(torch.nn.Module):
 
     def forward(self, coordinates: Tensor) -> Tensor:
         """(members, varied) to (members, terms)."""
-        first, *others = zip(self.factors(coordinates), self.degrees.T, strict=True)
-        products = first[0].index_select(0, first[1])
-        for factor, degrees in others:
-            products *= factor.index_select(0, degrees)
+        factors = self.factors(coordinates)
+        products = factors[0].index_select(0, self.degrees[:, 0])
+        for axis in range(1, len(factors)):
+            products *= factors[axis].index_select(0, self.degrees[:, axis])
         return products.T
 
 
@@ -103,13 +103,13 @@ class Family(Network):
     def _amplitudes(self, coordinates: Tensor) -> Tensor:
         """(members, rank): how much of each mode a member has."""
         batch = max(_BATCH_NUMBERS // self.mixing.shape[0], _LEAST_BATCH)
-        parts = [coordinates] if torch.compiler.is_compiling() else coordinates.split(batch)
+        parts = [coordinates] if torch.compiler.is_compiling() else torch.split(coordinates, batch)
         # With members along the rows of memory, the product takes a third less time.
         return torch.cat([self.mixing.T @ self.polynomials(part).T for part in parts], 1).T
 
     def _modes(self, times: Tensor, order: int) -> Tensor:
         """(n, rank, variables)."""
-        return self.modes.derivative(times, order).unflatten(1, (self.mixing.shape[1], self.growth.shape[1]))
+        return torch.unflatten(self.modes.derivative(times, order), 1, (self.mixing.shape[1], self.growth.shape[1]))
 
     def derivative(self, times: Tensor, order: int = 0, constants: Tensor | None = None) -> Tensor:
         coordinates = self._coordinates(constants)
@@ -119,7 +119,7 @@ class Family(Network):
     def members(self, times: Tensor, constants: Tensor, order: int = 0) -> Tensor:
         """Every member at every time: (n,) times and (members, varied) constants to (members, n, variables)."""
         coordinates = self._coordinates(constants)
-        values = torch.tensordot(self._amplitudes(coordinates), self._modes(times, order).permute(1, 2, 0), 1)
+        values: Tensor = torch.tensordot(self._amplitudes(coordinates), self._modes(times, order).permute(1, 2, 0), 1)
         if self.grows:
             values = values * torch.exp(growth_features(coordinates) @ self.growth)[..., None]
         return values.transpose(1, 2)

@@ -77,7 +77,7 @@ def _survey(members: Members, box: Box, tol: float, rng: np.random.Generator) ->
     rule_out_chaos(members, centre, largest([centre, *outer]))
     axes = choose_axes(members, tol)
     sample = [centre, *outer, *map(members, scatter(axes.box, _CHECKS * (1 + len(box.low)), rng))]
-    special = torch.cat([faint(axes, 2 ** len(box.low) - 1, rng), extremes(members.model.system, axes.box, rng)])
+    special = torch.cat([faint(axes, 2 ** len(box.low), rng), extremes(members.model.system, axes.box, rng)])
     first = members(axes.knots[0])
     checks = Checks(Interpolant(axes, growth_of(axes.box, sample), first, max(_WINDOWS * tol, _FINEST)))
     checks.add([*sample, *map(members, special)])

@@ -1,7 +1,7 @@
 """Laying out the box: each axis linear or logarithmic, the knots on it, and how members' sizes grow along it."""
 
 import itertools
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import lru_cache
 
@@ -12,7 +12,7 @@ from torch import Tensor
 
 from symode.networks.family import Box, Polynomials, growth_features
 from symode.problem.system import Array
-from symode.training.family.members import Member, Members, constants_of, largest, relative, resolving_times
+from symode.training.family.members import Member, Members, constants_of, largest, relative, times_of
 
 HIGHEST_DEGREE = 512
 # A range is tried on a logarithmic axis from this ratio of its ends.
@@ -95,7 +95,7 @@ def _trial(members: Members, box: Box, axis: int, probes: list[Member], tol: flo
     degrees[:, axis] = torch.arange(_TRIAL_KNOTS)
     nodes, polynomials = axes.nodes(degrees), axes.polynomials(degrees)
     at_nodes, at_probes = polynomials(box(nodes)), polynomials(box(constants_of(probes)))
-    times = resolving_times(torch.cat([probe.edges for probe in probes]).unique())
+    times = times_of(probes)
     truth, line = torch.stack([probe(times) for probe in probes]), []
     for count, node in enumerate(nodes, 1):
         line.append(members(node)(times))
@@ -125,7 +125,7 @@ def _stretched(members: Members, axis: int, tol: float) -> Box:
 def _vanishing(members: Members, axis: int) -> tuple[float, Tensor] | None:
     """A value of this constant at which variables vanish, and a mask of them."""
     centre, low, high = middle(members.box), float(members.box.low[axis]), float(members.box.high[axis])
-    times = resolving_times(members(centre).edges)
+    times = times_of([members(centre)])
 
     def at(value: float) -> Tensor:
         return members(_replaced(centre, axis, value))(times)
@@ -146,6 +146,16 @@ def _vanishing(members: Members, axis: int) -> tuple[float, Tensor] | None:
     return next(((place, mask) for place, mask in found if mask.any()), None)
 
 
+def _vanishing_together(members: Members, taken: Collection[int]) -> dict[int, Tensor]:
+    """The other axes that reach zero, if variables vanish where all of them do, as they may for two initial values."""
+    box = members.box
+    axes = [axis for axis in range(len(box.low)) if axis not in taken and box.low[axis] <= 0 <= box.high[axis]]
+    origin = middle(box)
+    origin[axes] = 0.0
+    mask = (members(origin).peaks == 0) & torch.stack([members(corner).peaks > 0 for corner in corners(box)]).any(0)
+    return dict.fromkeys(axes, mask) if len(axes) > 1 and mask.any() else {}
+
+
 def choose_axes(members: Members, tol: float) -> Axes:
     for axis in range(len(members.box.low)):
         members.box = _stretched(members, axis, tol)
@@ -154,7 +164,9 @@ def choose_axes(members: Members, tol: float) -> Axes:
     for axis in range(len(first)):
         if found := _vanishing(members, axis):
             first[axis], vanishing[axis] = found
-    return Axes(members.box, _knots(members.box, first), vanishing)
+    together = _vanishing_together(members, vanishing)
+    first[list(together)] = 0.0
+    return Axes(members.box, _knots(members.box, first), vanishing | together)
 
 
 def growth_of(box: Box, sample: list[Member]) -> Tensor:

@@ -59,7 +59,7 @@ class _Iterate(SquareSystem):
     def __init__(self, window: _Window, jets: Tensor, gap: Tensor) -> None:
         self.window, self.jets, self.gap, grid = window, jets, gap, window.grid
         values, partials = grid.lowered.equations.linearise(torch.cat([jets, window.known], 2).flatten(0, 1))
-        partials = partials[..., : grid.n_jets].unflatten(0, jets.shape[:2])
+        partials = torch.unflatten(partials[..., : grid.n_jets], 0, jets.shape[:2])
         self.residuals = values.reshape(len(jets), -1) + (partials * gap[:, :, None]).sum(3).flatten(1)
         self.matrices = torch.einsum("mnej,njr->mner", partials, window.by_rates).flatten(1, 2)
 
@@ -112,7 +112,7 @@ class Batch:
 
         orders = range(self.derivatives.max() + 1)
         curves = torch.stack([self.start.derivative(torch.as_tensor(times), order) for order in orders], -1)
-        guess = curves.unflatten(1, (len(states), -1)).transpose(0, 1)[:, :, grid.owner, self.derivatives]
+        guess = torch.unflatten(curves, 1, (len(states), -1)).transpose(0, 1)[:, :, grid.owner, self.derivatives]
         gap = torch.einsum("njs,ms->mnj", operator[..., grid.n_rates :], states) - guess
         descent = gauss_newton(
             lambda jets: _Iterate(window, jets, gap if jets is guess else torch.zeros_like(gap)),

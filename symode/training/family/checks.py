@@ -7,7 +7,7 @@ from torch import Tensor
 
 from symode.compiler.columns import tabulate
 from symode.networks.family import Box, Family
-from symode.problem.system import System
+from symode.problem.system import Condition, Statement, System
 from symode.training.family.axes import Axes, angles, corners
 from symode.training.family.interpolant import Interpolant
 from symode.training.family.members import Member, constants_of, largest, relative, resolving_times, sizes_of
@@ -35,16 +35,19 @@ def scatter(box: Box, count: int, rng: np.random.Generator) -> Tensor:
 def faint(axes: Axes, count: int, rng: np.random.Generator) -> Tensor:
     """Random constants at which a variable has nearly vanished, `count` for each axis that has such."""
     coordinates = axes.box(scatter(axes.box, count * len(axes.vanishing), rng))
-    for part, axis in zip(coordinates.split(count), axes.vanishing, strict=False):
-        knot = float(axes.box(axes.knots[0])[axis])
-        part[:, axis] = knot + (_BESIDE if knot < 0.5 else -_BESIDE)
+    knot, vanishing = axes.box(axes.knots[0]), list(axes.vanishing)
+    inwards = torch.where(knot < 0.5, 1.0, -1.0)
+    for part, axis in zip(coordinates.split(count), vanishing, strict=False):
+        # The first is near the knot on all such axes, for a variable that vanishes only there.
+        part[0, vanishing] = (knot + inwards * _BESIDE**0.5)[vanishing]
+        part[1:, axis] = (knot + inwards * _BESIDE)[axis]
     return axes.box.constants(coordinates)
 
 
 def extremes(system: System, box: Box, rng: np.random.Generator) -> Tensor:
     """Where the parts of the problem that hold only varied constants peak inside the box, as a narrow spike does."""
     symbols = [parameter.symbol for parameter in system.varied]
-    statements = (*system.equations, *system.conditions, *system.histories)
+    statements: list[Statement | Condition] = [*system.equations, *system.conditions, *system.histories]
     changes = (change for event in system.events for change in event.changes.values())
     whole = sp.Tuple(*(statement.expression for statement in statements), *changes)
     parts = [part for part in sp.preorder_traversal(whole) if isinstance(part, sp.Expr) and part.args]
@@ -52,7 +55,7 @@ def extremes(system: System, box: Box, rng: np.random.Generator) -> Tensor:
     constants = torch.cat([corners(box), scatter(box, _PEAK_SAMPLES, rng)])
     values = tabulate(parts[:_MOST_PARTS], dict(zip(symbols, constants.T, strict=True)), constants[:, 0])
     # Of equal values the first counts, so what is monotonic gives a corner, which is checked anyway.
-    return constants[torch.cat([values, -values], 1).nan_to_num(-torch.inf).argmax(0).unique()]
+    return constants[torch.unique(torch.cat([values, -values], 1).nan_to_num(-torch.inf).argmax(0))]
 
 
 def suspects(interpolant: Interpolant, count: int, rng: np.random.Generator) -> Tensor:

@@ -9,6 +9,8 @@ from symode.training.family.interpolant import Interpolant
 from symode.training.family.members import relative, sizes_of
 
 _FIRST_RANK, _SPARE_RANK = 64, 8
+# The modes left out get only this share of the allowed change: they are the roughest, so derivatives miss them most.
+_MODES_SHARE = 0.1
 # Terms fainter than these multiples of the allowed change are dropped, for the first that keeps within it.
 _CUTS = (*(2.0 ** (-k / 2) for k in range(24)), 0.0)
 
@@ -33,13 +35,15 @@ def compress(interpolant: Interpolant, constants: Tensor, allowed: float, rng: n
         mixing, modes = table @ directions.T, directions.view(-1, *surpluses.shape[1:]) * units
         amplitudes = basis @ mixing
         surely = rank - _SPARE_RANK
-        if rank >= min(table.shape) or holds(amplitudes[:, :surely], modes[:surely], 0.5):
+        if rank >= min(table.shape) or holds(amplitudes[:, :surely], modes[:surely], _MODES_SHARE):
             break
         rank *= 2
     fewest, rank = 1, len(modes)
     while fewest < rank:
         trial = (fewest + rank) // 2
-        fewest, rank = (fewest, trial) if holds(amplitudes[:, :trial], modes[:trial], 0.5) else (trial + 1, rank)
+        fewest, rank = (
+            (fewest, trial) if holds(amplitudes[:, :trial], modes[:trial], _MODES_SHARE) else (trial + 1, rank)
+        )
 
     for cut in _CUTS:
         kept = interpolant.importance >= cut * allowed

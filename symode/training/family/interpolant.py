@@ -43,7 +43,8 @@ class Interpolant:
 
     def __call__(self, constants: Tensor) -> Tensor:
         """(members, nodes, variables)."""
-        return torch.tensordot(self.basis(constants), self.surpluses, 1) * self.scales(constants)
+        unscaled: Tensor = torch.tensordot(self.basis(constants), self.surpluses, 1)
+        return unscaled * self.scales(constants)
 
     def hold(self, members: list[Member]) -> None:
         """Split the shared windows until they hold these members too."""

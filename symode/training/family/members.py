@@ -56,8 +56,13 @@ class Member:
         return torch.cat([start, self.network.edges, end])
 
     @cached_property
+    def peaks(self) -> Tensor:
+        """(variables,): the largest magnitudes."""
+        return self(resolving_times(self.edges)).abs().amax(0)
+
+    @cached_property
     def sizes(self) -> Tensor:
-        return sizes_of(self(resolving_times(self.edges)))
+        return sizes_of(self.peaks[None])
 
     def __call__(self, times: Tensor) -> Tensor:
         """(n,) increasing times to (n, variables). Past the end of the span, the tangent there."""
@@ -66,6 +71,11 @@ class Member:
         if times[-1] > self.span[1]:
             values = values + (times - within)[:, None] * self.network.derivative(within[-1:], 1)
         return values
+
+
+def times_of(members: list[Member]) -> Tensor:
+    """Times that resolve all of these members."""
+    return resolving_times(torch.unique(torch.cat([member.edges for member in members])))
 
 
 def constants_of(members: list[Member]) -> Tensor:
@@ -79,7 +89,7 @@ def largest(members: list[Member]) -> Tensor:
 
 def gap(first: Member, second: Member, sizes: Tensor) -> float:
     """How far apart two members are, relative to `sizes`."""
-    times = resolving_times(torch.cat([first.edges, second.edges]).unique())
+    times = times_of([first, second])
     return float(relative(first(times) - second(times), sizes))
 
 

@@ -63,7 +63,7 @@ class Mesh:
             missed = ((network.derivative(times) - values).abs() > tolerance * member.sizes).any(1)
             if not missed.any():
                 break
-            mesh = mesh._split(network.locate(times[missed])[0].unique(), member.edges)
+            mesh = mesh._split(torch.unique(network.locate(times[missed])[0]), member.edges)
         return mesh
 
     def _split(self, windows: Tensor, candidates: Tensor) -> "Mesh":
@@ -71,4 +71,4 @@ class Mesh:
         starts, ends = self.edges[windows], self.edges[windows + 1]
         first, after = torch.bucketize(starts, candidates, right=True), torch.bucketize(ends, candidates)
         medians = candidates[((first + after) // 2).clamp(max=len(candidates) - 1)]
-        return Mesh(torch.cat([self.edges, torch.where(first < after, medians, (starts + ends) / 2)]).unique())
+        return Mesh(torch.unique(torch.cat([self.edges, torch.where(first < after, medians, (starts + ends) / 2)])))

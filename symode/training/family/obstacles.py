@@ -27,8 +27,8 @@ def refuse_unsupported(model: Model) -> None:
     if len(system.varied) > MOST_VARIED:
         message = f"a family can vary at most {MOST_VARIED} constants. Give this one a value, {_SWEEP}."
         raise ProblemError(message, system.varied[MOST_VARIED].place)
-    for other in (*system.unknowns, *system.unknown_terms, *system.settings):
-        raise ProblemError(f"a family cannot have unknowns or experiments. Remove this line, {_SWEEP}.", other.place)
+    for place in [p.place for p in system.unknowns + system.settings] + [term.place for term in system.unknown_terms]:
+        raise ProblemError(f"a family cannot have unknowns or experiments. Remove this line, {_SWEEP}.", place)
     for event in system.events:
         for symbol in sp.Tuple(event.at or 0, event.every or 0).free_symbols:
             raise ProblemError(
