@@ -24,11 +24,29 @@ class Weighting:
     mean: bool = True
     # With scales, each residual is measured against what a change of the curve by its own size would do to it.
     scales: Scales | None = None
-    # Invariants are imposed at every so-manieth collocation point.
+    # Invariants are imposed at one collocation point in this many.
     invariant_stride: int = 1
     # An invariant is flat near an equilibrium, where scaling would give it a huge weight. Its slope is therefore taken
     # as at least this share of its slope at the origin.
     least_slope: float = 1.0
+
+
+def _rows(terms: Terms, n: int, invariant_stride: int) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+    """The point, entry and target of each row, for n collocation points, and the expression of each residual.
+
+    Rows and residuals differ only at the end, where a boundary's readings are joined into its conditions.
+    """
+    count, observation = terms.physics.count, torch.arange(len(terms.times))
+    point, expression = torch.arange(n).repeat_interleave(count), torch.arange(count).repeat(n)
+    kept = (expression < terms.equations) | (point % invariant_stride == 0)
+    point, expression = point[kept], expression[kept]
+    entry = torch.cat([point * count + expression, n * count + observation * terms.observed.count + terms.which])
+    target = torch.cat([terms.targets.new_zeros(len(point)), terms.targets])
+    expression = torch.cat([expression, count + terms.which])
+    if terms.boundary:
+        joined = count + terms.observed.count + torch.arange(terms.boundary.block.count)
+        expression = torch.cat([expression[: -terms.boundary.count], joined])
+    return torch.cat([point, n + observation]), entry, target, expression
 
 
 class Loss:
@@ -41,36 +59,21 @@ class Loss:
         self.times = torch.cat([collocation, terms.times])
         self.sweep, self.known = network.at(self.times, terms.order), terms.known(self.times)
 
-        n, count, observation = len(collocation), terms.physics.count, torch.arange(len(terms.times))
-        point, expression = torch.arange(n).repeat_interleave(count), torch.arange(count).repeat(n)
-        kept = (expression < terms.equations) | (point % weighting.invariant_stride == 0)
-        point, expression = point[kept], expression[kept]
-        # For each row: its time, and its place among all expressions at all times.
-        self.point = torch.cat([point, n + observation])
-        self.entry = torch.cat(
-            [point * count + expression, n * count + observation * terms.observed.count + terms.which]
-        )
-        self.target = torch.cat([collocation.new_zeros(len(point)), terms.targets])
-
-        expression = torch.cat([expression, count + terms.which])
-        if terms.boundary:
-            joined = count + terms.observed.count + torch.arange(terms.boundary.block.count)
-            expression = torch.cat([expression[: -terms.boundary.count], joined])
-        self.term = torch.where(
-            expression < count, torch.where(expression < terms.equations, EQUATION, INVARIANT), DATA
-        )
-        share = 1 / expression.bincount()[expression].double()
-
-        self.unit = torch.ones_like(share)
+        # For each row: its time, its place among all expressions at all times, and the value that it should have.
+        self.point, self.entry, self.target, expression = _rows(terms, len(collocation), weighting.invariant_stride)
+        # For each residual: its term, its share of its expression's mean, and its scaling.
+        self.term = torch.where(expression < terms.equations, EQUATION, INVARIANT)
+        self.term[expression >= terms.physics.count] = DATA
+        self._share = 1 / expression.bincount()[expression].double()
+        self._unit = torch.ones_like(self._share)
         if weighting.scales:
             typical = weighting.scales.of_jets(terms.order).flatten()
             sizes, held = self(weights).sizes(typical), self.term == INVARIANT
             least = weighting.least_slope * (terms.initial_slopes @ typical)[expression[held] - terms.equations]
             sizes[held] = torch.where(least > 0, torch.maximum(sizes[held], least), torch.inf)
-            self.unit = (1 / sizes).nan_to_num(0.0, 0.0)
-        self._present = sorted(set(self.term.tolist()))
-        self._share, self._weights = share, share.new_tensor(weighting.weights)
-        self.weight = self.unit * (self._weights[self.term] * (share if weighting.mean else 1.0)).sqrt()
+            self._unit = (1 / sizes).nan_to_num(0.0, 0.0)
+        self._weights = self._share.new_tensor(weighting.weights)
+        self.weight = self._unit * (self._weights[self.term] * (self._share if weighting.mean else 1.0)).sqrt()
 
     def __call__(self, weights: Tensor) -> "Evaluation":
         return Evaluation(self, weights)
@@ -82,9 +85,9 @@ class Loss:
 
     def breakdown(self, evaluation: "Evaluation") -> dict[str, float]:
         """The mean square of each term that is present, before weighting, and the weighted total of those."""
-        squares = (evaluation.raw * self.unit).square() * self._share
+        squares = (evaluation.raw * self._unit).square() * self._share
         sums = torch.zeros_like(self._weights).index_add(0, self.term, squares)
-        present = {NAMES[term]: float(sums[term]) for term in self._present}
+        present = {NAMES[term]: float(sums[term]) for term in sorted(set(self.term.tolist()))}
         return present | {"total": float(sums @ self._weights)}
 
 

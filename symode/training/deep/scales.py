@@ -9,7 +9,7 @@ from torch import Tensor
 from symode.compiler.blocks import Block
 from symode.compiler.columns import known_columns
 from symode.compiler.model import Model
-from symode.compiler.probes import stated_values
+from symode.compiler.probes import stated_value
 from symode.problem.system import jet
 from symode.training.deep.terms import NO_PARAMETERS
 
@@ -53,8 +53,8 @@ class Scales:
 
         typical = torch.cat([values[:, : len(model.states)], highest], 1).abs().mean(0)
         magnitudes = dict(zip(model.jets, typical.tolist(), strict=True))
-        for symbol, value in stated_values(model.system, model.conditions, NO_PARAMETERS).items():
-            magnitudes[symbol] = max(magnitudes.get(symbol, 0.0), abs(value))
+        for symbol, value in filter(None, map(stated_value, model.conditions)):
+            magnitudes[symbol] = max(magnitudes.get(symbol, 0.0), abs(float(value)))
         pairs = zip(model.system.variables, model.orders, strict=True)
         sizes = [max(magnitudes[jet(name, k)] / rate**k for k in range(order + 1)) for name, order in pairs]
         return cls(times.new_tensor([size or max(sizes) or 1.0 for size in sizes]), rate)
