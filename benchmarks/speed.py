@@ -1,0 +1,60 @@
+"""Times symode beside SciPy and the PINN libraries. docs/benchmarks.md has the method and the results."""
+
+import argparse
+import importlib
+import json
+import os
+import sys
+
+from suite import tables
+from suite.clock import BENCHMARKS, THREAD_SETTINGS
+
+# Each is a module of `suite` with `measure(settings)`, which yields rows, and `render(rows)`, which gives Markdown.
+SECTIONS = ("integrators", "precision", "peers", "startup", "scaling", "evaluation", "threads")
+RESULTS = BENCHMARKS.parent / "build" / "benchmarks"
+
+
+def read_settings() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("sections", nargs="*", metavar="SECTION", help=f"Any of {', '.join(SECTIONS)} [all].")
+    parser.add_argument("--write", action="store_true", help="Put the results into docs/benchmarks.md.")
+    parser.add_argument("--saved", action="store_true", help="Measure nothing: use the last run's results.")
+    parser.add_argument("--only", nargs="+", metavar="PROBLEM", help="Only the problems of these names.")
+    parser.add_argument("--cap", type=float, default=30, help="CPU seconds for a PINN library on a problem [30].")
+    settings = parser.parse_args()
+    settings.sections = settings.sections or SECTIONS
+    for name in settings.sections:
+        if name not in SECTIONS:
+            parser.error(f"there is no section '{name}'; choose from {', '.join(SECTIONS)}")
+        if settings.saved and not (RESULTS / f"{name}.json").exists():
+            parser.error(f"there are no saved results of '{name}'; run it without --saved")
+    settings.wanted = lambda problem: not settings.only or problem.name in settings.only
+    return settings
+
+
+def main() -> None:
+    settings = read_settings()
+    # Before any section imports NumPy or torch.
+    os.environ.update(dict.fromkeys(THREAD_SETTINGS, "1"))
+    RESULTS.mkdir(parents=True, exist_ok=True)
+    for name in settings.sections:
+        section, path = importlib.import_module(f"suite.{name}"), RESULTS / f"{name}.json"
+        if not settings.saved:
+            results = {"machine": tables.machine(getattr(section, "PACKAGES", ())), "rows": []}
+            for row in section.measure(settings):
+                print(f"{name}: {row['name']}", file=sys.stderr, flush=True)
+                results["rows"].append(row)
+                path.write_text(json.dumps(results))
+            if not results["rows"]:
+                sys.exit(f"--only names no problem of the section '{name}'")
+        results = json.loads(path.read_text())
+        text = f"{section.render(results['rows'])}\n\n{results['machine']}"
+        print(f"## {name}\n\n{text}\n", flush=True)
+        if settings.write:
+            tables.write(name, text)
+            if hasattr(section, "draw"):
+                section.draw(results["rows"])
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,110 @@
+"""What a user waits for besides training: imports, reading and compiling, and the whole command."""
+
+import os
+import re
+import subprocess
+import tempfile
+import time
+from pathlib import Path
+
+from suite.clock import apart, python, timed
+from suite.problems import EQUATIONS
+from suite.systems import heat_chain
+from suite.tables import duration, figure, table, targets
+
+SIZES = (10, 100, 1000)
+REPEATS = 5
+HEAVY = {"matplotlib", "numpy", "pandas", "scipy", "sympy", "torch"}
+# Ten times the equations may take this many times as long, and still count as near-linear.
+NEAR_LINEAR = 15
+
+SYMPY, TORCH, SOLVE = "import sympy", "import torch", "symode solve equations/duffing.txt"
+HELP, CHECK, BAD = "symode --help", "symode check equations/duffing.txt", "symode solve, on bad input"
+
+
+def process(arguments, status):
+    """The wall-clock seconds and the peak megabytes of a fresh interpreter with default settings.
+
+    To be called from a small process, since a child's peak starts from its parent's.
+    """
+    started = time.perf_counter()
+    child = python(*arguments, one_thread=False, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+    _, ended, usage = os.wait4(child.pid, 0)
+    child.returncode = os.waitstatus_to_exitcode(ended)
+    if child.returncode != status:
+        raise RuntimeError(f"python {' '.join(arguments)} ended with status {child.returncode}")
+    return time.perf_counter() - started, usage.ru_maxrss * 1024 / 1e6
+
+
+def heavy_imports(arguments):
+    log = python("-X", "importtime", *arguments, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE).communicate()[1]
+    return sorted(HEAVY & set(re.findall(r"\| +(\w+)", log)))
+
+
+def compiling(size):
+    """From text to the residuals and their partial derivatives in torch, imports excluded."""
+    import torch
+
+    from symode.compiler.analysis import analyse
+    from symode.compiler.lowered import Lowered
+    from symode.language import parse
+
+    text = heat_chain(size)
+    reading, system = timed(lambda: parse(text).system)
+    analysis, model = timed(analyse, system)
+    point = torch.ones(1, len(model.columns), dtype=torch.float64)
+    return reading, analysis, timed(lambda: Lowered(model).equations.linearise_sparse(point))[0]
+
+
+def measure(settings):
+    duffing = str(EQUATIONS / "duffing.txt")
+    with tempfile.TemporaryDirectory() as folder:
+        bad = Path(folder) / "bad.txt"
+        bad.write_text("y' = -k*y; y(0) = 1; t in [0, 1]")
+        commands = {
+            SYMPY: (["-c", SYMPY], 0),
+            TORCH: (["-c", TORCH], 0),
+            HELP: (["-m", "symode", "--help"], 0),
+            CHECK: (["-m", "symode", "check", duffing], 0),
+            BAD: (["-m", "symode", "solve", str(bad)], 2),
+            SOLVE: (["-m", "symode", "solve", duffing], 0),
+        }
+        rounds = [
+            {name: apart("suite.startup.process", *command)() for name, command in commands.items()}
+            for _ in range(REPEATS)
+        ]
+        for name, (arguments, _) in commands.items():
+            seconds, megabytes = min(found[name] for found in rounds)
+            yield {"name": name, "seconds": seconds, "megabytes": megabytes, "imports": heavy_imports(arguments)}
+    for size in SIZES:
+        yield {"name": size, "stages": apart("suite.startup.compiling", size)()}
+
+
+def render(rows):
+    runs = {row["name"]: row for row in rows if "seconds" in row}
+    stages = {row["name"]: row["stages"] for row in rows if "stages" in row}
+    solve, torch, sympy = (runs[name]["seconds"] for name in (SOLVE, TORCH, SYMPY))
+    ten, hundred, thousand = (sum(stages[size]) for size in SIZES)
+    growth, memory = max(hundred / ten, thousand / hundred), runs[SOLVE]["megabytes"]
+    with_torch = [name for name in (CHECK, BAD) if "torch" in runs[name]["imports"]]
+    verdicts = targets(
+        ("solving: at most 1.7 times `import torch`", f"{figure(solve / torch)} times", solve <= 1.7 * torch),
+        ("and under twice that plus 1 s", f"{figure(solve / (2 * torch + 1))} of it", solve < 2 * torch + 1),
+        ("and under 500 MB", f"{figure(memory / 500)} of it", memory < 500),
+        ("`--help`: no heavy import", ", ".join(runs[HELP]["imports"]) or "none", not runs[HELP]["imports"]),
+        ("`check` and bad input: no torch", ", ".join(with_torch) or "none", not with_torch),
+        ("compiling ten equations: under `import sympy`", f"{figure(ten / sympy)} times", ten < sympy),
+        (f"ten times the equations: at most {NEAR_LINEAR} times", f"{figure(growth)} times", growth <= NEAR_LINEAR),
+    )
+    processes = table(
+        ("process", "time", "peak memory", "heavy imports"),
+        (
+            (f"`{name}`", duration(run["seconds"]), f"{run['megabytes']:.0f} MB", ", ".join(run["imports"]))
+            for name, run in runs.items()
+        ),
+    )
+    sizes = table(
+        ("equations", "reading", "analysis", "lowering", "all"),
+        ((f"{size:,}", *map(duration, (*times, sum(times)))) for size, times in stages.items()),
+    )
+    return "\n\n".join((verdicts, processes, sizes))

@@ -1,0 +1,52 @@
+"""Figures as Markdown, and their place in the docs."""
+
+import math
+import os
+import platform
+import re
+import statistics
+from collections.abc import Iterable, Sequence
+from importlib.metadata import version
+from pathlib import Path
+
+from suite.clock import BENCHMARKS
+
+PAGE = BENCHMARKS.parent / "docs" / "benchmarks.md"
+
+
+def figure(value: float) -> str:
+    """Three digits, with no exponent."""
+    return f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
+
+
+def duration(seconds: float) -> str:
+    return f"{figure(seconds)} s" if seconds >= 1 else f"{figure(1e3 * seconds)} ms"
+
+
+def geometric_mean(values: Iterable[float]) -> float:
+    values = list(values)
+    return statistics.geometric_mean(values) if values else math.nan
+
+
+def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
+    return "\n".join("| " + " | ".join(map(str, row)) + " |" for row in (header, ["---"] * len(header), *rows))
+
+
+def targets(*rows: tuple[str, str, bool]) -> str:
+    return table(("target", "measured", ""), ((*row, "met" if met else "**missed**") for *row, met in rows))
+
+
+def machine(packages: Sequence[str]) -> str:
+    model = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
+    versions = ", ".join(f"{name} {version(name)}" for name in ("torch", "numpy", "scipy", "sympy", *packages))
+    return (
+        f"Measured on {model[1] if model else platform.machine()}, {os.cpu_count()} cores, {platform.system()}; "
+        f"Python {platform.python_version()}, {versions}."
+    )
+
+
+def write(section: str, text: str) -> None:
+    """Replace what stands between the section's markers on the page."""
+    opening, closing = f"<!-- {section} -->", f"<!-- /{section} -->"
+    before, rest = PAGE.read_text(encoding="utf-8").split(opening)
+    PAGE.write_text(f"{before}{opening}\n{text}\n{closing}{rest.split(closing)[1]}", encoding="utf-8")
