@@ -182,6 +182,12 @@ def test_an_interrupted_family_is_returned_as_it_stands(calls):
     assert trained.network(torch.zeros(3), torch.tensor([7.0, 0.1])).shape == (3, 1)
 
 
+def test_an_amplitude_that_reaches_zero_stays_linear():
+    solution = solve("u' = -k*u; v' = k*u - v; u(0) = a; v(0) = 0; t in [0, 3]; vary: a in [0, 100], k in [0.1, 4]")
+    assert not solution.module.growth.any()
+    assert solution.module.polynomials.degrees[:, 0].max() == 1
+
+
 def test_the_reference_agrees(family):
     assert family.report.reference["error"] <= family.report.error_estimate
 

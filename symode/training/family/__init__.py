@@ -79,7 +79,7 @@ def _survey(members: Members, box: Box, tol: float, rng: np.random.Generator) ->
     sample = [centre, *outer, *map(members, scatter(axes.box, _CHECKS * (1 + len(box.low)), rng))]
     special = torch.cat([faint(axes, 2 ** len(box.low), rng), extremes(members.model.system, axes.box, rng)])
     first = members(axes.knots[0])
-    checks = Checks(Interpolant(axes, growth_of(axes.box, sample), first, max(_WINDOWS * tol, _FINEST)))
+    checks = Checks(Interpolant(axes, growth_of(axes, sample), first, max(_WINDOWS * tol, _FINEST)))
     checks.add([*sample, *map(members, special)])
     return checks
 

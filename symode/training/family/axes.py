@@ -27,6 +27,8 @@ _VANISHED = 1e-3
 _ROOT_WIDTH, _ROOT_STEPS = 1e-14, 12
 # Members whose sizes differ by more than this would drown the small ones in the errors of the large.
 _SIZE_RATIO = 1e3
+# Members nearer than this to where they vanish do not count for that: the first knot already follows them.
+_CLEARANCE = 0.1
 
 
 @dataclass(frozen=True)
@@ -169,10 +171,11 @@ def choose_axes(members: Members, tol: float) -> Axes:
     return Axes(members.box, _knots(members.box, first), vanishing | together)
 
 
-def growth_of(box: Box, sample: list[Member]) -> Tensor:
+def growth_of(axes: Axes, sample: list[Member]) -> Tensor:
     """(2 varied, variables): a fit to the logarithm of each variable's size, if it explains most of a wide spread."""
-    features = growth_features(box(constants_of(sample)))
-    logs = torch.cat([member.sizes for member in sample]).log()
+    coordinates = axes.box(constants_of(sample))
+    clear = ((coordinates - axes.box(axes.knots[0]))[:, list(axes.vanishing)].abs() > _CLEARANCE).all(1)
+    features, logs = growth_features(coordinates[clear]), torch.cat([member.sizes for member in sample])[clear].log()
     slopes = torch.linalg.pinv(features - features.mean(0)) @ (logs - logs.mean(0))
     before, after = (part.amax(0) - part.amin(0) for part in (logs, logs - features @ slopes))
     return torch.where((before > np.log(_SIZE_RATIO)) & (after < before / 2), slopes, 0.0)
