@@ -138,7 +138,7 @@ def timed(work, *arguments):
 
 def starts():
     print(
-        "| problem | symode found | median time | shooting found | median time of those | ratio |\n|---|---|---|---|---|---|"
+        "| problem | symode found | median time | shooting found | median time of those | ratio |\n" + "|---" * 6 + "|"
     )
     for case in (PREDATORS, NEURON, LORENZ):
         data = case.data(0)
@@ -191,9 +191,7 @@ def term():
         y = np.linspace(*solution.terms["f"].range[0], 400)
         errors.append(np.abs(solution.terms["f"](y) - (y**3 - y)).max() / np.abs(y**3 - y).max())
         seconds.append(spent)
-    print(
-        f"y^3 - y, 20 data sets: error median {np.median(errors):.1%}, worst {max(errors):.1%}; median {np.median(seconds):.1f} s"
-    )
+    print(f"y^3 - y: median error {np.median(errors):.1%}, worst {max(errors):.1%}; median {np.median(seconds):.1f} s")
 
 
 def rows():

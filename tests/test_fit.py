@@ -76,6 +76,13 @@ CLOSED_FORMS = {
         lambda t, k, y0: -y0 * np.sqrt(k) * np.sin(np.sqrt(k) * t),
         [5, 2],
     ),
+    "a derivative above the equation's": (
+        f"{DECAY}; a = y''; fit: k = 3; fit: y(0)",
+        "a",
+        TIMES,
+        lambda t, k, y0: k**2 * y0 * np.exp(-k * t),
+        [0.4, 3],
+    ),
     "a definition": (
         f"{DECAY}; y(0) = 1; signal = gain*y^2 + 1; fit: k = 3; fit: gain",
         "signal",
@@ -273,6 +280,12 @@ def test_unknowns_that_the_data_cannot_determine_are_named():
     assert "cannot determine a, b, c" in report.warnings[0]
 
 
+def test_a_curve_that_the_data_leave_free_has_a_wide_band():
+    observed = noisy(3 * np.exp(-0.4 * TIMES), 0.05)
+    solution = fit(f"{DECAY}; signal = gain*y; fit: k, gain, y(0)", {"t": TIMES, "signal": observed})
+    assert solution.stderr(0)[0] > abs(solution(0)[0]) / 2
+
+
 def test_a_constant_that_is_zero_is_still_determined():
     report = fit("y' = -k*y + c; y(0) = 3; t in [0, 10]; fit: k, c", {"t": TIMES, "y": 3 * np.exp(-0.4 * TIMES)}).report
     assert report.parameters["c"]["identifiable"]
@@ -315,4 +328,4 @@ def test_a_fit_that_is_stopped_is_not_converged():
 
 def test_a_model_without_solutions_is_not_converged():
     with pytest.raises(symode.NotConverged, match="no start led to a fit"):
-        fit("y' = k*y^2; y(0) = 1; t in [0, 10]; fit: k in [1, 2]", {"t": TIMES, "y": 1 + TIMES})
+        fit("y' = k*y; y(0) = log(k); t in [0, 10]; fit: k in [-2, -1]", {"t": TIMES, "y": TIMES})

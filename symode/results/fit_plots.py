@@ -16,7 +16,7 @@ from symode.results.comparison import Comparison
 from symode.results.curve import Curve
 from symode.results.drawing import MOST_PANELS, dress, literal, some, spans_decades
 from symode.results.fits import LearnedTerm, learned_terms, residuals, standard_errors
-from symode.results.panels import Timeline, evidence_panels
+from symode.results.panels import evidence_panels
 from symode.results.plots import MOST_LINES, by_magnitude, draw_points, mark, panelled_sheet, timeline_of
 from symode.results.report import Report
 
@@ -92,13 +92,13 @@ def _draw_residuals(axes: Axes, curves: list[tuple[Curve, Experiment]], lines: l
 def _draw_term(term: LearnedTerm, quantile: float, axes: Axes) -> None:
     """A function of two arguments as a map; of more, with the others in the middle of their ranges."""
     if len(term.arguments) == 1:
-        x = np.linspace(*term.range[0], _TERM_POINTS)
+        x = np.linspace(term.range[0, 0], term.range[0, 1], _TERM_POINTS)
         values, band = term(x), quantile * term.stderr(x)
         axes.plot(x, values, lw=1.3)
         axes.fill_between(x, values - band, values + band, alpha=0.2, lw=0)
         dress(axes, term.arguments[0], term)
         return
-    x, y = np.meshgrid(*(np.linspace(*ends, _TERM_GRID) for ends in term.range[:2]))
+    x, y = np.meshgrid(*(np.linspace(low, high, _TERM_GRID) for low, high in term.range[:2]))
     rest = term.range[2:].mean(1)
     values, band = term(x, y, *rest), quantile * term.stderr(x, y, *rest)
     # The curves cover only part of the box, and elsewhere the network says nothing.
@@ -113,7 +113,7 @@ def plot_fit(curve: Curve, report: Report, comparisons: Sequence[Comparison], gr
     system = curve.system
     by_settings = {tuple(e.settings[s.symbol] for s in system.settings): e for e in system.experiments}
     curves = [(curve.member(row), by_settings[tuple(row)]) for row in some(grid, MOST_LINES)]
-    timeline: Timeline = timeline_of(curves[0][0])
+    timeline = timeline_of(curves[0][0])
     lines = _lines(curves, report, timeline.times)
     if len(curves) == 1:
         seen = {series.name for series in curves[0][1].series}

@@ -16,7 +16,6 @@ from symode.results.arguments import inside, numbers, within
 from symode.results.curve import Curve
 from symode.results.report import Report
 
-
 # A term is evaluated this share of its range beyond it, since the range itself comes from noisy data.
 _MARGIN = 0.05
 

@@ -7,6 +7,7 @@
 5. `conclusion` solves the fitted equations to the tolerance; `statistics` and `profiles` say how sure the unknowns are.
 """
 
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
@@ -25,6 +26,10 @@ from symode.training.fitting.study import OutOfBudget, Study
 from symode.training.outcome import Budget, Trained
 
 _NO_FIT = "no start led to a fit; from the first, {}. Give the unknowns starts or bounds, or check the model"
+_NO_OPTIMUM = (
+    "the fit did not settle at an optimum: the sum of squares could still fall, but no step lowers it; "
+    "give the unknowns starts or bounds, or fix some of them"
+)
 
 
 def fit(model: Model, options: Options, tol: float, budget: Budget) -> Trained:
@@ -46,7 +51,7 @@ def fit(model: Model, options: Options, tol: float, budget: Budget) -> Trained:
         return _concluded(search, _run(search.run), count, options.profile)[0]
 
 
-def _run(work: Any) -> str | None:
+def _run(work: Callable[[], None]) -> str | None:
     try:
         work()
     except Unsolvable as cause:
@@ -56,7 +61,7 @@ def _run(work: Any) -> str | None:
 
 def _compared(study: Study) -> Trained:
     """Experiments without unknowns are only solved, and compared with their data."""
-    members = conclusion.solved(study, np.zeros(0), [None] * len(study.experiments))
+    members = conclusion.solved(study, np.zeros(0))
     trained, predictions = (
         conclusion.joined(study, members, np.zeros((0, 0))),
         conclusion.predictions_of(study, members),
@@ -65,41 +70,42 @@ def _compared(study: Study) -> Trained:
     return replace(trained, details={**trained.details, "sse": sse})
 
 
+def _failed(search: Search, members: list[Trained] | None, cause: str, count: int) -> tuple[Trained, Array]:
+    """The best curves so far, without statistics."""
+    study, best = search.study, search.best
+    tracks, unknowns = (best.tracks, best.unknowns) if best else search.latest()
+    if members is None:
+        members = conclusion.unfinished(study, tracks, unknowns, cause) or conclusion.solved(study, unknowns)
+    root = np.full((len(unknowns), 1), np.nan)
+    trained = conclusion.joined(study, members, root)
+    details = bare_entries(study, trained.parameters[:count], conclusion.predictions_of(study, members))
+    return replace(
+        trained, cause=cause, trusted=None, details={**trained.details, **details, "starts": search.attempts}
+    ), root
+
+
 def _concluded(search: Search, cause: str | None, count: int, profile: bool) -> tuple[Trained, Array]:
-    """The result of a search that ended for this cause, and the root of the covariance."""
-    study, point = search.study, search.best
-    if point and not cause:
-        try:
-            point, members = conclusion.verified(point)
-        except Unsolvable as failure:
-            cause = str(failure)
-    if point is None or cause:
-        tracks, unknowns = (point.tracks, point.unknowns) if point else search.latest()
-        cause = cause or _NO_FIT.format(search.cause.split(";")[0])
-        members = (
-            conclusion.unfinished(study, tracks, unknowns, cause)
-            if tracks
-            else conclusion.solved(study, unknowns, [None] * len(study.experiments))
-        )
-    if point and not cause and not any(member.cause for member in members) and not point.distance < AT_OPTIMUM:
-        cause = conclusion.NO_OPTIMUM
-    if point is None or cause:
-        root = np.full((len(study.low), 1), np.nan)
-        trained, predictions = conclusion.joined(study, members, root), conclusion.predictions_of(study, members)
-        details = bare_entries(study, trained.parameters[:count], predictions) | {"starts": search.attempts}
-        return replace(trained, cause=cause, trusted=None, details={**trained.details, **details}), root
+    """The result of a search that was stopped for this cause, if it was; and the root of the covariance."""
+    if cause or search.best is None:
+        return _failed(search, None, cause or _NO_FIT.format(search.cause.split(";")[0]), count)
+    try:
+        point, members = conclusion.verified(search.best)
+    except Unsolvable as failure:
+        return _failed(search, None, str(failure), count)
+    if not point.distance < AT_OPTIMUM:
+        return _failed(search, members, _NO_OPTIMUM, count)
 
     uncertainty = Uncertainty(point)
-    trained, warnings = conclusion.joined(study, members, uncertainty.root), uncertainty.warnings(count)
-    details = uncertainty.entries(count) | {"starts": search.attempts}
+    trained, warnings = conclusion.joined(search.study, members, uncertainty.wide_root), uncertainty.warnings(count)
+    details: dict[str, Any] = uncertainty.entries(count) | {"starts": search.attempts}
     if profile and np.isfinite(uncertainty.variance):
         warnings += _add_profiles(uncertainty, details["parameters"])
-    return replace(trained, details={**trained.details, **details}, warnings=tuple(warnings)), uncertainty.root
+    return replace(trained, details={**trained.details, **details}, warnings=tuple(warnings)), uncertainty.wide_root
 
 
 def _add_profiles(uncertainty: Uncertainty, entries: dict[str, dict[str, Any]]) -> list[str]:
     """Returns warnings."""
-    warnings = []
+    warnings: list[str] = []
     for index, (name, entry) in enumerate(entries.items()):
         uncertainty.point.study.budget.progress(f"profiling {name}", index / len(entries))
         try:

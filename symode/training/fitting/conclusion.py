@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import zip_longest
 from typing import cast
 
 import numpy as np
@@ -19,16 +20,11 @@ from symode.training.fitting.tracks import Track
 from symode.training.member import solve_member
 from symode.training.outcome import Trained
 
-NO_OPTIMUM = (
-    "the fit did not settle at an optimum: the sum of squares could still fall, but no step lowers it; "
-    "give the unknowns starts or bounds, or fix some of them"
-)
 
-
-def solved(study: Study, unknowns: Array, tracks: Sequence[Track | None]) -> list[Trained]:
+def solved(study: Study, unknowns: Array, tracks: Sequence[Track] = ()) -> list[Trained]:
     """Each experiment's solution, with its own estimate of the error."""
     members = []
-    for experiment, track in zip(study.experiments, tracks, strict=True):
+    for experiment, track in zip_longest(study.experiments, tracks):
         near = track.network() if track and not solutions.marches(study) else None
         members.append(solve_member(study.model, study.tol, study.budget, study.parameters(experiment, unknowns), near))
     return members

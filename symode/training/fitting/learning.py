@@ -149,6 +149,7 @@ class Learner:
             ):
                 break
             self._lay_out(point.unknowns[: len(self.system.unknowns)])
+        assert point is not None
         for _ in range(_EVIDENCE_ROUNDS):
             ridge, learned = self._evidence(point), self.kinds >= 0
             deviations = noise.deviations(point.study, point.predictions)
@@ -166,7 +167,7 @@ class Learner:
             own, first = slice(first, first + layer.width), first + layer.width
             entry = {"arguments": list(map(str, term.arguments)), "range": ranges}
             if len(ranges) == 1:
-                points = np.linspace(*ranges[0], _TABLE_POINTS)
+                points = np.linspace(ranges[0, 0], ranges[0, 1], _TABLE_POINTS)
                 features = layer.features(points[:, None])
                 entry |= {
                     "at": points,

@@ -41,14 +41,14 @@ class _Balance:
 
         self.known = {unknown.symbol: row for unknown, row in zip(system.unknowns, self.basis, strict=False)}
         for name, order, row in zip(system.variables, model.orders, self.basis[len(system.unknowns) :], strict=False):
-            self.known |= {jet(name, k): row - k * self.pace for k in range(order + 2)}
+            self.known |= {jet(name, k): row - k * self.pace for k in range(order + 3)}
         self.known |= {lag.symbol: self.known[jet(lag.variable, lag.order)] for lag in system.lags}
         self.known[_PACE] = self.pace
         self.known[system.time] = self.number(np.abs(system.span).mean())
         self.known |= {each.symbol: self.number(np.abs(each.values).max()) for each in system.inputs}
         for setting in system.settings:
             self.known[setting.symbol] = self.number(
-                np.mean([abs(e.settings[setting.symbol]) for e in system.experiments])
+                float(np.mean([abs(e.settings[setting.symbol]) for e in system.experiments]))
             )
 
     def number(self, value: float) -> Array:

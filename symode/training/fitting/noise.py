@@ -5,12 +5,17 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from symode.problem.system import Array
+from symode.training.collocation import Indices
 from symode.training.fitting.study import Study
 
 # No noise level is estimated below this share of its column's size, where the solver's own error would set it.
 _QUIETEST = 1e-9
 # A miss below this share of its column is the error of the solver or of a table: it has a pattern, but is no misfit.
 _EXACT = 1e-4
+# While curves are still rough, relative noise gives small values at most this many times the weight of typical ones.
+_MOST_EMPHASIS = 30.0
+# Before there is a fit, the noise is taken to be this share of the data.
+_GUESS = 0.05
 
 
 def proportions(study: Study, predictions: Array) -> Array:
@@ -23,7 +28,7 @@ def proportions(study: Study, predictions: Array) -> Array:
     return np.asarray(np.maximum(np.abs(predictions), least[study.columns] / 10))
 
 
-def groups(study: Study) -> Array:
+def groups(study: Study) -> Indices:
     """For each cell, which of the estimated noise levels it has; -1 where its noise is known."""
     own = study.columns if study.noise == "per-column" else 0 * study.columns
     return np.where(np.isnan(study.known_noise), own, -1)
@@ -38,9 +43,9 @@ def is_fixed(study: Study) -> bool:
 def deviations(study: Study, predictions: Array | None = None) -> Array:
     """Each cell's noise by maximum likelihood; before there are predictions, a guess from the size of the data."""
     pattern = proportions(study, study.values if predictions is None else predictions)
-    misses = study.magnitudes / 20 if predictions is None else predictions - study.values
+    misses = _GUESS * study.magnitudes if predictions is None else predictions - study.values
     if predictions is None and study.noise == "relative":
-        misses = pattern / 20
+        misses = _GUESS * pattern
     squares = (misses**2 + (_QUIETEST * (pattern if study.noise == "relative" else study.magnitudes)) ** 2) / pattern**2
     group = groups(study) + 1
     levels = np.sqrt(np.bincount(group, squares) / np.maximum(np.bincount(group), 1))
@@ -57,7 +62,9 @@ def balanced(study: Study) -> Array:
     """Sizes for the cells' residuals that give every column a say, whatever its units."""
     spreads = np.array([study.values[study.columns == k].std() for k in range(len(study.names))])[study.columns]
     sizes = np.maximum(study.magnitudes / 10, np.minimum(2 * spreads, study.magnitudes))
-    return np.minimum(sizes, np.maximum(np.abs(study.values), sizes / 30)) if study.noise == "relative" else sizes
+    if study.noise == "relative":
+        sizes = np.clip(np.abs(study.values), sizes / _MOST_EMPHASIS, sizes)
+    return np.asarray(sizes)
 
 
 class Pattern(NamedTuple):

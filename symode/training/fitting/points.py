@@ -40,7 +40,7 @@ class Point:
     def factor(self) -> Array:
         """The triangular factor of [Jacobian, residuals], which has all that a step needs."""
         jacobian = np.vstack([self.slopes / self.deviations[:, None], np.diag(self.study.ridge)])
-        return np.linalg.qr(np.column_stack([jacobian, self.residuals]), "r")
+        return np.asarray(np.linalg.qr(np.column_stack([jacobian, self.residuals]), "r"))
 
     @cached_property
     def cost(self) -> float:

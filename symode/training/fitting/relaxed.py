@@ -5,7 +5,7 @@ of the local minima that it has among exact solutions (Ramsay, Hooker, Campbell 
 """
 
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Self
 
 import numpy as np
@@ -18,13 +18,14 @@ from symode.problem.system import Array
 from symode.training.collocation import host
 from symode.training.fitting.steps import Coordinates
 from symode.training.fitting.study import Study
-from symode.training.fitting.tracks import Track, adopt, pack, unpack
+from symode.training.fitting.tracks import Mask, Track, adopt, pack, unpack
 from symode.training.gauss_newton import gauss_newton
 from symode.training.sampling import stack
 from symode.training.solvers import Solve, factorise
 
 # At weight 1 the equations smooth the curve over about half a window.
-_GROWTH, _HEAVIEST = 5.0, 3e3
+# It rises slowly while the mesh cannot resolve them, since they would then pull the unknowns the wrong way.
+_GROWTH, _SLOW_GROWTH, _HEAVIEST = 5.0, 1.3, 3e3
 # The equations hold well enough for the second phase once they make up this share of the cost.
 _SETTLED = 0.03
 # A stage ends when a step promises to gain less than this share of the cost.
@@ -32,6 +33,8 @@ _GAIN, _STEPS = 0.02, 25
 _FIRST_DAMPING, _LEAST_DAMPING = 1e-2, 1e-6
 # Residuals this small beside the data are as good as none.
 _EXACT = 1e-4
+# The noise that a ridge is relative to, as a share of the data: before there are residuals, and at the least.
+_FIRST_NOISE, _LEAST_NOISE = 0.05, 1e-3
 # From this weight on the curve's detail is the equations' and not noise, and windows rougher than this are halved.
 _TRUSTED, _ROUGH, _UNRESOLVED, _MOST_GROWTH = 4.0, 3e-3, 1e-2, 12
 # An unknown that keeps its sign stays logarithmic this much closer to zero.
@@ -48,6 +51,7 @@ class _Stage:
 
     study: Study
     tracks: list[Track]
+    first: "_Rows"
     # For each track: the sizes of its weights, and the factors of its rows, the data's first.
     scales: list[Array]
     factors: list[Array]
@@ -143,6 +147,11 @@ class _Linearised:
             1.0, damping
         )
 
+    def shares(self) -> tuple[float, float]:
+        """The parts of the cost that come from the data, and from the model."""
+        parts = [np.split(own**2, [track.cells]) for own, track in zip(self.residuals, self.stage.tracks, strict=True)]
+        return sum(float(data.sum()) for data, _ in parts), sum(float(model.sum()) for _, model in parts)
+
     def improved_by(self, trial: Self) -> bool:
         return trial.cost < self.cost
 
@@ -163,53 +172,57 @@ def _factors(track: Track, jacobian: sparse.csr_array, scales: Array, cells: Arr
     return np.append(cells, factors * np.sqrt(len(cells) / track.coupled.count))
 
 
+def _stage(
+    study: Study, tracks: list[Track], rows: _Rows, deviations: Array, weight: float, signed: Mask, misfit: float
+) -> _Stage:
+    """The stage that begins at `rows`, where the data's mean square residual is `misfit`."""
+    share, unknowns = 1 / np.sqrt(len(deviations)), rows.unknowns
+    cells = np.split(1 / deviations, np.cumsum([track.cells for track in tracks])[:-1])
+    scales = [_weight_scales(study, track) for track in tracks]
+    factors = [share * _factors(*parts, weight) for parts in zip(tracks, rows.jacobians, scales, cells, strict=True)]
+    low = np.where(signed & (unknowns > 0), np.maximum(study.low, unknowns * _COLLAPSED**2), study.low)
+    high = np.where(signed & (unknowns < 0), np.minimum(study.high, unknowns * _COLLAPSED**2), study.high)
+    noise = share * max(np.sqrt(misfit), _LEAST_NOISE)
+    return _Stage(study, tracks, rows, scales, factors, low, high, np.where(signed, _SIGNED_KNEE, 1.0), noise)
+
+
+def _linearise(stage: _Stage, packed: Tensor) -> _Linearised:
+    return _Linearised(stage, stage.first if packed is stage.first.packed else _Rows(stage.study, stage.tracks, packed))
+
+
 def relax(
-    study: Study, tracks: list[Track], unknowns: Array, deviations: Array, weight: float, signed: Array
+    study: Study, tracks: list[Track], unknowns: Array, deviations: Array, weight: float, signed: Mask
 ) -> tuple[list[Track], Array]:
-    """Curves that nearly solve the equations and their unknowns, starting at this `weight` of the equations.
+    """Curves that nearly solve the equations, and their unknowns, starting at this `weight` of the equations.
 
     `deviations` are the sizes that the cells' residuals count in. The `signed` unknowns keep their signs at first.
     """
-    counts = [sum(len(series.times) for series in track.experiment.series) for track in tracks]
-    cells, share = np.split(1 / deviations, np.cumsum(counts)[:-1]), 1 / np.sqrt(len(deviations))
-    first, most = unknowns, _MOST_GROWTH * sum(track.size for track in tracks)
-    rows, damping, noise = _Rows(study, tracks, pack(tracks, unknowns)), _FIRST_DAMPING, 0.05 * share
+    most, collapsed = (
+        _MOST_GROWTH * sum(t.size for t in tracks),
+        _COLLAPSED * np.minimum(np.abs(unknowns), study.typical),
+    )
+    rows, damping, misfit = _Rows(study, tracks, pack(tracks, unknowns)), _FIRST_DAMPING, _FIRST_NOISE**2
     while True:
         study.latest[:] = [(tracks, unknowns)]
-        scales = [_weight_scales(study, track) for track in tracks]
-        factors = [
-            share * _factors(*parts, weight) for parts in zip(tracks, rows.jacobians, scales, cells, strict=True)
-        ]
-        low = np.where(signed & (unknowns > 0), np.maximum(study.low, unknowns * 1e-9), study.low)
-        high = np.where(signed & (unknowns < 0), np.minimum(study.high, unknowns * 1e-9), study.high)
-        stage = _Stage(study, tracks, scales, factors, low, high, np.where(signed, _SIGNED_KNEE, 1.0), noise)
-
-        def linearise(packed: Tensor, stage: _Stage = stage, first: _Rows = rows) -> _Linearised:
-            return _Linearised(stage, first if packed is first.packed else _Rows(study, stage.tracks, packed))
-
+        linearise = partial(_linearise, _stage(study, tracks, rows, deviations, weight, signed, misfit))
         if not np.isfinite(linearise(rows.packed).cost):
             raise Unsolvable("the equations have no finite value on the data")
         descent = gauss_newton(linearise, rows.packed, _GAIN, _STEPS, damping)
-        last = descent.linearisation
-        rows, damping = last.rows, float(np.clip(descent.damping, _LEAST_DAMPING, _FIRST_DAMPING))
-        unknowns = adopt(tracks, rows.packed)
-        misfit = sum(float(r[:count] @ r[:count]) for r, count in zip(last.residuals, counts, strict=True))
-        broken = sum(float(r[count:] @ r[count:]) for r, count in zip(last.residuals, counts, strict=True))
-        noise = max(np.sqrt(misfit), 1e-3) * share
+        rows, (misfit, broken) = descent.linearisation.rows, descent.linearisation.shares()
+        unknowns, damping = adopt(tracks, rows.packed), min(max(descent.damping, _LEAST_DAMPING), _FIRST_DAMPING)
 
-        if (
-            signed & (np.abs(unknowns) < _COLLAPSED * np.minimum(np.abs(first), study.typical)) & (study.low < 0)
-        ).any():
-            signed = signed & False
+        if (signed & (np.abs(unknowns) < collapsed) & (study.low < 0)).any():
+            signed = np.zeros_like(signed)
             continue
-        roughness = [track.roughness() for track in tracks]
-        worst = max(map(np.max, roughness)) if weight >= _TRUSTED and sum(t.size for t in tracks) < most else 0.0
-        if worst > _ROUGH:
-            tracks = [track.remeshed(track.grid, own > _ROUGH) for track, own in zip(tracks, roughness, strict=True)]
-            rows = _Rows(study, tracks, pack(tracks, unknowns))
+        worst = 0.0
         if weight >= _TRUSTED:
-            signed = signed & False
-            if worst < _UNRESOLVED and (weight >= _HEAVIEST or broken < _SETTLED * (misfit + _EXACT**2)):
+            signed, roughness = np.zeros_like(signed), [track.roughness() for track in tracks]
+            worst = max(map(np.max, roughness)) if sum(track.size for track in tracks) < most else 0.0
+            if worst > _ROUGH:
+                tracks = [
+                    track.remeshed(track.grid, own > _ROUGH) for track, own in zip(tracks, roughness, strict=True)
+                ]
+            if weight >= _HEAVIEST or (worst < _UNRESOLVED and broken < _SETTLED * (misfit + _EXACT**2)):
                 return tracks, unknowns
-        # Equations that the mesh cannot resolve would pull the unknowns the wrong way.
-        weight *= _GROWTH if worst < _UNRESOLVED else 1.3
+            rows = _Rows(study, tracks, pack(tracks, unknowns)) if worst > _ROUGH else rows
+        weight *= _GROWTH if worst < _UNRESOLVED else _SLOW_GROWTH

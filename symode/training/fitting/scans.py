@@ -10,7 +10,7 @@ import sympy as sp
 from symode.problem.system import Array
 from symode.training.collocation import host
 from symode.training.fitting.study import Study
-from symode.training.fitting.tracks import Track
+from symode.training.fitting.tracks import Mask, Track
 
 # Values are tried this many decades around the natural size; a step of 2% tells frequencies apart over 25 periods.
 _DECADES, _VALUES = 1.5, 300
@@ -18,7 +18,7 @@ _DECADES, _VALUES = 1.5, 300
 _FEWER_VALUES = 60
 
 
-def rugged(study: Study) -> Array:
+def rugged(study: Study) -> Mask:
     """Which unknowns are inside a periodic function, a delay or a switch."""
     model = study.model
     waves = sp.Tuple(*model.equations).atoms(sp.sin, sp.cos)
@@ -44,7 +44,7 @@ def _misfit(table: Array, weights: Array) -> float:
     return float(np.linalg.norm(rows[:, 0] - slopes @ np.linalg.lstsq(slopes, rows[:, 0], rcond=1e-10)[0]))
 
 
-def scanned(study: Study, tracks: list[Track], unknowns: Array, chosen: Array) -> Array:
+def scanned(study: Study, tracks: list[Track], unknowns: Array, chosen: Mask) -> Array:
     """The unknowns with each of the `chosen` in turn at the value that suits the curves best."""
     model, unknowns = study.model, unknowns.copy()
     weights = 1 / np.maximum(np.linalg.norm(_linearised(study, tracks, unknowns)[..., 0], axis=0), 1e-300)

@@ -28,8 +28,9 @@ _FIRST_WEIGHTS = (1.0, 5.0, 0.2)
 _HORIZONS = (0.125, 0.25, 0.5)
 # The windows that the solutions of one attempt may add up to, for each experiment. Only the best attempt goes on.
 _PATIENCE = 400
-# Curves that miss the data by this many times the best optimum's sum of squares are not worth a second phase.
-_FAR_WORSE = 2.0
+# Curves are not worth a second phase if their mean square miss, in balanced units, is this many times the best
+# optimum's and this much more; nor, in the first attempts, if it is about what a constant leaves.
+_FAR_WORSE, _NEAR, _LOST = 2.0, 1e-4, 0.2
 
 
 def _confirmations(point: Point) -> int:
@@ -62,7 +63,8 @@ class Search:
     def run(self) -> None:
         """Raises Unsolvable when the budget is spent."""
         found = 0
-        for self.attempts in range(1, _MOST_ATTEMPTS + 1):
+        while self.attempts < _MOST_ATTEMPTS:
+            self.attempts += 1
             self.study.budget.progress("fitting" + (f", start {self.attempts}" if self.attempts > 1 else ""))
             with self._failure_noted():
                 found = self._count(self._attempt(self.attempts - 1), found)
@@ -131,10 +133,11 @@ class Search:
         tracks, unknowns = relax(study, tracks, unknowns, balanced, _FIRST_WEIGHTS[attempt % 3], signed)
 
         predictions = solutions.predict(study, tracks, unknowns)
+        allowed = _LOST if attempt < 2 else np.inf
         if self.best:
-            ours, theirs = (np.sum(((p - study.values) / balanced) ** 2) for p in (predictions, self.best.predictions))
-            if ours > _FAR_WORSE * theirs + 1e-4 * len(predictions):
-                return None
+            allowed = _FAR_WORSE * np.mean(((self.best.predictions - study.values) / balanced) ** 2) + _NEAR
+        if np.mean(((predictions - study.values) / balanced) ** 2) > allowed:
+            return None
         deviations = noise.deviations(study, None if study.noise == "relative" else predictions)
         return exact.optimum_near(study, tracks, unknowns, deviations, self._patience)
 

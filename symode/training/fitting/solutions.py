@@ -16,13 +16,14 @@ from symode.training.boundary import Boundary, Candidate
 from symode.training.collocation import Chain, collocation
 from symode.training.control import Accuracy
 from symode.training.fitting.study import Study
-from symode.training.fitting.tracks import Track
+from symode.training.fitting.tracks import Mask, Track
 from symode.training.marching import March
 from symode.training.solvers import factorise
 
 # A trial that needs this many times the windows of the last solution, and this many more, is too far off to pursue.
 _MORE_WINDOWS, _SPARE_WINDOWS = 4, 100
-_FIRST_WINDOWS = 150
+# Before there is a last solution, it counts as having this many windows and one for each row of data or input.
+_FIRST_WINDOWS = 100
 _NODES = 16
 # The step of a central difference, relative to the span, and the accuracy of the two solutions.
 _TIME_STEP, _DIFFERENCE_ACCURACY = 1e-6, 1e-11
@@ -41,16 +42,19 @@ def solve(
 ) -> Track:
     """The solution as far as the data reach, to this local accuracy. Raises Unsolvable."""
     model, parameters = study.model, study.parameters(experiment, unknowns)
-    most = most_windows(near.coupled.count if isinstance(near, Track) else _FIRST_WINDOWS if near is None else np.inf)
+    first = _FIRST_WINDOWS + max(
+        [len(s.times) for s in experiment.series] + [len(i.times) for i in model.system.inputs]
+    )
+    most = most_windows(near.coupled.count if isinstance(near, Track) else first if near is None else np.inf)
     if not marches(study):
         problem = Boundary(model, study.budget)
         if isinstance(near, Track):
-            start = Candidate(
+            begun = Candidate(
                 mesh.resample(problem.grid, mesh.shape_of(near.grid, near.chain), near.chain.edges), parameters
             )
         else:
-            start = problem.first(parameters, near)
-        curve = problem.settle(start, accuracy, most=int(min(most, problem.most)))
+            begun = problem.first(parameters, near)
+        curve = problem.settle(begun, accuracy, most=int(min(most, problem.most)))
         if curve is None or not curve.resolved:
             raise Unsolvable("the boundary problem has no solution near the last one")
         return Track(problem.grid, curve.chain, experiment)
@@ -114,7 +118,7 @@ def _lags_jump(study: Study) -> bool:
     return rough or not all(joined)
 
 
-def _timing(study: Study) -> Array:
+def _timing(study: Study) -> Mask:
     """Which unknowns move a jump in a way that the rows' Jacobians do not show: by an event's time, or by a delay."""
     system = study.model.system
     times = [time for event in system.events for time in (event.at, event.every) if time is not None]
@@ -149,6 +153,6 @@ def _slope_by_difference(study: Study, track: Track, unknowns: Array, index: int
 def sensitivities(study: Study, track: Track, unknowns: Array) -> Array:
     """(cells, unknowns + 1): the derivatives of the predictions along exact solutions, and then the predictions."""
     table = tangent(study, track, track.chain, unknowns).predictions
-    for index in np.flatnonzero(_timing(study) & (study.low < study.high)):
+    for index in np.flatnonzero(_timing(study) & (study.low < study.high)).tolist():
         table[:, index] = _slope_by_difference(study, track, unknowns, index)
     return table

@@ -68,6 +68,10 @@ class Uncertainty:
         self.variance = 1.0 if not self.levels else len(study.values) / self.freedom if self.freedom > 0.5 else np.nan
         # (unknowns, directions): times its transpose, the covariance.
         self.root = root * np.sqrt(self.variance)
+        # The same with a unit along each flat direction, so that a curve which the data leave free gets a wide band.
+        loose = np.zeros((len(free), np.count_nonzero(flat)))
+        loose[free] = units[free, None] * directions[flat].T
+        self.wide_root = np.hstack([self.root, loose])
 
     @cached_property
     def quantile(self) -> float:
@@ -95,6 +99,7 @@ class Uncertainty:
                 names, point.unknowns.tolist(), self.errors.tolist(), self.determined, self.at_bound, strict=False
             )
         }
+        aic = noise.deviance(study, point.predictions) + 2 * (self.effective + self.levels)
         unit = (self.root / self.errors[:, None])[:count]
         levels = np.sqrt(self.variance) * point.deviations / noise.proportions(study, point.predictions)
         return {
@@ -104,7 +109,7 @@ class Uncertainty:
                 for a, row in zip(names, np.clip(unit @ unit.T, -1, 1).tolist(), strict=True)
             },
             "sse": float(np.sum((point.predictions - study.values) ** 2)),
-            "aic": noise.deviance(study, point.predictions) + 2 * (self.effective + self.levels),
+            "aic": aic if np.isfinite(self.variance) else None,
             "observations": len(study.values),
             "degrees_of_freedom": self.freedom,
             "noise": {
@@ -128,7 +133,7 @@ class Uncertainty:
         for unknown, value, at_bound in zip(unknowns, point.unknowns, self.at_bound, strict=False):
             if at_bound:
                 found.append(
-                    f"{unknown.name} ends on its bound of {value:g}, and the other standard errors take it as fixed there."
+                    f"{unknown.name} ends on its bound of {value:g}; the other standard errors take it as fixed there."
                 )
         if np.isnan(self.variance):
             found.append(

@@ -13,7 +13,7 @@ from symode.errors import Unsolvable
 from symode.problem.system import Array, Experiment, Series
 from symode.training.collocation import Indices
 from symode.training.fitting.magnitudes import natural_sizes
-from symode.training.fitting.tracks import Track
+from symode.training.fitting.tracks import Mask, Track
 from symode.training.outcome import Budget
 
 # The weights of a learned term cancel each other, which only steps that are linear this far out preserve.
@@ -87,12 +87,12 @@ class Study:
         """The values of all the system's parameters."""
         return np.append(unknowns, [experiment.settings[setting.symbol] for setting in self.model.system.settings])
 
-    def among(self, expressions: list[sp.Expr]) -> Array:
+    def among(self, expressions: list[sp.Expr]) -> Mask:
         """For each unknown, whether one of the expressions holds it."""
         held = sp.Tuple(*expressions).free_symbols
         return np.array([unknown.symbol in held for unknown in self.model.system.unknowns])
 
-    def restricted(self, rows: Callable[[Series], Array]) -> Self:
+    def restricted(self, rows: Callable[[Series], Mask | Indices]) -> Self:
         """The same study with only some rows of each series."""
 
         def part(series: Series) -> Series:
