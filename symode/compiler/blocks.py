@@ -126,6 +126,10 @@ class Block:
         sums = dict(enumerate([*self._values.values(), *self._partials.values()]))
         return self._lower(sums, len(sums))
 
+    def prepare(self, dense: bool) -> None:
+        """Generate now the code for the values and for one form of the partial derivatives."""
+        _ = self._plain, self._dense if dense else self._sparse
+
     def __call__(self, x: Tensor) -> Tensor:
         """(points, columns) to the values, (points, expressions)."""
         return self._plain(x)

@@ -1,29 +1,42 @@
 """The way into training: choose the schedule that the model calls for."""
 
 import contextlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 
-import torch
+import numpy as np
 from torch import Tensor
 
 from symode.compiler.model import Model
-from symode.errors import ProblemError
+from symode.compiler.start import initial_jets
+from symode.errors import Unsolvable
+from symode.networks.device import available_device
 from symode.options import Options
 from symode.problem.system import Array
+from symode.training.collocation import collocation
+from symode.training.initial import nodes_for
 from symode.training.member import solve_member
 from symode.training.outcome import Budget, Trained
 
 Watch = Callable[[Callable[[Tensor], Tensor]], float]
 
 
-@contextlib.contextmanager
-def _on_device(name: str) -> Iterator[None]:
-    device = torch.device(name)
-    if device.type == "cuda" and (device.index or 0) >= torch.cuda.device_count():
-        raise ProblemError(f"there is no device '{name}': this build of torch finds no such GPU. Use device = cpu.")
+def _on_device(name: str) -> contextlib.AbstractContextManager[object]:
+    device = available_device(name)
     # A device context routes every torch call through Python, so the CPU goes without one.
-    with contextlib.nullcontext() if device.type == "cpu" else device:
-        yield
+    return contextlib.nullcontext() if device.type == "cpu" else device
+
+
+def lower(model: Model, options: Options, tol: float) -> None:
+    """Generate the code that marching needs. Training would do so itself; this lets its cost be told apart."""
+    if not options.deep and model.origin is not None and not model.system.unknown_terms:
+        with _on_device(options.device):
+            grid = collocation(model, nodes_for(model, tol), True)
+            grid.lowered.equations.prepare(grid.dense)
+            if grid.lowered.conserved.count:
+                grid.lowered.conserved.prepare(True)
+            if not model.system.parameters:
+                with contextlib.suppress(Unsolvable):
+                    initial_jets(model, np.zeros(0))
 
 
 def train(
