@@ -32,7 +32,10 @@ def tanh_derivative(order: int) -> tuple[float, ...]:
 
 def neurons(s: Tensor, slope: Tensor | float, centres: Tensor, order: int = 0) -> Tensor:
     """A derivative by s of the hidden layer: (points,) to (points, neurons)."""
-    activation = torch.tanh(slope * s[:, None] - slope * centres)
+    # tanh(x) = 1 - 2 / (1 + exp(2 x)), and with one slope for all neurons, each point needs one exponential.
+    one = s.new_ones(())
+    denominators = torch.addr(one, torch.exp(2 * slope * s), torch.exp(-2 * slope * centres))
+    activation = torch.addcdiv(one, one, denominators, value=-2)
     if order == 0:
         return activation
     first, *rest = tanh_derivative(order)

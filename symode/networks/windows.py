@@ -11,7 +11,7 @@ from symode.networks.basis import neurons
 from symode.networks.network import Network
 
 # Times are evaluated in batches whose intermediate results, of about this many numbers, stay in the cache.
-_BATCH_NUMBERS = 32_768
+_BATCH_NUMBERS = 131_072
 # From this many times in each window, a matrix product per window beats gathering the weights for each time.
 _TIMES_PER_WINDOW = 100
 _SAMPLES_PER_WINDOW = 24
@@ -45,7 +45,7 @@ class Windows(Network):
     def locate(self, times: Tensor) -> tuple[Tensor, Tensor]:
         """Each time's window, and its position s there."""
         windows = torch.bucketize(times.detach().contiguous(), self.edges, right=True)
-        return windows, 2 * (times - self.starts[windows]) / self.lengths[windows] - 1
+        return windows, 2 * (times - self.starts.index_select(0, windows)) / self.lengths.index_select(0, windows) - 1
 
     def sources(self, order: int) -> dict[int, tuple[list[int], list[int]]]:
         """Where a time derivative comes from: for each count of derivatives by s, the variables and outputs."""
@@ -71,7 +71,7 @@ class Windows(Network):
             return self._outputs(s, weights[windows], count)
         batch = _BATCH_NUMBERS // len(self.centres)
         if len(s) * len(outputs) <= _TIMES_PER_WINDOW * len(weights):
-            batch = max(1, 8 * batch // len(outputs))
+            batch = max(1, 2 * batch // len(outputs))
             pairs = zip(torch.split(s, batch), torch.split(windows, batch), strict=True)
             return torch.cat([self._outputs(part, weights[own], count) for part, own in pairs])
         order = None if bool((windows[1:] >= windows[:-1]).all()) else windows.argsort(stable=True)
