@@ -19,9 +19,9 @@ from symode.training.outcome import Budget, Trained
 # Steps between entries of the history at first; an entry costs about a third of a Gauss-Newton step.
 _STRIDES = {"gauss-newton": 4, "adam": 20, "lbfgs": 5}
 # A Gauss-Newton step costs about rows * weights * (rows + _ROW_OVERHEAD) + _STEP_OVERHEAD multiplications. Unless
-# `steps` is given, a run may spend _WORK of them, which is about a minute. Counting work, not seconds, keeps the
+# `steps` is given, a run may spend _WORK of them, which is under a minute. Counting work, not seconds, keeps the
 # result of a seed the same on a busy machine.
-_ROW_OVERHEAD, _STEP_OVERHEAD, _WORK = 300, 6e7, 1.5e12
+_ROW_OVERHEAD, _STEP_OVERHEAD, _WORK = 300, 6e7, 1.2e12
 # Above this error a curve is simply wrong.
 _WRONG = 0.1
 
