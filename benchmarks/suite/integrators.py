@@ -15,7 +15,7 @@ METHODS = ("DOP853", "Radau", "LSODA")
 # Each group's title, true error, and the rivals whose best time symode's is divided by.
 GROUPS = {
     "paper": ("The paper's problems", 1e-10, ("DOP853",)),
-    "general": ("Other initial-value problems, the last five stiff", 1e-8, ("DOP853", "Radau")),
+    "general": ("Other initial-value problems, stiff ones included", 1e-8, ("DOP853", "Radau")),
     "boundary": ("Boundary problems", 1e-8, ("solve_bvp",)),
 }
 # Even, and again geometric for the layer at the left end.

@@ -5,6 +5,8 @@ import math
 from collections.abc import Iterable, Iterator, Mapping
 from typing import NamedTuple
 
+import numpy as np
+
 from suite.clock import best_times, patience, timed
 from suite.solvers import Solver
 from suite.truth import Truth
@@ -32,7 +34,7 @@ def ladder(
     """The runs that their solver calls a success, at ever tighter tolerances."""
     for tol in tolerances:
         try:
-            with patience(limit):
+            with patience(limit), np.errstate(all="ignore"):
                 seconds, curve = timed(solve, tol)
         except TimeoutError:
             return
