@@ -2,6 +2,7 @@
 
 import contextlib
 from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 
@@ -22,8 +23,8 @@ _SAME = 0.02
 _CHANCE = 2.5
 # ... and there are this many more cells than unknowns to tell by. A fit that leaves this share unexplained is suspect.
 _ENOUGH_CELLS, _POOR = 25, 0.25
-# The weight of the equations that successive attempts begin with.
-_FIRST_WEIGHTS = (1.0, 5.0, 0.2)
+# The least spread of further starts, in decades.
+_SCATTER = 0.3
 # The shares of the data that an attempt by exact solutions takes in, one after another.
 _HORIZONS = (0.125, 0.25, 0.5)
 # The windows that the solutions of one attempt may add up to, for each experiment. Only the best attempt goes on.
@@ -31,6 +32,24 @@ _PATIENCE = 400
 # Curves are not worth a second phase if their mean square miss, in balanced units, is this many times the best
 # optimum's and this much more; nor, in the first attempts, if it is about what a constant leaves.
 _FAR_WORSE, _NEAR, _LOST = 2.0, 1e-4, 0.2
+
+
+class _Recipe(NamedTuple):
+    """How an attempt from the data begins: the equations' weight, and the windows as a multiple of the usual."""
+
+    weight: float
+    fineness: int
+    keeps_signs: bool
+    scans: bool
+
+
+_RECIPES = (
+    _Recipe(1.0, 1, keeps_signs=True, scans=False),
+    _Recipe(5.0, 2, keeps_signs=False, scans=True),
+    _Recipe(1.0, 2, keeps_signs=True, scans=True),
+    _Recipe(5.0, 1, keeps_signs=True, scans=False),
+    _Recipe(0.2, 1, keeps_signs=False, scans=False),
+)
 
 
 def _confirmations(point: Point) -> int:
@@ -70,11 +89,17 @@ class Search:
                 found = self._count(self._attempt(self.attempts - 1), found)
             if self.best and found >= _confirmations(self.best):
                 break
+        self._finish()
         if (best := self.best) and len(best.predictions) < len(self.study.values):
             self.study.budget.progress("fitting all rows")
             tracks = [Track(t.grid, t.chain, e) for t, e in zip(best.tracks, self.study.experiments, strict=True)]
             deviations = noise.deviations(self.study, solutions.predict(self.study, tracks, best.unknowns))
             self.best = exact.optimum_near(self.study, tracks, best.unknowns, deviations)
+
+    def _finish(self) -> None:
+        """Take the best point on to its optimum, if its attempt ran out of patience."""
+        if (best := self.best) and best.distance > AT_OPTIMUM:
+            self.best = exact.anew(best.study, best.tracks, best.unknowns, best.deviations)
 
     @contextlib.contextmanager
     def _failure_noted(self) -> Iterator[None]:
@@ -90,50 +115,52 @@ class Search:
             return found
         best = self.best
         if best is None or point.deviance < best.deviance - _SAME:
-            if point.distance > AT_OPTIMUM and noise.Pattern.of(point.study, point.predictions).unexplained < _POOR:
-                point = exact.anew(point.study, point.tracks, point.unknowns, point.deviations)
             self.best = point
-            return int(point.distance < AT_OPTIMUM)
+            pattern = noise.Pattern.of(point.study, point.predictions)
+            if pattern.unexplained < _POOR and pattern.scores.max() < _CHANCE:
+                self._finish()
+            return int(self.best.distance < AT_OPTIMUM)
         if point.deviance > best.deviance + _SAME:
             return found
         self.best = point if point.distance < AT_OPTIMUM < best.distance else best
         return found + 1
 
     def _start(self, attempt: int) -> Array:
-        """First the user's; then it, the natural sizes and the best optimum take turns as the centre of a scatter."""
+        """The user's start or the natural sizes; later a widening scatter around these or around the best optimum."""
         study = self._sample
-        if attempt < 3:
-            return self.first
         natural = np.clip(np.copysign(study.typical, self.first), study.low, study.high)
         natural = np.where(study.ridge > 0, self.first, natural)
+        if attempt < 4:
+            return natural if attempt == 2 else self.first
         centre = (natural, self.first, natural if self.best is None else self.best.unknowns)[attempt % 3]
-        return starts.scattered(study, centre, (attempt > 3) * (0.3 + attempt / _MOST_ATTEMPTS), self.random)
+        return starts.scattered(study, centre, _SCATTER + attempt / _MOST_ATTEMPTS, self.random)
 
     def _attempt(self, attempt: int) -> Point | None:
         study, unknowns = self._sample, self._start(attempt)
         if any(event.crossing is not None for event in study.model.system.events):
-            return self._by_solutions(
-                unknowns if attempt != 1 else starts.scattered(study, unknowns, 0.3, self.random), attempt != 2
-            )
-        if attempt % 4 == 2 and (solutions.marches(study) or attempt == 6):
+            # A curve on the data would not know when its events fire.
+            unknowns = starts.scattered(study, unknowns, _SCATTER, self.random) if attempt == 1 else unknowns
+            return self._by_solutions(unknowns, growing=attempt != 3)
+        # A boundary problem is slow to find that it has no solution, so it is tried this way only once.
+        if attempt % 4 == 3 and (solutions.marches(study) or attempt == 7):
             return self._by_solutions(unknowns, growing=True)
-        return self._from_the_data(unknowns, attempt)
+        return self._from_the_data(unknowns, attempt, _RECIPES[attempt % len(_RECIPES)])
 
-    def _from_the_data(self, unknowns: Array, attempt: int) -> Point | None:
+    def _from_the_data(self, unknowns: Array, attempt: int, recipe: _Recipe) -> Point | None:
         study = self._sample
-        tracks = [starts.track_on_data(study, own, unknowns, 1 + attempt % 2) for own in study.experiments]
+        tracks = [starts.track_on_data(study, own, unknowns, recipe.fineness) for own in study.experiments]
         unstarted = np.array([unknown.start is None for unknown in study.model.system.unknowns])
-        chosen = scans.rugged(study) & (study.ridge == 0) & (attempt % 2 == 1 or (attempt == 0 and unstarted))
+        chosen = scans.rugged(study) & (study.ridge == 0) & (recipe.scans or (attempt == 0 and unstarted))
         if chosen.any():
             unknowns = scans.scanned(study, tracks, unknowns, chosen)
-            tracks = [starts.track_on_data(study, own, unknowns, 1 + attempt % 2) for own in study.experiments]
+            tracks = [starts.track_on_data(study, own, unknowns, recipe.fineness) for own in study.experiments]
         # Constants mostly have the sign that they start with; an initial value need not.
-        signed = study.among(list(study.model.equations)) & (study.ridge == 0) & (attempt % 3 != 1)
+        signed = study.among(list(study.model.equations)) & (study.ridge == 0) & recipe.keeps_signs
         balanced = noise.balanced(study)
-        tracks, unknowns = relax(study, tracks, unknowns, balanced, _FIRST_WEIGHTS[attempt % 3], signed)
+        tracks, unknowns = relax(study, tracks, unknowns, balanced, recipe.weight, signed)
 
         predictions = solutions.predict(study, tracks, unknowns)
-        allowed = _LOST if attempt < 2 else np.inf
+        allowed = _LOST if attempt < 3 else np.inf
         if self.best:
             allowed = _FAR_WORSE * np.mean(((self.best.predictions - study.values) / balanced) ** 2) + _NEAR
         if np.mean(((predictions - study.values) / balanced) ** 2) > allowed:
