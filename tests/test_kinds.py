@@ -56,6 +56,10 @@ SOLVED = {
         "y' = exp(-(x - 7.77)^2/1e-6); x' = 1; x(0) = 0, y(0) = 0; t in [0, 100]",
         lambda t: sqrt(np.pi) * 1e-3 * (1 + special.erf((t - 7.77) / 1e-3)) / 2,
     ),
+    "removable pole": (
+        "y' = x/(1 - exp(-x)) - x/(exp(x) - 1); x' = 1; x(0) = -3, y(0) = 4.5; t in [0, 9]",
+        lambda t: (t - 3) ** 2 / 2,
+    ),
     "narrow gate": (
         "y' = 1e4*Heaviside(t - 5)*Heaviside(5.0001 - t); y(0) = 1; t in [0, 10]",
         lambda t: 1 + np.clip(1e4 * (t - 5), 0, 1),
@@ -160,6 +164,10 @@ def test_a_stop_event_ends_the_span_at_the_crossing():
     assert solution.report.span[1] == pytest.approx(5, rel=1e-10)
 
 
+def test_a_tank_stops_when_it_is_empty():
+    assert solve("h' = -sqrt(h); h(0) = 1; t in [0, 3]; when h = 0: stop").report.span[1] == pytest.approx(2, rel=1e-5)
+
+
 def test_an_eigenvalue_of_mathieus_equation():
     solution = solve(
         "y'' + (a - 10*cos(2*x))*y = 0; y'(0) = 0, y'(pi) = 0, y(0) = 1; fit: a = 15; x in [0, pi]; guess: y = cos(4*x)"
@@ -172,6 +180,16 @@ def test_a_measured_input_is_linear_between_its_rows(tmp_path):
     (tmp_path / "f.txt").write_text("y' = u; y(0) = 0; t in [0, 3]; input: u from u.csv")
     solution = symode.solve(tmp_path / "f.txt", reference=False)
     assert solution([1, 3])[0] == pytest.approx([1, 1 + 0.0005 - 1.999], abs=1e-12)
+
+
+def test_a_front_is_followed_in_relative_terms_until_it_counts_as_zero():
+    """A chain of decays holds the Poisson probabilities, of which the last here stay below 1e-30."""
+    lines = [f"u{i}' = u{i - 1} - u{i}; u{i}(0) = 0" for i in range(1, 40)]
+    solution = solve("\n".join(["u0' = -u0; u0(0) = 1; t in [0, 1]", *lines]))
+    times, counts = np.linspace(0, 1, 50), np.arange(40)[:, None]
+    truth = times**counts * exp(-times) / special.factorial(counts)
+    sizes = truth.max(1)
+    assert (np.abs(solution(times) - truth).max(1) <= 1e-6 * np.where(sizes > 1e-30, sizes, 1)).all()
 
 
 def test_a_large_stiff_system_follows_its_slowest_mode():

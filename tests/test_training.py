@@ -11,10 +11,10 @@ import symode
 from symode.compiler.analysis import analyse
 from symode.compiler.start import initial_jets
 from symode.networks.basis import SLOPES, Basis
-from symode.training.collocation import collocation
-from symode.training.control import Accuracy
+from symode.training.chains.collocation import collocation
 from symode.training.gauss_newton import gauss_newton
-from symode.training.marching import March
+from symode.training.initial.control import Accuracy
+from symode.training.initial.marching import March
 from symode.training.outcome import Budget
 
 QUARTIC = "y'' = -y^3; y(0) = 1, y'(0) = 0; t in [0, {end}]"

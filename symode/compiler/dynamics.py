@@ -53,7 +53,6 @@ class Dynamics:
         self.constraints = Numeric(concrete(model.constraints, system), model.columns, self.jets.stop)
         self.arguments = Numeric(concrete([switch.argument for switch in model.switches], system), model.columns)
         self.staircase = np.array([switch.staircase for switch in model.switches], dtype=bool)
-        self._at_zero = np.array([switch.at_zero for switch in model.switches])
         self.nudge = max(_NUDGE * (system.span[1] - system.span[0]), 4 * float(np.spacing(np.abs(system.span).max())))
         self._inverse = (b"", np.empty((0, 0)))
 
@@ -114,7 +113,7 @@ class Dynamics:
 
     def modes_of(self, arguments: Array) -> Array:
         """Modes for the switches' arguments, (switches,) or (switches, points)."""
-        return np.where(self.staircase, np.floor(arguments.T), np.heaviside(arguments.T, self._at_zero)).T
+        return np.where(self.staircase, np.floor(arguments.T), np.heaviside(arguments.T, 0.5)).T
 
     def set_modes(self, x: Array) -> None:
         """Set the modes from their arguments. Each pass settles one more level of nesting."""

@@ -71,24 +71,27 @@ class Lowered:
         self.equations = self.block([_clamp_roots(equation) for equation in model.equations])
 
         fixed = {parameter.symbol for parameter in system.parameters} | {switch.mode for switch in model.switches}
+        everything = [pair for equation in model.equations for pair in _active(equation)]
         nodes = [
             (node, where)
-            for equation in model.equations
-            for node, where in _active(equation)
+            for node, where in everything
             if (node.is_Pow or isinstance(node, _LOCALISED)) and node.free_symbols - fixed
         ]
         # What must not turn negative, since the equations take its root.
         self.radicands = list(dict.fromkeys(where(node.base) for node, where in nodes if _is_root(node)))
-        # Each function that may hide a pulse, with its argument and, for a power, the exponent's size.
-        self.pulses: dict[sp.Expr, tuple[sp.Expr, float]] = {}
+        # Each function that may hide a pulse, with its argument and, for a power, the exponent's size. A power is
+        # taken with its product, whose other factors may cancel its pole, as in x/(exp(x) - 1).
+        self.pulses: list[tuple[sp.Expr, sp.Expr, float]] = []
+        products = {factor: node for node, _ in everything if node.is_Mul for factor in node.args}
         for node, where in nodes:
             if not node.is_Pow:
-                self.pulses[where(node)] = where(node.args[0]), 0.0
+                self.pulses.append((where(node), where(node.args[0]), 0.0))
             elif not node.exp.is_number:
-                self.pulses[where(node)] = where(node.exp * sp.log(node.base)), 0.0
+                self.pulses.append((where(node), where(node.exp * sp.log(node.base)), 0.0))
             elif node.exp < 0 or node.exp >= _STEEP_POWER:
-                self.pulses[where(node)] = where(node.base), abs(float(node.exp))
-        self.pulse_powers = np.array([power for _, power in self.pulses.values()])
+                self.pulses.append((where(products.get(node, node)), where(node.base), abs(float(node.exp))))
+        self.pulses = list(dict.fromkeys(self.pulses))
+        self.pulse_powers = np.array([power for _, _, power in self.pulses])
 
         # What marks a discontinuity by changing sign: the switches' arguments, then the crossings of `when` events.
         self.crossing_indices = [index for index, event in enumerate(system.events) if event.crossing is not None]
@@ -116,7 +119,7 @@ class Lowered:
     @cached_property
     def pulse_tables(self) -> tuple[Table, Table]:
         """The functions, and their arguments."""
-        return self.table(list(self.pulses)), self.table([argument for argument, _ in self.pulses.values()])
+        return self.table([pulse[0] for pulse in self.pulses]), self.table([pulse[1] for pulse in self.pulses])
 
     @cached_property
     def guard_table(self) -> Table:

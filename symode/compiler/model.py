@@ -14,14 +14,13 @@ class Switch:
     """A discontinuity, taken out of the equations so that they are smooth while `mode` is held fixed.
 
     The mode is floor(`argument`) for a staircase; otherwise 1 where `argument` > 0 and 0 where it is < 0, and
-    `at_zero` on an argument that stays at zero. An argument may contain the modes of earlier switches.
+    1/2 on an argument that stays at zero. An argument may contain the modes of earlier switches.
     """
 
     mode: sp.Symbol
     argument: sp.Expr
     place: Place
     staircase: bool = False
-    at_zero: float = 0.5
 
 
 @dataclass(frozen=True, eq=False)

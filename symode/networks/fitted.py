@@ -38,7 +38,7 @@ class Fitted(Network):
         return torch.stack([self.derivative(times, order, row) for row in constants])
 
     def sample_times(self) -> Tensor:
-        times: Tensor = torch.cat([cast(Windows, chain).sample_times() for chain in self.chains]).unique()  # type: ignore[no-untyped-call]
+        times: Tensor = torch.unique(torch.cat([cast(Windows, chain).sample_times() for chain in self.chains]))
         return times
 
     def tensors(self) -> dict[str, Tensor]:

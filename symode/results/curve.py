@@ -12,7 +12,6 @@ from torch import Tensor
 
 from symode.compiler import columns
 from symode.compiler.model import Model
-from symode.errors import ProblemError
 from symode.networks.network import Network
 from symode.problem.system import Array, System
 from symode.results.arguments import choosers
@@ -21,13 +20,6 @@ from symode.results.arguments import choosers
 _EVEN_TIMES = 1001
 # Bounds the memory of a check or a plot, in values (times by variables).
 _MOST_VALUES = 2_000_000
-
-
-def available_device(name: str) -> torch.device:
-    device = torch.device(name)
-    if device.type == "cuda" and (device.index or 0) >= torch.cuda.device_count():
-        raise ProblemError(f"the device '{name}' is not available: torch finds no such GPU here. Use device = cpu.")
-    return device
 
 
 @dataclass(frozen=True, eq=False)

@@ -10,6 +10,7 @@ import torch
 from numpy.typing import ArrayLike
 
 from symode.errors import ProblemError
+from symode.networks.device import available_device
 from symode.networks.fitted import Fitted
 from symode.options import read_option
 from symode.problem.problem import Problem
@@ -17,7 +18,7 @@ from symode.problem.system import Array, jet
 from symode.results import storage
 from symode.results.arguments import choosers, member_grid, members, within
 from symode.results.comparison import Comparison
-from symode.results.curve import Curve, available_device
+from symode.results.curve import Curve
 from symode.results.files import FilePath, replacing
 from symode.results.fits import LearnedTerm, learned_terms, standard_errors
 from symode.results.outputs import table_times

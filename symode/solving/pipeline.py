@@ -13,7 +13,8 @@ import numpy as np
 from symode.compiler.analysis import analyse
 from symode.compiler.model import Model
 from symode.compiler.terms import as_fitted
-from symode.results.curve import Curve, available_device
+from symode.networks.device import available_device
+from symode.results.curve import Curve
 from symode.results.report import Report, plain
 from symode.results.solution import Solution
 from symode.solving import evidence, teaching
@@ -21,7 +22,7 @@ from symode.solving.evidence import Check, Referee
 from symode.solving.task import Listener, Task
 from symode.solving.verdict import exact_warnings, judge
 from symode.training.outcome import Budget, Trained
-from symode.training.train import train
+from symode.training.train import lower, train
 
 # The reference solve may take this many times as long as training did, and always the least of these seconds.
 _REFERENCE_SHARE = 3.0
@@ -126,6 +127,9 @@ def run(task: Task, progress: Listener | None = None, *, catch_interrupt: bool =
     """Solve, and return the result whether or not it converged. With `catch_interrupt`, so does Ctrl-C."""
     options, referee = task.options, Referee(task.model, task.tol)
     model, watch = _lesson(task, referee)
+    started = time.perf_counter()
+    lower(model, options, task.tol)
+    compiling = task.compile_seconds + time.perf_counter() - started
 
     budget = Budget(options.max_seconds, progress)
     with _asking_to_stop(budget) if catch_interrupt else nullcontext():
@@ -148,5 +152,5 @@ def run(task: Task, progress: Listener | None = None, *, catch_interrupt: bool =
     if budget.interrupted and trained.cause is None:
         trusted = trained.span if trained.error <= task.tol else trained.trusted
         trained = replace(trained, cause="the solve was interrupted before its checks were done", trusted=trusted)
-    seconds = {"compile": task.compile_seconds, "train": training, "reference": referee.seconds}
+    seconds = {"compile": compiling, "train": training, "reference": referee.seconds}
     return _solution(task, members, trained, checks, seconds)

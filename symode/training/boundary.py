@@ -19,16 +19,16 @@ from symode.compiler.model import Model
 from symode.errors import Unsolvable
 from symode.networks.network import Network
 from symode.problem.system import Array
-from symode.training import mesh
-from symode.training.collocation import Chain, Collocation, collocation, host, noise
-from symode.training.coupled import Coupled
+from symode.training.chains import mesh
+from symode.training.chains.collocation import Chain, Collocation, collocation, host, noise
+from symode.training.chains.coupled import Coupled
+from symode.training.chains.sampling import Sampler
+from symode.training.chains.scanning import Domain
+from symode.training.chains.solvers import Solve, SquareSystem, factorise
+from symode.training.chains.stops import corners
 from symode.training.estimate import estimate_coupled
 from symode.training.gauss_newton import gauss_newton
 from symode.training.outcome import Budget, Trained
-from symode.training.sampling import Sampler
-from symode.training.scanning import Domain
-from symode.training.solvers import Solve, SquareSystem, factorise
-from symode.training.stops import corners
 
 _FIRST_WINDOWS = 4
 # The local accuracy of a curve that only has to start the next solve, and of the mesh that it is moved to.

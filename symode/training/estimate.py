@@ -13,15 +13,25 @@ import torch
 from torch import Tensor
 
 from symode.problem.system import Array
-from symode.training.collocation import EPS, PROBES, Chain, Collocation, Junction, host, noise
-from symode.training.coupled import Coupled
-from symode.training.junctions import passage
-from symode.training.solvers import factorise
-from symode.training.stability import FOLDS_PER_NODE, rates
-from symode.training.window import SparseWindow
+from symode.training.chains.collocation import (
+    EPS,
+    MANY_VARIABLES,
+    PROBES,
+    UNREACHED,
+    Chain,
+    Collocation,
+    Junction,
+    host,
+    noise,
+)
+from symode.training.chains.coupled import Coupled
+from symode.training.chains.junctions import passage
+from symode.training.chains.solvers import factorise
+from symode.training.chains.stability import FOLDS_PER_NODE, rates
+from symode.training.chains.window import SparseWindow
 
-# The step misses the halved windows' own error and the peaks between their nodes.
-_SAFETY = 3.0
+# The step misses the halved windows' own error and the peaks between their nodes; rounding is only sampled.
+_SAFETY, _ROUNDING_SAFETY = 3.0, 2.0
 # The rounding in evaluating the network, relative to its outputs and its output weights.
 _EVALUATION = 8 * EPS
 # A variable stays at zero if it is this small beside the others, and within this many times its own rounding error.
@@ -46,11 +56,21 @@ class Estimate:
         """For each window, the error up to there by the measure of the contract; or other `errors` likewise."""
         sizes, rounding = np.maximum.accumulate(self.sizes), np.maximum.accumulate(self.rounding)
         largest = sizes.max(1, keepdims=True)
-        scales = np.where((sizes <= _ZERO * largest) & (sizes <= _ONLY_ROUNDING * rounding), largest, sizes)
+        zero = (sizes <= _ZERO * largest) & (sizes <= _ONLY_ROUNDING * rounding)
+        if sizes.shape[1] >= MANY_VARIABLES:
+            zero |= sizes <= UNREACHED * largest
+        scales = np.where(zero, largest, sizes)
         relative = (
             np.maximum.accumulate(self.errors if errors is None else errors) / np.where(scales > 0, scales, 1.0)
         ).max(1)
         return np.where(np.isnan(relative), np.inf, relative)
+
+    def faintest_fault(self, tol: float) -> float:
+        """The size of the smallest variable whose error is above `tol`, over the largest's; 1 if a large one's is."""
+        sizes, errors = self.sizes.max(0), self.errors.max(0)
+        if not errors.max() <= tol * sizes.max():
+            return 1.0
+        return float(sizes[errors > tol * sizes].min(initial=sizes.max()) / sizes.max())
 
     @property
     def error(self) -> float:
@@ -80,7 +100,7 @@ def _measured(grid: Collocation, chain: Chain, fine: Chain, original: Tensor, ch
     peaks = np.abs(changes).reshape(*shape, -1).max(1)
     peaks[np.isnan(peaks)] = np.inf
     sizes = np.abs(values).reshape(shape).max(1)
-    rounding = peaks[..., 1:].max(-1) + _EVALUATION * (sizes + grid.weight_sizes(chain))
+    rounding = _ROUNDING_SAFETY * peaks[..., 1:].max(-1) + _EVALUATION * (sizes + grid.weight_sizes(chain))
     return Estimate(chain.edges[1:], _SAFETY * peaks[..., 0] + rounding, rounding, sizes)
 
 

@@ -11,7 +11,7 @@ _RAISE, _LOWER = 4.0, 3.0
 # Past this, steps no longer change the weights.
 _MOST_DAMPING = 1e12
 # Undamped steps may grow for this many iterations while the weights find their basin.
-_GRACE = 2
+_GRACE = 4
 
 
 class Linearisation(Protocol):

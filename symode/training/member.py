@@ -12,8 +12,8 @@ from symode.errors import Unsolvable
 from symode.networks.network import Network
 from symode.problem.system import Array, Sample
 from symode.training.boundary import solve_boundary
-from symode.training.collocation import collocation, host
-from symode.training.initial import solve_initial
+from symode.training.chains.collocation import collocation, host
+from symode.training.initial.tightening import solve_initial
 from symode.training.outcome import Budget, Trained
 
 # A surplus condition holds if the solution could meet it by changing this many times its tolerance.

@@ -12,8 +12,8 @@ from symode.errors import Unsolvable
 from symode.networks.device import available_device
 from symode.options import Options
 from symode.problem.system import Array
-from symode.training.collocation import collocation
-from symode.training.initial import nodes_for
+from symode.training.chains.collocation import collocation
+from symode.training.initial.tightening import nodes_for
 from symode.training.member import solve_member
 from symode.training.outcome import Budget, Trained
 

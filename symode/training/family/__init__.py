@@ -15,7 +15,7 @@ from symode.compiler.model import Model
 from symode.errors import Unsolvable
 from symode.networks.family import Box, Family, Polynomials
 from symode.options import Options
-from symode.training.collocation import host
+from symode.training.chains.collocation import host
 from symode.training.family.axes import choose_axes, corners, growth_of, middle
 from symode.training.family.checks import Checks, extremes, faint, scatter
 from symode.training.family.compression import compress

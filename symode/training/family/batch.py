@@ -14,12 +14,12 @@ from torch import Tensor
 from symode.compiler.model import Model
 from symode.compiler.start import initial_jets
 from symode.networks.windows import Windows
-from symode.training.collocation import DENSE_UNKNOWNS, Collocation, collocation, host
+from symode.training.chains.collocation import DENSE_UNKNOWNS, Collocation, collocation, host
+from symode.training.chains.solvers import SquareSystem
 from symode.training.family.members import sizes_of
 from symode.training.family.mesh import Mesh
 from symode.training.gauss_newton import gauss_newton
 from symode.training.outcome import Budget
-from symode.training.solvers import SquareSystem
 
 _NODES, _STEPS = (24, 20, 16, 12), 8
 # A shared window may be halved this often for the whole batch.

@@ -11,7 +11,7 @@ from symode.compiler.model import Model
 from symode.errors import Unsolvable
 from symode.networks.family import UNSTRETCHED, Box
 from symode.networks.windows import Windows
-from symode.training.collocation import host
+from symode.training.chains.collocation import host
 from symode.training.member import solve_member
 from symode.training.outcome import Budget
 

@@ -12,7 +12,7 @@ from symode.compiler.columns import evaluate
 from symode.networks.fitted import Fitted
 from symode.networks.windows import Windows
 from symode.problem.system import Array
-from symode.training.collocation import host
+from symode.training.chains.collocation import host
 from symode.training.fitting import exact, solutions
 from symode.training.fitting.points import AT_OPTIMUM, Point
 from symode.training.fitting.study import Study

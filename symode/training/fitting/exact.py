@@ -17,7 +17,7 @@ from torch import Tensor
 
 from symode.errors import Unsolvable
 from symode.problem.system import Array
-from symode.training.collocation import collocation, host
+from symode.training.chains.collocation import collocation, host
 from symode.training.fitting import noise, solutions
 from symode.training.fitting.points import AIM, AT_OPTIMUM, Point
 from symode.training.fitting.study import Study

@@ -14,7 +14,7 @@ from symode.compiler.model import Model
 from symode.compiler.terms import Layer, applications, with_layers
 from symode.options import Options
 from symode.problem.system import Array, System
-from symode.training.collocation import host
+from symode.training.chains.collocation import host
 from symode.training.fitting import noise, starts
 from symode.training.fitting.exact import optimum_near
 from symode.training.fitting.points import Point

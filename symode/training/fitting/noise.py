@@ -5,7 +5,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from symode.problem.system import Array
-from symode.training.collocation import Indices
+from symode.training.chains.collocation import Indices
 from symode.training.fitting.study import Study
 
 # No noise level is estimated below this share of its column's size, where the solver's own error would set it.

@@ -15,13 +15,13 @@ from torch import Tensor
 
 from symode.errors import Unsolvable
 from symode.problem.system import Array
-from symode.training.collocation import host
+from symode.training.chains.collocation import host
+from symode.training.chains.sampling import stack
+from symode.training.chains.solvers import Solve, factorise
 from symode.training.fitting.steps import Coordinates
 from symode.training.fitting.study import Study
 from symode.training.fitting.tracks import Mask, Track, adopt, pack, unpack
 from symode.training.gauss_newton import gauss_newton
-from symode.training.sampling import stack
-from symode.training.solvers import Solve, factorise
 
 # At weight 1 the equations smooth the curve over about half a window.
 # It rises slowly while the mesh cannot resolve them, since they would then pull the unknowns the wrong way.

@@ -8,7 +8,7 @@ import numpy as np
 import sympy as sp
 
 from symode.problem.system import Array
-from symode.training.collocation import host
+from symode.training.chains.collocation import host
 from symode.training.fitting.study import Study
 from symode.training.fitting.tracks import Mask, Track
 

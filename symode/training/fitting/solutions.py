@@ -11,14 +11,14 @@ from symode.compiler.start import initial_jets
 from symode.errors import Unsolvable
 from symode.networks.network import Network
 from symode.problem.system import Array, Experiment, jet
-from symode.training import mesh
 from symode.training.boundary import Boundary, Candidate
-from symode.training.collocation import Chain, collocation
-from symode.training.control import Accuracy
+from symode.training.chains import mesh
+from symode.training.chains.collocation import Chain, collocation
+from symode.training.chains.solvers import factorise
 from symode.training.fitting.study import Study
 from symode.training.fitting.tracks import Mask, Track
-from symode.training.marching import March
-from symode.training.solvers import factorise
+from symode.training.initial.control import Accuracy
+from symode.training.initial.marching import March
 
 # A trial that needs this many times the windows of the last solution, and this many more, is too far off to pursue.
 _MORE_WINDOWS, _SPARE_WINDOWS = 4, 100

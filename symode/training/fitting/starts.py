@@ -10,11 +10,11 @@ from torch import Tensor
 
 from symode.compiler.probes import stated_value, stated_values
 from symode.problem.system import Array, Experiment, Series, jet
-from symode.training import mesh
-from symode.training.collocation import Collocation, Junction, collocation
+from symode.training.chains import mesh
+from symode.training.chains.collocation import Collocation, Junction, collocation
+from symode.training.chains.stops import Stops
 from symode.training.fitting.study import Study
 from symode.training.fitting.tracks import Track
-from symode.training.stops import Stops
 
 # The first curves only have to lead to the optimum's basin, so they have the smallest basis.
 _NODES = 8

@@ -11,7 +11,7 @@ import sympy as sp
 from symode.compiler.model import Model
 from symode.errors import Unsolvable
 from symode.problem.system import Array, Experiment, Series
-from symode.training.collocation import Indices
+from symode.training.chains.collocation import Indices
 from symode.training.fitting.magnitudes import natural_sizes
 from symode.training.fitting.tracks import Mask, Track
 from symode.training.outcome import Budget

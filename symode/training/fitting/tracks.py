@@ -17,10 +17,10 @@ from symode.compiler.model import Model
 from symode.networks.windows import Windows
 from symode.problem.calculus import split_jet, time_derivative
 from symode.problem.system import Array, Experiment
-from symode.training import mesh
-from symode.training.collocation import Chain, Collocation, host
-from symode.training.coupled import Coupled
-from symode.training.sampling import Rows, Sampler
+from symode.training.chains import mesh
+from symode.training.chains.collocation import Chain, Collocation, host
+from symode.training.chains.coupled import Coupled
+from symode.training.chains.sampling import Rows, Sampler
 
 Mask = NDArray[np.bool_]
 

@@ -6,11 +6,11 @@ from typing import NamedTuple
 import numpy as np
 from torch import Tensor
 
-from symode.training.collocation import Collocation
-from symode.training.control import Accuracy
-from symode.training.guards import Finding, Guards
-from symode.training.scanning import AT_END, Domain, Scan, pulse_suspects
-from symode.training.stability import FOLDS_PER_NODE, rates
+from symode.training.chains.collocation import Collocation
+from symode.training.chains.scanning import AT_END, Domain, Scan, pulse_suspects
+from symode.training.chains.stability import FOLDS_PER_NODE, rates
+from symode.training.initial.control import Accuracy
+from symode.training.initial.guards import Finding, Guards
 
 
 class Sight(NamedTuple):

@@ -10,24 +10,24 @@ from torch import Tensor
 
 from symode.errors import Unsolvable
 from symode.problem.system import Array
-from symode.training import causes
-from symode.training.collocation import EPS, Chain, Collocation, Junction, half_lengths, host
-from symode.training.conservation import Conservation
-from symode.training.control import Accuracy, Control
-from symode.training.guards import Finding
-from symode.training.junctions import onto_constraints
-from symode.training.lookout import UNSOUND, Lookout, Sight
+from symode.training.chains.collocation import EPS, Chain, Collocation, Junction, half_lengths, host
+from symode.training.chains.junctions import onto_constraints
+from symode.training.chains.sampling import Sampler
+from symode.training.chains.scanning import Scan
+from symode.training.chains.stability import rates
+from symode.training.chains.stops import Stops, same_time
+from symode.training.chains.window import DenseWindow, SparseWindow, Window
+from symode.training.initial import causes
+from symode.training.initial.conservation import Conservation
+from symode.training.initial.control import Accuracy, Control
+from symode.training.initial.guards import Finding
+from symode.training.initial.lookout import UNSOUND, Lookout, Sight
 from symode.training.outcome import Budget
-from symode.training.sampling import Sampler
-from symode.training.scanning import Scan
-from symode.training.stability import rates
-from symode.training.stops import Stops, same_time
-from symode.training.window import DenseWindow, SparseWindow, Window
 
 # The first window spans this many radians of the fastest mode for each node.
 _FIRST_RADIANS = 0.25
 # A window's training ends this far inside its allowed error, since what is left adds up from window to window.
-_TRAINING_SHARE = 0.1
+_TRAINING_SHARE = 0.3
 # The shortest window, relative to its time or, at time zero, to the span.
 _SHORTEST, _SHORTEST_AT_ZERO = 256 * EPS, 1e-80
 # So many of the shortest windows in a row may be inaccurate, to pass an integrable singularity.

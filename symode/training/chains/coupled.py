@@ -14,9 +14,9 @@ from torch import Tensor
 from symode.compiler.blocks import Block
 from symode.compiler.lowered import Lowered
 from symode.problem.system import Array, Sample
-from symode.training.collocation import PROBES, Chain, Collocation, Indices, host, noise
-from symode.training.junctions import passage
-from symode.training.sampling import Rows, Sampler, stack
+from symode.training.chains.collocation import PROBES, Chain, Collocation, Indices, host, noise
+from symode.training.chains.junctions import passage
+from symode.training.chains.sampling import Rows, Sampler, stack
 
 
 @lru_cache(maxsize=8)

@@ -12,7 +12,7 @@ from torch import Tensor
 from symode.compiler.blocks import Block
 from symode.compiler.columns import known_columns, lag_histories, of_parameters, tabulate
 from symode.problem.system import Array, jet
-from symode.training.collocation import Chain, Collocation, Indices, host
+from symode.training.chains.collocation import Chain, Collocation, Indices, host
 
 # A lagged time is looked up this far toward the middle of its point's window, so that it falls on that side of a jump.
 _SIDE = 1e-9
@@ -112,14 +112,24 @@ class Sampler:
         design.eliminate_zeros()
         return design
 
+    def _by_parameter(self, index: int, slopes: Array) -> sparse.csr_array:
+        count, column = len(self.windows), self.shape[1] - len(self.grid.model.system.parameters) + index
+        return sparse.csr_array((slopes, np.full(count, column), np.arange(count + 1)), (count, self.shape[1]))
+
+    def _stacked(self, lags: list[sparse.csr_array]) -> sparse.csr_array:
+        ones = np.ones(len(self.windows))
+        rest = lags + [self._by_parameter(index, ones) for index in range(len(self.grid.model.system.parameters))]
+        return sparse.vstack([self.jet_design, *rest], "csr") if rest else self.jet_design
+
+    @cached_property
+    def _design_without_lags(self) -> sparse.csr_array:
+        return self._stacked([])
+
     def design(self, chain: Chain, parameters: Array) -> sparse.csr_array:
         """The derivatives of the columns: the rows of `jet_design`, then a row for each point by lag and parameter."""
-        system, count = self.grid.model.system, len(self.windows)
-        first, width = self.shape[1] - len(parameters), self.shape[1]
-
-        def by_parameter(index: int, slopes: Array) -> sparse.csr_array:
-            return sparse.csr_array((slopes, np.full(count, first + index), np.arange(count + 1)), (count, width))
-
+        system = self.grid.model.system
+        if not system.lags:
+            return self._design_without_lags
         lags = [
             sparse.diags_array(1.0 * (times >= system.span[0])) @ earlier.jet_design[index :: self.grid.n_jets]
             for earlier, index, times in self._lagged(parameters)
@@ -132,9 +142,8 @@ class Sampler:
                     self._lags(chain, parameters + s * np.eye(len(parameters))[index]) for s in (step, -step)
                 )
                 slopes = [host(a - b)[:, 0] / (2 * step) for a, b in zip(ahead, behind, strict=True)]
-                lags = [rows + by_parameter(index, slope) for rows, slope in zip(lags, slopes, strict=True)]
-        rest = lags + [by_parameter(index, np.ones(count)) for index in range(len(parameters))]
-        return sparse.vstack([self.jet_design, *rest], "csr") if rest else self.jet_design
+                lags = [rows + self._by_parameter(index, slope) for rows, slope in zip(lags, slopes, strict=True)]
+        return self._stacked(lags)
 
     def partials(self, pattern: Indices, entries: Array, count: int) -> sparse.csr_array:
         """The partial derivatives of `count` expressions, as the matrix that turns `design` into their Jacobian."""
@@ -158,10 +167,9 @@ def settle_modes(grid: Collocation, x: Tensor) -> None:
     """Set the modes in columns `x` to those that their switches' arguments call for, innermost first."""
     switches = grid.model.switches
     stairs = torch.tensor([switch.staircase for switch in switches])
-    at_zero = x.new_tensor([switch.at_zero for switch in switches])
     for _ in switches:
         arguments = grid.lowered.guard_table(x)[:, : len(switches)].nan_to_num(0.0, 0.0, 0.0)
-        modes = torch.where(stairs, arguments.floor(), torch.heaviside(arguments, at_zero))
+        modes = torch.where(stairs, arguments.floor(), (arguments.sign() + 1) / 2)
         if torch.equal(modes, x[:, -len(switches) :]):
             return
         x[:, -len(switches) :] = modes

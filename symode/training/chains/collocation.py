@@ -26,6 +26,9 @@ Mask = NDArray[np.bool_]
 EPS = float(np.finfo(float).eps)
 # Up to this many unknowns in a window, dense algebra is the faster. (Batched LU in MKL can also hang past 150.)
 DENSE_UNKNOWNS = 144
+# From this many variables on, a front may be spreading through them, ahead of which they are vanishingly small. Such
+# a variable stays at zero if it is this far below the largest.
+MANY_VARIABLES, UNREACHED = 8, 1e-30
 # The count of seeded samples of the rounding error that the error estimate carries along.
 PROBES = 3
 # Rounding is probed with a change this many times its size, which stands clear of the rounding in the probe itself.
@@ -176,7 +179,7 @@ class Collocation:
     def operator(self, half: float) -> Tensor:
         """(nodes, columns, weights): the dense map from a window's weights to its columns, where dt/ds is `half`."""
         template, powers = self._template
-        return template * torch.as_tensor((half**self._exponents).take(host(powers)))
+        return template * torch.as_tensor((half**self._exponents).take(powers.numpy(force=True)))
 
     def operators(self, halves: Tensor) -> Tensor:
         """`operator` for many windows, and for the jets alone."""

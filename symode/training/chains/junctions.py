@@ -6,8 +6,8 @@ from torch import Tensor
 from symode.compiler.dynamics import dynamics_of
 from symode.errors import Unsolvable
 from symode.problem.system import Array
-from symode.training.collocation import Chain, Collocation, host
-from symode.training.sampling import Sampler
+from symode.training.chains.collocation import Chain, Collocation, host
+from symode.training.chains.sampling import Sampler
 
 # The step in s over which rates at a window's end are taken; only first-order terms use them.
 _STEP = 1e-4

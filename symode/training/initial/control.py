@@ -7,12 +7,14 @@ import torch
 from torch import Tensor
 
 from symode.problem.system import Array
-from symode.training.collocation import EPS, Collocation
+from symode.training.chains.collocation import EPS, MANY_VARIABLES, UNREACHED, Collocation
 
 # Magnitudes below this lose digits to underflow.
 _TINY = 1e-280
 # An error within this many times the measured rounding noise cannot be told from it.
 _NOISE_MARGIN = 10.0
+# In a large system, the floor of an output that starts from zero is also this share of that of the largest.
+FRONT_SHARE = 1e-3
 # Windows aim this far below the allowed error, so that few are rejected.
 _AIM = 0.02
 # The local error goes about as the length to this power for each node.
@@ -42,12 +44,22 @@ class Control:
         self.sizes, self.noise = self.peaks, np.zeros(len(grid.outputs))
         self._floors = np.full(len(grid.model.columns), np.inf)
         self._silent = False
+        # Ahead of a front, outputs grow from zero as high powers of time, which no window follows in relative terms.
+        share = max(FRONT_SHARE * self.floor, UNREACHED)
+        self._ahead = share * (self.peaks == 0) if grid.n_variables >= MANY_VARIABLES else None
         # The sizes that `noise` belongs to.
         self._heard: Array | None = None
 
+    def _least(self) -> Array:
+        """The size below which an output's own does not count."""
+        least: Array = self.floor * self.peaks + _TINY
+        if self._ahead is not None:
+            least += self._ahead * self.peaks.max()
+        return least
+
     def floors(self) -> Tensor:
         """What `Window.train` adds to the magnitude of each column."""
-        self._floors[self.grid.outputs] = self.floor * self.peaks + self.noise / self.tolerance + _TINY
+        self._floors[self.grid.outputs] = self._least() + self.noise / self.tolerance
         return torch.as_tensor(self._floors)
 
     def hear(self, noise: Array) -> None:
@@ -61,7 +73,7 @@ class Control:
         """
         self.sizes = np.abs(jets).max(0)[self.grid.outputs]
         tails = self.grid.tails(jets, half) - self.noise
-        relative = float((tails / (self.sizes + self.floor * self.peaks + _TINY)).max(initial=0.0))
+        relative = float((tails / (self.sizes + self._least())).max(initial=0.0))
         if not relative < np.inf:
             return np.inf
         self.peaks, self._silent = np.maximum(self.peaks, self.sizes), relative < _SILENT

@@ -11,7 +11,7 @@ from scipy.sparse.linalg import spsolve
 from torch import Tensor
 
 from symode.problem.system import Array
-from symode.training.collocation import Collocation, host
+from symode.training.chains.collocation import Collocation, host
 
 # A window follows a mode that grows by up to this many e-folds for each node.
 FOLDS_PER_NODE = 0.75

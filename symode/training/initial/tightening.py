@@ -7,13 +7,13 @@ from symode.compiler.model import Model
 from symode.compiler.start import initial_jets
 from symode.errors import Unsolvable
 from symode.problem.system import Array
-from symode.training import causes
-from symode.training.collocation import Chain, Collocation, collocation
-from symode.training.control import Accuracy
+from symode.training.chains.collocation import MANY_VARIABLES, UNREACHED, Chain, Collocation, collocation
 from symode.training.estimate import Estimate, MarchingEstimator, estimate_coupled
-from symode.training.marching import March
+from symode.training.initial import causes
+from symode.training.initial.control import FRONT_SHARE, Accuracy
+from symode.training.initial.marching import March
+from symode.training.initial.uniqueness import branches
 from symode.training.outcome import Budget, Trained
-from symode.training.uniqueness import branches
 
 # The first local tolerance over `tol`. A window's error at its end, which is what spreads, is far below that inside.
 _FIRST_SHARE, _FIRST_FLOOR = 0.1, 1e-3
@@ -120,6 +120,11 @@ def solve_initial(model: Model, tol: float, budget: Budget, parameters: Array) -
         attempts.append(_failure(trained, legs, cause, tol))
         tighter = _tighten(accuracy, tol, math.inf if cause else error, any(leg.estimator.outrun for leg in legs))
         estimate = Estimate.join([leg.estimate for leg in legs])
+        # A variable below the floor that a front is given needs a lower floor, not a tighter tolerance.
+        floor = max(estimate.faintest_fault(tol), UNREACHED) / FRONT_SHARE
+        if cause is None and grid.n_variables >= MANY_VARIABLES and floor < accuracy.floor / 2:
+            accuracy = accuracy._replace(floor=floor)
+            continue
         rounding = estimate.relative(estimate.rounding)[-1]
         futile = cause is None and error < min(_LOST, _ONLY_ROUNDING * rounding) and rounding > tol
         if futile or tighter == accuracy or any(leg.full for leg in legs) or budget.spent():

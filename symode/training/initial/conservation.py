@@ -6,7 +6,7 @@ from torch import Tensor
 
 from symode.errors import Unsolvable
 from symode.problem.system import Array
-from symode.training.collocation import EPS, Collocation, host
+from symode.training.chains.collocation import EPS, Collocation, host
 
 # A drift within this many rounding errors of a quantity's terms is no evidence, as near an energy's minimum.
 _ROUNDING = 4 * EPS

@@ -8,12 +8,12 @@ import torch
 from symode.compiler.dynamics import dynamics_of
 from symode.compiler.model import Model
 from symode.problem.system import Array
-from symode.training.collocation import Chain, Collocation, host
-from symode.training.control import Accuracy
-from symode.training.marching import March
+from symode.training.chains.collocation import Chain, Collocation, host
+from symode.training.chains.scanning import Scan
+from symode.training.chains.stability import vanishing_mode
+from symode.training.initial.control import Accuracy
+from symode.training.initial.marching import March
 from symode.training.outcome import Budget
-from symode.training.scanning import Scan
-from symode.training.stability import vanishing_mode
 
 # How far the start is moved, relative to itself or, where it is zero, twice over relative to the solution.
 _NUDGE = 1e-15

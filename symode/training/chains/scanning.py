@@ -8,8 +8,8 @@ from torch import Tensor
 
 from symode.compiler.lowered import Table
 from symode.problem.system import Array
-from symode.training.collocation import Chain, Collocation, Mask, host
-from symode.training.sampling import Sampler
+from symode.training.chains.collocation import Chain, Collocation, Mask, host
+from symode.training.chains.sampling import Sampler
 
 _DEGREE = 48
 POSITIONS = -np.cos(np.pi * np.arange(_DEGREE + 1) / _DEGREE)
@@ -25,6 +25,8 @@ _WIDE = 8.0
 _ABRUPT = 0.3
 # A function is flat if it changes by this share of its value, and has a pole if it grows by this factor.
 _FLAT, _POLE = 1e-9, 1e9
+# A function that doubles between these distances from a zero of its denominator has a pole there.
+_BESIDE = (1e-6, 1e-4)
 # What the equations take a root of may be negative by this many local tolerances of its size.
 _DOMAIN_SLACK = 10.0
 
@@ -74,7 +76,10 @@ class Scan:
 
     def _missed(self, index: int, argument: Array) -> list[float]:
         lowered, nodes = self.grid.lowered, self.grid.basis.nodes
-        marks = np.concatenate([[-1, 1], zeros(argument), zeros(np.asarray(chebyshev.chebder(argument), float))])
+        crossings = zeros(argument)
+        marks = np.concatenate([[-1, 1], zeros(np.asarray(chebyshev.chebder(argument), float))])
+        poles = self._poles(index, crossings) if lowered.pulse_powers[index] else []
+        marks = marks if lowered.pulse_powers[index] else np.append(marks, crossings)
         marks = marks[marks <= 1]
         values = host(lowered.pulse_tables[0](self.at(np.concatenate([nodes, marks]))))[:, index]
         at_nodes, at_marks, after = values[: len(nodes)], values[len(nodes) :], np.searchsorted(nodes, marks)
@@ -84,7 +89,16 @@ class Scan:
         counted = ~(pole & (np.abs(marks) == 1) & bool(lowered.pulse_powers[index]))
         spread = np.ptp(np.concatenate([at_nodes, at_marks[counted & np.isfinite(at_marks)]]))
         smooth = np.abs(neighbours - at_marks).max(0) <= _ABRUPT * spread + _FLAT * np.abs(at_marks)
-        return list(marks[counted & ~smooth].tolist())
+        return [*marks[counted & ~smooth].tolist(), *poles]
+
+    def _poles(self, index: int, crossings: Array) -> list[float]:
+        """The zeros of a denominator that the numerator does not cancel. An edge at the others would evaluate 0/0."""
+        crossings = crossings[crossings <= 1]
+        if not len(crossings):
+            return []
+        beside = crossings - np.copysign(np.array(_BESIDE)[:, None], crossings)
+        near, far = np.abs(host(self.grid.lowered.pulse_tables[0](self.at(beside.ravel())))[:, index]).reshape(2, -1)
+        return list(crossings[~(near <= 2 * far)].tolist())
 
 
 def pulse_suspects(grid: Collocation, x: Tensor) -> Mask:

@@ -11,10 +11,10 @@ from scipy.linalg.lapack import dgesv
 from torch import Tensor
 
 from symode.problem.system import Array
-from symode.training.collocation import PROBES, Chain, Collocation, host
+from symode.training.chains.collocation import PROBES, Chain, Collocation, host
+from symode.training.chains.sampling import Sampler
+from symode.training.chains.solvers import Solve, SquareSystem, factorise
 from symode.training.gauss_newton import gauss_newton
-from symode.training.sampling import Sampler
-from symode.training.solvers import Solve, SquareSystem, factorise
 
 # A window that needs more steps than this is better made shorter; one that cannot be gets damped steps.
 _STEPS, _DAMPED_STEPS = 10, 200
@@ -60,7 +60,7 @@ class Window(ABC):
         """How far rounding alone moves each output near `x`."""
         iterate, samples = self.linearise(x), host(self.grid.rounding(x)).reshape(-1, PROBES)
         changes = np.abs([self.spread(iterate.solve(sample)) for sample in samples.T])
-        return np.where(changes < np.inf, changes, 0.0).max((0, 1)).take(self.grid.outputs)
+        return np.asarray(np.where(changes < np.inf, changes, 0.0).max((0, 1))[self.grid.outputs])
 
 
 class Iterate(SquareSystem):

@@ -9,10 +9,10 @@ from torch import Tensor
 
 from symode.errors import Unsolvable
 from symode.problem.system import Array
-from symode.training.causes import moment
-from symode.training.collocation import EPS, Collocation, host
-from symode.training.sampling import settle_modes
-from symode.training.scanning import REACH, Scan, zeros
+from symode.training.chains.collocation import EPS, Collocation, host
+from symode.training.chains.sampling import settle_modes
+from symode.training.chains.scanning import REACH, Scan, zeros
+from symode.training.initial.causes import moment
 
 # The relative accuracy of a guard between the nodes, if it depends on the state alone.
 _PRECISION = 1e-12
@@ -46,6 +46,11 @@ class Guards:
         guards, highest = grid.lowered.guards, set(grid.model.highest)
         self.stairs = [switch.staircase for switch in grid.model.switches] + [False] * len(grid.lowered.crossing_events)
         self.precision = [max(_PRECISION, tolerance if guard.free_symbols & highest else 0) for guard in guards]
+        # A level that drains under a root reaches zero without crossing it, so its event fires a hair before.
+        rooted = set().union(*(radicand.free_symbols for radicand in grid.lowered.radicands)) & set(grid.model.states)
+        events = np.arange(len(guards)) >= self.n_switches
+        self._hairs = tolerance**2 * (events & np.array([bool(guard.free_symbols & rooted) for guard in guards], bool))
+        self._peaks = np.zeros(len(guards))
         self.sides = np.full(len(guards), np.nan)
         # How far from its level each guard was when it last crossed; within that, it is still at the level.
         self.residues = np.zeros(len(guards))
@@ -69,6 +74,9 @@ class Guards:
     def inspect(self, scan: Scan) -> tuple[bool, Finding | None]:
         """Whether the window is short enough to show every change of side, and the first change in it."""
         samples, series = scan.expand(self.grid.lowered.guard_table)
+        self._peaks = np.fmax(self._peaks, np.abs(samples[:, 0]))
+        early = self._hairs * self._peaks * np.nan_to_num(2 * self.sides - 1)
+        samples, series[:, 0] = samples - early[:, None], series[:, 0] - early
         rounding = 8 * EPS * host(self.grid.lowered.guard_block.magnitudes(scan.columns).nan_to_num(0, 0, 0).amax(0))
         slacks = self.precision * np.abs(samples).max(1) + rounding
         stale, crossing, exits = {}, [], {}

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from symode.training.collocation import Chain, Collocation, host
+from symode.training.chains.collocation import Chain, Collocation, host
 
 _ADVICE = "end the span before that, or check the equations and their signs"
 # A pole has left the values this factor behind that it had when it was this many last windows away.

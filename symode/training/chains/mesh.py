@@ -11,9 +11,9 @@ from symode.compiler.columns import known_columns, tabulate
 from symode.compiler.functions import gradients
 from symode.networks.network import Network
 from symode.problem.system import Array
-from symode.training.collocation import EPS, Chain, Collocation, Mask, host
-from symode.training.sampling import Sampler
-from symode.training.scanning import AT_END, Scan, pulse_suspects, zeros
+from symode.training.chains.collocation import EPS, Chain, Collocation, Mask, host
+from symode.training.chains.sampling import Sampler
+from symode.training.chains.scanning import AT_END, Scan, pulse_suspects, zeros
 
 # Times to jets, (times, jets): any curve that can start a coupled solve.
 Shape = Callable[[Array], Tensor]

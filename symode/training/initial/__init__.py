@@ -1,0 +1,1 @@
+"""The schedule for initial-value problems."""
