@@ -73,6 +73,18 @@ SOLVED = {
     ),
     "bounces": ("y'' = -2; y(0) = 1, y'(0) = 0; t in [0, 2.99]; when y = 0 and y' < 0: y' = -y'/2", ball),
     "delay": ("y' = -y(t - 1); history: y = 1; t in [0, 10]", unit_delay),
+    "pulse in the history": (
+        "y' = y(t - 1); history: y = 1000*exp(-((t + 0.37)/1e-3)^2); t in [0, 1]",
+        lambda t: sqrt(np.pi) * (1 + special.erf((t - 0.63) / 1e-3)) / 2,
+    ),
+    "gate in the history": (
+        "y' = y(t - 1); history: y = 1e5*Max(0, 1 - 1e5*Abs(t + 0.37)); t in [0, 1]",
+        lambda t: (lambda u: 0.5 + u - u * np.abs(u) / 2)(np.clip(1e5 * (t - 0.63), -1, 1)),
+    ),
+    "echo of a blip": (
+        "y' = 1000*x(t - 1); x' = -2e6*(t - 0.37)*exp(-1e6*(t - 0.37)^2); history: x = 0; y(0) = 0; t in [0, 2]",
+        lambda t: sqrt(np.pi) * (1 + special.erf((t - 1.37) / 1e-3)) / 2,
+    ),
     "short delay": ("y' = -exp(-0.001)*y(t - 0.001); history: y = exp(-t); t in [0, 30]", lambda t: exp(-t)),
     "neutral delay": ("y' = -y'(t - pi); history: y = sin(t); t in [0, 20]", sin),
     "index 1": ("0 = y^3 + y - x^3 - x; x' = cos(t); x(0) = 0; t in [0, 10]", sin),
@@ -98,6 +110,11 @@ SOLVED = {
         lambda x: 0.245 * x - np.maximum(x - 0.3, 0) ** 2 / 2,
     ),
     "fifth mode": ("y'' + k*y = 0; y(0) = 0, y(pi) = 0, y'(0) = 5; fit: k = 24; x in [0, pi]", lambda x: sin(5 * x)),
+    "particle in a box": (
+        "-1.054e-34^2/(2*9.11e-31)*y'' = E*y; y(0) = 0, y(1e-9) = 0; integrate(y^2, (x, 0, 1e-9)) = 1;"
+        "fit: E = 5e-20; guess: y = x*(1 - 1e9*x); x in [0, 1e-9]",
+        lambda x: sqrt(2e9) * sin(1e9 * np.pi * x),
+    ),
     "surplus that holds": ("y' = -y; y(0) = 1, y(1) = exp(-1); t in [0, 2]", lambda t: exp(-t)),
 }
 
@@ -162,6 +179,11 @@ def test_is_refused_with_the_cause_and_how_far_it_holds(text, cause, limit):
 def test_a_stop_event_ends_the_span_at_the_crossing():
     solution = solve("y'' = -2; y(0) = 0, y'(0) = 5; t in [0, 40]; when y = 0: stop")
     assert solution.report.span[1] == pytest.approx(5, rel=1e-10)
+
+
+def test_an_instant_is_after_its_event_however_it_is_rounded():
+    solution = solve("y' = 0; y(0) = 0; at t = 0.1 every 0.1: y = y + 1; t in [0, 1]")
+    assert solution([0.3, 0.6, 0.7, 1])[0] == pytest.approx([3, 6, 7, 10])
 
 
 def test_a_tank_stops_when_it_is_empty():

@@ -11,6 +11,7 @@ from torch import Tensor
 
 from symode.compiler.codegen import lower
 from symode.compiler.model import Model
+from symode.compiler.numeric import partial
 from symode.problem.system import Array, System, jet
 
 # (times, order of the derivative) to (times, variables).
@@ -50,7 +51,7 @@ def of_parameters(system: System, expressions: Sequence[sp.Expr], parameters: Ar
 def lag_histories(system: System) -> list[sp.Expr]:
     """For each lag, its value as a function of the lagged time, where that lies before the span."""
     histories = {history.name: history.expression for history in system.histories}
-    return [histories.get(lag.variable, sp.nan).diff(system.time, lag.order) for lag in system.lags]
+    return [partial(histories.get(lag.variable, sp.nan), system.time, lag.order) for lag in system.lags]
 
 
 def evaluate(model: Model, curve: Curve, expressions: Sequence[sp.Basic], times: Tensor, parameters: Array) -> Tensor:

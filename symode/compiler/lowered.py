@@ -10,6 +10,7 @@ from torch import Tensor
 
 from symode.compiler.blocks import Block
 from symode.compiler.codegen import lower
+from symode.compiler.columns import lag_histories
 from symode.compiler.model import Model
 
 # Functions that are flat but for a stretch of order 1 in their argument, which a window could step over.
@@ -72,13 +73,19 @@ class Lowered:
 
         fixed = {parameter.symbol for parameter in system.parameters} | {switch.mode for switch in model.switches}
         everything = [pair for equation in model.equations for pair in _active(equation)]
-        nodes = [
-            (node, where)
-            for node, where in everything
-            if (node.is_Pow or isinstance(node, _LOCALISED)) and node.free_symbols - fixed
-        ]
+
+        def shapes(node: sp.Expr) -> bool:
+            return bool((node.is_Pow or isinstance(node, _LOCALISED)) and node.free_symbols - fixed)
+
+        nodes = [pair for pair in everything if shapes(pair[0])]
         # What must not turn negative, since the equations take its root.
         self.radicands = list(dict.fromkeys(where(node.base) for node, where in nodes if _is_root(node)))
+        # A history enters the equations for one delay, and its pulses with it.
+        for lag, history in zip(system.lags, lag_histories(system), strict=True):
+            earlier = system.time - lag.delay
+            early = sp.Piecewise((history.xreplace({system.time: earlier}), earlier < system.span[0]), (1, True))
+            past = list(_active(early)) if history.has(system.time) else []
+            everything, nodes = everything + past, nodes + [pair for pair in past if shapes(pair[0])]
         # Each function that may hide a pulse, with its argument and, for a power, the exponent's size. A power is
         # taken with its product, whose other factors may cancel its pole, as in x/(exp(x) - 1).
         self.pulses: list[tuple[sp.Expr, sp.Expr, float]] = []

@@ -15,6 +15,8 @@ _BATCH_NUMBERS = 131_072
 # From this many times in each window, a matrix product per window beats gathering the weights for each time.
 _TIMES_PER_WINDOW = 100
 _SAMPLES_PER_WINDOW = 24
+# A time this close below an edge is the edge by other rounding, as 0.3 is 3 * 0.1.
+_SAME_TIME = 1e-15
 
 
 class Windows(Network):
@@ -38,8 +40,9 @@ class Windows(Network):
         super().__init__()
         self.orders = orders
         buffers = {"starts": starts, "lengths": lengths, "weights": weights, "centres": centres, "slope": slope}
+        edges = (starts + lengths.clamp(max=0))[1:]
         with torch.inference_mode(False):
-            for name, tensor in {**buffers, "edges": (starts + lengths.clamp(max=0))[1:]}.items():
+            for name, tensor in {**buffers, "edges": edges - _SAME_TIME * edges.abs()}.items():
                 self.register_buffer(name, tensor.clone(memory_format=torch.contiguous_format))
 
     def locate(self, times: Tensor) -> tuple[Tensor, Tensor]:

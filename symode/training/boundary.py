@@ -45,6 +45,7 @@ _INERTIAS = (1e1, 1e2, 1e4, 1e8)
 # Continuation divides the inertia by this at first, and gives up when even the least factor fails.
 _FIRST_FACTOR, _LEAST_FACTOR = 10.0, 1.02
 _CONTINUED_STARTS = 2
+_NEAR_AMPLITUDE = 0.2
 _INVERSE_ITERATIONS = 4
 _NOISE_MARGIN = 10.0
 # The zero curve needs no windows, but telling whether it is the only solution does.
@@ -129,17 +130,31 @@ class Boundary:
         guesses = {guess.name: guess.expression for guess in system.guesses}
         s = (system.time - system.span[0]) / (system.span[1] - system.span[0])
         # The last ones are lopsided so as to have a share in every mode, which an eigenvalue problem needs.
-        plain = [sp.S.Zero, sp.S.One, 1 + s - 3 * s**2 / 2, 10 * s * (1 - s) ** 2, -sp.S.One]
+        lopsided = 1 + s - 3 * s**2 / 2
+        plain = [sp.S.Zero, sp.S.One, lopsided, -lopsided, 10 * s * (1 - s) ** 2]
         for shape in plain[2 if self.free else 0 :]:
             curves = dict.fromkeys(system.variables, shape) | guesses
             chain = mesh.partition(grid, mesh.shape_from(grid, curves, parameters), self.edges, _REMESH, self.most // 8)
-            if len(guesses) == len(system.variables):
-                yield Candidate(chain, parameters)
-                return
-            if self.free and not guesses:
-                yield self._near_mode(Candidate(chain, parameters))
+            if self.free:
+                start = Candidate(self._normalised(chain, parameters), parameters)
+                yield start if guesses else self._near_mode(start)
             else:
                 yield Candidate(chain if guesses else self._meeting_conditions(chain, parameters), parameters)
+            if len(guesses) == len(system.variables):
+                return
+
+    def _normalised(self, chain: Chain, parameters: Array) -> Chain:
+        """The curve at about the amplitude that an integral condition asks for, which may be many decades away."""
+        conditions = self.grid.model.conditions
+        integrals = [i for i, condition in enumerate(conditions) if any(s.end is not None for s in condition.samples)]
+        coupled = Coupled(self.grid, chain)
+        for _ in range(_MOST_ROUNDS if integrals else 0):
+            rows, weights = coupled.conditions(chain, parameters), host(coupled.pack(chain, 0 * parameters))
+            factor = 1 - rows.values[integrals[0]] / (rows.jacobian() @ weights)[integrals[0]]
+            if not (factor > 0 and abs(math.log(factor)) > _NEAR_AMPLITUDE):
+                break
+            chain = coupled.unpack(torch.as_tensor(weights * min(factor, _FIRST_FACTOR)))[0]
+        return chain
 
     def _meeting_conditions(self, chain: Chain, parameters: Array) -> Chain:
         """The curve plus the smoothest change that meets the linearised conditions."""
@@ -237,19 +252,30 @@ class Boundary:
             chain = mesh.partition(self.grid, mesh.shape_along(self.grid, near), self.edges, _REMESH, self.most)
             if curve := self.settle(Candidate(chain, parameters), _ROUGH, most=self.most):
                 return curve
+        opposite = None
         for tried, start in enumerate(self.starts(parameters)):
             curve = self.settle(start, _ROUGH)
             # Continuation would leave the mode that an eigenvalue problem starts near.
             if not (curve and curve.resolved) and not self.free and tried < _CONTINUED_STARTS:
                 curve = self.continued(start) or curve
             if curve and (curve.resolved or (curve := self.settle(curve, _ROUGH, most=self.most))):
-                return curve
+                # An unknown that has changed its sign may have a twin on the side of its start.
+                if (curve.parameters * parameters >= 0).all():
+                    return curve
+                opposite = opposite or curve
+        if opposite:
+            return opposite
         raise Unsolvable(_SINGULAR if self.grid.lowered.equations.is_linear else _NONE_FOUND)
 
 
 def solve_boundary(model: Model, tol: float, budget: Budget, parameters: Array, near: Network | None) -> Trained:
     problem = Boundary(model, budget)
-    grid, curve = problem.grid, problem.first(parameters, near)
+    grid = problem.grid
+    try:
+        curve = problem.first(parameters, near)
+    except Unsolvable as failure:
+        start = grid.network([next(problem.starts(parameters)).chain])
+        return Trained(start, model.system.span, cause=str(failure), parameters=parameters)
     if not curve.chain.jets.any():
         edges = np.union1d(curve.chain.edges, np.linspace(*model.system.span, _WINDOWS_FOR_ZERO + 1))
         curve = Candidate(mesh.resample(grid, mesh.shape_of(grid, curve.chain), edges), curve.parameters)

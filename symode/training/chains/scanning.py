@@ -3,6 +3,7 @@
 from functools import cached_property
 
 import numpy as np
+import torch
 from numpy.polynomial import chebyshev
 from torch import Tensor
 
@@ -27,6 +28,8 @@ _ABRUPT = 0.3
 _FLAT, _POLE = 1e-9, 1e9
 # A function that doubles between these distances from a zero of its denominator has a pole there.
 _BESIDE = (1e-6, 1e-4)
+# A lagged value that passes more edges than this is checked there, to this many times the error that its nodes show.
+_FEW_EDGES, _ECHO = 2, 30.0
 # What the equations take a root of may be negative by this many local tolerances of its size.
 _DOMAIN_SLACK = 10.0
 
@@ -64,6 +67,21 @@ class Scan:
     def time(self, position: float) -> float:
         start, end = self.chain.edges[self.window : self.window + 2]
         return float(start + (end - start) * (position + 1) / 2)
+
+    def misses_echo(self, x: Tensor, delays: list[float], tolerance: float) -> bool:
+        """Whether a lagged value has a feature between the nodes, where `x` has its columns.
+
+        Such a feature needed short windows when it first came, so their edges show where to look.
+        """
+        grid, (start, end) = self.grid, self.chain.edges[self.window : self.window + 2]
+        positions = 2 * (np.add.outer(delays, self.chain.edges[: self.window + 1]).ravel() - start) / (end - start) - 1
+        positions = positions[np.abs(positions) < AT_END]
+        if len(positions) <= _FEW_EDGES * len(delays):
+            return False
+        lags = slice(grid.n_jets, grid.n_jets + len(delays))
+        values, seen = self.at(positions)[:, lags], grid.basis.rates(torch.as_tensor(positions)) @ x[:, lags]
+        tails = (grid.basis.to_modes[-2:] @ x[:, lags]).abs().amax(0)
+        return bool(((values - seen).abs() > _ECHO * (tails + tolerance * values.abs().amax(0))).any())
 
     def pulse(self, suspects: Mask) -> float | None:
         """The first position, maybe an end, at which one of the suspect functions does what the nodes do not see.

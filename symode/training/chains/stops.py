@@ -4,16 +4,20 @@ import heapq
 import math
 
 import numpy as np
+import sympy as sp
 
+from symode.compiler.codegen import lower
 from symode.compiler.columns import of_parameters
 from symode.compiler.model import Model
+from symode.compiler.switches import smooth, without_modes
 from symode.errors import Unsolvable
-from symode.problem.system import Array, Input
+from symode.problem.system import Array, Input, System
 
 # Times this close, relative to their size, are the same instant by different rounding.
 _SAME = 8 * float(np.finfo(float).eps)
 # Each pass through a delay smooths a kink by one derivative. After this many, shared among the delays, it is too faint.
 _PASSES = 12
+_HISTORY_SAMPLES = 4097
 
 
 def same_time(a: float, b: float) -> bool:
@@ -39,6 +43,8 @@ class Stops:
             (delay, int(lag.order < orders[lag.variable])) for delay, lag in zip(self.delays, system.lags, strict=True)
         }
         self.kink(origin)
+        for time in _history_kinks(system, parameters, max(self.delays)) if self.delays else ():
+            self.kink(time)
 
         # Entries are (time, event, first time, period, repeats so far).
         self._events: list[tuple[float, int, float, float, int]] = []
@@ -75,6 +81,24 @@ class Stops:
         if period > 0:
             heapq.heappush(self._events, (first + (repeats + 1) * period, index, first, period, repeats + 1))
         return index
+
+
+def _history_kinks(system: System, parameters: Array, reach: float) -> list[float]:
+    """The times before the span at which a history jumps or bends, found by bisection, inner switches first."""
+    switches = smooth(system.histories)[1]
+    times, kinks = np.linspace(system.span[0] - reach, system.span[0], _HISTORY_SAMPLES), []
+    symbols = [system.time, *(parameter.symbol for parameter in system.parameters)]
+    for switch, argument in zip(switches, without_modes([s.argument for s in switches], switches), strict=True):
+        side = lower([sp.floor(argument) if switch.staircase else sp.sign(argument)], symbols, "numpy")
+        sides = side(times, *parameters)[0] + 0 * times
+        changes = np.flatnonzero(sides[1:] != sides[:-1])
+        low, high = times[changes], times[changes + 1]
+        for _ in range(np.finfo(float).nmant):
+            middle = (low + high) / 2
+            same = side(middle, *parameters)[0] == sides[changes]
+            low, high = np.where(same, middle, low), np.where(same, high, middle)
+        times, kinks = np.union1d(times, high), [*kinks, *high.tolist()]
+    return kinks
 
 
 def corners(measured: Input) -> Array:

@@ -40,4 +40,8 @@ def stalled(grid: Collocation, chain: Chain | None, time: float, in_domain: bool
             return f"{grid.model.system.variables[int(growth.argmax())]} blows up near {moment(grid, time)}; {_ADVICE}"
     if not in_domain:
         return f"the solution leaves the domain of a function in the equations at {moment(grid, time)}; {_ADVICE}"
-    return f"the equations are singular at {moment(grid, time)}, and no solution continues past it; {_ADVICE}"
+    return singular(grid, time)
+
+
+def singular(grid: Collocation, time: float) -> str:
+    return f"the equations are singular at {moment(grid, time)}, and no single solution continues past it; {_ADVICE}"

@@ -49,7 +49,9 @@ class Guards:
         # A level that drains under a root reaches zero without crossing it, so its event fires a hair before.
         rooted = set().union(*(radicand.free_symbols for radicand in grid.lowered.radicands)) & set(grid.model.states)
         events = np.arange(len(guards)) >= self.n_switches
-        self._hairs = tolerance**2 * (events & np.array([bool(guard.free_symbols & rooted) for guard in guards], bool))
+        self._hairs = tolerance**1.5 * (
+            events & np.array([bool(guard.free_symbols & rooted) for guard in guards], bool)
+        )
         self._peaks = np.zeros(len(guards))
         self.sides = np.full(len(guards), np.nan)
         # How far from its level each guard was when it last crossed; within that, it is still at the level.

@@ -1,4 +1,4 @@
-"""What an accurate window may still have missed: a crossing, a pulse, a growing mode, or the edge of a domain."""
+"""What an accurate window may still have missed: a crossing, a pulse or its echo, a growing mode, a domain's edge."""
 
 from collections.abc import Callable
 from typing import NamedTuple
@@ -25,8 +25,8 @@ CLEAR, UNSOUND = Sight(True), Sight(False)
 
 
 class Lookout:
-    def __init__(self, grid: Collocation, accuracy: Accuracy) -> None:
-        self.grid, self.cautious = grid, accuracy.cautious
+    def __init__(self, grid: Collocation, accuracy: Accuracy, delays: list[float]) -> None:
+        self.grid, self.accuracy, self.delays = grid, accuracy, delays
         self.guards, self.domain = Guards(grid, accuracy.tolerance), Domain(grid, accuracy.tolerance)
 
     def inspect(self, x: Tensor, length: float, minimal: bool, scan_window: Callable[[], Scan]) -> Sight:
@@ -43,7 +43,9 @@ class Lookout:
                 return sight
             if suspects is not None and (position := scan.pulse(suspects)) is not None:
                 return Sight(abs(position) < AT_END, position)
-        if self.cautious:
+        if self.delays and not minimal and scan_window().misses_echo(x, self.delays, self.accuracy.tolerance):
+            return UNSOUND
+        if self.accuracy.cautious:
             points = x[1::3] if grid.dense else x[-1:]
             if rates(grid, points, np.full(len(points), length))[0].max() > FOLDS_PER_NODE * grid.n_nodes:
                 return UNSOUND

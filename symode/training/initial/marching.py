@@ -53,8 +53,9 @@ class March:
         self, grid: Collocation, parameters: Array, start: Array, span: tuple[float, float], accuracy: Accuracy
     ) -> None:
         self.grid, self.parameters, self.accuracy, (self.time, self.end) = grid, parameters, accuracy, span
-        self.control, self.lookout = Control(grid, accuracy, start), Lookout(grid, accuracy)
+        self.control = Control(grid, accuracy, start)
         self.conservation, self.stops = Conservation(grid, accuracy.tolerance), Stops(grid.model, parameters, *span)
+        self.lookout = Lookout(grid, accuracy, self.stops.delays)
         self.guards = self.lookout.guards
         self.cause: str | None = None
 

@@ -3,6 +3,8 @@
 import math
 from dataclasses import dataclass, replace
 
+import numpy as np
+
 from symode.compiler.model import Model
 from symode.compiler.start import initial_jets
 from symode.errors import Unsolvable
@@ -34,6 +36,7 @@ MOST_WINDOWS, _MOST_WEIGHTS = 200_000, 50_000_000
 _HOPELESS = 0.05
 # Accuracy that was lost before this share of the march is likely what ended it.
 _EARLY = 0.9
+_VANISHING = 1e-9
 
 
 def nodes_for(model: Model, tol: float) -> int:
@@ -155,6 +158,11 @@ def _failure(trained: Trained, legs: list[_Leg], cause: str | None, tol: float) 
     lost_early = not trained.error <= _LOST and _width(trusted) < _EARLY * _width(trained.span)
     if cause is None or (lost_early and not any(leg.full for leg in legs)):
         cause = causes.IMPRECISE if trained.error <= _ROUNDING else causes.SENSITIVE
+    for leg in legs if cause == causes.SENSITIVE else ():
+        # Accuracy that is lost where windows have shrunk to nothing is lost to a singularity.
+        edges, lost = leg.chain.edges, np.argmax(leg.estimate.relative() > _LOST)
+        if lost and abs(edges[lost + 1] - edges[lost]) < _VANISHING * abs(edges[lost] - edges[0]):
+            cause = causes.singular(leg.estimator.grid, edges[lost])
     return replace(trained, cause=cause, trusted=trusted)
 
 
