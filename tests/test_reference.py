@@ -107,6 +107,29 @@ KINDS = {
         "DOP853",
         lambda x: (3 * x**2 - 1) / 2,
     ),
+    "draining": ("h' = -sqrt(h); h(0) = 1; t in [0, 3]", "DOP853", lambda t: (1 - t / 2).clip(0) ** 2),
+    "pulse in a state": (
+        "y' = exp(-((x - 6.137)/1e-4)^2)/1e-4; x' = 1; y(0) = 1, x(0) = 0; t in [0, 10]",
+        "DOP853",
+        lambda t: 1 + np.sqrt(np.pi) * (t > 6.137),
+    ),
+    "revival": ("y' = 200*t*y; y(-1) = 1; t in [-1, 1]", "DOP853", lambda t: np.exp(100 * (t**2 - 1))),
+    "titration": (
+        "c' = 1; H + c - 1 = 1e-12/H; c(0) = 0; guess: H = 1; t in [0, 2]",
+        "DOP853",
+        lambda t: [t, (1 - t + np.sqrt((1 - t) ** 2 + 4e-12)) / 2],
+    ),
+    "bounce on a circle": (
+        "x'' = -f*x; y'' = -f*y; x^2 + y^2 = 1; x(0) = 1, y(0) = 0, x'(0) = 0, y'(0) = 1; t in [0, 3]\n"
+        "when x = 0: x' = -x'",
+        "DOP853",
+        lambda t: [np.abs(np.cos(t)), np.sin(t)],
+    ),
+    "constraint between two points": (
+        "x'' = f; y'' = f + 1; x + y = t^2; x(0) = 0, x(1) = 1; t in [0, 1]",
+        "solve_bvp",
+        lambda t: [(t**2 + 3 * t) / 4, 3 * (t**2 - t) / 4],
+    ),
     "two points": ("y'' = y; y(0) = 0, y'(1) + y(1) = exp(1); x in [0, 1]", "solve_bvp", np.sinh),
     "three points": ("y''' = -y'; y(0) = 0, y(1) = sin(1), y'(2) = cos(2); x in [0, 2]", "solve_bvp", np.sin),
     "periodic": ("y' + y = cos(t) - sin(t); y(0) = y(2*pi); t in [0, 2*pi]", "solve_bvp", np.cos),
@@ -183,6 +206,11 @@ def test_a_guess_picks_the_eigenfunction(mode):
     found = reference("y'' = -k*y; y(0) = 0, y'(0) = 1, y(pi) = 0; fit: k; x in [0, pi]", 1.1 * mode**2, guess=guess)
     assert found.parameters == pytest.approx([mode**2], rel=TOL)
     assert error(found, lambda x: np.sin(mode * x) / mode) < TOL
+
+
+def test_the_accuracy_covers_what_a_singular_start_leaves_out():
+    found = reference("y' = 1/sqrt(t); y(0) = 0; t in [0, 1]")
+    assert error(found, lambda t: 2 * np.sqrt(t)) < found.accuracy < 1e-4
 
 
 def test_an_unstable_solution_is_not_called_accurate():

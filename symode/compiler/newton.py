@@ -62,7 +62,8 @@ def newton(residual: Callable[[Array], Array], jacobian: Callable[[Array], Array
             break
         length = np.linalg.norm(step)
         # A step at the level of rounding error gains nothing by being halved.
-        halvings = _HALVINGS if length > _ACCEPTABLE * np.linalg.norm(x) else 1
+        rounding = length <= _ACCEPTABLE * np.linalg.norm(x) and _is_root(x, values, matrix)
+        halvings = 1 if rounding else _HALVINGS
         for halved in range(halvings):
             damping = 0.5**halved
             trial = x - damping * step
@@ -72,8 +73,12 @@ def newton(residual: Callable[[Array], Array], jacobian: Callable[[Array], Array
                 break
         else:
             break
+    return x if _is_root(x, values, matrix) else None
+
+
+def _is_root(x: Array, values: Array, matrix: Array) -> bool:
     sizes = np.abs(x) + _NOISE * np.abs(x).max(initial=1.0)
-    return x if (np.abs(values) <= _ACCEPTABLE * (np.abs(matrix) @ sizes)).all() else None
+    return bool((np.abs(values) <= _ACCEPTABLE * (np.abs(matrix) @ sizes)).all())
 
 
 def invert(matrix: Array) -> Array:

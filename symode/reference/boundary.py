@@ -15,6 +15,7 @@ from symode.compiler.model import Model
 from symode.compiler.numeric import Numeric
 from symode.errors import Unsolvable
 from symode.problem.system import Array, jet
+from symode.reference.floors import floors
 from symode.reference.landmarks import landmarks
 from symode.reference.result import AIM, NEGLIGIBLE, Deadline, Reference, distance
 
@@ -35,8 +36,6 @@ _NEWTON, _CONDITIONS_HOLD = 1e-3, 1e-8
 def solve_boundary(
     model: Model, parameters: Array, tol: float, deadline: Deadline, guess: Guess | None
 ) -> Reference | None:
-    if model.constraints:
-        return None
     pieces = _Pieces(model, parameters, deadline, guess)
     accuracy = max(_NEWTON * tol, 1e-13)
     mesh, coarse = np.linspace(0, 1, _FIRST_NODES), None
@@ -84,7 +83,7 @@ class _Pieces:
         others = others[np.abs(np.subtract.outer(others, named)).min(axis=1) > _SHORTEST * (named[-1] - named[0])]
         self.edges = np.union1d(named, others)
         self.lengths = np.diff(self.edges)
-        self.count = len(model.states)
+        self.count, self.floors = len(model.states), floors(self.dynamics)
         self.shape = (len(self.lengths), self.count + len(self.integrals), -1)
 
         sought = parameters[: 0 if system.experiments else len(system.unknowns)]
@@ -125,6 +124,8 @@ class _Pieces:
         """Whether Newton's method converged."""
         mismatch = self._mismatch(result.y[:, 0], result.y[:, -1], result.p)
         long = np.diff(result.x) > 10 * _SHORTEST
+        if (result.y.reshape(self.shape)[:, self.floors] < -_RESOLVED).any():
+            return False
         return bool(np.abs(mismatch).max() <= _CONDITIONS_HOLD and (result.rms_residuals[long] <= _RESOLVED).all())
 
     def curve(self, result: Any) -> Callable[[Array], Array]:
@@ -161,6 +162,7 @@ class _Pieces:
         dynamics = self.dynamics
         x = dynamics.point(times, self.all_parameters(sought))
         x[dynamics.states] = states
+        x[self.floors] = np.maximum(x[self.floors], 0.0)
         if not dynamics.linear:
             x[dynamics.highest] = self._guessed(times)[dynamics.highest]
         dynamics.settle(x)
@@ -204,4 +206,9 @@ class _Pieces:
     def _mismatch(self, left: Array, right: Array, sought: Array | None = None) -> Array:
         ends = np.column_stack([left, right]).reshape(self.shape)
         conditions = self.weights * self.conditions(self._sampled(ends * self.scales, sought))
+        if self.model.constraints:
+            # The differentiated equations keep them, once they hold at one point.
+            first = self._inside(np.array([0.0, 1.0]), ends * self.scales, sought)[:, 0]
+            sizes = np.abs(self.dynamics.constraints.jacobian(first)[:, : self.count]) @ self.scales[: self.count, 0]
+            conditions = np.append(conditions, self.dynamics.constraints(first) / np.where(sizes > 0, sizes, 1.0))
         return np.concatenate([conditions, ends[0, self.count :, 0], (ends[1:, :, 0] - ends[:-1, :, 1]).ravel()])

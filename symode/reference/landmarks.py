@@ -1,6 +1,6 @@
-"""Times, known beforehand, that a solver must not step over: the rows of inputs, the centres and peaks of pulses."""
+"""Times that a solver must not step over: the rows of inputs, the centres and peaks of pulses."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import numpy as np
 import sympy as sp
@@ -8,12 +8,15 @@ import sympy as sp
 from symode.compiler.dynamics import Dynamics
 from symode.compiler.numeric import Numeric, partial
 from symode.problem.system import Array
+from symode.reference.path import Path
 
 _GRID = 8192
 # Around each centre the search goes on at distances that halve this often, down to the precision of a float.
 _HALVINGS = 50
 # A function with more landmarks than this oscillates, and step-size control follows it without help.
 _MOST = 1000
+# With more kinds of pulse in the states than this, looking for them costs more than the solve.
+_MOST_PULSES = 20
 
 
 def landmarks(dynamics: Dynamics, parameters: Array) -> Array:
@@ -36,17 +39,7 @@ def landmarks(dynamics: Dynamics, parameters: Array) -> Array:
         def signs(times: Array) -> Array:
             return np.asarray(np.sign(function(np.vstack([times, np.outer(parameters, np.ones_like(times))]))[0]))
 
-        side = signs(grid)
-        grid, side = grid[np.abs(side) == 1], side[np.abs(side) == 1]
-        changes = np.flatnonzero(side[1:] != side[:-1])
-        if not 0 < len(changes) <= _MOST:
-            return np.empty(0)
-        low, high = grid[changes], grid[changes + 1]
-        for _ in range(_HALVINGS):
-            middle = (low + high) / 2
-            before = signs(middle) == side[changes]
-            low, high = np.where(before, middle, low), np.where(before, high, middle)
-        return np.asarray(high)
+        return _zeros(signs, grid)
 
     found = [np.empty(0), *(measured.times for measured in system.inputs)]
     if inner:
@@ -59,6 +52,43 @@ def landmarks(dynamics: Dynamics, parameters: Array) -> Array:
     times = np.unique(np.concatenate(found))
     times = times[(times > first + dynamics.nudge) & (times < last - dynamics.nudge)]
     return np.asarray(times[np.diff(times, prepend=first) > dynamics.nudge])
+
+
+def pulse_finder(dynamics: Dynamics) -> Callable[[Path], Array]:
+    """A function that gives the times at which a solution passes the centre of a pulse in its own states."""
+    model = dynamics.model
+    functions = sp.Tuple(*model.equations).atoms(sp.exp, sp.sech, sp.cosh)
+    inner = {f.args[0] for f in functions if not isinstance(f, sp.exp)}
+    inner |= {p.base for f in functions for p in f.atoms(sp.Pow) if p.exp.is_even and p.exp.is_positive}
+    states = set(model.states)
+    known = {*states, model.system.time, *(parameter.symbol for parameter in model.system.parameters)}
+    offsets = Numeric([e for e in inner if e.free_symbols & states and e.free_symbols <= known], model.columns)
+
+    def centres(path: Path) -> Array:
+        if not 0 < offsets.shape[0] <= _MOST_PULSES:
+            return np.empty(0)
+        found = [
+            _zeros(lambda times, i=i: np.sign(offsets(path.states(times))[i]), path.times)  # type: ignore[misc]
+            for i in range(offsets.shape[0])
+        ]
+        return np.concatenate(found)
+
+    return centres
+
+
+def _zeros(signs: Callable[[Array], Array], grid: Array) -> Array:
+    """Where a function changes its sign between the points of a grid."""
+    side = signs(grid)
+    grid, side = grid[np.abs(side) == 1], side[np.abs(side) == 1]
+    changes = np.flatnonzero(side[1:] != side[:-1])
+    if not 0 < len(changes) <= _MOST:
+        return np.empty(0)
+    low, high = grid[changes], grid[changes + 1]
+    for _ in range(_HALVINGS):
+        middle = (low + high) / 2
+        before = signs(middle) == side[changes]
+        low, high = np.where(before, middle, low), np.where(before, high, middle)
+    return np.asarray(high)
 
 
 def _forcings(node: sp.Basic, time: sp.Symbol, fixed: set[sp.Symbol]) -> Iterator[sp.Expr]:

@@ -11,6 +11,7 @@ from scipy import integrate, sparse
 from symode.compiler.start import first_step
 from symode.errors import Unsolvable
 from symode.problem.system import Array
+from symode.reference.branches import Branches
 from symode.reference.path import Path
 from symode.reference.result import Deadline
 from symode.reference.watch import Events, Watch
@@ -29,6 +30,8 @@ _PILE_UP, _CLOSE = 12, 100
 _LONGEST = 1 / 16
 # A jump may move the state this far off the constraints, relative to its size.
 _ON_CONSTRAINTS = 1e-7
+# A step that has changed branch is tried again at this fraction of its length.
+_RETRY = 0.25
 
 
 class Stiff(Exception):
@@ -78,6 +81,7 @@ class _Leg:
         heapq.heapify(self.stops)
         self.segment = (self.time, self.time)
         self.step: float | None = None
+        self.floors, self.branches = path.floors, None if dynamics.linear else Branches(dynamics)
 
     @property
     def time(self) -> float:
@@ -132,13 +136,11 @@ class _Leg:
         if dynamics.model.constraints:
             if not due and (x[dynamics.modes] != before[dynamics.modes]).any():
                 dynamics.absorb_impulse(x)
-            jumped = x[dynamics.states].copy()
-            if (
-                not dynamics.project(x)
-                or np.abs(x[dynamics.states] - jumped).max() > _ON_CONSTRAINTS * np.abs(jumped).max()
-            ):
+            slopes = np.abs(dynamics.constraints.jacobian(x)).sum(axis=1)
+            if not (
+                np.abs(dynamics.constraints(x)) <= _ON_CONSTRAINTS * np.abs(x[dynamics.states]).max() * slopes
+            ).all():
                 raise Unsolvable("a jump leaves the constraints, which do not say where it ends")
-            x[dynamics.states] = jumped
         self.watch.reset(x, before)
         return stopped
 
@@ -146,19 +148,31 @@ class _Leg:
         """Advance to `bound` and return None, or to the first change before it and return the events that cross."""
         dynamics, path, start = self.dynamics, self.path, self.time
         self.segment = (start + dynamics.nudge, bound - dynamics.nudge)
-        solver = self._solver(start, bound)
+        solver = self._solver(start, bound, self.step if self.method == "DOP853" else None)
+        solved = self.x.copy()
         while solver.status == "running":
             self.course.deadline.check()
             solver.step()
             if solver.status == "failed" or len(path.starts) > self.most_steps or not np.isfinite(solver.y).all():
                 raise Unsolvable("the integrator failed")
+            interpolant = solver.dense_output()
+            if self.branches:
+                self._rates(solver.t, solver.y)
+                if self.branches.differ(solved, self.x):
+                    if solver.step_size < dynamics.nudge:
+                        raise Unsolvable("the branch ends")
+                    self.x[:] = solved
+                    solver = self._solver(solver.t_old, bound, _RETRY * solver.step_size)
+                    continue
+                solved = self.x.copy()
             if solver.status == "running":
                 self.step = solver.step_size
-            interpolant = solver.dense_output()
             change = None
             if self.watch.needed:
                 change = self.watch.first_change(lambda t, f=interpolant: self._points(t, f(t)), solver.t_old, solver.t)  # type: ignore[misc]
             reached, states = (change[0][dynamics.time], change[0][dynamics.states]) if change else (solver.t, solver.y)
+            if (states[self.floors] < -np.sqrt(self.rtol) * self.scales[self.floors]).any():
+                raise Unsolvable("the solution leaves the domain of a root")
             self.x[dynamics.states] = states
             if change or solver.status != "running":
                 self._rates(reached, states)
@@ -169,7 +183,7 @@ class _Leg:
                 self._check_stiffness(solver.t, solver.y, solver.step_size)
         return None
 
-    def _solver(self, start: float, bound: float) -> Any:
+    def _solver(self, start: float, bound: float, step: float | None) -> Any:
         path = self.path
         options = {
             "rtol": self.rtol,
@@ -178,8 +192,8 @@ class _Leg:
         }
         if self.method != "DOP853":
             options["jac"] = self._jacobian
-        elif self.step:
-            options["first_step"] = min(self.step, abs(bound - start))
+        if step:
+            options["first_step"] = min(step, abs(bound - start))
         states = self.x[self.dynamics.states].copy()
         if not np.isfinite([states, self._rates(start, states)]).all():
             raise Unsolvable("the equations are not defined where the integrator starts")
@@ -188,6 +202,8 @@ class _Leg:
     def _rates(self, time: float, states: Array) -> Array:
         dynamics, x = self.dynamics, self.x
         x[dynamics.states] = states
+        if self.floors.size:
+            x[self.floors] = np.maximum(x[self.floors], 0.0)
         dynamics.set_time(x, time)
         if self.path.lagged:
             self._set_lags(x, time)

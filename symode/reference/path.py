@@ -9,9 +9,12 @@ from symode.compiler.dynamics import Dynamics
 from symode.compiler.numeric import Numeric
 from symode.errors import Unsolvable
 from symode.problem.system import Array, jet
+from symode.reference.floors import floors
 
 # A delayed highest derivative is found by solving the equations at each earlier multiple of the delay.
 _DEEPEST_RECURSION = 100
+# No step is longer than the shortest delay, and more steps than this would only use up the time.
+_MOST_DELAYS = 5000
 
 
 class Path:
@@ -28,11 +31,12 @@ class Path:
         self.first, self.last = system.span
         # Where the steps end, which is just short of a singular point.
         self.reached = self.last
+        self.floors = floors(dynamics)
 
         self.delays = Numeric([lag.delay for lag in system.lags], [p.symbol for p in system.parameters])(parameters)
         self.lagged = [dynamics.column.get(jet(lag.variable, lag.order), -1) for lag in system.lags]
         self.neutral = any(column >= dynamics.states.stop for column in self.lagged)
-        shortest = (self.last - self.first) / _DEEPEST_RECURSION if self.neutral else 0.0
+        shortest = (self.last - self.first) / (_DEEPEST_RECURSION if self.neutral else _MOST_DELAYS)
         if -1 in self.lagged or not (self.delays > shortest).all():
             raise Unsolvable("the method of steps does not apply to these delays")
 
@@ -68,6 +72,10 @@ class Path:
         times = times.clip(self.starts[0], self.reached)
         return np.asarray(self._points(times, solved=0 in self.dynamics.model.orders)[self.dynamics.values])
 
+    def states(self, times: Array) -> Array:
+        """Points (columns, times) without highest derivatives, lags or modes."""
+        return self._points(times, solved=False)
+
     def _points(self, times: Array, solved: bool) -> Array:
         dynamics = self.dynamics
         x = dynamics.point(times, self.parameters)
@@ -79,6 +87,7 @@ class Path:
             if solved:
                 x[dynamics.highest, group] = self.points[step][dynamics.highest, None]
         if solved:
+            x[self.floors] = np.maximum(x[self.floors], 0.0)
             for point, time in zip(x.T, times, strict=True):
                 self.set_lags(point, time)
             # The modes are those just after each time, as for every other jump.
