@@ -141,6 +141,11 @@ def test_the_torch_script_runs_as_main(capsys):
     assert float(capsys.readouterr().out.split()[-1]) > 0
 
 
+def test_latex_holds_every_equation_of_a_large_system():
+    text = emit(analyse(problem("; ".join(f"u{i}' = 1; u{i}(0) = 0" for i in range(50))).system), "latex")
+    assert text.count("&= 0") == 100
+
+
 def test_latex():
     text = emit(analyse(problem("theta'' + sin(theta) = 0; theta(0) = 1, theta'(0) = 0").system), "latex")
     assert text.startswith(r"\begin{aligned}")

@@ -270,3 +270,33 @@ def test_files_as_they_are_saved(tmp_path, encoding, ending):
     path.write_bytes(ending.join(lines).encode(encoding))
     found = read(path).system
     assert (found.title, found.span, found.conditions[0].place.line) == ("Cooling", (0, 30), 4)
+
+
+@pytest.mark.parametrize(
+    ("expression", "slopes"),
+    [
+        ("Piecewise((1, t < 1/2), (2*t, True))", (0, 2)),
+        ("Piecewise((sin(t), 2*t <= 1), (sin(0.5), t > 0.5))", (math.cos(0.25), 0)),
+        ("(t - 1/2)*Heaviside(t - 1/2)", (0, 1)),
+        ("t*Heaviside(1/2 - t) + Heaviside(t - 1/2)/2", (1, 0)),
+        ("(Abs(t - 1/2)^3)'", (1.5, 1.5)),
+    ],
+)
+def test_continuous_pieces_can_be_differentiated(expression, slopes):
+    (equation,) = system(f"y' = ({expression})'; t in [0, 1]").equations
+    found = [float((y1 - equation.expression).subs(t, time)) for time in (R(1, 4), R(3, 4))]
+    assert found == pytest.approx(slopes)
+
+
+def test_a_potential_in_pieces_gives_a_force():
+    (equation,) = system("y'' = -V'(y); V(u) = Piecewise((u^2, u < 0), (0, True)); t in [0, 1]").equations
+    assert [(equation.expression - y2).subs(y, value) for value in (-3, 3)] == [-6, 0]
+
+
+@pytest.mark.parametrize("slope", ["dy(0)/dt", "y'(t = 0)", "diff(y(0), t)"])
+def test_a_derivative_of_a_value_at_a_point_is_the_slope_there(slope):
+    assert values(f"y'' = -y; {slope} = 2; t in [0, 1]") == {("y'", 0.0): 2}
+
+
+def test_a_tolerance_without_its_keyword_is_pointed_out():
+    assert "set: tol" in system("y' = -y; tol = 1e-9; t in [0, 1]").notes[0]

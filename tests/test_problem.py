@@ -229,3 +229,22 @@ def test_time_derivative_agrees_with_sympy():
     central = (along.subs(s, sp.S.Half + step) - along.subs(s, sp.S.Half - step)) / (2 * step)
     found = time_derivative(expression, system).xreplace(paths).subs(s, sp.S.Half)
     assert abs(sp.N(found - central, 30)) < 1e-12
+
+
+@pytest.mark.parametrize(
+    ("expression", "value"),
+    [
+        (sp.Abs(y(t) - 1).diff(y(t)), -1),
+        (sp.real_root(y(t), 3), -2),
+        (sp.SingularityFunction(t, 1, 2) + sp.SingularityFunction(t, 3, 0) + sp.SingularityFunction(t, 4, 1), 5),
+    ],
+)
+def test_what_sympy_derives_for_real_functions_is_read(expression, value):
+    system = Problem([sp.Matrix([y(t).diff(t) - expression])], {y(0): 1}, (t, 0, 5)).system
+    found = -system.equations[0].expression.subs({jet("y", 1): 0, jet("y"): -8, system.time: 3})
+    assert float(found) == pytest.approx(value)
+
+
+def test_an_event_may_list_its_times():
+    problem = Problem(y(t).diff(t), {y(0): 1}, (t, 0, 5), events={"at": [1, 2], "set": {y(t): 0}})
+    assert [event.at for event in problem.system.events] == [1, 2]

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
-from itertools import pairwise
+from itertools import islice, pairwise
 
 from symode.errors import Place, ProblemError
 from symode.problem import limits
@@ -52,10 +52,12 @@ def _runs(lines: Iterable[Place]) -> Iterator[list[Token]]:
         if run and run[-1].kind == "text" and _text_runs_on(run[-1], line):
             run[-1] = run[-1]._replace(text=f"{run[-1].text} {line.text.partition('#')[0]}")
             continue
-        tokens = list(_line_tokens(line, len(opened)))
+        tokens = list(islice(_line_tokens(line, len(opened)), limits.LINE_TOKENS + 1))
         if run and tokens and not opened and not _runs_on(run, tokens):
             yield run
             run = []
+        if len(run) + len(tokens) > limits.LINE_TOKENS:
+            raise ProblemError(f"this line is past the limit of {limits.LINE_TOKENS:,} names, numbers and signs.", line)
         for token in tokens:
             _match_bracket(token, opened)
             if token.kind != ";" or opened:
@@ -79,7 +81,8 @@ def _match_bracket(token: Token, opened: list[Token]) -> None:
             raise ProblemError(f"this '{token.text}' closes no bracket.", token.place)
         first = opened.pop()
         if BRACKETS[first.kind] != token.kind:
-            raise ProblemError(f"this '{first.text}' is closed by a '{token.text}'.", first.place)
+            hint = "Brackets must match; a span holds both its ends, as in 't in [0, 10]'."
+            raise ProblemError(f"this '{first.text}' is closed by a '{token.text}'. {hint}", first.place)
 
 
 def _indented(line: Place, above: Place) -> bool:

@@ -42,7 +42,9 @@ def entries_of(phrase: Phrase, named: Collection[str]) -> Iterator[Entry]:
             yield _whole(item, named, lambda grammar: _READERS[keyword](grammar, keyword))
     else:
         known = [*_READERS, *VERBATIM]
-        hint = suggestion(keyword, known) or f" The keywords are {', '.join(known)}, at and when."
+        hint = suggestion(keyword, known) or (
+            f" The keywords are {', '.join(known)}, at and when. Equations, conditions and the span need none."
+        )
         raise ProblemError(f"'{phrase.tokens[0].text}:' is not a keyword.{hint}", phrase.place)
 
 
@@ -78,7 +80,8 @@ def _plain(grammar: Grammar) -> Entry:
         if name is same:
             return Entry("span", place, (name, low, high))
     if node.op in ("and", "or", "not") or (node.op == "compare" and node.text != "="):
-        raise ProblemError("a statement is an equation, not a comparison. Put a comma between statements.", place)
+        hint = "A span has two ends: t in [0, 10]" if node.op == "compare" else "Put a comma between statements."
+        raise ProblemError(f"a statement is an equation, not a comparison. {hint}", place)
     if node.op != "compare":
         return Entry("relation", place, (Node("sum", place, (node,)), Node("number", place, text="0")))
     left, right = node.args
@@ -112,6 +115,8 @@ def _invariant(grammar: Grammar, keyword: str) -> Entry:
 
 def _curve(grammar: Grammar, keyword: str) -> Entry:
     target = grammar.sum()
+    if target.op == "compare" and target.text == "=":
+        return Entry(keyword, target.place, target.args)
     grammar.expect("=", f"'=', as in '{keyword}: y = 1'")
     return Entry(keyword, target.place, (target, grammar.sum()))
 

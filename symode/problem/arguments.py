@@ -42,7 +42,9 @@ def relations(kind: str, given: Any, argument: str) -> Iterator[Entry]:
         if isinstance(item, bool) or item is sp.true or item is sp.false:
             raise ProblemError(f"this is {item}, not an equation. Write sympy.Eq(left, right), not ==.", place)
         if isinstance(item, sp.Eq) and isinstance(item.lhs, sp.MatrixBase):
-            yield from relations(kind, list(item.lhs - item.rhs), str(place))
+            item = item.lhs - item.rhs
+        if isinstance(item, sp.MatrixBase):
+            yield from relations(kind, item, str(place))
             continue
         node = convert(item, place)
         is_equality = node.op == "compare" and node.text == "="
@@ -94,16 +96,18 @@ def events(given: Any) -> Iterator[Entry]:
     for item, place in _listed([given] if isinstance(given, Mapping) else given, "events"):
         keys = set(item) if isinstance(item, Mapping) else set()
         kind = next((kind for kind, allowed in _EVENT_KEYS.items() if kind in keys and keys <= allowed), None)
-        if kind is None or not (item.get("set") or item.get("stop")):
+        if kind is None or item[kind] is None or not (item.get("set") or item.get("stop")):
             forms = '{"at": 12, "every": 8, "set": {x(t): x(t) + 1}} or {"when": Eq(x(t), 0), "stop": True}'
             raise ProblemError(f"an event reads {forms}.", place)
         pairs = _mapped(item.get("set"), f"{place}['set']")
         changes = Node("tuple", place, tuple(Node("tuple", at, (key, convert(new, at))) for key, new, at in pairs))
-        nodes = [convert(item[kind], place)]
-        if kind == "at":
-            every = item.get("every")
-            nodes = [Node("time", place), *nodes, Node("none", place) if every is None else convert(every, place)]
-        yield Entry(kind, place, (*nodes, changes), "stop" if item.get("stop") else "")
+        stop = "stop" if item.get("stop") else ""
+        if kind == "when":
+            yield Entry(kind, place, (convert(item[kind], place), changes), stop)
+            continue
+        period = Node("none", place) if item.get("every") is None else convert(item["every"], place)
+        for time, _ in _listed(item[kind], ""):
+            yield Entry(kind, place, (Node("time", place), convert(time, place), period, changes), stop)
 
 
 def data(given: Any, by: Any) -> Iterator[Entry]:

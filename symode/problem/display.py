@@ -1,4 +1,4 @@
-"""A problem as mathematics, for notebooks."""
+"""A problem as mathematics, for notebooks and papers."""
 
 from collections.abc import Iterator
 from itertools import islice
@@ -8,15 +8,14 @@ import sympy as sp
 from symode.problem.calculus import split_jet
 from symode.problem.system import System, jet
 
-# A browser takes seconds to typeset more.
-_MOST_ROWS = 40
 _DIGITS = 6
 
 
-def latex(system: System) -> str:
-    rows = list(islice(_rows(system), _MOST_ROWS + 1))
-    if len(rows) > _MOST_ROWS:
-        rows[-1] = r"&\vdots"
+def latex(system: System, most_rows: int | None = None) -> str:
+    remaining = _rows(system)
+    rows = list(islice(remaining, most_rows))
+    if next(remaining, None):
+        rows.append(r"&\vdots")
     rows.append(rf"{_math(system.time)} &\in {_interval(*system.span)}")
     return "$$\\begin{aligned}\n" + " \\\\\n".join(rows) + "\n\\end{aligned}$$"
 

@@ -54,6 +54,10 @@ class _Converter:
             return Node("name", place, text=_name(value.name, place))
         if not value.args:
             return self._atom(value)
+        if isinstance(value, sp.re | sp.im | sp.conjugate) and _is_real(value.args[0]):
+            return self.visit(sp.S.Zero if isinstance(value, sp.im) else value.args[0], depth + 1)
+        if isinstance(value, sp.UnevaluatedExpr):
+            return self.visit(value.args[0], depth + 1)
         if primed := _primed(value):
             return Node("call", place, (self.visit(primed[1], depth + 1),), primed[0])
         if isinstance(value, sp.Subs):
@@ -97,6 +101,15 @@ class _Converter:
         # A double stands for the shortest decimal that rounds to it, so 1.8 is 9/5 as it is in a file.
         double = value.is_Float and value._prec <= _DOUBLE_BITS
         return Node("number", place, text=repr(float(value)).removesuffix(".0") if double else str(value))
+
+
+def _is_real(value: sp.Basic) -> bool:
+    """Whether it is real once names are. SymPy takes them for complex, and so puts re and im in the slope of Abs."""
+    if value.is_Symbol or isinstance(value, AppliedUndef | sp.Derivative):
+        return True
+    if value.is_Add or value.is_Mul or (value.is_Pow and value.exp.is_Integer):
+        return all(map(_is_real, value.args))
+    return bool(value.is_real)
 
 
 def _primed(value: sp.Basic) -> tuple[str, sp.Basic] | None:

@@ -1,6 +1,8 @@
 """Limits on what a problem may hold. Each is far above real use, and is checked before the work that it bounds."""
 
 FILE_CHARACTERS = 2_000_000
+# Names, numbers and signs in one line, with the lines that it runs on into.
+LINE_TOKENS = 200_000
 TABLE_CHARACTERS = 200_000_000
 TABLE_CELLS = 20_000_000
 # Brackets, signs and powers inside one another. This and DEPTH keep SymPy's recursion within Python's stack.

@@ -14,6 +14,9 @@ from symode.problem.overrides import overridden
 from symode.problem.resolution.resolve import resolve
 from symode.problem.system import System
 
+# A browser takes seconds to typeset more.
+_NOTEBOOK_ROWS = 40
+
 
 class Problem:
     """A system of ordinary differential equations with all that belongs to it, from SymPy objects.
@@ -141,4 +144,4 @@ class Problem:
         return f"<Problem for {listing(system.variables)}, {system.time} in [{system.span[0]:g}, {system.span[1]:g}]>"
 
     def _repr_latex_(self) -> str:
-        return latex(self._system)
+        return latex(self._system, _NOTEBOOK_ROWS)

@@ -45,6 +45,7 @@ _DERIVED: dict[str, tuple[int, Callable[..., sp.Expr]]] = {
     "log10": (1, lambda x: apply("log", [x, sp.Integer(10)])),
     "log2": (1, lambda x: apply("log", [x, sp.Integer(2)])),
     "hypot": (2, lambda x, y: power(add([multiply([x, x]), multiply([y, y])]), sp.S.Half)),
+    "SingularityFunction": (3, lambda x, start, n: _macaulay(subtract(x, start), n)),
     "Pow": (2, power),
     "Rational": (2, lambda p, q: multiply([p, power(q, sp.S.NegativeOne)])),
     "Integer": (1, lambda x: x),
@@ -95,6 +96,13 @@ def apply(spelling: str, arguments: Sequence[sp.Expr]) -> sp.Expr:
         offset, rest = arguments[0].as_coeff_Add()
         arguments = [sp.Rational(offset) + rest] if offset.is_Float and abs(offset) > 1 else arguments
     return getattr(sp, name)(*arguments, evaluate=False)
+
+
+def _macaulay(distance: sp.Expr, order: sp.Expr) -> sp.Expr:
+    """The bracket <x - a>^n of beam theory."""
+    if not (order.is_Integer and order >= 0):
+        raise ProblemError("SingularityFunction needs a whole order of 0 or more. Integrate a point load once.")
+    return multiply([power(distance, order), apply("Heaviside", [distance, sp.S.One])])
 
 
 def _evaluate(name: str, arguments: Sequence[sp.Expr]) -> sp.Expr:

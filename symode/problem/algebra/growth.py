@@ -69,12 +69,12 @@ class Gauge:
         measure = self._measures[expression] = _Measure(size, depth, _branching(expression, parts), symbols)
         return measure
 
-    def substitute(self, expression: sp.Basic, values: Mapping[sp.Symbol, sp.Expr]) -> sp.Basic:
-        """Like `xreplace`, but with bounded arithmetic."""
+    def substitute(self, expression: sp.Basic, values: Mapping[sp.Basic, sp.Basic]) -> sp.Basic:
+        """Like `xreplace`, but with bounded arithmetic. A part without any symbol among the keys stays as it is."""
 
         @cache
         def visit(node: sp.Basic) -> sp.Basic:
-            if not node.args or self.symbols(node).isdisjoint(values):
+            if node in values or not node.args or self.symbols(node).isdisjoint(values):
                 return values.get(node, node)
             if isinstance(node, sp.Piecewise):
                 return self.check(

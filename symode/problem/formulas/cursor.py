@@ -6,6 +6,22 @@ from typing import NoReturn
 from symode.errors import ProblemError
 from symode.problem.formulas.tokens import Token
 
+_SPAN = "A span reads 't in [0, 10]'."
+_WHEN = "For cases, write Piecewise((1, t < 2), (0, True)); for an event, 'when y = 0: stop'."
+_OWN_LINE = "Leave out the word, and put a comma or a new line between statements."
+# Words and signs of other languages, and of prose, with what to write in their place.
+_FOREIGN = {
+    **dict.fromkeys(("from", "to", ".."), _SPAN),
+    **dict.fromkeys(("if", "else", "then"), _WHEN),
+    **dict.fromkeys(("for", "with", "where", "and", "let"), _OWN_LINE),
+    **dict.fromkeys(
+        ("at", "every", "when", "stop"), "An event reads 'at t = 0 every 8: y = y + 1' or 'when y = 0: stop'."
+    ),
+    "until": "For a few repeats, list the times: 'at t = 0, 8, 16: ...'.",
+    "[": "Write * to multiply, round brackets for an argument, and x1 for x[1].",
+    "{": "Write * to multiply, round brackets for an argument, and k_12 for k_{12}.",
+}
+
 
 class Cursor:
     def __init__(self, tokens: Sequence[Token]) -> None:
@@ -14,7 +30,8 @@ class Cursor:
         self.position = 0
 
     def peek(self, ahead: int = 0) -> Token:
-        return self._tokens[max(0, min(self.position + ahead, len(self._tokens) - 1))]
+        index = self.position + ahead
+        return self._tokens[index if 0 <= index < len(self._tokens) else 0 if index < 0 else -1]
 
     def take(self) -> Token:
         token = self.peek()
@@ -38,11 +55,20 @@ class Cursor:
         if token.kind == "end":
             raise ProblemError(f"the statement ends where {wanted} should follow.", token.place)
         hint = ""
-        if self.position and before.kind in ("name", "number", "primes", ")", "]", "}"):
+        foreign = _FOREIGN.get(before.text) if self.position and before.kind == "name" else None
+        if foreign := foreign or _FOREIGN.get(token.text):
+            hint = f" {foreign}"
+        elif token.kind == before.kind == "/":
+            hint = " A comment starts with #."
+        elif self.position and before.kind == token.kind == "number":
+            hint = " Write a number without spaces, and * to multiply."
+        elif self.position and before.kind in ("name", "number", "primes", ")", "]", "}"):
             if token.kind in ("name", "number", "(", "[", "{", "√"):
                 hint = " Write * to multiply, and put the argument of a function in round brackets."
             elif token.kind == ",":
                 hint = " Decimals take a point, not a comma."
+            elif token.kind in (":", ";"):
+                hint = f" {_SPAN}"
             elif token.kind == "=":
                 hint = " A statement has one '='; put a comma or a new line between statements."
         elif token.kind == "|":

@@ -170,9 +170,8 @@ class Grammar(Cursor):
                 return self._postfix(self._at_point(Node("derivative", place, (node, Node("time", place), order))))
             method = self.take()
             if method.text not in ("diff", "subs") or self.peek().kind != "(":
-                raise ProblemError(
-                    "only .diff(t) and .subs(t, 0) can follow a point. Write * to multiply.", token.place
-                )
+                message = "only .diff(t) and .subs(t, 0) can follow a point. Write sin(x) for np.sin(x), * for .*"
+                raise ProblemError(f"{message}, and no full stop after a statement.", token.place)
             if method.text == "diff" and self.peek(1).kind == ")":
                 self.position += 2
                 return self._postfix(call("diff", [node], place))

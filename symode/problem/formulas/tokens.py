@@ -66,6 +66,7 @@ _HINTS = {
     "∂": "symode solves ordinary differential equations: write dy/dt or y'.",
     "%": "A comment starts with #, and a remainder is Mod(a, b).",
     "\\": "Write formulas as plain text, not LaTeX. A line that ends in an operator runs on.",
+    "⁽": "Write a derivative with primes, or as d^4y/dt^4.",
     "!": "Write factorial(n).",
     "°": "Angles are in radians: write 30*pi/180.",
 }

@@ -9,6 +9,7 @@ import sympy as sp
 from symode.errors import Place, ProblemError
 from symode.problem.algebra import arithmetic, functions
 from symode.problem.draft import Node, suggestion
+from symode.problem.resolution.hints import undefined_hint
 from symode.problem.resolution.quantities import Quantities
 from symode.problem.resolution.roles import Roles
 
@@ -95,19 +96,7 @@ class Builder:
 
     def undefined(self, name: str, remark: str = "") -> ProblemError:
         place = self.quantities.seen[name]
-        called = place.text[(place.column or 0) + len(name) :].lstrip().startswith("(")
-        known = [*(functions.NAMES if called else ["pi"]), *self.roles.declared, *sorted(self.roles.differentiated)]
-        hint = self._product_hint(name) or suggestion(name, known) or f" Give it a value, as in '{name} = 1'."
-        if name in ("e", "E"):
-            hint = f" Give it a value, as in '{name} = 1'; Euler's number is exp(1)."
-        elif name in ("t", "x", "time"):
-            hint += f" The independent variable is '{self.roles.time}', as the span says."
-        return ProblemError(f"'{name}' is not defined.{hint}{remark}", place)
-
-    def _product_hint(self, name: str) -> str:
-        known = self.roles.declared.keys() | self.roles.differentiated
-        cuts = (cut for cut in range(1, min(len(name), 40)) if name[:cut] in known and name[cut:] in known)
-        return next((f" Did you mean '{name[:cut]}*{name[cut:]}'?" for cut in cuts), "")
+        return ProblemError(f"'{name}' is not defined. {undefined_hint(name, place, self.roles)}{remark}", place)
 
     def _operation(self, node: Node, scope: Scope) -> sp.Expr:
         match node.op:
@@ -202,7 +191,7 @@ class Builder:
         special = name in (*_FORMS, "DiracDelta")
         if not ours and (special or (name in functions.NAMES and not self._shadows(node))):
             return self._builtin(node, scope)
-        arguments = [self.build(argument, scope) for argument in node.args]
+        arguments = [self.build(self._point(argument), scope) for argument in node.args]
         if name not in scope and (name in self.functions or name in self.terms):
             return self._apply(node, arguments)
         if len(arguments) > 1:
@@ -227,6 +216,11 @@ class Builder:
         if node.args[0].op == "name":
             self.refuse_undefined(arguments[0], self.roles.differentiated)
         raise ProblemError(self._not_a_function(node.text, arguments[0], moves))
+
+    def _point(self, node: Node) -> Node:
+        """The 0 of y(t = 0)."""
+        named = node.op == "compare" and node.text == "=" and self.roles.is_time(node.args[0])
+        return node.args[1] if named else node
 
     def _shadows(self, node: Node) -> bool:
         """zeta(t) is a variable, since the function of that name takes constants only."""
@@ -263,13 +257,23 @@ class Builder:
         expression, by, order = (self.build(part, scope) for part in (operand, variable, count))
         if not order.is_Integer or order < 0:
             raise ProblemError("the order of a derivative must be a whole number.")
+        if by == self.quantities.time and self.quantities.samples_in(expression):
+            return self._slope_at_point(expression, int(order), node.place)
         if by == self.quantities.time:
             return self.quantities.derivative(expression, int(order), node.place)
         by_variable = by in self.quantities.jets and by.name.rstrip("'") in self.roles.differentiated
-        if (by.is_Dummy or by_variable) and expression not in self.quantities.jets:
+        if (by.is_Dummy or by_variable) and (expression == by or expression not in self.quantities.jets):
             return self.quantities.derivative(expression, int(order), node.place, by)
         name = variable.text or by
         raise ProblemError(f"this is a derivative by {name}, but the span names '{self.roles.time}'. {PARTIAL}")
+
+    def _slope_at_point(self, value: sp.Expr, order: int, place: Place) -> sp.Expr | None:
+        """dy(0)/dt is the slope at 0, and not that of a constant."""
+        quantities = self.quantities
+        if value not in quantities.points:
+            raise ProblemError("this differentiates a value at a fixed point. The slope at a point reads y'(0).")
+        slope = quantities.derivative(quantities.samples[value].expression, order, place)
+        return quantities.at(slope, quantities.points[value], place)
 
     def _subs(self, node: Node, scope: Scope) -> sp.Expr:
         expression, variable, value = (self.build(part, scope) for part in node.args)

@@ -59,7 +59,8 @@ class Conditions:
             expression = self._builder.gauge.substitute(expression, known) if known else expression
         samples = [sample for sample in samples if sample.symbol in expression.free_symbols]
         if not any(quantities.states(sample.expression) for sample in samples):
-            raise ProblemError("this condition holds no variable. It should read like y(0) = 1.", place)
+            form = "y(0) = 1" if place.line else "{y(0): 1, y(t).diff(t).subs(t, 0): 0}"
+            raise ProblemError(f"this condition holds no variable. It should read like {form}.", place)
         return Condition(expression, tuple(samples), place)
 
     def _inside(self, sample: Sample, place: Place) -> Sample:

@@ -8,6 +8,7 @@ from symode.errors import Place, ProblemError
 from symode.problem.calculus import split_jet
 from symode.problem.draft import Entry, listing
 from symode.problem.resolution.builder import Builder, placed
+from symode.problem.resolution.hints import quotient_hint
 
 Built = list[tuple[Entry, sp.Expr]]
 
@@ -69,9 +70,12 @@ def _orders(builder: Builder, equations: Built, source: str) -> dict[str, int]:
             if order:
                 orders[name] = max(order, orders.get(name, 0))
     if not orders:
+        for name in quantities.seen:
+            if quotient_hint(builder.roles, name):
+                raise builder.undefined(name)
         raise ProblemError(
             "there is no differential equation. State one, as in y' = -k*y; a line that starts with a lone name, "
-            "like F = m*x'', is a definition.",
+            "like F = m*x'', is a definition, and y^(4) is a power.",
             equations[0][0].place if equations else Place(source),
         )
     algebraic = [name for name in quantities.seen if name in present and name not in orders]

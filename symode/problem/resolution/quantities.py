@@ -7,6 +7,7 @@ import sympy as sp
 from symode.errors import Place, ProblemError
 from symode.problem import limits
 from symode.problem.algebra.arithmetic import subtract
+from symode.problem.algebra.continuity import is_continuous
 from symode.problem.algebra.growth import Gauge
 from symode.problem.calculus import differentiate, no_slope, split_jet
 from symode.problem.system import Lag, Sample, jet
@@ -67,7 +68,9 @@ class Quantities:
 
         for _ in range(order):
             varying = [] if by else self._select(expression, lambda s: s.is_Dummy or self._moves(s))
-            expression = differentiate(expression, {by: sp.S.One} if by else {s: rate(s) for s in varying}, self.gauge)
+            rates = {by: sp.S.One} if by else {symbol: rate(symbol) for symbol in varying}
+            continuous = is_continuous(expression, rates, self.gauge)
+            expression = differentiate(expression, rates, self.gauge, across_jumps=continuous)
         return expression
 
     def at(self, expression: sp.Expr, time: sp.Expr, place: Place) -> sp.Expr | None:

@@ -103,4 +103,6 @@ def _with_used(builder: Builder, system: System) -> System:
     idle = [
         f"No equation or condition uses '{p.name}'." for p in system.unknowns + system.varied if p.symbol not in used
     ]
+    if "tol" in system.constants:
+        idle.append("'tol' is read as a constant. For the tolerance, write 'set: tol = ...'.")
     return replace(system, lags=lags, notes=(*system.notes, *idle))

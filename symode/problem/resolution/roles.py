@@ -146,8 +146,8 @@ def _twice(name: str, one: Entry, other: Entry) -> ProblemError:
     hint = "Keep one of them."
     if "fit" in (one.kind, other.kind):
         hint = f"For a first value of an unknown, write 'fit: {name} = 1' alone."
-    elif any(node.primes or node.op == "derivative" for entry in (one, other) for node in entry.nodes[-1].walk()):
-        hint = f"If one is an equation, write it as '0 = {name} - (...)'."
+    elif one.kind == other.kind and any(node.name for entry in (one, other) for node in entry.nodes[-1].walk()):
+        hint = f"Keep one of them or, if one is an equation, write it as '0 = {name} - (...)'."
     return ProblemError(f"'{name}' is defined twice: it {role} {where}. {hint}", second.place)
 
 
