@@ -2,7 +2,7 @@
 
     python benchmarks/paper_experiments.py [--only WORD] [--keep FOLDER] [--images FOLDER]
 
-Prints the tables of docs/paper.md and draws its figures, in about 30 minutes on one thread. Times are CPU seconds.
+Prints the tables of docs/paper.md and draws its figures, in about 35 minutes on one thread. Times are CPU seconds.
 """
 
 import argparse
@@ -36,6 +36,8 @@ FIGURES = {
     ],
 }
 COMPARED = FIGURES["oscillators"]
+# These are run from every seed, and the rest from the first.
+REPEATED = [*COMPARED, "double well, y0 = 1.38", "van der Pol 1/3"]
 RECIPE_COLOUR, DEFAULT_COLOUR, TRUTH_COLOUR = "#d55e00", "#0072b2", "#c8c8c8"
 
 
@@ -75,7 +77,7 @@ def recipes_table(recipes: list[Recipe], truths: dict, keep: Path | None) -> dic
     header("experiment", "the paper", "lowest loss", "MSE", "error", "verdict")
     first = {}
     for recipe in recipes:
-        runs = [by_recipe(recipe, seed, keep) for seed in (SEEDS if recipe.name in COMPARED else SEEDS[:1])]
+        runs = [by_recipe(recipe, seed, keep) for seed in (SEEDS if recipe.name in REPEATED else SEEDS[:1])]
         first[recipe.name] = runs[0]
         figures = [(run.history["total"][-1], *differences(run, truths[recipe.name])) for run in runs]
         cells = [", ".join(f"{value:.0e}" for value in column) for column in zip(*figures, strict=True)]
