@@ -17,6 +17,8 @@ EXPRESSIONS = [
     *(f(y) if f in ABOVE_ONE else f(x) for f in UNARY),
     sp.log(x * y),
     sp.gamma(-y),
+    sp.besselj(0, y) * sp.besselk(1.5, x) + sp.bessely(2, y) + sp.besseli(1, x),
+    sp.LambertW(y),
     sp.sqrt(2) * sp.sqrt(x) / y**3 + x**y - 2**x,
     sp.atan2(x, -y) + sp.atan2(1, y),
     sp.Max(x, 0.5, y - 1.5) * sp.Min(y, 2),

@@ -11,8 +11,8 @@ from symode.compiler.functions import ASSOCIATIVE, TEMPLATES
 from symode.errors import ProblemError
 
 _IMPORTS = {
-    "numpy": ("import numpy as xp", "from scipy import special"),
-    "torch": ("import torch as xp", "from torch import special"),
+    "numpy": ("import numpy as xp", "from scipy import special, special as sci"),
+    "torch": ("import torch as xp", "from torch import special", "from scipy import special as sci"),
 }
 # Python compiles a long sum by recursion, so sums are cut into lines of this many terms.
 _TERMS_PER_LINE = 50
@@ -129,7 +129,7 @@ def lower(expressions: Sequence[sp.Basic], arguments: Sequence[sp.Symbol], targe
     """The function that `source` writes, ready to call on arrays of the target."""
     code = source(expressions, arguments, target)
     # SciPy is slow to import, and few equations need its special functions.
-    imports = _IMPORTS[target] if "special." in code else _IMPORTS[target][:1]
+    imports = _IMPORTS[target] if "special." in code or "sci." in code else _IMPORTS[target][:1]
     namespace: dict[str, Any] = {}
     exec("\n".join([*imports, code]), namespace)
     function: Callable[..., list[Any]] = namespace["f"]

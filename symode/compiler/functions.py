@@ -31,6 +31,7 @@ _SHARED = {
     sp.erf: "special.erf({0})",
     sp.erfc: "special.erfc({0})",
     sp.loggamma: "special.gammaln({0})",
+    sp.polygamma: "special.polygamma(int({0}), {1})",
     sp.Abs: "xp.abs({0})",
     sp.ceiling: "xp.ceil({0})",
     sp.frac: "{0} - xp.floor({0})",
@@ -55,13 +56,30 @@ _SHARED = {
     sp.ITE: "xp.where({0}, {1}, {2})",
 }
 
+# Functions that torch lacks. They pass through SciPy and so carry no gradient, which is why their arguments may
+# hold no variable.
+_OF_TIME = {
+    **{getattr(sp, f"bessel{kind}"): f"sci.{kind}v({{0}}, {{1}})" for kind in "jyik"},
+    **{f: f"sci.airy({{0}})[{i}]" for i, f in enumerate((sp.airyai, sp.airyaiprime, sp.airybi, sp.airybiprime))},
+    sp.LambertW: "sci.lambertw({0}).real",
+    sp.Ei: "sci.expi({0})",
+    sp.Si: "sci.sici({0})[0]",
+    sp.Ci: "sci.sici({0})[1]",
+    sp.erfi: "sci.erfi({0})",
+    sp.fresnels: "sci.fresnel({0})[0]",
+    sp.fresnelc: "sci.fresnel({0})[1]",
+}
+
 TEMPLATES: dict[str, dict[Any, str]] = {
-    "numpy": {**_SHARED, sp.gamma: "special.gamma({0})", sp.polygamma: "special.polygamma(int({0}), {1})"},
+    "numpy": {**_SHARED, **_OF_TIME, sp.gamma: "special.gamma({0})"},
     "torch": {
         **_SHARED,
+        **{
+            f: f"xp.as_tensor({code.replace('}', '}.numpy(force=True)')}).to({{{code.count('{') - 1}}})"
+            for f, code in _OF_TIME.items()
+        },
         # torch has only the logarithm of |gamma|; the sign alternates between the poles.
         sp.gamma: "xp.exp(special.gammaln({0})) * xp.where({0} > 0, 1.0, xp.sign(xp.sin(xp.pi * {0})))",
-        sp.polygamma: "special.polygamma(int({0}), {1})",
     },
 }
 

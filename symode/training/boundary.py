@@ -308,7 +308,7 @@ def _fault(grid: Collocation, curve: Candidate, error: float, tol: float) -> str
         if not curve.resolved:
             return "the solution has more detail than the windows can hold, or the equations are singular in the span"
         return _SINGULAR if not error < 1e-5 else "the tolerance is beyond what double precision gives here; raise tol"
-    if not Domain(grid, tol / 10).holds(Sampler.nodes(grid, curve.chain.edges).columns(curve.chain, curve.parameters)):
+    if not Domain(grid, tol).holds(Sampler.nodes(grid, curve.chain.edges).columns(curve.chain, curve.parameters)):
         return "the only curve found leaves the domain of a function in the equations; give a `guess:` inside it"
     for unknown, value in zip(grid.model.system.unknowns, curve.parameters, strict=False):
         if not unknown.low <= value <= unknown.high:

@@ -54,10 +54,10 @@ def gauss_newton(
     current, previous = linearise(weights), math.nan
     for taken in range(1, steps + 1):
         change, distance = current.step(damping)
-        # Undamped convergence is quadratic, so the last contraction bounds the next. A distance above 1 only says
-        # that something started from zero.
+        # Undamped convergence is quadratic, so the next contraction is the square of the last. A distance above 1
+        # only says that something started from zero.
         contraction = 2 * distance / min(previous, 1.0) if not damping and previous > 0 else 1.0
-        remaining = distance * min(contraction, 1.0)
+        remaining = distance * min(contraction, 1.0) ** 2
         if remaining <= tolerance:
             return Descent(weights - change, True, current, damping, taken)
         if not damping and (not math.isfinite(distance) or (taken > _GRACE and distance > previous)):

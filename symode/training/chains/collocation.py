@@ -36,7 +36,7 @@ _PROBE_GAIN = 256
 
 
 def host(tensor: Tensor) -> Array:
-    return tensor.numpy(force=True)
+    return tensor.numpy(force=not tensor.is_cpu or tensor.requires_grad)
 
 
 class Junction(NamedTuple):

@@ -30,8 +30,6 @@ _FLAT, _POLE = 1e-9, 1e9
 _BESIDE = (1e-6, 1e-4)
 # A lagged value that passes more edges than this is checked there, to this many times the error that its nodes show.
 _FEW_EDGES, _ECHO = 2, 30.0
-# What the equations take a root of may be negative by this many local tolerances of its size.
-_DOMAIN_SLACK = 10.0
 
 
 def zeros(series: Array) -> Array:
@@ -131,7 +129,7 @@ class Domain:
     """Whether the equations' roots are of numbers that are negative by more than the accuracy explains."""
 
     def __init__(self, grid: Collocation, tolerance: float) -> None:
-        self.grid, self.slack, self.peaks = grid, _DOMAIN_SLACK * tolerance, np.zeros(len(grid.lowered.radicands))
+        self.grid, self.slack, self.peaks = grid, tolerance, np.zeros(len(grid.lowered.radicands))
 
     def holds(self, x: Tensor) -> bool:
         if not len(self.peaks):

@@ -26,13 +26,13 @@ class Window(ABC):
     grid: Collocation
     base: Tensor
     # What is added to each column's magnitude when a change in it is judged; infinite where it is not judged.
-    floors: Tensor
+    floors: Array
 
     @abstractmethod
-    def linearise(self, x: Tensor, gap: Tensor | None = None) -> "Iterate":
+    def linearise(self, x: Tensor, gap: Array | None = None) -> "Iterate":
         """At `x`, which is `gap` short of a curve that the window can hold."""
 
-    def train(self, start: Tensor, floors: Tensor, tolerance: float, damped: bool) -> Tensor | None:
+    def train(self, start: Tensor, floors: Array, tolerance: float, damped: bool) -> Tensor | None:
         """The solved columns, or None. `start` is a guess of the jets, one or one for each node.
 
         The guess need not be a curve: a constant state is a far better one than any polynomial through it.
@@ -42,7 +42,7 @@ class Window(ABC):
         if damped:
             descent = gauss_newton(self.linearise, self.holding(guess), tolerance, _DAMPED_STEPS, damping=1.0)
         else:
-            gap = self.base - guess
+            gap = host(self.base) - host(guess)
             tolerance = math.inf if self.grid.lowered.equations.is_linear else tolerance
             descent = gauss_newton(lambda x: self.linearise(x, gap if x is guess else None), guess, tolerance, _STEPS)
         return descent.weights if descent.converged else None
@@ -67,8 +67,8 @@ class Iterate(SquareSystem):
     """A window's equations, linearised at the columns `x`; the residuals are those across the `gap`, if any."""
 
     window: Window
-    x: Tensor
-    gap: Tensor | None
+    x: Array
+    gap: Array | None
     residuals: Array
 
     @abstractmethod
@@ -76,12 +76,12 @@ class Iterate(SquareSystem):
         """The change in the highest derivatives that would cause these residuals."""
 
     def correction(self, other: Self) -> Tensor:
-        change = torch.as_tensor(self.window.spread(self.solve(other.residuals)))
-        return change if self.gap is None else change - self.gap
+        change = self.window.spread(self.solve(other.residuals))
+        return torch.as_tensor(change if self.gap is None else change - self.gap)
 
     def distance(self, change: Tensor) -> float:
-        sizes = self.x.abs().amax(0).add_(self.window.floors)
-        return float(torch.linalg.vector_norm(change / sizes, math.inf))
+        sizes = np.maximum.reduce(np.abs(self.x)) + self.window.floors
+        return float(np.maximum.reduce(np.abs(host(change)) / sizes, None))
 
 
 class DenseWindow(Window):
@@ -92,10 +92,10 @@ class DenseWindow(Window):
         operator = grid.operator(half)
         self.base = operator[..., grid.n_rates :] @ state
         self.base[:, grid.n_jets :] = known
-        self.by_rates = operator[:, : self.block.differentiate, : grid.n_rates]
+        self.by_rates = host(operator)[:, : self.block.differentiate, : grid.n_rates]
         self._flat = host(operator).reshape(-1, grid.n_weights)[:, : grid.n_rates]
 
-    def linearise(self, x: Tensor, gap: Tensor | None = None) -> Iterate:
+    def linearise(self, x: Tensor, gap: Array | None = None) -> Iterate:
         return _DenseIterate(self, x, gap)
 
     def spread(self, rates: Array) -> Array:
@@ -103,13 +103,13 @@ class DenseWindow(Window):
 
 
 class _DenseIterate(Iterate):
-    def __init__(self, window: DenseWindow, x: Tensor, gap: Tensor | None) -> None:
-        self.window, self.x, self.gap = window, x, gap
-        values, partials = window.block.linearise(x)
+    def __init__(self, window: DenseWindow, x: Tensor, gap: Array | None) -> None:
+        self.window, self.x, self.gap = window, host(x), gap
+        table = host(window.block.table(x))
+        values, partials = table[..., :1], table[..., 1:]
         if gap is not None:
-            values = values + (partials * gap[:, None, : window.block.differentiate]).sum(2)
-        self.residuals = host(values).ravel()
-        self.matrix = host(torch.bmm(partials, window.by_rates)).reshape(window.grid.n_rates, -1)
+            values = values + partials @ gap[:, : window.block.differentiate, None]
+        self.residuals, self.matrix = values.ravel(), (partials @ window.by_rates).reshape(window.grid.n_rates, -1)
 
     def solve(self, residuals: Array) -> Array:
         # At these sizes the checks around LAPACK in torch or NumPy take longer than the solve.
@@ -127,7 +127,7 @@ class SparseWindow(Window):
         self.design = self.sampler.design(chain, parameters)[:, last * grid.n_weights : (last + 1) * grid.n_weights]
         self.by_rates = self.design[:, : grid.n_rates]
 
-    def linearise(self, x: Tensor, gap: Tensor | None = None) -> "SparseIterate":
+    def linearise(self, x: Tensor, gap: Array | None = None) -> "SparseIterate":
         return SparseIterate(self, x, gap)
 
     def spread(self, rates: Array) -> Array:
@@ -138,13 +138,13 @@ class SparseWindow(Window):
 
 
 class SparseIterate(Iterate):
-    def __init__(self, window: SparseWindow, x: Tensor, gap: Tensor | None) -> None:
-        self.window, self.x, self.gap, self._by_rates = window, x, gap, window.by_rates
+    def __init__(self, window: SparseWindow, x: Tensor, gap: Array | None) -> None:
+        self.window, self.x, self.gap, self._by_rates = window, host(x), gap, window.by_rates
         block = window.grid.lowered.equations
         values, entries = block.linearise_sparse(x)
         if gap is not None:
             rows, columns = torch.as_tensor(block.pattern)
-            values = values.index_add(1, rows, entries * gap[:, columns])
+            values = values.index_add(1, rows, entries * torch.as_tensor(gap)[:, columns])
         self.residuals = host(values).ravel()
         self.partials = window.sampler.partials(block.pattern, host(entries), block.count)
 

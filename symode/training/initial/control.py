@@ -3,8 +3,6 @@
 from typing import NamedTuple
 
 import numpy as np
-import torch
-from torch import Tensor
 
 from symode.problem.system import Array
 from symode.training.chains.collocation import EPS, MANY_VARIABLES, UNREACHED, Collocation
@@ -57,10 +55,10 @@ class Control:
             least += self._ahead * self.peaks.max()
         return least
 
-    def floors(self) -> Tensor:
+    def floors(self) -> Array:
         """What `Window.train` adds to the magnitude of each column."""
         self._floors[self.grid.outputs] = self._least() + self.noise / self.tolerance
-        return torch.as_tensor(self._floors)
+        return self._floors
 
     def hear(self, noise: Array) -> None:
         """Take a new measurement of how far rounding moves each output."""

@@ -25,7 +25,7 @@ from symode.training.initial.lookout import UNSOUND, Lookout, Sight
 from symode.training.outcome import Budget
 
 # The first window spans this many radians of the fastest mode for each node.
-_FIRST_RADIANS = 0.25
+_FIRST_RADIANS = 0.18
 # A window's training ends this far inside its allowed error, since what is left adds up from window to window.
 _TRAINING_SHARE = 0.3
 # The shortest window, relative to its time or, at time zero, to the span.

@@ -21,7 +21,7 @@ from symode.training.outcome import Budget, Trained
 _FIRST_SHARE, _FIRST_FLOOR = 0.1, 1e-3
 _LOOSEST, _TIGHTEST, _LOWEST_FLOOR = 1e-5, 1e-13, 1e-200
 # Where the estimate's step can polish the result, marching stays at this tolerance; up to this error, one step pays.
-_BEFORE_POLISH, _POLISHABLE = 1e-7, 1e-2
+_BEFORE_POLISH, _POLISHABLE = 1e-6, 1e-2
 # From this error on, the first-order estimate says only that the solution is lost; up to this one, rounding is blamed.
 _LOST, _ROUNDING = 0.1, 1e-9
 # An error within this many times its own part due to rounding will not get smaller.
@@ -42,7 +42,7 @@ _VANISHING = 1e-9
 def nodes_for(model: Model, tol: float) -> int:
     """Nodes in a window. More make longer windows, but a step costs the cube of nodes times variables."""
     count = len(model.orders)
-    return 24 if count == 1 else 20 if count == 2 else 16 if count <= 4 else 12
+    return 24 if count <= 2 else 20 if count == 3 else 16 if count == 4 else 12
 
 
 @dataclass(frozen=True)
