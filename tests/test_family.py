@@ -130,6 +130,7 @@ def test_the_estimate_holds_on_random_members(name):
     errors = np.abs(solution(times, constants=constants) - truth).max(2) / np.abs(truth).max(2)
     assert errors.max() <= solution.report.error_estimate + 1e-13
     assert solution.report.error_estimate <= solution.report.tol
+    assert not solution.report.warnings
 
 
 @pytest.mark.parametrize(
@@ -180,6 +181,22 @@ def test_an_interrupted_family_is_returned_as_it_stands(calls):
     assert len(stages) == calls
     assert trained.error > 1e-8
     assert trained.network(torch.zeros(3), torch.tensor([7.0, 0.1])).shape == (3, 1)
+
+
+@pytest.mark.parametrize(("zero", "start"), [(np.arcsin, "sin(a) - b"), (lambda b: 0 * b + 1.5 * np.pi, "cos(a)")])
+def test_the_tolerance_holds_beside_a_zero_that_no_knot_follows(zero, start):
+    solution = solve(f"y' = -a*y; y(0) = {start}; t in [0, 1]; vary: a in [0, 5], b in [0, 1.3]")
+    b, times = np.linspace(0.1, 0.9, 20)[:, None], np.linspace(0, 1, 50)
+    a = zero(b) + 0.005
+    truth = (np.cos(a) if start == "cos(a)" else np.sin(a) - b) * np.exp(-a * times)
+    found = solution(times, constants={"a": a[:, 0], "b": b[:, 0]})[:, 0]
+    assert (np.abs(found - truth).max(1) <= 1e-4 * np.abs(truth).max(1)).all()
+    assert "passes through zero" in solution.report.warnings[0]
+
+
+def test_a_table_spaces_a_range_over_decades_by_equal_ratios():
+    solution = solve("y' = -k*y; y(0) = 1; t in [0, 1]; vary: k in [1e-3, 10]")
+    np.testing.assert_allclose(solution.table(at=[1])["k"], np.geomspace(1e-3, 10, 9))
 
 
 def test_an_amplitude_that_reaches_zero_stays_linear():

@@ -153,6 +153,30 @@ def test_every_kind_loads_identically(tmp_path, text, keywords, constants):
     assert repr(loaded) == repr(solution)
 
 
+@pytest.mark.parametrize(
+    "text",
+    [
+        "y'^2 = -1 - y^2; y(0) = 1; t in [0, 1]",
+        "y' = sqrt(a - 3); y(0) = 1; t in [0, 1]; vary: a in [1, 2]",
+    ],
+)
+def test_a_solve_without_values_says_so_everywhere(tmp_path, text):
+    with pytest.raises(symode.NotConverged):
+        symode.solve(symode.parse(text), save=tmp_path / "model", out=tmp_path / "y.csv", plot=tmp_path / "y.svg")
+    loaded = symode.load(tmp_path / "model")
+    assert "solution  none" in repr(loaded)
+    assert loaded.table()["y"].isna().all()
+    assert any("No part of the solution" in " ".join(text.get_text().split()) for text in loaded.plot().texts)
+
+
+@pytest.mark.parametrize("option", ["out", "plot", "save", "scheduler", "progress"])
+def test_a_set_line_names_no_output(tmp_path, monkeypatch, option):
+    monkeypatch.chdir(tmp_path)
+    with pytest.raises(symode.ProblemError):
+        symode.solve(symode.parse(f"{DECAY}\nset: {option} = written.png"))
+    assert not list(tmp_path.iterdir())
+
+
 def test_an_own_module_is_refused_before_training(tmp_path, monkeypatch):
     monkeypatch.setattr(pipeline, "train", None)
     with pytest.raises(symode.ProblemError, match="your own torch module"):

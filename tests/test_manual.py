@@ -1,4 +1,7 @@
-"""The examples in the manual's pages on the command line and the Python API."""
+"""The examples in the README and the manual. Each page runs from top to bottom, beside the bundled equations.
+
+A `text` block is an equation file, and must converge.
+"""
 
 import re
 import shlex
@@ -8,33 +11,40 @@ from pathlib import Path
 import pytest
 from click.testing import CliRunner
 
+import symode
 from symode.cli.commands import commands
 
 ROOT = Path(__file__).parents[1]
+# These install, or run the tests and the benchmarks.
+NOT_RUN = re.compile(r"(python3? -m )?(pip|venv|pytest)\b|uv |git |cd |\. |source |(\./)?\.ci/|python benchmarks/")
 
 
-def blocks(page, language):
-    text = (ROOT / "docs" / page).read_text(encoding="utf-8")
-    found = re.findall(rf"^```{language}\n(.*?)^```", text, re.MULTILINE | re.DOTALL)
-    assert found
-    return found
+def examples(page):
+    return re.findall(r"^```(python|sh|text)\n(.*?)^```", page.read_text(encoding="utf-8"), re.MULTILINE | re.DOTALL)
 
 
-@pytest.fixture(autouse=True)
-def beside_the_examples(tmp_path, monkeypatch):
+def run_commands(block):
+    for line in re.split(r"\n|&&", block.replace("\\\n", " ")):
+        words = shlex.split(line, comments=True)
+        if words and not NOT_RUN.match(line.strip()):
+            assert words[0] == "symode", line
+            result = CliRunner().invoke(commands, words[1:])
+            assert result.exit_code == 0, result.output
+
+
+PAGES = [page for page in (ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))) if examples(page)]
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_the_examples_run(page, tmp_path, monkeypatch):
     shutil.copytree(ROOT / "equations", tmp_path / "equations")
     monkeypatch.chdir(tmp_path)
-
-
-def test_the_python_page_runs_from_top_to_bottom():
     names = {}
-    for block in blocks("python.md", "python"):
-        exec(block, names)
-    assert names["solution"].report.converged
-
-
-@pytest.mark.parametrize("block", blocks("command-line.md", "sh"), ids=lambda block: block.splitlines()[-1].split()[1])
-def test_the_commands_succeed(block):
-    for line in block.splitlines():
-        result = CliRunner().invoke(commands, shlex.split(line)[1:])
-        assert result.exit_code == 0, result.output
+    for language, block in examples(page):
+        if language == "python":
+            exec(block, names)
+        elif language == "sh":
+            run_commands(block)
+        else:
+            (file := Path("equations/example.txt")).write_text(block, encoding="utf-8")
+            assert symode.solve(file).report.converged

@@ -39,6 +39,11 @@ def test_unlike_magnitudes_get_their_own_panels():
     assert [axes.get_ylabel() for axes in figure.axes[:2]] == ["a", "b"]
 
 
+def test_like_magnitudes_stay_together():
+    figure = plot("a' = 0; b' = 0; c' = 0; a(0) = 0.6, b(0) = 1, c(0) = 14; t in [0, 1]", reference=False)
+    assert [[line.get_label() for line in axes.lines] for axes in figure.axes[:2]] == [["a", "b"], ["c"]]
+
+
 def test_many_variables_become_a_map():
     figure = plot("t in [0, 1]" + "".join(f"\nu{i}' = -{i}*u{i}; u{i}(0) = 1" for i in range(1, 16)), reference=False)
     assert not figure.axes[0].lines

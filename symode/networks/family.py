@@ -6,7 +6,7 @@ from typing import Self
 import torch
 from torch import Tensor
 
-from symode.networks.network import Network
+from symode.networks.network import Network, hold
 from symode.networks.windows import Windows
 
 # A stretch this small leaves an axis linear to the last digit.
@@ -29,7 +29,7 @@ class Box(torch.nn.Module):
 
     def __init__(self, low: Tensor, high: Tensor, stretch: Tensor) -> None:
         super().__init__()
-        _hold(self, low=low, high=high, stretch=stretch)
+        hold(self, low=low, high=high, stretch=stretch)
 
     def forward(self, constants: Tensor) -> Tensor:
         return torch.log1p(self.stretch * (constants - self.low) / (self.high - self.low)) / torch.log1p(self.stretch)
@@ -56,7 +56,7 @@ class Polynomials(torch.nn.Module):
         earlier = knots.new_ones(len(knots), len(knots)).tril(-1).bool()
         # Distances on [0, 1] have a geometric mean of 1/4, so these products neither overflow nor vanish.
         peaks = torch.where(earlier, 4 * (knots.T[:, :, None] - knots.T[:, None]), 1.0).prod(2).T
-        _hold(self, knots=knots, degrees=degrees, gains=4 * peaks[:-1] / peaks[1:])
+        hold(self, knots=knots, degrees=degrees, gains=4 * peaks[:-1] / peaks[1:])
 
     def factors(self, coordinates: Tensor) -> Tensor:
         """(members, varied) to the polynomials of each axis, (varied, degree + 1, members)."""
@@ -91,7 +91,7 @@ class Family(Network):
         super().__init__()
         self.box, self.polynomials, self.modes = box, polynomials, modes
         self.grows = bool(growth.any())
-        _hold(self, mixing=mixing, growth=growth)
+        hold(self, mixing=mixing, growth=growth)
 
     def _coordinates(self, constants: Tensor | None) -> Tensor:
         varied = self.box.low.shape[0]
@@ -117,7 +117,6 @@ class Family(Network):
         return values * torch.exp(growth_features(coordinates) @ self.growth)
 
     def members(self, times: Tensor, constants: Tensor, order: int = 0) -> Tensor:
-        """Every member at every time: (n,) times and (members, varied) constants to (members, n, variables)."""
         coordinates = self._coordinates(constants)
         values: Tensor = torch.tensordot(self._amplitudes(coordinates), self._modes(times, order).permute(1, 2, 0), 1)
         if self.grows:
@@ -143,10 +142,3 @@ class Family(Network):
         if not (axes and sizes and 0 <= degrees.min() <= degrees.max() < len(knots)):
             raise ValueError("the family's tensors do not fit together")
         return cls(Box(low, high, stretch), Polynomials(knots, degrees), mixing, growth, modes)
-
-
-def _hold(module: torch.nn.Module, **buffers: Tensor) -> None:
-    """Register copies that autograd can use, though training makes its tensors in inference mode."""
-    with torch.inference_mode(False):
-        for name, tensor in buffers.items():
-            module.register_buffer(name, tensor.clone(memory_format=torch.contiguous_format))

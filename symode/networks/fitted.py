@@ -6,7 +6,7 @@ from typing import Self, cast
 import torch
 from torch import Tensor
 
-from symode.networks.network import Network
+from symode.networks.network import Network, hold
 from symode.networks.windows import Windows
 
 
@@ -19,30 +19,28 @@ class Fitted(Network):
     def __init__(self, chains: Sequence[Windows], settings: Tensor, root: Tensor) -> None:
         super().__init__()
         self.chains = torch.nn.ModuleList(chains)
-        with torch.inference_mode(False):
-            self.register_buffer("settings", settings.clone())
-            self.register_buffer("root", root.clone())
+        hold(self, settings=settings, root=root)
+
+    @property
+    def _windows(self) -> list[Windows]:
+        return cast(list[Windows], list(self.chains))
 
     def chain(self, constants: Tensor | None) -> Windows:
         """`constants` are the settings of one of the experiments, and are needed where there are several."""
         matches = [0] if constants is None else (self.settings == constants).all(-1).nonzero()[:, 0].tolist()
         if not matches or (constants is None and len(self.chains) > 1):
             raise ValueError(f"the constants must be those of one experiment: {self.settings.tolist()}")
-        return cast(Windows, self.chains[matches[0]])
+        return self._windows[matches[0]]
 
     def derivative(self, times: Tensor, order: int = 0, constants: Tensor | None = None) -> Tensor:
         return self.chain(constants).derivative(times, order)
 
-    def members(self, times: Tensor, constants: Tensor, order: int = 0) -> Tensor:
-        """(n,) times and (members, constants) to (members, n, variables)."""
-        return torch.stack([self.derivative(times, order, row) for row in constants])
-
     def sample_times(self) -> Tensor:
-        times: Tensor = torch.unique(torch.cat([cast(Windows, chain).sample_times() for chain in self.chains]))
+        times: Tensor = torch.unique(torch.cat([chain.sample_times() for chain in self._windows]))
         return times
 
     def tensors(self) -> dict[str, Tensor]:
-        own = {f"{k}.{n}": t for k, chain in enumerate(self.chains) for n, t in cast(Windows, chain).tensors().items()}
+        own = {f"{k}.{n}": t for k, chain in enumerate(self._windows) for n, t in chain.tensors().items()}
         return {"settings": self.settings, "root": self.root, **own}
 
     @classmethod

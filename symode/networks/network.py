@@ -8,6 +8,13 @@ import torch
 from torch import Tensor
 
 
+def hold(module: torch.nn.Module, **buffers: Tensor) -> None:
+    """Register copies that autograd can use, though training makes its tensors in inference mode."""
+    with torch.inference_mode(False):
+        for name, tensor in buffers.items():
+            module.register_buffer(name, tensor.clone(memory_format=torch.contiguous_format))
+
+
 class Network(torch.nn.Module, ABC):
     """A differentiable float64 map from times to the values of the variables."""
 
@@ -15,8 +22,13 @@ class Network(torch.nn.Module, ABC):
     def derivative(self, times: Tensor, order: int = 0, constants: Tensor | None = None) -> Tensor:
         """The time derivative of the given order, in closed form: (n,) times to (n, variables).
 
-        Only a family takes `constants`: (varied,) for one member, or (n, varied) for a member at each time.
+        A family takes `constants`: (varied,) for one member, or (n, varied) for a member at each time. A fit of several
+        experiments takes those of one experiment.
         """
+
+    def members(self, times: Tensor, constants: Tensor, order: int = 0) -> Tensor:
+        """Every member at every time: (n,) times and (members, constants) to (members, n, variables)."""
+        return torch.stack([self.derivative(times, order, row) for row in constants])
 
     def forward(self, times: Tensor, constants: Tensor | None = None) -> Tensor:
         """(n, 1) or (n,) times to (n, variables)."""

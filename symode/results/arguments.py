@@ -1,39 +1,15 @@
-"""Checks on where a solution is asked for: times within its span, members within its box."""
+"""Checks on where a solution is asked for: real numbers, within an interval."""
 
-import difflib
-import itertools
-import math
-from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from symode.errors import ProblemError
-from symode.problem.system import Array, Parameter, System
+from symode.problem.system import Array
 
 # An end that was computed, such as 3 * 0.1, may miss the interval by a few units of rounding.
-_ROUNDING = 16 * np.finfo(float).eps
-# Members shown along each varied constant when the user names none, by the number of such constants.
-_GRID = {1: 9, 2: 4}
-_COARSE_GRID = 3
-_MOST_NAMED = 12
-# Rows by columns: 400 MB in memory, and about a gigabyte as text.
-_MOST_CELLS = 50_000_000
-
-
-def choosers(system: System) -> tuple[Parameter, ...]:
-    """The constants that choose a member: a family's varied ones, or those that tell experiments apart."""
-    return system.varied + system.settings
-
-
-def check_table_size(system: System, members: int, times: int) -> None:
-    rows, columns = members * times, 1 + len(system.variables) + len(system.outputs) + len(choosers(system))
-    if rows * columns > _MOST_CELLS:
-        raise ProblemError(
-            f"a table of {rows:,} rows and {columns:,} columns is past the limit of {_MOST_CELLS:,} cells. "
-            "Ask for fewer times or members."
-        )
+ROUNDING = 16 * np.finfo(float).eps
 
 
 def numbers(values: Any, name: str) -> Array:
@@ -49,7 +25,7 @@ def numbers(values: Any, name: str) -> Array:
 def inside(values: Array, interval: tuple[float, float]) -> NDArray[np.bool_]:
     """Which of the values lie in the interval, up to rounding."""
     low, high = interval
-    slack = _ROUNDING * max(abs(low), abs(high))
+    slack = ROUNDING * max(abs(low), abs(high))
     return (values >= low - slack) & (values <= high + slack)
 
 
@@ -62,85 +38,3 @@ def within(values: Any, interval: tuple[float, float], name: str, called: str = 
             f"{name} = {outside[0]:.15g} is outside the {called} [{low:.15g}, {high:.15g}] of the solution."
         )
     return np.clip(array, *interval)
-
-
-def _experiments(system: System, constants: Mapping[Any, Any] | None) -> Array:
-    """(experiments, settings): those that have the values in `constants`, in the order of those values."""
-    names = [setting.name for setting in system.settings]
-    rows = np.array([[experiment.settings[s.symbol] for s in system.settings] for experiment in system.experiments])
-    for key, values in (constants or {}).items():
-        if (name := str(key)) not in names:
-            raise ProblemError(f"'{name}' does not choose among the experiments; {', '.join(names)} does.")
-        known, groups = rows[:, names.index(name)], []
-        for value in numbers(values, name).ravel():
-            groups.append(rows[np.isclose(known, value, _ROUNDING, 0.0)])
-            if not len(groups[-1]):
-                listed = ", ".join(f"{each:.15g}" for each in np.unique(known)[:_MOST_NAMED])
-                raise ProblemError(f"no experiment has {name} = {value:.15g}. The data have {listed}.")
-        rows = np.concatenate([rows[:0], *groups])
-    return rows
-
-
-def _experiment(system: System, constants: Mapping[Any, Any]) -> Array:
-    """(settings,): the one experiment that has these values."""
-    rows = _experiments(system, constants)
-    if len(rows) > 1:
-        example = ", ".join(f"'{s.name}': {value:.15g}" for s, value in zip(system.settings, rows[0], strict=True))
-        raise ProblemError(f"this solution has several experiments: choose one, as with constants={{{example}}}.")
-    return np.asarray(rows[0])
-
-
-def _broadcast(arrays: Mapping[str, Array]) -> Array:
-    try:
-        return np.stack(np.broadcast_arrays(*arrays.values()), axis=-1) if arrays else np.zeros(0)
-    except ValueError:
-        shapes = ", ".join(f"{name} {values.shape}" for name, values in arrays.items())
-        raise ProblemError(f"the shapes of the constants do not broadcast together: {shapes}.") from None
-
-
-def _chosen(system: System, constants: Mapping[Any, Any] | None) -> dict[str, Array]:
-    varied = {parameter.name: parameter for parameter in system.varied}
-    chosen = {}
-    for key, values in (constants or {}).items():
-        name = str(key)
-        if name not in varied:
-            close = difflib.get_close_matches(name, varied, 1)
-            hint = f"Did you mean '{close[0]}'?" if close else f"Solve again with a line 'vary: {name} in [a, b]'."
-            raise ProblemError(f"'{name}' is not a varied constant of this solution. {hint}")
-        chosen[name] = within(values, (varied[name].low, varied[name].high), name, "range")
-    return chosen
-
-
-def members(system: System, constants: Mapping[Any, Any] | None) -> Array:
-    """The members that `constants` names, broadcast together: (..., choosers)."""
-    if system.settings:
-        given = {str(key): numbers(values, str(key)) for key, values in (constants or {}).items()}
-        asked = _broadcast(given)
-        rows = [_experiment(system, dict(zip(given, asked[at], strict=True))) for at in np.ndindex(asked.shape[:-1])]
-        return np.reshape(rows, (*asked.shape[:-1], len(system.settings)))
-    chosen = _chosen(system, constants)
-    if missing := [parameter.name for parameter in system.varied if parameter.name not in chosen]:
-        example = ", ".join(f"'{name}': ..." for name in missing)
-        raise ProblemError(f"this solution is a family: choose a member with constants={{{example}}}.")
-    return _broadcast({parameter.name: chosen[parameter.name] for parameter in system.varied})
-
-
-def member_grid(system: System, constants: Mapping[Any, Any] | None, times: int = 1) -> Array:
-    """(members, varied): every combination of the values given, and of evenly spaced ones for the other constants.
-
-    Of experiments, it is those that have the values given. It is refused if a table at so many `times` is too large.
-    """
-    if system.settings:
-        rows = _experiments(system, constants)
-        check_table_size(system, len(rows), times)
-        return rows
-    chosen = _chosen(system, constants)
-    count = _GRID.get(len(system.varied) - len(chosen), _COARSE_GRID)
-
-    def axis(parameter: Parameter) -> Array:
-        return chosen.get(parameter.name, np.linspace(parameter.low, parameter.high, count)).ravel()
-
-    axes = list(map(axis, system.varied))
-    size = math.prod(map(len, axes))
-    check_table_size(system, size, times)
-    return np.array(list(itertools.product(*axes))).reshape(size, len(axes))

@@ -14,7 +14,7 @@ from symode.compiler import columns
 from symode.compiler.model import Model
 from symode.networks.network import Network
 from symode.problem.system import Array, System
-from symode.results.arguments import choosers
+from symode.results.members import choosers
 
 # Evenly spaced times that are always looked at, besides those that the network names.
 _EVEN_TIMES = 1001
@@ -34,6 +34,11 @@ class Curve:
     @property
     def system(self) -> System:
         return self.model.system
+
+    @property
+    def is_empty(self) -> bool:
+        """Whether training failed before it had any values."""
+        return self.span[0] == self.span[1] and bool(np.isnan(self(np.array(self.span[:1]))).all())
 
     @property
     def _varied(self) -> slice:
@@ -59,6 +64,14 @@ class Curve:
         """(n,) times to (variables, n)."""
         with torch.no_grad():
             return self.derivative(self.tensor(times), order).numpy(force=True).T
+
+    def members(self, times: Array, constants: Array, order: int = 0) -> Array:
+        """(n,) times and (members, choosers) to (members, variables, n)."""
+        if not choosers(self.system):
+            return self(times, order)[None]
+        with torch.no_grad():
+            values = self.network.members(self.tensor(times), self.tensor(constants), order)
+        return values.numpy(force=True).swapaxes(1, 2)
 
     def evaluate(self, expressions: Sequence[sp.Expr], times: Array) -> Array:
         """Any expressions of the system along the curve: (expressions, n)."""

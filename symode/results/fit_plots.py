@@ -5,7 +5,6 @@ from functools import partial
 from typing import NamedTuple
 
 import numpy as np
-from matplotlib import colormaps
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.typing import ColorType
@@ -14,7 +13,7 @@ from scipy import special
 from symode.problem.system import Array, Experiment, jet
 from symode.results.comparison import Comparison
 from symode.results.curve import Curve
-from symode.results.drawing import MOST_PANELS, dress, literal, some, spans_decades
+from symode.results.drawing import MOST_PANELS, SHADES, dress, literal, some, spans_decades
 from symode.results.fits import LearnedTerm, learned_terms, residuals, standard_errors
 from symode.results.panels import evidence_panels
 from symode.results.plots import MOST_LINES, by_magnitude, draw_points, mark, panelled_sheet, timeline_of
@@ -51,9 +50,7 @@ def _lines(curves: list[tuple[Curve, Experiment]], report: Report, times: Array)
         bands = _quantile(report) * standard_errors(curve, expressions, coarse)
         setting = ", ".join(f"{symbol} = {value:g}" for symbol, value in experiment.settings.items())
         for i, (name, values, band) in enumerate(zip(names, curve.evaluate(expressions, times), bands, strict=True)):
-            label, colour = (
-                (name, f"C{i}") if len(curves) == 1 else (setting, colormaps["viridis"](0.9 * k / (len(curves) - 1)))
-            )
+            label, colour = (name, f"C{i}") if len(curves) == 1 else (setting, SHADES(k / (len(curves) - 1)))
             lines.append(_Line(name, label, colour, values, np.interp(times, coarse, band), experiment))
     return lines
 
@@ -129,8 +126,10 @@ def plot_fit(curve: Curve, report: Report, comparisons: Sequence[Comparison], gr
         own = [line for line in lines if line.name in group]
         _draw_fit(axes, own, timeline.times, named=len(curves) == 1 or axes is panels[0])
         mark(axes, report, named=axes is panels[0])
-        if axes is panels[0] and any(line.band.max() > 0 for line in own):
-            axes.fill_between([], [], [], color="0.5", alpha=0.3, lw=0, label="95% band")
+        if axes is panels[0]:
+            draw_points(axes, np.zeros(0), np.zeros(0), "0.3", "data")
+            if any(line.band.max() > 0 for line in own):
+                axes.fill_between([], [], [], color="0.5", alpha=0.3, lw=0, label="95% band")
         dress(axes, up=group[0] if len(group) == 1 else "", beside=True)
     _draw_residuals(panels[-1], curves, lines, report)
     timeline.scale(panels[-1])

@@ -1,5 +1,6 @@
 """The plot of a solution: its curves above, and the evidence for them below."""
 
+import textwrap
 from collections.abc import Sequence
 
 import numpy as np
@@ -23,6 +24,7 @@ _MAP_LABELS = 12
 _ABREAST = 3
 # More observations than this are drawn as a haze of dots.
 _MOST_RINGS = 300
+_MESSAGE_WIDTH = 110
 # Heights in inches.
 _PANEL, _MARGIN, _EVIDENCE = 1.7, 1.7, 2.9
 
@@ -55,11 +57,15 @@ def _observed(curve: Curve) -> dict[str, list[Series]]:
 def by_magnitude(curves: dict[str, Array]) -> list[list[str]]:
     """Names in groups that can share an axis, in their own order."""
     sizes = {name: np.abs(values[np.isfinite(values)]).max(initial=0.0) for name, values in curves.items()}
-    groups: list[list[str]] = []
-    for name in sorted(sizes, key=lambda name: -sizes[name]):
-        if not groups or (0 < sizes[name] < sizes[groups[-1][0]] / _SAME_PANEL and len(groups) < MOST_PANELS):
-            groups.append([])
-        groups[-1].append(name)
+    groups = [sorted(sizes, key=lambda name: -sizes[name])] if sizes else []
+    while 0 < len(groups) < MOST_PANELS:
+        steps = [-np.diff(np.log([sizes[name] for name in group if sizes[name] > 0])) for group in groups]
+        widest = int(np.argmax([step.sum() for step in steps]))
+        if steps[widest].sum() <= np.log(_SAME_PANEL):
+            break
+        # Parted at its largest step, so that like curves stay together.
+        group, cut = groups.pop(widest), 1 + int(steps[widest].argmax())
+        groups += [group[:cut], group[cut:]]
     position = list(curves).index
     return sorted((sorted(group, key=position) for group in groups), key=lambda group: position(group[0]))
 
@@ -147,6 +153,13 @@ def panelled_sheet(curve: Curve, report: Report, rows: int, evidence: Sequence[P
     return figure, panels
 
 
+def plot_failure(curve: Curve, report: Report) -> Figure:
+    """Where there is nothing to draw, the reason."""
+    figure = sheet(curve.system.title, "", _MARGIN)
+    figure.text(0.5, 0.45, literal(textwrap.fill(report.message, _MESSAGE_WIDTH)), ha="center", va="center")
+    return figure
+
+
 def plot_solution(curve: Curve, report: Report, comparisons: Sequence[Comparison], grid: Array) -> Figure:
     """`grid`, (members, varied), holds the members of a family to draw."""
     system, curve = curve.system, curve.member(grid[0])
@@ -154,9 +167,8 @@ def plot_solution(curve: Curve, report: Report, comparisons: Sequence[Comparison
     evidence = evidence_panels(curve, report, comparisons, timeline, portrait=len(grid) == 1)
     if len(grid) > 1:
         figure, panels = panelled_sheet(curve, report, min(len(system.variables), MOST_PANELS), evidence)
-        lead = int((np.ptp(grid, axis=0) > 0).argmax())
-        members = [Member(row[lead], timeline.times, curve.member(row)(timeline.times)) for row in some(grid)]
-        draw_members(panels, members, system.variables, system.varied[lead].name)
+        members = [Member(tuple(row), timeline.times, curve.member(row)(timeline.times)) for row in some(grid)]
+        draw_members(panels, members, system.variables, [each.name for each in system.varied])
     elif len(system.variables) > MOST_LINES:
         figure, panels = panelled_sheet(curve, report, 1, evidence)
         _draw_map(panels[0], curve, timeline)

@@ -1,9 +1,11 @@
 """What a solve returns."""
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, cast
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
@@ -16,11 +18,12 @@ from symode.options import read_option
 from symode.problem.problem import Problem
 from symode.problem.system import Array, jet
 from symode.results import storage
-from symode.results.arguments import choosers, member_grid, members, within
+from symode.results.arguments import within
 from symode.results.comparison import Comparison
 from symode.results.curve import Curve
 from symode.results.files import FilePath, replacing
 from symode.results.fits import LearnedTerm, learned_terms, standard_errors
+from symode.results.members import choosers, member_grid, members
 from symode.results.outputs import table_times
 from symode.results.report import Report
 from symode.results.summary import remarks, summary
@@ -76,15 +79,7 @@ class Solution:
             raise ProblemError(
                 f"derivative must be a whole number from 0 to {_HIGHEST_DERIVATIVE}, not {derivative!r}."
             )
-
-        def values(flat: Array, chosen: Array) -> Array:
-            if not choosers(self.curve.system):
-                return self.curve(flat, derivative)[None]
-            with torch.no_grad():
-                batch = cast(Any, self.module).members(self.curve.tensor(flat), self.curve.tensor(chosen), derivative)
-            return cast(Array, batch.numpy(force=True).swapaxes(1, 2))
-
-        return self._shaped(values, len(self.variables), times, constants)
+        return self._shaped(partial(self.curve.members, order=derivative), len(self.variables), times, constants)
 
     def outputs(self, times: ArrayLike, constants: Constants = None) -> dict[str, Array]:
         """The definitions that vary in time, by name: each (times,), or (members, times) for arrays of constants."""
@@ -119,9 +114,7 @@ class Solution:
         shape = (*chosen.shape[:-1], rows, *at.shape)
         if 0 in shape:
             return np.zeros(shape)
-        return f(at.ravel(), np.atleast_2d(chosen.reshape(-1, chosen.shape[-1]) if chosen.size else chosen)).reshape(
-            shape
-        )
+        return f(at.ravel(), chosen.reshape(math.prod(chosen.shape[:-1]), chosen.shape[-1])).reshape(shape)
 
     def table(
         self, at: ArrayLike | None = None, points: int | None = None, constants: Constants = None
@@ -148,10 +141,14 @@ class Solution:
         """The solution and the evidence for it, written to `path` (PNG, SVG or PDF) if there is one."""
         from symode.results.drawing import write_figure
         from symode.results.fit_plots import plot_fit
-        from symode.results.plots import plot_solution
+        from symode.results.plots import plot_failure, plot_solution
 
         draw = plot_fit if isinstance(self.module, Fitted) else plot_solution
-        figure = draw(self.curve, self.report, self.comparisons, member_grid(self.curve.system, constants))
+        grid = member_grid(self.curve.system, constants)
+        if self.curve.is_empty:
+            figure = plot_failure(self.curve, self.report)
+        else:
+            figure = draw(self.curve, self.report, self.comparisons, grid)
         if path is not None:
             write_figure(figure, path, self.inputs)
         return figure

@@ -32,7 +32,7 @@ def _interval(ends: Sequence[float | None]) -> str:
 
 
 def _duration(seconds: float) -> str:
-    return f"{seconds * 1000:.0f} ms" if seconds < 0.9995 else f"{seconds:.1f} s"
+    return f"{max(seconds * 1000, 1):.0f} ms" if seconds < 0.9995 else f"{seconds:.1f} s"
 
 
 def _errors(report: Report) -> str:
@@ -89,18 +89,30 @@ def _fit_rows(report: Report) -> Iterator[Row]:
         yield "data", f"sse {report.sse:.6g}"
 
 
+def _values(curve: Curve, report: Report) -> Row:
+    """The last values; of a boundary problem, whose conditions mostly give those, the ranges."""
+    system, end = curve.system, curve.span[1]
+    if curve.model.origin is not None:
+        last = zip(system.variables, curve(np.array([end]))[:, 0], strict=True)
+        return f"at {system.time} = {end:.6g}", _listed([f"{name} = {value:.6g}" for name, value in last])
+    values = curve(curve.times())
+    ends = np.stack([values.min(axis=1), values.max(axis=1)], axis=1)
+    ends[np.abs(ends) <= report.tol * np.abs(ends).max(axis=1, keepdims=True)] = 0.0
+    pairs = zip(system.variables, ends.tolist(), strict=True)
+    return "range", _listed([f"{name} from {low:.4g} to {high:.4g}" for name, (low, high) in pairs])
+
+
 def _rows(curve: Curve, report: Report) -> Iterator[Row]:
     system = curve.system
-    yield "solution", f"{_listed(system.variables)} for {system.time} in {_interval(curve.span)}"
+    reach = f"{_listed(system.variables)} for {system.time} in {_interval(curve.span)}"
+    yield "solution", "none" if curve.is_empty else reach
     if system.varied:
         yield "family", ", ".join(f"{each.name} in {_interval([each.low, each.high])}" for each in system.varied)
     elif system.settings:
         names = ", ".join(setting.name for setting in system.settings)
         yield "experiments", f"{len(system.experiments)}, by {names}"
     elif report.converged and not report.details.get("starts"):
-        last = curve(np.array(curve.span[1:]))[:, 0]
-        values = [f"{name} = {value:.6g}" for name, value in zip(system.variables, last, strict=True)]
-        yield f"at {system.time} = {curve.span[1]:.6g}", _listed(values)
+        yield _values(curve, report)
     for name, found in report.parameters.items():
         yield name, _unknown(found)
     yield from _fit_rows(report)

@@ -6,7 +6,8 @@ import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
-from symode.results.drawing import HIDDEN, MOST_PANELS, Member, draw_members, literal, sheet, some
+from symode.results.drawing import MOST_PANELS, Member, draw_members, literal, sheet, some
+from symode.results.members import is_logarithmic
 
 
 def plot_sweep(
@@ -27,16 +28,16 @@ def plot_sweep(
     for i in some(np.arange(len(curves))):
         rows = table.iloc[curves[i]].sort_values(across)
         right, values = converged[rows.index].to_numpy(), rows[shown].to_numpy(float).T
-        colour, abscissae = rows[others[0]].iloc[0] if others else 0.0, rows[across].to_numpy(float)
+        constants, abscissae = tuple(rows[others].iloc[0]), rows[across].to_numpy(float)
         if not right.all():
-            members.append(Member(colour, abscissae, values, converged=False))
+            members.append(Member(constants, abscissae, values, converged=False))
         if right.any():
-            members.append(Member(colour, abscissae, np.where(right, values, np.nan)))
-    draw_members(panels, members, shown, others[0] if others else "")
+            members.append(Member(constants, abscissae, np.where(right, values, np.nan)))
+    draw_members(panels, members, shown, others)
     panels[-1].set_xlabel(literal(across))
     if not in_time:
         for line in (line for axes in panels for line in axes.lines):
             line.set(marker="o" if line.get_linestyle() == "-" else "x", markersize=3.5)
-        if 0 < table[across].min() <= HIDDEN * table[across].max():
+        if is_logarithmic(table[across].min(), table[across].max()):
             panels[-1].set_xscale("log")
     return figure

@@ -13,10 +13,12 @@ from symode.compiler.model import Model
 from symode.problem.system import Array, Series, jet
 from symode.reference import Reference, solve_reference
 from symode.reference.result import NEGLIGIBLE
-from symode.results.arguments import inside, member_grid
+from symode.results.arguments import inside
 from symode.results.comparison import Comparison
 from symode.results.curve import Curve
+from symode.results.fits import residuals
 from symode.results.invariants import drifts, invariant_names
+from symode.results.members import member_grid
 
 # A family is checked at the corners of its box and at this many random members inside it.
 _INNER_MEMBERS = 3
@@ -141,4 +143,4 @@ def sum_of_squares(curve: Curve, data: list[Series]) -> float | None:
     """The plain sum of squared differences from the data, if the curve reaches all of them."""
     if not all(inside(series.times, curve.span).all() for series in data):
         return None
-    return float(sum(np.sum((curve.evaluate([s.expression], s.times)[0] - s.values) ** 2) for s in data))
+    return float(sum(misses @ misses for _, _, misses in residuals(curve, data, None)))

@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Any
 
 from symode.errors import NotConverged, ProblemError
 from symode.problem.problem import Problem
-from symode.results.arguments import member_grid
 from symode.results.files import FilePath
+from symode.results.members import member_grid
 from symode.results.outputs import Outputs, reached_times, table_times
 from symode.solving.task import Listener, prepare, stated
 

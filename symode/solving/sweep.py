@@ -17,8 +17,9 @@ from symode.language import dump, restore
 from symode.options import read_option
 from symode.problem.problem import Problem
 from symode.problem.system import Array
-from symode.results.arguments import check_table_size, inside
+from symode.results.arguments import inside
 from symode.results.files import FilePath
+from symode.results.members import check_table_size
 from symode.results.outputs import Outputs, read_values, table_times, write_table
 from symode.results.report import CONVERGED
 from symode.solving.journal import Journal, Record, Values

@@ -13,8 +13,8 @@ from symode.errors import ProblemError
 from symode.language import read
 from symode.options import DEFAULT_TOL, LOOSE_TOL, Options, resolve_options
 from symode.problem.problem import Problem
-from symode.results.arguments import within
 from symode.results.files import FilePath
+from symode.solving.refusals import refuse_unsupported
 
 Listener = Callable[[str, float | None], None]
 
@@ -47,18 +47,7 @@ def prepare(problem: Problem, options: Mapping[str, Any]) -> Task:
     started = time.perf_counter()
     system = problem.system
     resolved = resolve_options(system.options, options)
-    if resolved.deep and resolved.samples is not None:
-        within(resolved.samples, system.span, f"the option 'samples': {system.time}")
-        if system.parameters or system.unknown_terms:
-            raise ProblemError(
-                "the option 'samples' needs a value for every constant: it cannot go with fit: or vary:."
-            )
-    if system.varied and system.experiments and (system.unknowns or system.unknown_terms or system.settings):
-        raise ProblemError(
-            "a family (vary:) cannot be fitted to data. Where the data hold several values of a constant, "
-            f"write: data: FILE by {system.varied[0].name}",
-            system.varied[0].place,
-        )
+    refuse_unsupported(system, resolved)
     model = analyse(system)
     tol = resolved.tol or (LOOSE_TOL if resolved.deep or system.varied else DEFAULT_TOL)
     return Task(problem, model, resolved, tol, time.perf_counter() - started)

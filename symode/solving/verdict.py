@@ -4,8 +4,8 @@ import math
 from dataclasses import dataclass, field
 from decimal import ROUND_CEILING, ROUND_FLOOR, Decimal
 
-from symode.results.arguments import choosers
 from symode.results.comparison import Comparison
+from symode.results.members import choosers
 from symode.results.report import CONVERGED, NOT_CONVERGED
 from symode.solving.evidence import Check
 from symode.training.outcome import Trained

@@ -1,8 +1,8 @@
 """Families (`vary:`): train members on the physics, interpolate between them, and judge the result on others.
 
 `axes` places them in the box, `members` trains them alone and `batch` together, `mesh` moves them onto shared windows,
-`interpolant` combines them, `refinement` adds more until `checks` pass or one of the `obstacles` is met, and
-`compression` makes the network.
+`interpolant` combines them, `refinement` adds more until `checks` pass, beside any `zeros` too, or one of the
+`obstacles` is met, and `compression` makes the network.
 """
 
 import math
@@ -22,8 +22,9 @@ from symode.training.family.compression import compress
 from symode.training.family.interpolant import Interpolant
 from symode.training.family.members import Members, constants_of, largest
 from symode.training.family.mesh import Mesh
-from symode.training.family.obstacles import refuse_unsupported, rule_out_chaos, rule_out_switches
+from symode.training.family.obstacles import rule_out_chaos, rule_out_switches
 from symode.training.family.refinement import Refinement
+from symode.training.family.zeros import CLOSEST
 from symode.training.outcome import Budget, Trained
 
 # The estimate is this many times the largest error on the checks, for the members between them.
@@ -38,15 +39,22 @@ _FINEST = 2e-13
 _CHECKS = 16
 _COMPRESSION_SAMPLES = 256
 
+_THROUGH_ZERO = (
+    "a variable passes through zero for all times inside the ranges, as near {}. Members within {:.1%} of the ranges "
+    "from there are accurate beside their larger neighbours, and may not be beside their own size."
+)
+
 
 def train_family(model: Model, options: Options, tol: float, budget: Budget) -> Trained:
-    refuse_unsupported(model)
     members, rng = Members(model, tol, budget), np.random.default_rng(options.seed)
-    box, checks, cause = members.box, None, None
+    box, checks, cause, warnings = members.box, None, None, []
     with torch.inference_mode():
         try:
             checks = _survey(members, box, tol, rng)
-            Refinement(members, checks, _INTERPOLATION * tol, rng).run()
+            refinement = Refinement(members, checks, _INTERPOLATION * tol, rng)
+            refinement.run()
+            if refinement.near_zero is not None:
+                warnings.append(_THROUGH_ZERO.format(members.name(refinement.near_zero), CLOSEST))
         except Unsolvable as obstacle:
             cause = str(obstacle)
         if checks is None:
@@ -67,7 +75,7 @@ def train_family(model: Model, options: Options, tol: float, budget: Budget) -> 
     details = {"windows": len(family.modes.starts), "family": counts}
     # The checks say little of a family that they have not passed: its worst member may lie anywhere between them.
     estimate = math.inf if cause and error <= tol else error
-    return Trained(family, checks.members[0].span, estimate, cause, None, host(middle(box)), details)
+    return Trained(family, checks.members[0].span, estimate, cause, None, host(middle(box)), details, tuple(warnings))
 
 
 def _survey(members: Members, box: Box, tol: float, rng: np.random.Generator) -> Checks:

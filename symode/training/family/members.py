@@ -25,6 +25,8 @@ _POSITIONS = np.clip((1 - np.cos(np.linspace(0, np.pi, 33))) / 2, 1e-7, 1 - 1e-7
 # A boundary member that differs from its start by more than this may be on another branch, unless the step was short.
 _LONGEST_CHANGE, _SHORTEST_STEP = 0.3, 1 / 64
 
+_NARROW = "Narrower ranges may leave it out"
+
 
 def sizes_of(values: Tensor) -> Tensor:
     """What errors are relative to: (..., times, variables) to (..., 1, variables)."""
@@ -53,7 +55,8 @@ class Member:
     def edges(self) -> Tensor:
         """The span's ends and the edges of the windows; the end comes twice after an event there."""
         start, end = self.constants.new_tensor(self.span)[:, None]
-        return torch.cat([start, self.network.edges, end])
+        lower_ends = self.network.starts + self.network.lengths.clamp(max=0)
+        return torch.cat([start, lower_ends[1:], end])
 
     @cached_property
     def peaks(self) -> Tensor:
@@ -142,7 +145,7 @@ class Members:
             if trained.cause is None:
                 break
             if len(self._tolerances) == 1 and not self.budget.spent():
-                raise Unsolvable(f"the member at {self.name(constants)} fails: {trained.cause}, or narrow the ranges")
+                raise Unsolvable(f"the member at {self.name(constants)} fails: {trained.cause}. {_NARROW}")
             self._tolerances = self._tolerances[-1:]
         if stop:
             raise Unsolvable(stop)

@@ -1,41 +1,22 @@
-"""What no smooth function of the constants can follow: refused at once, or found by bisection."""
+"""What no smooth function of the constants can follow: found from the switches, or by bisection."""
 
 import numpy as np
-import sympy as sp
 import torch
 from torch import Tensor
 
 from symode.compiler.columns import tabulate
 from symode.compiler.model import Model
-from symode.errors import ProblemError, Unsolvable
+from symode.errors import Unsolvable
 from symode.networks.family import Box
 from symode.training.family.axes import HIGHEST_DEGREE, angles, corners
 from symode.training.family.checks import scatter
 from symode.training.family.members import Member, Members, gap
 
-MOST_VARIED = 4
 # A change within this share of the box is beyond the highest degree, even at a face, where the knots are densest.
 _ABRUPT = 2e-5
 # Over this many halvings a smooth difference falls 16 times; one that has not even halved is a jump.
 _HALVINGS = 4
 _SWITCH_SAMPLES = 4096
-_SWEEP = "or solve the members one by one with `symode sweep`"
-
-
-def refuse_unsupported(model: Model) -> None:
-    system = model.system
-    if len(system.varied) > MOST_VARIED:
-        message = f"a family can vary at most {MOST_VARIED} constants. Give this one a value, {_SWEEP}."
-        raise ProblemError(message, system.varied[MOST_VARIED].place)
-    for place in [p.place for p in system.unknowns + system.settings] + [term.place for term in system.unknown_terms]:
-        raise ProblemError(f"a family cannot have unknowns or experiments. Remove this line, {_SWEEP}.", place)
-    for event in system.events:
-        for symbol in sp.Tuple(event.at or 0, event.every or 0).free_symbols:
-            raise ProblemError(
-                f"the time of this event depends on '{symbol}', which is varied, and a family cannot follow a jump "
-                f"that moves. Give '{symbol}' a value, {_SWEEP}.",
-                event.place,
-            )
 
 
 def rule_out_switches(model: Model, box: Box, rng: np.random.Generator) -> None:
@@ -85,5 +66,5 @@ def _too_steep(members: Members, first: Member, second: Member, change: float) -
 def _abrupt(members: Members, member: Member) -> Unsolvable:
     return Unsolvable(
         f"the solution changes abruptly near {members.name(member.constants)} (a bifurcation, a separatrix, chaos or a "
-        f"jump that moves); narrow the ranges to one side of that, shorten the span, {_SWEEP}"
+        f"jump that moves); narrow the ranges to one side of that, shorten the span, or use `symode sweep`"
     )

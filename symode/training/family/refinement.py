@@ -12,6 +12,7 @@ from symode.training.family.batch import Batch, suits_batches
 from symode.training.family.checks import Checks, around, suspects
 from symode.training.family.members import Members, largest, relative
 from symode.training.family.obstacles import rule_out_jump
+from symode.training.family.zeros import beside_zeros
 
 # The limits: terms, windows trained in all members (the time), and values in all surpluses (the memory).
 MOST_TERMS, _MOST_WINDOWS, _MOST_VALUES = 25_000, 200_000, 20_000_000
@@ -43,6 +44,8 @@ class Refinement:
     def __init__(self, members: Members, checks: Checks, target: float, rng: np.random.Generator) -> None:
         self.members, self.checks, self.interpolant = members, checks, checks.interpolant
         self.target, self.rng = target, rng
+        # The constants of a check beside a zero that the knots do not follow, if there is one.
+        self.near_zero: Tensor | None = None
         self._reviews = [math.inf, math.inf]
         self._next_review = _FIRST_REVIEW * len(members.box.low)
 
@@ -63,9 +66,12 @@ class Refinement:
         for search in range(1 + _CLIMBS):
             if not checks.errors().max() <= self.target:
                 return False
-            fresh = (
-                around(interpolant, checks.worst(), _FRESH, rng) if search else suspects(interpolant, 2 * _FRESH, rng)
-            )
+            if search:
+                fresh = around(interpolant, checks.worst(), _FRESH, rng)
+            else:
+                faint = beside_zeros(interpolant, rng)[: 2 * _FRESH]
+                fresh = torch.cat([suspects(interpolant, 2 * _FRESH, rng), faint])
+                self.near_zero = faint[0] if len(faint) else self.near_zero
             checks.add([self.members(constants) for constants in fresh])
         return bool(checks.errors().max() <= self.target)
 

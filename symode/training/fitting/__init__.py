@@ -21,7 +21,7 @@ from symode.problem.system import Array
 from symode.training.fitting import conclusion, profiles
 from symode.training.fitting.points import AT_OPTIMUM
 from symode.training.fitting.search import Search
-from symode.training.fitting.statistics import Uncertainty, bare_entries
+from symode.training.fitting.statistics import Uncertainty, bare_entries, sum_of_squares
 from symode.training.fitting.study import OutOfBudget, Study
 from symode.training.outcome import Budget, Trained
 
@@ -62,11 +62,8 @@ def _run(work: Callable[[], None]) -> str | None:
 def _compared(study: Study) -> Trained:
     """Experiments without unknowns are only solved, and compared with their data."""
     members = conclusion.solved(study, np.zeros(0))
-    trained, predictions = (
-        conclusion.joined(study, members, np.zeros((0, 0))),
-        conclusion.predictions_of(study, members),
-    )
-    sse = None if predictions is None else float(np.sum((predictions - study.values) ** 2))
+    trained = conclusion.joined(study, members, np.zeros((0, 0)))
+    sse = sum_of_squares(study, conclusion.predictions_of(study, members))
     return replace(trained, details={**trained.details, "sse": sse})
 
 

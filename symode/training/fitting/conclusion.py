@@ -38,11 +38,8 @@ def predictions_of(study: Study, members: list[Trained]) -> Array | None:
             if series.times[0] < member.span[0] or series.times[-1] > member.span[1]:
                 return None
             times = torch.tensor(series.times)
-            found.append(
-                host(evaluate(study.model, member.network.derivative, [series.expression], times, member.parameters))[
-                    :, 0
-                ]
-            )
+            values = evaluate(study.model, member.network.derivative, [series.expression], times, member.parameters)
+            found.append(host(values)[:, 0])
     return np.concatenate(found)
 
 
@@ -78,7 +75,8 @@ def unfinished(study: Study, tracks: list[Track], unknowns: Array, cause: str) -
 def joined(study: Study, members: list[Trained], root: Array) -> Trained:
     """One result for all experiments, which is as good as the worst of them."""
     settings = np.array([member.parameters[len(study.low) :] for member in members])
-    network = Fitted([cast(Windows, member.network) for member in members], torch.tensor(settings), torch.tensor(root))
+    chains = [cast(Windows, member.network) for member in members]
+    network = Fitted(chains, torch.tensor(settings), torch.tensor(root))
     span = max(member.span[0] for member in members), min(member.span[1] for member in members)
     cause = trusted = None
     for member, values in zip(members, settings, strict=True):
@@ -88,7 +86,7 @@ def joined(study: Study, members: list[Trained], root: Array) -> Trained:
                 member.cause if not names or study.budget.spent() else f"in the experiment with {names}, {member.cause}"
             )
             trusted = member.trusted if len(members) == 1 else None
-    details = {"windows": sum(len(cast(Windows, member.network).starts) for member in members)}
+    details = {"windows": sum(len(chain.starts) for chain in chains)}
     return Trained(
         network, span, max(member.error for member in members), cause, trusted, members[0].parameters, details
     )

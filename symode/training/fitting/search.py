@@ -173,7 +173,7 @@ class Search:
         study, near = self._sample, [None] * len(self._sample.experiments)
         times = np.concatenate([series.times for series in study.series])
         for end in np.quantile(times, _HORIZONS) if growing and solutions.marches(study) else ():
-            early = study.restricted(lambda series, end=end: series.times <= max(end, series.times[0]))  # type: ignore[misc]
+            early = study.until(end)
             if len(early.values) > 2 * len(unknowns):
                 unknowns = exact.anew(
                     early, near, unknowns, noise.balanced(early), exact.LOOSEST, 1.0, self._patience / 4

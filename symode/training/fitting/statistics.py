@@ -22,6 +22,10 @@ _CORRELATED, _BEYOND_CHANCE = 0.6, 3.0
 _UNLIKELY = 1e-4
 
 
+def sum_of_squares(study: Study, predictions: Array | None) -> float | None:
+    return None if predictions is None else float(np.sum((predictions - study.values) ** 2))
+
+
 def bare_entries(study: Study, unknowns: Array, predictions: Array | None) -> dict[str, Any]:
     """The report's entries for values that are no optimum, and so have no statistics."""
     parameters = {
@@ -34,10 +38,7 @@ def bare_entries(study: Study, unknowns: Array, predictions: Array | None) -> di
         }
         for unknown, value in zip(study.model.system.unknowns, unknowns.tolist(), strict=False)
     }
-    return {
-        "parameters": parameters,
-        "sse": None if predictions is None else float(np.sum((predictions - study.values) ** 2)),
-    }
+    return {"parameters": parameters, "sse": sum_of_squares(study, predictions)}
 
 
 class Uncertainty:
@@ -108,7 +109,7 @@ class Uncertainty:
                 a: dict(zip(names, row, strict=True))
                 for a, row in zip(names, np.clip(unit @ unit.T, -1, 1).tolist(), strict=True)
             },
-            "sse": float(np.sum((point.predictions - study.values) ** 2)),
+            "sse": sum_of_squares(study, point.predictions),
             "aic": aic if np.isfinite(self.variance) else None,
             "observations": len(study.values),
             "degrees_of_freedom": self.freedom,

@@ -102,6 +102,10 @@ class Study:
 
         return replace(self, experiments=tuple(replace(e, series=tuple(map(part, e.series))) for e in self.experiments))
 
+    def until(self, end: float) -> Self:
+        """The same study with the rows up to a time, and at least the first of each series."""
+        return self.restricted(lambda series: series.times <= max(end, series.times[0]))
+
     def knees(self, noticeable: Array) -> Array:
         """How near zero each unknown is stepped linearly, given the changes in them that would be `noticeable`."""
         return np.where(self.ridge > 0, _LINEAR * self.typical, np.fmin(noticeable, self.typical))
