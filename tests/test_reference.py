@@ -113,6 +113,21 @@ KINDS = {
         "DOP853",
         lambda t: 1 + np.sqrt(np.pi) * (t > 6.137),
     ),
+    "a step that switches on a root": (
+        "y' = Heaviside(t - 1)*(sqrt(t - 1)^3 + 1) + Heaviside(t - 3)*exp(1e3*(3 - t)); y(0) = 0; t in [0, 2]",
+        "DOP853",
+        lambda t: 0.4 * (t - 1).clip(0) ** 2.5 + (t - 1).clip(0),
+    ),
+    "pulse in a history": (
+        "y' = y(t - 1); history: y = Piecewise((1e4, Abs(t + 0.37) < 5e-5), (0, True)); y(0) = 1; t in [0, 1]",
+        "DOP853, method of steps",
+        lambda t: 1.0 + (t > 0.63),
+    ),
+    "pulse in an integral": (
+        "y' = 0; integrate(y*(1 + exp(-((x - 0.377)/1e-4)^2)/1e-4), (x, 0, 1)) = 1 + sqrt(pi); x in [0, 1]",
+        "solve_bvp",
+        np.ones_like,
+    ),
     "revival": ("y' = 200*t*y; y(-1) = 1; t in [-1, 1]", "DOP853", lambda t: np.exp(100 * (t**2 - 1))),
     "titration": (
         "c' = 1; H + c - 1 = 1e-12/H; c(0) = 0; guess: H = 1; t in [0, 2]",
@@ -211,6 +226,16 @@ def test_a_guess_picks_the_eigenfunction(mode):
 def test_the_accuracy_covers_what_a_singular_start_leaves_out():
     found = reference("y' = 1/sqrt(t); y(0) = 0; t in [0, 1]")
     assert error(found, lambda t: 2 * np.sqrt(t)) < found.accuracy < 1e-4
+
+
+@pytest.mark.parametrize("height", [1, 3])
+def test_a_guess_shows_where_to_look_but_not_what_to_find(height):
+    def curve(t, height):
+        return np.array([1 + height * ((t - 6.137) * 1e4).clip(0, 1), t])
+
+    text = "y' = 1e4*Heaviside((x - 6.137)*(6.1371 - x)); x' = 1; y(0) = 1, x(0) = 0; t in [0, 10]"
+    found = reference(text, guess=lambda t, _: curve(t, height))
+    assert error(found, lambda t: curve(t, 1)) < TOL
 
 
 def test_an_unstable_solution_is_not_called_accurate():

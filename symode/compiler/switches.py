@@ -45,6 +45,8 @@ class _Smoother:
             arguments = [self.visit(argument, place) for argument in node.args]
             if isinstance(node, _ROUGH) and node.free_symbols:
                 self.done[node] = self.replace(node, arguments, place)
+            elif node.is_Mul and any(isinstance(factor, sp.Heaviside) for factor in node.args):
+                self.done[node] = self.gated(node, arguments, place)
             elif any(new is not old and new != old for new, old in zip(arguments, node.args, strict=True)):
                 self.done[node] = node.func(*arguments)
             else:
@@ -75,6 +77,12 @@ class _Smoother:
                 return first - arguments[1] * self.mode(first / arguments[1], place, staircase=True)
         return _comparison(node.rel_op, self.step(first - arguments[1], place))
 
+    def gated(self, product: sp.Mul, factors: list[sp.Expr], place: Place) -> sp.Expr:
+        """A product that a step switches on. Until then it is zero, even where a factor has no value."""
+        steps = [factor.args[0] for factor in product.args if isinstance(factor, sp.Heaviside)]
+        on = sp.And(*(self.step(self.visit(argument, place), place) > _NOT_NEGATIVE for argument in steps))
+        return sp.Mul(*(sp.Piecewise((f, on), (0, True)) if _may_lack_value(f) else f for f in factors))
+
     def step(self, argument: sp.Expr, place: Place) -> sp.Expr:
         """The unit step of `argument`, by a mode that it shares with its negative."""
         if argument.could_extract_minus_sign():
@@ -89,6 +97,10 @@ class _Smoother:
                 sp.Symbol(f"[mode {len(self.switches)}]", real=True), argument, place, staircase
             )
         return self.switches[key].mode
+
+
+def _may_lack_value(factor: sp.Expr) -> bool:
+    return factor.has(sp.exp, sp.log) or not all(p.exp.is_Integer and p.exp > 0 for p in factor.atoms(sp.Pow))
 
 
 def _choose(step: sp.Expr, above: sp.Expr, below: sp.Expr) -> sp.Expr:

@@ -7,9 +7,9 @@ import numpy as np
 from symode.compiler.model import Model
 from symode.errors import Unsolvable
 from symode.problem.system import Array
-from symode.reference.boundary import Guess, solve_boundary
+from symode.reference.boundary import solve_boundary
 from symode.reference.initial import solve_initial
-from symode.reference.result import Deadline, Reference
+from symode.reference.result import Deadline, Guess, Reference
 
 __all__ = ["Reference", "solve_reference"]
 
@@ -19,8 +19,8 @@ def solve_reference(
 ) -> Reference | None:
     """A solution with an error well below `tol` if that can be had; None if the solve fails or runs out of time.
 
-    `guess` maps (times, order of the derivative) to (variables, times). It only starts the search in a boundary
-    problem, so that the reference lies on the same branch.
+    `guess` maps (times, order of the derivative) to (variables, times). It starts the search in a boundary problem,
+    so that the reference lies on the same branch. In an initial-value problem it only shows where to take short steps.
     """
     if not model.states or model.system.unknown_terms:
         return None
@@ -29,6 +29,6 @@ def solve_reference(
         try:
             if model.origin is None:
                 return solve_boundary(model, parameters, tol, deadline, guess)
-            return solve_initial(model, parameters, tol, deadline)
+            return solve_initial(model, parameters, tol, deadline, guess)
         except Unsolvable:
             return None

@@ -17,9 +17,7 @@ from symode.errors import Unsolvable
 from symode.problem.system import Array, jet
 from symode.reference.floors import floors
 from symode.reference.landmarks import landmarks
-from symode.reference.result import AIM, NEGLIGIBLE, Deadline, Reference, distance
-
-Guess = Callable[[Array, int], Array]
+from symode.reference.result import AIM, NEGLIGIBLE, Deadline, Guess, Reference, distance
 
 _FIRST_NODES = 65
 # Bounds the memory of the Jacobian, which has a dense block for each node.

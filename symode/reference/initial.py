@@ -14,8 +14,9 @@ from symode.errors import Unsolvable
 from symode.problem.system import Array
 from symode.reference.landmarks import landmarks, pulse_finder
 from symode.reference.marching import SPARSE, Course, Stiff, march
+from symode.reference.parting import parting, restarts
 from symode.reference.path import Path
-from symode.reference.result import AIM, NEGLIGIBLE, Deadline, Reference, distance
+from symode.reference.result import AIM, NEGLIGIBLE, Deadline, Guess, Reference, distance
 from symode.reference.watch import Events
 
 # The relative tolerances of successive solves. SciPy goes no lower than the last.
@@ -38,10 +39,28 @@ _UNIFORM = 201
 _SINGULAR_GAIN = 100
 
 
-def solve_initial(model: Model, parameters: Array, tol: float, deadline: Deadline) -> Reference | None:
+def solve_initial(
+    model: Model, parameters: Array, tol: float, deadline: Deadline, guess: Guess | None
+) -> Reference | None:
     dynamics = dynamics_of(model)
     events = Events(dynamics, parameters)
     course = Course(events, initial_point(model, parameters), landmarks(dynamics, parameters), deadline)
+    reference, origin, settled = _solve(course, tol), float(course.origin[dynamics.time]), 0.0
+    # Before it contradicts the guess, the reference looks again, closely, at the place where they part.
+    while guess and reference and reference.accuracy <= tol:
+        time = parting(reference, guess, origin, tol)
+        if time is None or abs(time - origin) <= settled:
+            break
+        course = replace(course, landmarks=np.union1d(course.landmarks, restarts(time, origin, model.system.span)))
+        closer = _solve(course, tol)
+        if closer is None or distance(reference(closer.times), closer(closer.times)) <= tol:
+            break
+        reference, settled = closer, abs(time - origin)
+    return reference
+
+
+def _solve(course: Course, tol: float) -> Reference | None:
+    model = course.events.dynamics.model
     try:
         return _tighten(course, "DOP853", tol)
     except Stiff:

@@ -28,7 +28,10 @@ def landmarks(dynamics: Dynamics, parameters: Array) -> Array:
     system = dynamics.model.system
     first, last = system.span
     fixed = {system.time, *(parameter.symbol for parameter in system.parameters)}
-    forcings = {part for e in system.equations for part in _forcings(e.expression, system.time, fixed)}
+    expressions = [equation.expression for equation in system.equations] + [*dynamics.histories.expressions]
+    expressions += [event.crossing for event in system.events if event.crossing is not None]
+    expressions += [sample.expression for condition in system.conditions for sample in condition.samples]
+    forcings = {part for expression in expressions for part in _forcings(expression, system.time, fixed)}
     inner = {argument for forcing in forcings for argument in _inner(forcing) if argument.has(system.time)}
 
     def zeros(expression: sp.Expr, grid: Array) -> Array:

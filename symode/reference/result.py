@@ -10,6 +10,9 @@ from numpy.typing import ArrayLike
 from symode.errors import Unsolvable
 from symode.problem.system import Array
 
+# (times, order of the derivative) to (variables, times).
+Guess = Callable[[Array, int], Array]
+
 # The reference is refined until its own error is below this fraction of the tolerance that it has to check.
 AIM = 0.1
 # No comparison of two solves vouches for less than this, since they share their rounding errors.
@@ -45,10 +48,14 @@ def distance(coarse: Array, fine: Array) -> float:
     """The worst variable's largest difference over its largest magnitude, for two (variables, times) arrays."""
     if not (np.isfinite(coarse).all() and np.isfinite(fine).all()):
         raise Unsolvable("the reference is not finite")
-    scales = np.abs(fine).max(axis=1)
+    return max(float((np.abs(coarse - fine) / magnitudes(fine)).max()), _ROUNDING)
+
+
+def magnitudes(values: Array) -> Array:
+    """What the error of each variable is relative to, (variables, 1), from its values (variables, times)."""
+    scales = np.abs(values).max(axis=1, keepdims=True)
     largest = scales.max() or 1.0
-    scales[scales <= NEGLIGIBLE * largest] = largest
-    return max(float((np.abs(coarse - fine).max(axis=1) / scales).max()), _ROUNDING)
+    return np.where(scales > NEGLIGIBLE * largest, scales, largest)
 
 
 class Deadline:
