@@ -24,7 +24,7 @@ PERIOD = 4 * special.ellipk(0.5)
 def march_on_fixed_windows(text, edges):
     model, none = analyse(symode.parse(text).system), np.zeros(0)
     grid = collocation(model, 12, True)
-    march = March(grid, none, initial_jets(model, none), (0.0, edges[-1]), Accuracy(1e-2, 1e-3))
+    march = March(grid, none, initial_jets(model, none), (0.0, edges[-1]), Accuracy(1e-4, 1e-3))
     march.length = np.inf
     for edge in edges:
         march.stops.add(edge)

@@ -70,14 +70,18 @@ _OF_TIME = {
     sp.fresnelc: "sci.fresnel({0})[1]",
 }
 
+
+def _through_numpy(code: str) -> str:
+    """The torch template for a NumPy one: the result takes the type and the device of the last argument."""
+    last = "{1}" if "{1}" in code else "{0}"
+    return "xp.as_tensor(" + code.replace("}", "}.numpy(force=True)") + f").to({last})"
+
+
 TEMPLATES: dict[str, dict[Any, str]] = {
     "numpy": {**_SHARED, **_OF_TIME, sp.gamma: "special.gamma({0})"},
     "torch": {
         **_SHARED,
-        **{
-            f: f"xp.as_tensor({code.replace('}', '}.numpy(force=True)')}).to({{{code.count('{') - 1}}})"
-            for f, code in _OF_TIME.items()
-        },
+        **{function: _through_numpy(code) for function, code in _OF_TIME.items()},
         # torch has only the logarithm of |gamma|; the sign alternates between the poles.
         sp.gamma: "xp.exp(special.gammaln({0})) * xp.where({0} > 0, 1.0, xp.sign(xp.sin(xp.pi * {0})))",
     },

@@ -26,8 +26,8 @@ from symode.training.outcome import Budget
 
 # The first window spans this many radians of the fastest mode for each node.
 _FIRST_RADIANS = 0.18
-# A window's training ends this far inside its allowed error, since what is left adds up from window to window.
-_TRAINING_SHARE = 0.3
+# A window's training ends this far inside its allowed error, and further in a long march: what is left adds up.
+_TRAINING_SHARE, _LEAST_SHARE, _SHORT_MARCH = 0.3, 1e-3, 8
 # The shortest window, relative to its time or, at time zero, to the span.
 _SHORTEST, _SHORTEST_AT_ZERO = 256 * EPS, 1e-80
 # So many of the shortest windows in a row may be inaccurate, to pass an integrable singularity.
@@ -134,7 +134,8 @@ class March:
 
     def _train(self, window: Window, guess: Tensor | None = None, damped: bool = False) -> Tensor | None:
         start = self.last[:, : self.grid.n_jets] if guess is None else guess
-        tolerance = max(_TRAINING_SHARE * self.accuracy.tolerance, 8 * EPS)
+        share = max(_TRAINING_SHARE / (1 + len(self.states) / _SHORT_MARCH), _LEAST_SHARE)
+        tolerance = max(share * self.accuracy.tolerance, 8 * EPS)
         return window.train(start, self.control.floors(), tolerance, damped)
 
     def _advance(self) -> None:
