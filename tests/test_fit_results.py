@@ -105,7 +105,8 @@ def test_fits_are_saved_whole(runs, duffing, tmp_path):
 
 def test_the_plot_shows_data_bands_residuals_and_terms(runs, duffing):
     curves, residuals = runs.plot().get_axes()
-    assert [text.get_text() for text in curves.get_legend().get_texts()] == ["c = 0.5", "c = 1", "c = 2", "95% band"]
+    labels = [text.get_text() for text in curves.get_legend().get_texts()]
+    assert labels == ["c = 0.5", "c = 1", "c = 2", "data", "95% band"]
     misses = np.concatenate([line.get_ydata() for line in residuals.get_lines()[:3]])
     assert np.sum(misses**2) == pytest.approx(3 * len(TIMES) - 1)
     assert "f(y)" in [axes.get_ylabel() for axes in duffing.plot().get_axes()]

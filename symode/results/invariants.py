@@ -6,6 +6,9 @@ import sympy as sp
 from symode.problem.system import Array, System
 from symode.results.curve import Curve
 
+# This share of a time before it is clear of the rounding by which a time still counts as that of an event.
+_INSTANT = 1e-14
+
 
 def invariant_names(system: System) -> list[str]:
     numbered = len(system.invariants) > 1
@@ -31,7 +34,8 @@ def drifts(curve: Curve, times: Array) -> tuple[Array, Array]:
         change = values - values[:, origin, None]
         if curve.system.events:
             # An event may move an invariant to a new level, which is no drift.
-            before = curve.evaluate(expressions, np.maximum(np.nextafter(times, -np.inf), curve.span[0]))
+            earlier = np.maximum(times - _INSTANT * np.abs(times), np.append(times[0], times[:-1]))
+            before = curve.evaluate(expressions, earlier)
             jumps = np.cumsum(values - before, axis=1)
             change -= jumps - jumps[:, origin, None]
         size = sizes.max(axis=1, keepdims=True)
