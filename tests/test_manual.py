@@ -24,7 +24,7 @@ def examples(page):
 
 
 def run_commands(block):
-    for line in re.split(r"\n|&&", block.replace("\\\n", " ")):
+    for line in re.split(r"\n|&&", block.replace("\\\n", " ").replace(".venv/bin/", "")):
         words = shlex.split(line, comments=True)
         if words and not NOT_RUN.match(line.strip()):
             assert words[0] == "symode", line
