@@ -1,6 +1,7 @@
 """Where a reference and the curve under test part ways: there the reference may have stepped over something."""
 
 import numpy as np
+from numpy.typing import NDArray
 
 from symode.problem.system import Array
 from symode.reference.result import Guess, Reference, magnitudes
@@ -16,7 +17,7 @@ def parting(reference: Reference, guess: Guess, origin: float, tol: float) -> fl
     times = np.union1d((reference.times[1:] + reference.times[:-1]) / 2, reference.span)
     bound = (tol + reference.accuracy) * magnitudes(reference(times))
 
-    def apart(times: Array) -> Array:
+    def apart(times: Array) -> NDArray[np.bool_]:
         return np.asarray((np.abs(guess(times, 0) - reference(times)) > bound).any(axis=0))
 
     differing = times[apart(times)]
