@@ -74,3 +74,9 @@ def test_parameters_reach_conditions_and_equations():
 def test_no_single_start(text, words):
     with pytest.raises(Unsolvable, match=words):
         start(text)
+
+
+def test_a_start_at_zero_over_zero_says_what_to_try():
+    model = analyse(parse("x' = cos(p); p' = 2 - sin(p)/x; x(0) = 0, p(0) = 0; s in [0, 1]").system)
+    with pytest.raises(Unsolvable, match="start a little away"):
+        initial_jets(model, np.empty(0))

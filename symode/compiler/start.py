@@ -107,7 +107,8 @@ class _Starter:
             if not np.isfinite(x[dynamics.jets]).all():
                 name = self.model.jets[int(np.argmin(np.isfinite(x[dynamics.jets])))]
                 raise Unsolvable(
-                    f"{name} is not a finite real number {self.where}, with the values that the conditions give"
+                    f"{name} is not a finite real number {self.where}, with the values that the conditions give. "
+                    "Look for a division by zero or a root of a negative number; for 0/0, start a little away from zero"
                 )
             return x
 
