@@ -60,6 +60,14 @@ SOLVED = {
         "y' = x/(1 - exp(-x)) - x/(exp(x) - 1); x' = 1; x(0) = -3, y(0) = 4.5; t in [0, 9]",
         lambda t: (t - 3) ** 2 / 2,
     ),
+    "logistic gate": (
+        "y' = 100/(1 + exp(-1e4*(t - 6.137)))/(1 + exp(1e4*(t - 6.147))); y(0) = 1; t in [0, 10]",
+        lambda t: 1 + (np.logaddexp(0, 1e4 * (t - 6.137)) - np.logaddexp(0, 1e4 * (t - 6.147))) / 100,
+    ),
+    "narrow crossing": (
+        "y' = 0; y(0) = 0; t in [0, 10]; when exp(-((t - 6.137)/1e-4)^2) = exp(-1): y = y + 1",
+        lambda t: 1.0 * (t > 6.1369) + (t > 6.1371),
+    ),
     "narrow gate": (
         "y' = 1e4*Heaviside(t - 5)*Heaviside(5.0001 - t); y(0) = 1; t in [0, 10]",
         lambda t: 1 + np.clip(1e4 * (t - 5), 0, 1),
@@ -105,6 +113,15 @@ SOLVED = {
     "singular end": ("y'' + y'/x + y = 0; y'(0) = 0, y(2) = 1; x in [0, 2]", lambda x: special.j0(x) / special.j0(2)),
     "periodic": ("y' = -y + cos(t); y(0) = y(2*pi); t in [0, 2*pi]", lambda t: (cos(t) + sin(t)) / 2),
     "integral": ("y'' = 2; y(0) = 0, integrate(y, (x, 0.3, 0.6)) = 0.063; x in [0, 1]", lambda x: x**2),
+    "integral over a step": (
+        "y' = y; integrate(y*Heaviside(x - 0.377), (x, 0, 1)) = exp(1) - exp(0.377); x in [0, 1]",
+        exp,
+    ),
+    "integral over a pulse": (
+        "y' = 0; integrate(y*(1 + 1e4*exp(-((x - 0.377)/1e-4)^2)), (x, 0, 1)) = 1 + sqrt(pi); x in [0, 1]",
+        np.ones_like,
+    ),
+    "integral over waves": ("y' = 0; integrate(y*(1 + cos(200*pi*x)), (x, 0, 1)) = 1; x in [0, 1]", np.ones_like),
     "switch between ends": (
         "y'' = -Heaviside(x - 0.3); y(0) = 0, y(1) = 0; x in [0, 1]",
         lambda x: 0.245 * x - np.maximum(x - 0.3, 0) ** 2 / 2,
@@ -184,6 +201,11 @@ def test_a_stop_event_ends_the_span_at_the_crossing():
 def test_an_instant_is_after_its_event_however_it_is_rounded():
     solution = solve("y' = 0; y(0) = 0; at t = 0.1 every 0.1: y = y + 1; t in [0, 1]")
     assert solution([0.3, 0.6, 0.7, 1])[0] == pytest.approx([3, 6, 7, 10])
+
+
+def test_every_pulse_of_a_long_train_is_found():
+    solution = solve("y' = exp(-1e5*sin(t)^2); y(0.5) = 0; t in [0.5, 0.5 + 60*pi]")
+    assert solution(0.5 + 60 * np.pi)[0] == pytest.approx(60 * np.pi * special.i0e(5e4), rel=1e-6)
 
 
 def test_a_tank_stops_when_it_is_empty():

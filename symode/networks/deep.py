@@ -103,4 +103,5 @@ class DeepNetwork(Network):
 
     def derivative(self, times: Tensor, order: int = 0, constants: Tensor | None = None) -> Tensor:
         weights = self.flat_weights()
-        return torch.cat([self.at(part, order)(weights).jets[order] for part in torch.split(times, _BATCH)])
+        parts = [times] if torch.compiler.is_compiling() else torch.split(times, _BATCH)
+        return torch.cat([self.at(part, order)(weights).jets[order] for part in parts])

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from symode.networks.basis import neurons
-from symode.networks.network import Network
+from symode.networks.network import Network, hold
 
 # Times are evaluated in batches whose intermediate results, of about this many numbers, stay in the cache.
 _BATCH_NUMBERS = 131_072
@@ -24,7 +24,7 @@ class Windows(Network):
 
     A variable of order m has m outputs, its value and its derivatives below the highest. An algebraic variable is the
     rate of its one output. `weights` is (windows, outputs, neurons + 2), as `Basis.output_weights` gives them.
-    At an edge between windows, the later one counts.
+    At an edge between windows, the later one counts, and `edges` lie a rounding error early to make sure of it.
     """
 
     edges: Tensor
@@ -39,11 +39,9 @@ class Windows(Network):
     ) -> None:
         super().__init__()
         self.orders = orders
-        buffers = {"starts": starts, "lengths": lengths, "weights": weights, "centres": centres, "slope": slope}
         edges = (starts + lengths.clamp(max=0))[1:]
-        with torch.inference_mode(False):
-            for name, tensor in {**buffers, "edges": edges - _SAME_TIME * edges.abs()}.items():
-                self.register_buffer(name, tensor.clone(memory_format=torch.contiguous_format))
+        hold(self, starts=starts, lengths=lengths, weights=weights, centres=centres, slope=slope)
+        hold(self, edges=edges - _SAME_TIME * edges.abs())
 
     def locate(self, times: Tensor) -> tuple[Tensor, Tensor]:
         """Each time's window, and its position s there."""

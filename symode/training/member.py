@@ -93,8 +93,9 @@ def _unmet(model: Model, trained: Trained, tol: float) -> str | None:
             host(part)[0, 0] for part in block.linearise(torch.as_tensor(np.append(values, trained.parameters))[None])
         )
         if not abs(miss) <= _SURPLUS_SLACK * tol * (np.abs(slopes) @ sizes):
+            advice = "in a fit it is only checked" if model.system.experiments else "or let `fit:` find a constant"
             return (
                 f"the problem has no solution: the other conditions determine one, and it misses the condition in "
-                f"{condition.place} by {abs(miss):.3g}; remove a condition, or let a constant be found with `fit:`"
+                f"{condition.place} by {abs(miss):.3g}; remove it ({advice})"
             )
     return None

@@ -11,7 +11,6 @@ from symode.compiler.start import initial_jets
 from symode.errors import Unsolvable
 from symode.networks.device import available_device
 from symode.options import Options
-from symode.problem.system import Array
 from symode.training.chains.collocation import collocation
 from symode.training.initial.tightening import nodes_for
 from symode.training.member import solve_member
@@ -44,22 +43,21 @@ def train(
     options: Options,
     tol: float,
     budget: Budget,
-    parameters: Array | None = None,
     watch: Watch | None = None,
 ) -> Trained:
-    """Train a network on the model. With `parameters`, the one member that they pick. `watch` is only recorded."""
+    """Train a network on the model. `watch` is only recorded."""
     system = model.system
     with _on_device(options.device):
         if options.deep:
             from symode.training.deep import train_deep
 
             return train_deep(model, options, tol, budget, watch)
-        if parameters is None and system.experiments and (system.unknowns or system.unknown_terms or system.settings):
+        if system.experiments and (system.unknowns or system.unknown_terms or system.settings):
             from symode.training.fitting import fit
 
             return fit(model, options, tol, budget)
-        if parameters is None and system.varied:
+        if system.varied:
             from symode.training.family import train_family
 
             return train_family(model, options, tol, budget)
-        return solve_member(model, tol, budget, parameters)
+        return solve_member(model, tol, budget)

@@ -4,7 +4,7 @@ The unknowns are every window's weights, then the system's parameters. Edges inc
 """
 
 from dataclasses import replace
-from functools import cached_property, lru_cache
+from functools import cached_property
 
 import numpy as np
 import torch
@@ -12,23 +12,10 @@ from scipy import sparse
 from torch import Tensor
 
 from symode.compiler.blocks import Block
-from symode.compiler.lowered import Lowered
 from symode.problem.system import Array, Sample
 from symode.training.chains.collocation import PROBES, Chain, Collocation, Indices, host, noise
 from symode.training.chains.junctions import passage
 from symode.training.chains.sampling import Rows, Sampler, stack
-
-
-@lru_cache(maxsize=8)
-def _condition_blocks(lowered: Lowered) -> tuple[list[Sample], Block, list[Block], Block]:
-    """The samples, points first; the conditions in terms of them; each integrand; and a DAE's constraints."""
-    model = lowered.model
-    distinct = {sample.symbol: sample for condition in model.conditions for sample in condition.samples}
-    samples = sorted(distinct.values(), key=lambda sample: sample.end is not None)
-    columns = [sample.symbol for sample in samples] + [parameter.symbol for parameter in model.system.parameters]
-    outer = Block([condition.expression for condition in model.conditions], columns, len(columns))
-    integrands = [lowered.block([sample.expression]) for sample in samples if sample.end is not None]
-    return samples, outer, integrands, lowered.block(model.constraints)
 
 
 class Coupled:
@@ -103,7 +90,7 @@ class Coupled:
     @cached_property
     def _points(self) -> sparse.csr_array:
         """From the unknowns to the conditions' samples at points; at the start, before any event there."""
-        points = [sample for sample in _condition_blocks(self.grid.lowered)[0] if sample.end is None]
+        points = [sample for sample in self.grid.lowered.samples if sample.end is None]
         times, index = np.array([sample.start for sample in points]), {s: j for j, s in enumerate(self.grid.model.jets)}
         design = Sampler.at(self.grid, self.edges, times, np.where(times <= self.edges[0], -np.inf, 0.0)).jet_design
         return design[[i * self.grid.n_jets + index[sample.expression] for i, sample in enumerate(points)]]
@@ -119,7 +106,8 @@ class Coupled:
 
     def conditions(self, chain: Chain, parameters: Array) -> Rows:
         """The model's conditions, then a DAE's constraints at one point."""
-        samples, outer, integrands, constraints = _condition_blocks(self.grid.lowered)
+        lowered = self.grid.lowered
+        samples, outer, integrands = lowered.samples, lowered.conditions, lowered.integrand_blocks
         blocks = [Rows(np.zeros(0), lambda: sparse.csr_array((0, self.nodes.shape[1])))]
         if outer.count:
             integrals = zip(samples[len(samples) - len(integrands) :], integrands, strict=True)
@@ -132,10 +120,10 @@ class Coupled:
             )
             values, partials = (host(part)[0] for part in outer.linearise(torch.as_tensor(inner.values)[None]))
             blocks.append(Rows(values, lambda: sparse.csr_array(partials) @ inner.jacobian()))
-        if constraints.count:
+        if lowered.constraints.count:
             origin = self.edges[0] if self.grid.model.origin is None else self.grid.model.origin
             point = Sampler.at(self.grid, self.edges, np.array([origin]), -np.inf if origin == self.edges[0] else 0.0)
-            blocks.append(point.rows(constraints, chain, parameters))
+            blocks.append(point.rows(lowered.constraints, chain, parameters))
         return stack(blocks)
 
     def rows(self, chain: Chain, parameters: Array, inertia: float = 1.0) -> Rows:

@@ -96,18 +96,25 @@ def partition(grid: Collocation, shape: Shape, edges: Array, tolerance: float, m
 
 
 def landmarks(grid: Collocation, chain: Chain, parameters: Array, tolerance: float) -> tuple[Array, Mask]:
-    """The times inside windows of switches and of pulses that the nodes miss; and the windows that may hide more."""
+    """The times inside windows of switches and of pulses that the nodes miss; and the windows that may hide more.
+
+    Those include windows that do not resolve the integrand of a condition.
+    """
     lowered, count = grid.lowered, len(chain.states)
     times: list[float] = []
     hiding = np.zeros(count, dtype=bool)
-    if lowered.pulses:
+    if lowered.pulses or lowered.integrands:
         nodes = Sampler.nodes(grid, chain.edges).columns(chain, parameters).view(count, grid.n_nodes, -1)
-    for window in range(count if lowered.pulses or lowered.guards else 0):
+    for integrand in lowered.integrand_blocks:
+        shares = integrand(nodes.flatten(0, 1)).view(count, -1) * chain.halves[:, 0]
+        hiding |= host((shares @ grid.basis.to_modes[-2:].T).abs().amax(1)) > tolerance * float(shares.abs().sum())
+    switches = lowered.mesh_switches[0]
+    for window in range(count if lowered.pulses or switches else 0):
         scan = Scan(grid, chain, window, parameters)
         if lowered.pulses and (position := scan.pulse(pulse_suspects(grid, nodes[window]))) is not None:
             hiding[window] = abs(position) > AT_END
             times += [] if hiding[window] else [scan.time(position)]
-        if lowered.guards:
+        if switches:
             positions, unresolved = _switch_positions(scan, tolerance)
             times += map(scan.time, positions)
             hiding[window] |= unresolved
@@ -116,11 +123,11 @@ def landmarks(grid: Collocation, chain: Chain, parameters: Array, tolerance: flo
 
 def _switch_positions(scan: Scan, tolerance: float) -> tuple[list[float], bool]:
     """Where switches' arguments pass their levels, not counting the ends; and whether one varies too fast to tell."""
-    switches, edges = scan.grid.model.switches, scan.chain.edges
+    (switches, arguments), edges = scan.grid.lowered.mesh_switches, scan.chain.edges
     margin = max(tolerance * (edges[-1] - edges[0]) / (scan.time(1) - scan.time(-1)), _SHORTEST)
     found: list[float] = []
     unresolved = False
-    for switch, values, terms in zip(switches, *scan.expand(scan.grid.lowered.guard_table), strict=True):
+    for switch, values, terms in zip(switches, *scan.expand(arguments), strict=True):
         # An argument with inner modes jumps at their switches, which become edges first.
         if not np.isfinite(terms).all() or (found and switch.argument.has(*(other.mode for other in switches))):
             continue

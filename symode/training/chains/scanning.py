@@ -22,6 +22,8 @@ AT_END = 1 - 1e-6
 _NEGLIGIBLE = 1e-13
 # A pulse can hide only where its argument spans this much; for a power, the logarithm of the function.
 _WIDE = 8.0
+# An argument is resolved when its series ends this small; for a power, relative to its size.
+_RESOLVED = 1e-4
 # A function that changes by this share of its range from a landmark to the next node is not resolved.
 _ABRUPT = 0.3
 # A function is flat if it changes by this share of its value, and has a pole if it grows by this factor.
@@ -84,11 +86,18 @@ class Scan:
     def pulse(self, suspects: Mask) -> float | None:
         """The first position, maybe an end, at which one of the suspect functions does what the nodes do not see.
 
-        A pulse or a step lies at a zero or an extremum of its argument, and the argument is smooth.
+        A pulse or a step lies at a zero or an extremum of its argument, and the argument is smooth; a window that
+        is too long even for the argument gives its end.
         """
-        series = self.expand(self.grid.lowered.pulse_tables[1])[1]
-        searched = np.flatnonzero(suspects & np.isfinite(series).all(1)).tolist()
-        return min((position for index in searched for position in self._missed(index, series[index])), default=None)
+        lowered = self.grid.lowered
+        samples, series = self.expand(lowered.pulse_tables[1])
+        searched = suspects & np.isfinite(series).all(1)
+        sizes = np.abs(samples)
+        clear = np.maximum(sizes.min(1) / 100, _RESOLVED * np.where(lowered.pulse_powers, sizes.max(1), 1.0))
+        if (searched & (np.abs(series[:, -4:]).max(1) > np.maximum(clear, _NEGLIGIBLE * 100 * sizes.max(1)))).any():
+            return 1.0
+        missed = (position for i in np.flatnonzero(searched).tolist() for position in self._missed(i, series[i]))
+        return min(missed, default=None)
 
     def _missed(self, index: int, argument: Array) -> list[float]:
         lowered, nodes = self.grid.lowered, self.grid.basis.nodes
@@ -104,8 +113,8 @@ class Scan:
         pole = ~(np.abs(at_marks) < _POLE * np.abs(neighbours[0]))
         counted = ~(pole & (np.abs(marks) == 1) & bool(lowered.pulse_powers[index]))
         spread = np.ptp(np.concatenate([at_nodes, at_marks[counted & np.isfinite(at_marks)]]))
-        smooth = np.abs(neighbours - at_marks).max(0) <= _ABRUPT * spread + _FLAT * np.abs(at_marks)
-        return [*marks[counted & ~smooth].tolist(), *poles]
+        abrupt = np.abs(neighbours - at_marks).max(0) > _ABRUPT * spread + _FLAT * np.abs(at_marks)
+        return [*marks[counted & (abrupt | np.isinf(at_marks))].tolist(), *poles]
 
     def _poles(self, index: int, crossings: Array) -> list[float]:
         """The zeros of a denominator that the numerator does not cancel. An edge at the others would evaluate 0/0."""

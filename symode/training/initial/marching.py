@@ -145,10 +145,10 @@ class March:
         while True:
             length, previous = end - self.time, end
             x, excess, sight = self._attempt(end, guess, rejections, minimal=abs(length) <= 2 * shortest)
-            if x is None or not sight.sound:
+            if x is None or not sight.sound or (sight.position is not None and cuts > 2 * _CUTS):
                 if abs(length) <= 2 * shortest:
                     raise Unsolvable(self._stalled(x))
-                rejections += 1
+                rejections, cuts = rejections + 1, min(cuts, _CUTS)
                 self.length = abs(length) * self.control.shrinkage(excess if excess > 1 else math.inf, rejections)
                 end = self._end_toward(stop, shortest)
             elif sight.position is None:
@@ -156,6 +156,7 @@ class March:
             elif sight.finding is None:
                 end = stop = self.time + length * (sight.position + 1) / 2
                 self.stops.add(stop)
+                cuts += 1
             else:
                 when, miss = self.time + length * (sight.position + 1) / 2, abs(sight.position - 1)
                 if when == self.time:
@@ -203,9 +204,8 @@ class March:
         grid, basis = self.grid, self.grid.basis
         s = torch.as_tensor((basis.nodes + 1) * ((shorter - self.time) / (end - self.time)) - 1)
         half = x.new_tensor((end - self.time) / 2)
-        return grid.interpolate(self.state[None], x[None, :, : grid.n_jets], half, basis.integrals(s), basis.rates(s))[
-            0
-        ]
+        jets = grid.interpolate(self.state[None], x[None, :, : grid.n_jets], half, basis.integrals(s), basis.rates(s))
+        return jets[0]
 
     def _accept(self, x: Tensor, end: float, excess: float, rejections: int, cut: bool) -> None:
         length = abs(end - self.time)

@@ -5,34 +5,27 @@ nonlinearity mild, and the weight is then taken back in steps.
 """
 
 import math
-from collections.abc import Iterator
-from dataclasses import dataclass
-from functools import cached_property
-from typing import Self
+from functools import partial
 
 import numpy as np
-import sympy as sp
-import torch
-from torch import Tensor
 
 from symode.compiler.model import Model
 from symode.errors import Unsolvable
 from symode.networks.network import Network
 from symode.problem.system import Array
+from symode.training.boundary.linearised import Linearised
+from symode.training.boundary.starts import REMESH, ROUGH, Candidate, Starts
 from symode.training.chains import mesh
-from symode.training.chains.collocation import Chain, Collocation, collocation, host, noise
+from symode.training.chains.collocation import Collocation, collocation
 from symode.training.chains.coupled import Coupled
 from symode.training.chains.sampling import Sampler
 from symode.training.chains.scanning import Domain
-from symode.training.chains.solvers import Solve, SquareSystem, factorise
 from symode.training.chains.stops import corners
 from symode.training.estimate import estimate_coupled
 from symode.training.gauss_newton import gauss_newton
 from symode.training.outcome import Budget, Trained
 
 _FIRST_WINDOWS = 4
-# The local accuracy of a curve that only has to start the next solve, and of the mesh that it is moved to.
-_ROUGH, _REMESH = 1e-5, 1e-4
 # The first and the lowest local tolerance, the first as a share of `tol`.
 _FIRST_SHARE, _TIGHTEST = 0.1, 1e-14
 # A start that needs more steps, or shorter ones than the inverse of this damping, is better left to continuation.
@@ -45,9 +38,6 @@ _INERTIAS = (1e1, 1e2, 1e4, 1e8)
 # Continuation divides the inertia by this at first, and gives up when even the least factor fails.
 _FIRST_FACTOR, _LEAST_FACTOR = 10.0, 1.02
 _CONTINUED_STARTS = 2
-_NEAR_AMPLITUDE = 0.2
-_INVERSE_ITERATIONS = 4
-_NOISE_MARGIN = 10.0
 # The zero curve needs no windows, but telling whether it is the only solution does.
 _WINDOWS_FOR_ZERO = 32
 
@@ -61,54 +51,6 @@ _SINGULAR = (
 )
 
 
-class _Linearised(SquareSystem):
-    def __init__(self, coupled: Coupled, unknowns: Tensor, free: int, inertia: float, tolerance: float) -> None:
-        self.coupled, self.unknowns, self.count, self.tolerance = coupled, unknowns, coupled.n_weights + free, tolerance
-        self.chain, self.parameters = coupled.unpack(unknowns)
-        self.rows = coupled.rows(self.chain, self.parameters, inertia)
-
-    @cached_property
-    def _factorised(self) -> tuple[Solve, Array]:
-        """The solver, and a sample of how far rounding alone moves the outputs and the parameters."""
-        jacobian = self.rows.jacobian()
-        solve = factorise(jacobian[:, : self.count], self.coupled.scales(self.chain, self.parameters)[: self.count])
-        rounding = abs(jacobian) @ np.abs(host(self.unknowns)) * noise(self.rows.values.shape)
-        return solve, self._sizes(self._padded(solve(rounding)))
-
-    def _padded(self, change: Array) -> Tensor:
-        return torch.as_tensor(np.pad(change, (0, len(self.unknowns) - self.count)))
-
-    def _sizes(self, unknowns: Tensor) -> Array:
-        chain, parameters = self.coupled.unpack(unknowns)
-        return np.append(np.abs(host(chain.jets)).max((0, 1))[self.coupled.grid.outputs], np.abs(parameters))
-
-    @cached_property
-    def scales(self) -> Array:
-        """What changes in the outputs, and then in the parameters, are relative to."""
-        sizes = np.append(mesh.output_sizes(self.coupled.grid, self.chain), np.abs(self.parameters))
-        # The first step shows the size of what starts from zero.
-        sizes = np.maximum(sizes, 1e-2 * self._sizes(self._newton_change))
-        return np.asarray(sizes + np.minimum(self._factorised[1] * _NOISE_MARGIN / self.tolerance, 1e300) + 1e-280)
-
-    @cached_property
-    def _newton_change(self) -> Tensor:
-        return self._padded(self._factorised[0](self.rows.values))
-
-    def correction(self, other: Self) -> Tensor:
-        return self._newton_change if other is self else self._padded(self._factorised[0](other.rows.values))
-
-    def distance(self, change: Tensor) -> float:
-        return float((self._sizes(change) / self.scales).max())
-
-
-@dataclass(frozen=True)
-class Candidate:
-    chain: Chain
-    parameters: Array
-    # Whether every window is as accurate as was asked.
-    resolved: bool = False
-
-
 class Boundary:
     def __init__(self, model: Model, budget: Budget) -> None:
         system = model.system
@@ -116,79 +58,13 @@ class Boundary:
         self.grid = grid = collocation(model, 16 if len(model.orders) <= 6 else 12, 0 in model.orders)
         self.budget, self.free = budget, 0 if system.experiments else len(system.unknowns)
         self.most = max(4 * _WINDOWS_PER_STAGE, _MOST_WEIGHTS // grid.n_weights // grid.n_variables)
-        samples = [sample for condition in model.conditions for sample in condition.samples]
-        fixed = [time for sample in samples for time in (sample.start, sample.end) if time is not None]
+        fixed = [time for sample in grid.lowered.samples for time in (sample.start, sample.end) if time is not None]
         fixed += [time for measured in system.inputs for time in corners(measured)]
         even = np.linspace(*system.span, _FIRST_WINDOWS + 1)
         fixed_times = np.unique(np.clip([*fixed, *system.span], *system.span))
         apart = np.abs(even[:, None] - fixed_times).min(1) > 1e-3 * (even[1] - even[0])
         self.edges = np.union1d(fixed_times, even[apart])
-
-    def starts(self, parameters: Array) -> Iterator[Candidate]:
-        """The user's guess, with plain shapes for the variables that it leaves out."""
-        grid, system = self.grid, self.grid.model.system
-        guesses = {guess.name: guess.expression for guess in system.guesses}
-        s = (system.time - system.span[0]) / (system.span[1] - system.span[0])
-        # The last ones are lopsided so as to have a share in every mode, which an eigenvalue problem needs.
-        lopsided = 1 + s - 3 * s**2 / 2
-        plain = [sp.S.Zero, sp.S.One, lopsided, -lopsided, 10 * s * (1 - s) ** 2]
-        for shape in plain[2 if self.free else 0 :]:
-            curves = dict.fromkeys(system.variables, shape) | guesses
-            chain = mesh.partition(grid, mesh.shape_from(grid, curves, parameters), self.edges, _REMESH, self.most // 8)
-            if self.free:
-                start = Candidate(self._normalised(chain, parameters), parameters)
-                yield start if guesses else self._near_mode(start)
-            else:
-                yield Candidate(chain if guesses else self._meeting_conditions(chain, parameters), parameters)
-            if len(guesses) == len(system.variables):
-                return
-
-    def _normalised(self, chain: Chain, parameters: Array) -> Chain:
-        """The curve at about the amplitude that an integral condition asks for, which may be many decades away."""
-        conditions = self.grid.model.conditions
-        integrals = [i for i, condition in enumerate(conditions) if any(s.end is not None for s in condition.samples)]
-        coupled = Coupled(self.grid, chain)
-        for _ in range(_MOST_ROUNDS if integrals else 0):
-            rows, weights = coupled.conditions(chain, parameters), host(coupled.pack(chain, 0 * parameters))
-            factor = 1 - rows.values[integrals[0]] / (rows.jacobian() @ weights)[integrals[0]]
-            if not (factor > 0 and abs(math.log(factor)) > _NEAR_AMPLITUDE):
-                break
-            chain = coupled.unpack(torch.as_tensor(weights * min(factor, _FIRST_FACTOR)))[0]
-        return chain
-
-    def _meeting_conditions(self, chain: Chain, parameters: Array) -> Chain:
-        """The curve plus the smoothest change that meets the linearised conditions."""
-        grid = self.grid
-        if grid.n_weights > 2000:
-            return chain
-        whole = mesh.resample(grid, mesh.shape_of(grid, chain), chain.edges[[0, -1]])
-        coupled = Coupled(grid, whole)
-        rows = coupled.conditions(whole, parameters)
-        scales = coupled.scales(
-            grid.chain(whole.edges, 0 * whole.states, 0 * whole.jets[..., grid.n_states :]), parameters
-        )
-        scales[: grid.n_rates] *= 1e-3 * np.repeat(np.abs(host(grid.basis.integral)[-1]) ** -0.5, grid.n_variables)
-        scales[grid.n_weights :] = 0
-        matrix = rows.jacobian().toarray() * scales
-        if not (np.isfinite(matrix).all() and np.isfinite(rows.values).all()):
-            return chain
-        change = scales * np.linalg.lstsq(matrix, rows.values)[0]
-        moved = coupled.unpack(coupled.pack(whole, parameters) - torch.as_tensor(change))[0]
-        return mesh.resample(grid, mesh.shape_of(grid, moved), chain.edges)
-
-    def _near_mode(self, curve: Candidate) -> Candidate:
-        """Steps that leave the eigenvalue at its start are inverse iteration, which finds the mode nearest to it."""
-        edges = curve.chain.edges
-        for _ in range(2):
-            edges = mesh.split(edges, np.ones(len(edges) - 1, dtype=bool))
-        chain = mesh.resample(self.grid, mesh.shape_of(self.grid, curve.chain), edges)
-        coupled = Coupled(self.grid, chain)
-        unknowns = coupled.pack(chain, curve.parameters)
-        for _ in range(_INVERSE_ITERATIONS):
-            change = _Linearised(coupled, unknowns, self.free, 1.0, _ROUGH).step(0.0)[0]
-            change[coupled.n_weights :] = 0
-            unknowns = unknowns - change.nan_to_num(0.0, 0.0, 0.0)
-        return Candidate(*coupled.unpack(unknowns))
+        self.starts = Starts(grid, self.edges, self.free)
 
     def settle(
         self, curve: Candidate, tolerance: float, inertia: float = 1.0, most: int | None = None
@@ -202,7 +78,7 @@ class Boundary:
             self.budget.progress(f"training, {len(chain.states):,} windows")
             coupled = Coupled(grid, chain)
             descent = gauss_newton(
-                lambda unknowns, on=coupled: _Linearised(on, unknowns, self.free, inertia, tolerance),  # type: ignore[misc]
+                partial(Linearised, coupled, free=self.free, inertia=inertia, tolerance=tolerance),
                 coupled.pack(chain, parameters),
                 tolerance,
                 _NEWTON_STEPS,
@@ -231,15 +107,15 @@ class Boundary:
     def continued(self, start: Candidate) -> Candidate | None:
         """The solution by continuation in the inertia."""
         for inertia in _INERTIAS:
-            if (curve := self.settle(start, _ROUGH, inertia)) and curve.resolved:
+            if (curve := self.settle(start, ROUGH, inertia)) and curve.resolved:
                 break
         else:
             return None
         factor = _FIRST_FACTOR
         while inertia > 1:
-            chain = mesh.partition(self.grid, mesh.shape_of(self.grid, curve.chain), self.edges, _REMESH, self.most)
+            chain = mesh.partition(self.grid, mesh.shape_of(self.grid, curve.chain), self.edges, REMESH, self.most)
             lighter = max(1.0, inertia / factor)
-            trial = self.settle(Candidate(chain, curve.parameters), _ROUGH, lighter)
+            trial = self.settle(Candidate(chain, curve.parameters), ROUGH, lighter)
             if trial and trial.resolved:
                 curve, inertia, factor = trial, lighter, min(factor**1.5, _FIRST_FACTOR)
             elif (factor := math.sqrt(inertia / lighter)) < _LEAST_FACTOR:
@@ -249,16 +125,16 @@ class Boundary:
     def first(self, parameters: Array, near: Network | None) -> Candidate:
         """A rough solution, from the first start that leads to one."""
         if near is not None:
-            chain = mesh.partition(self.grid, mesh.shape_along(self.grid, near), self.edges, _REMESH, self.most)
-            if curve := self.settle(Candidate(chain, parameters), _ROUGH, most=self.most):
+            chain = mesh.partition(self.grid, mesh.shape_along(self.grid, near), self.edges, REMESH, self.most)
+            if curve := self.settle(Candidate(chain, parameters), ROUGH, most=self.most):
                 return curve
         opposite = None
         for tried, start in enumerate(self.starts(parameters)):
-            curve = self.settle(start, _ROUGH)
+            curve = self.settle(start, ROUGH)
             # Continuation would leave the mode that an eigenvalue problem starts near.
             if not (curve and curve.resolved) and not self.free and tried < _CONTINUED_STARTS:
                 curve = self.continued(start) or curve
-            if curve and (curve.resolved or (curve := self.settle(curve, _ROUGH, most=self.most))):
+            if curve and (curve.resolved or (curve := self.settle(curve, ROUGH, most=self.most))):
                 # An unknown that has changed its sign may have a twin on the side of its start.
                 if (curve.parameters * parameters >= 0).all():
                     return curve
@@ -280,7 +156,7 @@ def solve_boundary(model: Model, tol: float, budget: Budget, parameters: Array, 
         edges = np.union1d(curve.chain.edges, np.linspace(*model.system.span, _WINDOWS_FOR_ZERO + 1))
         curve = Candidate(mesh.resample(grid, mesh.shape_of(grid, curve.chain), edges), curve.parameters)
 
-    tolerance, error, cause = max(min(_FIRST_SHARE * tol, _ROUGH), _TIGHTEST), math.inf, None
+    tolerance, error, cause = max(min(_FIRST_SHARE * tol, ROUGH), _TIGHTEST), math.inf, None
     try:
         while settled := problem.settle(curve, tolerance, most=problem.most):
             curve = settled
