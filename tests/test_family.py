@@ -276,6 +276,6 @@ def test_a_module_passes_gradcheck(module):
 
 def test_a_module_exports_for_any_number_of_times(module):
     example, other = (arguments(count, isinstance(module, Family)) for count in (5, 11))
-    count = torch.export.Dim("count", max=2048)
+    count = torch.export.Dim("count")
     program = torch.export.export(module, example, dynamic_shapes=[{0: count}] * len(example))
     torch.testing.assert_close(program.module()(*other), module(*other))

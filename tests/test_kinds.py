@@ -44,6 +44,7 @@ SOLVED = {
         lambda t: 1e-7 * cos(t),
     ),
     "singular start": ("y'' + 2/x*y' + y^5 = 0; y(0) = 1, y'(0) = 0; x in [0, 9]", lambda x: (1 + x**2 / 3) ** -0.5),
+    "Bessel forcing": ("y' = -besselj(1, t); y(0) = 1; t in [0, 30]; exact: y = besselj(0, t)", special.j0),
     "infinite slope": ("y' = sqrt(t); y(0) = 0; t in [0, 3]", lambda t: 2 / 3 * t**1.5),
     "drained tank": ("y' = -sqrt(y); y(0) = 1; t in [0, 3]", lambda t: np.maximum(1 - t / 2, 0) ** 2),
     "drag from rest": ("y'' = -1 - y'*sqrt(y'^2); y(0) = 0, y'(0) = 0; t in [0, 5]", lambda t: -np.log(np.cosh(t))),
@@ -65,8 +66,16 @@ SOLVED = {
         lambda t: 1 + (np.logaddexp(0, 1e4 * (t - 6.137)) - np.logaddexp(0, 1e4 * (t - 6.147))) / 100,
     ),
     "narrow crossing": (
-        "y' = 0; y(0) = 0; t in [0, 10]; when exp(-((t - 6.137)/1e-4)^2) = exp(-1): y = y + 1",
-        lambda t: 1.0 * (t > 6.1369) + (t > 6.1371),
+        "y' = n; n' = 0; y(0) = n(0) = 0; t in [0, 10]; when exp(-((t - 6.137)/1e-4)^2) = exp(-1): n = n + 1",
+        lambda t: np.maximum(t - 6.1369, 0) + np.maximum(t - 6.1371, 0),
+    ),
+    "faint pole that turns the solution": (
+        "y' = -y/(1e-8 + y); y(0) = 1; t in [0, 2]",
+        lambda t: 1e-8 * special.wrightomega((1 - t) / 1e-8 + np.log(1e8)),
+    ),
+    "titration": (
+        "y + c = 1e-14/y + 0.1; c' = 0.01; c(0) = 0; guess: y = 0.1; t in [0, 20]",
+        lambda t: (0.1 - t / 100 + np.hypot(0.1 - t / 100, 2e-7)) / 2,
     ),
     "narrow gate": (
         "y' = 1e4*Heaviside(t - 5)*Heaviside(5.0001 - t); y(0) = 1; t in [0, 10]",
@@ -161,8 +170,13 @@ def test_the_estimate_is_sharp_at_every_tolerance(name, tol):
 
 REFUSED = {
     "pole": ("y' = 1 + y^2; y(0) = 0; t in [0, 2]", "y blows up near t = 1.5708", math.pi / 2),
-    "faint pole": ("y' = 1e-9/(t - 1.234)^2; y(0) = 1; t in [0, 2]", "blows up near t = 1.234", 1.234),
+    "faint pole": ("y' = 1e-9/(t - 1.234)^2; y(0) = 1; t in [0, 2]", "singular at t = 1.234", 1.234),
     "fold": ("y' = -1/y; y(0) = 1; t in [0, 2]", "singular at t = 0.5", 0.5),
+    "fold of an algebraic equation": (
+        "x' = 1; 0 = y^3 - 3*y - x; x(0) = 0; guess: y = -2; t in [0, 4]",
+        "singular at t = 2",
+        2,
+    ),
     "domain": ("y' = -sqrt(y) - 1; y(0) = 1; t in [0, 2]", "leaves the domain", 2 - 2 * math.log(2)),
     "unstable": ("y' = y - 2*exp(-t); y(0) = 1; t in [0, 40]", "sensitive", 25),
     "hidden growth": ("y' = 1e3*(t - 1)*(y - sin(t)) + cos(t); y(0) = 1; t in [0, 2.1]", "sensitive", 1.3),
@@ -193,6 +207,11 @@ def test_is_refused_with_the_cause_and_how_far_it_holds(text, cause, limit):
     assert trusted is None if limit is None else 0.6 * limit < trusted[1] <= limit * (1 + 1e-9)
 
 
+def test_a_function_that_torch_lacks_is_refused_of_a_variable():
+    with pytest.raises(symode.ProblemError, match="line 1: in an equation, besselj can depend on t and constants"):
+        solve("y' = besselj(0, y); y(0) = 0; t in [0, 1]")
+
+
 def test_a_stop_event_ends_the_span_at_the_crossing():
     solution = solve("y'' = -2; y(0) = 0, y'(0) = 5; t in [0, 40]; when y = 0: stop")
     assert solution.report.span[1] == pytest.approx(5, rel=1e-10)
@@ -208,8 +227,15 @@ def test_every_pulse_of_a_long_train_is_found():
     assert solution(0.5 + 60 * np.pi)[0] == pytest.approx(60 * np.pi * special.i0e(5e4), rel=1e-6)
 
 
-def test_a_tank_stops_when_it_is_empty():
-    assert solve("h' = -sqrt(h); h(0) = 1; t in [0, 3]; when h = 0: stop").report.span[1] == pytest.approx(2, rel=1e-5)
+@pytest.mark.parametrize("tol", [1e-6, 1e-9])
+def test_a_tank_stops_when_it_is_empty(tol):
+    solution = solve("h' = -0.3*sqrt(h); h(0) = 7; t in [0, 50]; when h = 0: stop", tol=tol)
+    assert solution.report.span[1] == pytest.approx(sqrt(7) / 0.15, rel=tol**0.5 / 50)
+
+
+def test_a_solution_that_is_only_the_rounding_of_cancelling_terms_is_zero():
+    solution = solve("y' = 0.7*cos(t)^2 + 0.7*sin(t)^2 - 0.7 - y; y(0) = 0; t in [0, 3]")
+    assert np.abs(solution(np.linspace(0, 3, 9))).max() < 1e-14
 
 
 def test_an_eigenvalue_of_mathieus_equation():

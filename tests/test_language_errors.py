@@ -62,7 +62,7 @@ def test_an_error_shows_file_line_caret_and_fix(tmp_path):
         ("y' = x; x(0) = 1", "no equation"),
         ("y' = 1; y' = 2", "too many equations"),
         ("y' = 1; y = 2", "y(0)"),
-        ("y' = besselj(0, t)", "constant arguments"),
+        ("y' = besselj(t, 1)", "constant arguments"),
         ("y' = DiracDelta(t - 1)", "event"),
         ("y' = (t*Heaviside(t - 1))'", "DiracDelta"),
         ("y' = (y*Piecewise((1, t < 1), (2, True)))'", "jump"),

@@ -144,7 +144,7 @@ def test_names_that_are_no_formulas():
     ("changes", "words"),
     [
         ({"equations": [dy + k * y(t)]}, r"equations\[0\]: 'k' is not defined"),
-        ({"equations": [dy - sp.besselj(0, t)]}, "constant arguments"),
+        ({"equations": [dy - sp.besselj(t, 1)]}, "constant arguments"),
         ({"equations": [dy - sp.Sum(t**k, (k, 0, 3))]}, "not a known function"),
         ({"equations": [dy - sp.DiracDelta(t)]}, "event"),
         ({"equations": [dy - sp.I * y(t)]}, "not a real"),

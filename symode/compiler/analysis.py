@@ -7,6 +7,7 @@
 """
 
 import numpy as np
+import sympy as sp
 
 from symode.compiler.conditions import sort_conditions
 from symode.compiler.invariants import check_invariants
@@ -14,6 +15,7 @@ from symode.compiler.model import Model
 from symode.compiler.reduction import reduce_index
 from symode.compiler.switches import smooth
 from symode.errors import ProblemError
+from symode.problem.algebra.functions import OF_TIME
 from symode.problem.system import System
 
 
@@ -21,11 +23,25 @@ def analyse(system: System) -> Model:
     """The model of a system. Raises ProblemError where the system does not state a problem that can be solved."""
     # Probing at random points may overflow or leave a function's domain; such points are passed over.
     with np.errstate(all="ignore"):
+        _check_functions(system)
         equations, switches = smooth(system.equations)
         model = sort_conditions(reduce_index(system, equations, switches))
         _check_direction(model)
         check_invariants(model)
     return model
+
+
+def _check_functions(system: System) -> None:
+    """Functions that torch lacks carry no gradient, so no variable may pass through them."""
+    given = {system.time, *(p.symbol for p in system.parameters), *(measured.symbol for measured in system.inputs)}
+    for equation in system.equations:
+        for call in equation.expression.atoms(sp.Function):
+            if (name := type(call).__name__) in OF_TIME and not call.free_symbols <= given:
+                raise ProblemError(
+                    f"in an equation, {name} can depend on {system.time} and constants only. "
+                    "State its differential equation instead.",
+                    equation.place,
+                )
 
 
 def _check_direction(model: Model) -> None:

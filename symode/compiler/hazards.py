@@ -73,6 +73,12 @@ def pulses(expressions: Iterable[sp.Expr], fixed: set[sp.Symbol]) -> list[Pulse]
     return list(dict.fromkeys(wrapped))
 
 
+def _is_logistic(base: sp.Expr) -> bool:
+    """Whether this is a sum of positive exponentials and numbers, which has no zero and whose terms are watched."""
+    terms = (term.as_independent(*base.free_symbols, as_Add=False) for term in sp.Add.make_args(base))
+    return all(factor > 0 and (rest == 1 or isinstance(rest, sp.exp)) for factor, rest in terms)
+
+
 def _pulse(node: sp.Expr, product: sp.Expr) -> Pulse | None:
     if isinstance(node, _LOCALISED):
         return Pulse(node, node.args[0])
@@ -82,7 +88,7 @@ def _pulse(node: sp.Expr, product: sp.Expr) -> Pulse | None:
         # Where an exponential is huge, the nodes either see it or it is in a denominator; so it is watched saturated.
         argument = node.exp * sp.log(node.base)
         return Pulse(1 / (1 + sp.exp(-argument, evaluate=False)), argument)
-    if node.is_Pow and (node.exp < 0 or node.exp >= _STEEP_POWER):
+    if node.is_Pow and (node.exp < 0 or node.exp >= _STEEP_POWER) and not _is_logistic(node.base):
         # The other factors of its product may cancel its pole, as in x/(exp(x) - 1).
         return Pulse(product, node.base, abs(float(node.exp)))
     return None

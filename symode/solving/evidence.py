@@ -53,11 +53,10 @@ class Referee:
             self.seconds += time.perf_counter() - started
 
     def check(self, curve: Curve, allowed: float) -> Check | None:
-        if self.model.origin is None:
-            # A boundary problem may have several solutions, and the one to check is the one that was found.
-            reference = self.solve(curve.parameters, allowed, curve)
-        else:
-            reference = self.early or self.solve(curve.parameters, allowed)
+        # A boundary problem may have several solutions, and the one to check is the one that was found. A march takes
+        # from the curve only the times at which to look again with short steps, before it contradicts it.
+        early = None if self.model.origin is None else self.early
+        reference = early or self.solve(curve.parameters, allowed, curve)
         if reference is None:
             return None
         times = curve.times(reference.times)

@@ -47,7 +47,7 @@ def prepare(problem: Problem, options: Mapping[str, Any]) -> Task:
     started = time.perf_counter()
     system = problem.system
     resolved = resolve_options(system.options, options)
-    refuse_unsupported(system, resolved)
     model = analyse(system)
+    refuse_unsupported(model, resolved)
     tol = resolved.tol or (LOOSE_TOL if resolved.deep or system.varied else DEFAULT_TOL)
     return Task(problem, model, resolved, tol, time.perf_counter() - started)

@@ -36,6 +36,9 @@ _SAFETY, _ROUNDING_SAFETY = 3.0, 2.0
 _EVALUATION = 8 * EPS
 # A variable stays at zero if it is this small beside the others, and within this many times its own rounding error.
 _ZERO, _ONLY_ROUNDING = 1e-9, 30.0
+_NOTHING = 1e-12
+# Where its rounding error is not known, it stays at zero if it is this small beside the others.
+_INDISTINCT = 1e-14
 
 
 @dataclass(frozen=True)
@@ -57,7 +60,10 @@ class Estimate:
         sizes, rounding = np.maximum.accumulate(self.sizes), np.maximum.accumulate(self.rounding)
         largest = sizes.max(1, keepdims=True)
         zero = (sizes <= _ZERO * largest) & (sizes <= _ONLY_ROUNDING * rounding)
-        if sizes.shape[1] >= MANY_VARIABLES:
+        if largest[-1] <= _NOTHING and (sizes <= _ONLY_ROUNDING * rounding).all():
+            # Terms that cancel have left only their rounding, and there are no other variables to measure it against.
+            largest, zero = np.ones_like(largest), zero | True
+        elif sizes.shape[1] >= MANY_VARIABLES:
             zero |= sizes <= UNREACHED * largest
         scales = np.where(zero, largest, sizes)
         relative = (
@@ -75,6 +81,13 @@ class Estimate:
     @property
     def error(self) -> float:
         return float(self.relative()[-1])
+
+
+def sizes_of(values: Tensor) -> Tensor:
+    """What differences from trained values are relative to: (..., times, variables) to (..., 1, variables)."""
+    sizes = values.abs().amax(-2, keepdim=True)
+    largest = sizes.amax(-1, keepdim=True)
+    return torch.where(sizes > _INDISTINCT * largest, sizes, torch.where(largest > 0, largest, 1.0))
 
 
 def refine(grid: Collocation, chain: Chain) -> tuple[Chain, Tensor]:

@@ -11,6 +11,7 @@ from torch import Tensor
 from symode.compiler.columns import Curve
 from symode.compiler.model import Model
 from symode.problem.system import Array
+from symode.training.estimate import sizes_of
 from symode.training.member import solve_member
 from symode.training.outcome import Budget, Trained
 
@@ -57,8 +58,7 @@ class Judge:
         if not inside.any() or not values.isfinite().all():
             return Judgement(math.inf, trained.cause, None)
         with torch.no_grad():
-            sizes = values.abs().amax(0)
-            sizes = torch.where(sizes > 1e-14 * sizes.max(), sizes, float(sizes.max()) or 1.0)
+            sizes = sizes_of(values)
             gaps = _SAFETY * ((curve(times[inside], 0) - values[inside]).abs() / sizes).amax(1).nan_to_num(math.inf)
         error = float(gaps.max()) + trained.error if sound else math.inf
         if error <= self.tol:

@@ -26,7 +26,7 @@ _BROKEN = {
     "Heaviside": (1, 2),
     "Mod": (2, 2),
 }
-# These have no lowered form, so their arguments must be constant.
+# These have no lowered form that torch can differentiate, so their arguments must be constant.
 CONSTANT_ONLY = {
     **dict.fromkeys(("factorial", "zeta", "digamma", "LambertW", "erfi", "erfinv", "erfcinv"), (1, 1)),
     **dict.fromkeys(("airyai", "airybi", "airyaiprime", "airybiprime", "elliptic_k", "elliptic_e"), (1, 1)),
@@ -34,6 +34,11 @@ CONSTANT_ONLY = {
     **dict.fromkeys(("besselj", "bessely", "besseli", "besselk", "binomial", "beta", "expint"), (2, 2)),
     **dict.fromkeys(("polygamma", "lowergamma", "uppergamma", "elliptic_f"), (2, 2)),
 }
+# Of those, these may have a last argument that varies, though in an equation only with time.
+OF_TIME = (
+    *("besselj", "bessely", "besseli", "besselk", "airyai", "airybi", "airyaiprime", "airybiprime"),
+    *("LambertW", "Ei", "Si", "Ci", "erfi", "fresnels", "fresnelc"),
+)
 # The series behind those functions take long, or fail, on larger arguments.
 _CONSTANT_ARGUMENT = 1000
 
@@ -89,7 +94,7 @@ def apply(spelling: str, arguments: Sequence[sp.Expr]) -> sp.Expr:
         raise ProblemError(NOT_FINITE)
     if all(argument.is_number for argument in arguments):
         return _evaluate(name, arguments)
-    if name in CONSTANT_ONLY:
+    if name in CONSTANT_ONLY and not (name in OF_TIME and all(order.is_number for order in arguments[:-1])):
         raise ProblemError(f"{name} can be used with constant arguments only. State its differential equation instead.")
     if name == "exp":
         # SymPy would later split a Float off the exponent, and exp(2000.5 - t) would overflow.

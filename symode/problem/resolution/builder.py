@@ -223,8 +223,9 @@ class Builder:
         return node.args[1] if named else node
 
     def _shadows(self, node: Node) -> bool:
-        """zeta(t) is a variable, since the function of that name takes constants only."""
-        return node.name in functions.CONSTANT_ONLY and bool(self.roles.subject(node))
+        """zeta(t) is a variable, since the function of that name takes constants only; so is the likes of Ci(t)."""
+        unlikely = node.name not in functions.OF_TIME or len(node.name) <= 2
+        return node.name in functions.CONSTANT_ONLY and unlikely and bool(self.roles.subject(node))
 
     def _not_a_function(self, name: str, argument: sp.Expr, moves: bool) -> str:
         message = f"'{name}' is not a function. To multiply, write {name}*(...)."

@@ -103,7 +103,7 @@ def landmarks(grid: Collocation, chain: Chain, parameters: Array, tolerance: flo
     lowered, count = grid.lowered, len(chain.states)
     times: list[float] = []
     hiding = np.zeros(count, dtype=bool)
-    if lowered.pulses or lowered.integrands:
+    if lowered.integrands:
         nodes = Sampler.nodes(grid, chain.edges).columns(chain, parameters).view(count, grid.n_nodes, -1)
     for integrand in lowered.integrand_blocks:
         shares = integrand(nodes.flatten(0, 1)).view(count, -1) * chain.halves[:, 0]
@@ -111,7 +111,7 @@ def landmarks(grid: Collocation, chain: Chain, parameters: Array, tolerance: flo
     switches = lowered.mesh_switches[0]
     for window in range(count if lowered.pulses or switches else 0):
         scan = Scan(grid, chain, window, parameters)
-        if lowered.pulses and (position := scan.pulse(pulse_suspects(grid, nodes[window]))) is not None:
+        if lowered.pulses and (position := scan.pulse(pulse_suspects(grid, scan.columns))) is not None:
             hiding[window] = abs(position) > AT_END
             times += [] if hiding[window] else [scan.time(position)]
         if switches:

@@ -28,8 +28,13 @@ _RESOLVED = 1e-4
 _ABRUPT = 0.3
 # A function is flat if it changes by this share of its value, and has a pole if it grows by this factor.
 _FLAT, _POLE = 1e-9, 1e9
-# A function that doubles between these distances from a zero of its denominator has a pole there.
-_BESIDE = (1e-6, 1e-4)
+# The far tail of a pulse of height 1 may go unresolved below this.
+_NOTHING = 1e-40
+# A zero of a denominator inside a window is examined at these distances. It is a pole if the function doubles toward
+# it, or if the numerator's zero is apart from it by more than this share of the denominator's size.
+_INSIDE, _BESIDE, _FAINT = 1 - 1e-9, (-1e-7, 1e-7, 1e-4), 1e-12
+# A window goes this share of the way to a pole.
+_APPROACH = 0.9
 # A lagged value that passes more edges than this is checked there, to this many times the error that its nodes show.
 _FEW_EDGES, _ECHO = 2, 30.0
 
@@ -103,7 +108,7 @@ class Scan:
         lowered, nodes = self.grid.lowered, self.grid.basis.nodes
         crossings = zeros(argument)
         marks = np.concatenate([[-1, 1], zeros(np.asarray(chebyshev.chebder(argument), float))])
-        poles = self._poles(index, crossings) if lowered.pulse_powers[index] else []
+        poles = self._poles(index, crossings, argument) if lowered.pulse_powers[index] else []
         marks = marks if lowered.pulse_powers[index] else np.append(marks, crossings)
         marks = marks[marks <= 1]
         values = host(lowered.pulse_tables[0](self.at(np.concatenate([nodes, marks]))))[:, index]
@@ -114,22 +119,32 @@ class Scan:
         counted = ~(pole & (np.abs(marks) == 1) & bool(lowered.pulse_powers[index]))
         spread = np.ptp(np.concatenate([at_nodes, at_marks[counted & np.isfinite(at_marks)]]))
         abrupt = np.abs(neighbours - at_marks).max(0) > _ABRUPT * spread + _FLAT * np.abs(at_marks)
+        counted &= (np.abs(marks) < 1) | (spread > _NOTHING) | bool(lowered.pulse_powers[index])
         return [*marks[counted & (abrupt | np.isinf(at_marks))].tolist(), *poles]
 
-    def _poles(self, index: int, crossings: Array) -> list[float]:
-        """The zeros of a denominator that the numerator does not cancel. An edge at the others would evaluate 0/0."""
-        crossings = crossings[crossings <= 1]
+    def _poles(self, index: int, crossings: Array, denominator: Array) -> list[float]:
+        """Positions short of the zeros of a denominator that the numerator does not cancel.
+
+        A window can glide through a faint pole, where the solution itself turns away, so a pole is approached in steps.
+        At a zero that is cancelled there must be no edge, where the last node would evaluate 0/0.
+        """
+        crossings, pulse = crossings[np.abs(crossings) < _INSIDE], self.grid.lowered.pulses[index]
         if not len(crossings):
             return []
-        beside = crossings - np.copysign(np.array(_BESIDE)[:, None], crossings)
-        near, far = np.abs(host(self.grid.lowered.pulse_tables[0](self.at(beside.ravel())))[:, index]).reshape(2, -1)
-        return list(crossings[~(near <= 2 * far)].tolist())
+        x = self.at((crossings + np.array(_BESIDE)[:, None]).ravel())
+        (before, after, far), bases = (
+            host(table(x))[:, index].reshape(3, -1) for table in self.grid.lowered.pulse_tables
+        )
+        residues = np.abs((before - after) / (1 / bases[0] - 1 / bases[1]))
+        noise = _FAINT * (np.abs(denominator).sum() + abs(float(pulse.argument.as_coeff_Add()[0])) / 10)
+        cancelled = (np.abs(before) <= 2 * np.abs(far)) & (residues <= noise * np.abs(far))
+        return list((_APPROACH * (crossings[~cancelled] + 1) - 1).tolist())
 
 
 def pulse_suspects(grid: Collocation, x: Tensor) -> Mask:
-    """Which functions could hide a pulse in a window with these columns at its nodes."""
+    """Which functions could hide a pulse in a window with these columns, which reach to both its ends."""
     arguments, powers = host(grid.lowered.pulse_tables[1](x)), grid.lowered.pulse_powers
-    low, high = arguments.min(0), arguments.max(0)
+    low, high = np.fmin.reduce(arguments), np.fmax.reduce(arguments)
     spans = np.where(powers, np.where(low * high > 0, powers * np.abs(np.log(high / low)), np.inf), high - low)
     return np.asarray(spans > _WIDE)
 

@@ -86,7 +86,7 @@ class Stops:
 def _history_kinks(system: System, parameters: Array, reach: float) -> list[float]:
     """The times before the span at which a history jumps or bends, found by bisection, inner switches first."""
     switches = smooth(system.histories)[1]
-    times, kinks = np.linspace(system.span[0] - reach, system.span[0], _HISTORY_SAMPLES), []
+    times, kinks = np.linspace(system.span[0] - reach, system.span[0], _HISTORY_SAMPLES), list[float]()
     symbols = [system.time, *(parameter.symbol for parameter in system.parameters)]
     for switch, argument in zip(switches, without_modes([s.argument for s in switches], switches), strict=True):
         side = lower([sp.floor(argument) if switch.staircase else sp.sign(argument)], symbols, "numpy")

@@ -17,16 +17,16 @@ from symode.training.deep.history import Watch
 from symode.training.deep.recipe import train_by_recipe
 from symode.training.deep.run import Run
 from symode.training.deep.setup import Setup, trains_on_data
-from symode.training.deep.support import refuse_unsupported
+from symode.training.deep.support import refuse_untrainable
 from symode.training.outcome import Budget, Trained
 
-__all__ = ["refuse_unsupported", "train_deep"]
+__all__ = ["train_deep"]
 
 
 def train_deep(model: Model, options: Options, tol: float, budget: Budget, watch: Watch | None = None) -> Trained:
     """Train a deep network. `watch` maps a curve to its MSE against the reference, and is only recorded."""
     with torch.inference_mode(False):
-        refuse_unsupported(model, options)
+        refuse_untrainable(model, options)
     try:
         setup = Setup(model, options)
     except Unsolvable as cause:

@@ -16,7 +16,7 @@ from symode.compiler.start import initial_jets
 from symode.networks.windows import Windows
 from symode.training.chains.collocation import DENSE_UNKNOWNS, Collocation, collocation, host
 from symode.training.chains.solvers import SquareSystem
-from symode.training.family.members import sizes_of
+from symode.training.estimate import sizes_of
 from symode.training.family.mesh import Mesh
 from symode.training.gauss_newton import gauss_newton
 from symode.training.outcome import Budget

@@ -8,9 +8,10 @@ from torch import Tensor
 from symode.compiler.columns import tabulate
 from symode.networks.family import Box, Family
 from symode.problem.system import Condition, Statement, System
+from symode.training.estimate import sizes_of
 from symode.training.family.axes import Axes, angles, corners
 from symode.training.family.interpolant import Interpolant
-from symode.training.family.members import Member, constants_of, largest, relative, resolving_times, sizes_of
+from symode.training.family.members import Member, constants_of, largest, relative, resolving_times
 
 # A suspect is picked from this many members, each seen at about this many values, by this share of the terms.
 _CANDIDATES, _CANDIDATE_VALUES, _LATER = 256, 400, 0.3

@@ -5,8 +5,9 @@ import torch
 from torch import Tensor
 
 from symode.networks.family import Family
+from symode.training.estimate import sizes_of
 from symode.training.family.interpolant import Interpolant
-from symode.training.family.members import relative, sizes_of
+from symode.training.family.members import relative
 
 _FIRST_RANK, _SPARE_RANK = 64, 8
 # The modes left out get only this share of the allowed change: they are the roughest, so derivatives miss them most.

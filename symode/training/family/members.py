@@ -12,27 +12,19 @@ from symode.errors import Unsolvable
 from symode.networks.family import UNSTRETCHED, Box
 from symode.networks.windows import Windows
 from symode.training.chains.collocation import host
+from symode.training.estimate import sizes_of
 from symode.training.member import solve_member
 from symode.training.outcome import Budget
 
 # A member's tolerance over the family's. Interpolation amplifies members' errors, so they get the first where they can.
 _SHARES = (1e-3, 0.1)
 _TIGHTEST = 1e-12
-# A variable this small beside the largest stays at zero, and is measured against that one.
-_NEGLIGIBLE = 1e-14
 # Where a member is looked at in each window. Not at the very edges: members place a jump a rounding error apart.
 _POSITIONS = np.clip((1 - np.cos(np.linspace(0, np.pi, 33))) / 2, 1e-7, 1 - 1e-7)
 # A boundary member that differs from its start by more than this may be on another branch, unless the step was short.
 _LONGEST_CHANGE, _SHORTEST_STEP = 0.3, 1 / 64
 
 _NARROW = "Narrower ranges may leave it out"
-
-
-def sizes_of(values: Tensor) -> Tensor:
-    """What errors are relative to: (..., times, variables) to (..., 1, variables)."""
-    sizes = values.abs().amax(-2, keepdim=True)
-    largest = sizes.amax(-1, keepdim=True)
-    return torch.where(sizes > _NEGLIGIBLE * largest, sizes, torch.where(largest > 0, largest, 1.0))
 
 
 def relative(differences: Tensor, sizes: Tensor) -> Tensor:

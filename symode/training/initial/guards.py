@@ -18,6 +18,8 @@ from symode.training.initial.causes import moment
 _PRECISION = 1e-12
 # A series' slope at its end is this much less certain than its value.
 _SLOPE_NOISE = 300.0
+# The share of the local tolerance at which a draining level is as near to zero as training takes it.
+_HAIR = 1e-3
 # Zeros this close together, in s, are one instant.
 _TOGETHER = 1e-9
 # Crossings pile up once the gaps between them have shrunk steadily to this share.
@@ -49,8 +51,8 @@ class Guards:
         # A level that drains under a root reaches zero without crossing it, so its event fires a hair before.
         rooted = set().union(*(radicand.free_symbols for radicand in grid.lowered.radicands)) & set(grid.model.states)
         events = np.arange(len(guards)) >= self.n_switches
-        self._hairs = tolerance**1.5 * (
-            events & np.array([bool(guard.free_symbols & rooted) for guard in guards], bool)
+        self._hairs = (
+            _HAIR * tolerance * (events & np.array([bool(guard.free_symbols & rooted) for guard in guards], bool))
         )
         self._peaks = np.zeros(len(guards))
         self.sides = np.full(len(guards), np.nan)

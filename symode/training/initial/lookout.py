@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from symode.training.chains.collocation import Collocation
@@ -29,10 +30,10 @@ class Lookout:
         self.grid, self.accuracy, self.delays = grid, accuracy, delays
         self.guards, self.domain = Guards(grid, accuracy.tolerance), Domain(grid, accuracy.tolerance)
 
-    def inspect(self, x: Tensor, length: float, minimal: bool, scan_window: Callable[[], Scan]) -> Sight:
-        """Look at a window with the columns `x` at its nodes. A `minimal` one cannot be made shorter."""
+    def inspect(self, start: Tensor, x: Tensor, length: float, minimal: bool, scan_window: Callable[[], Scan]) -> Sight:
+        """Look at a window with these columns at its start and its nodes. A `minimal` one cannot be made shorter."""
         grid, lowered, sight = self.grid, self.grid.lowered, CLEAR
-        suspects = pulse_suspects(grid, x) if lowered.pulses and not minimal else None
+        suspects = pulse_suspects(grid, torch.cat([start, x])) if lowered.pulses and not minimal else None
         if lowered.guards or (suspects is not None and suspects.any()):
             scan = scan_window()
             if lowered.guards:

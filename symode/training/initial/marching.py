@@ -18,6 +18,7 @@ from symode.training.chains.stability import rates
 from symode.training.chains.stops import Stops, same_time
 from symode.training.chains.window import DenseWindow, SparseWindow, Window
 from symode.training.initial import causes
+from symode.training.initial.branch import Branch
 from symode.training.initial.conservation import Conservation
 from symode.training.initial.control import Accuracy, Control
 from symode.training.initial.guards import Finding
@@ -53,7 +54,7 @@ class March:
         self, grid: Collocation, parameters: Array, start: Array, span: tuple[float, float], accuracy: Accuracy
     ) -> None:
         self.grid, self.parameters, self.accuracy, (self.time, self.end) = grid, parameters, accuracy, span
-        self.control = Control(grid, accuracy, start)
+        self.control, self.branch = Control(grid, accuracy, start), Branch(grid, accuracy)
         self.conservation, self.stops = Conservation(grid, accuracy.tolerance), Stops(grid.model, parameters, *span)
         self.lookout = Lookout(grid, accuracy, self.stops.delays)
         self.guards = self.lookout.guards
@@ -156,7 +157,7 @@ class March:
             elif sight.finding is None:
                 end = stop = self.time + length * (sight.position + 1) / 2
                 self.stops.add(stop)
-                cuts += 1
+                self.length, cuts = abs(end - self.time), cuts + 1
             else:
                 when, miss = self.time + length * (sight.position + 1) / 2, abs(sight.position - 1)
                 if when == self.time:
@@ -184,7 +185,10 @@ class March:
         excess = self.control.excess(jets, length / 2)
         if excess > 1 and not (minimal and self._forced < _FORCED and self.control.negligible(jets, length / 2)):
             return x, excess, UNSOUND
-        return x, excess, self.lookout.inspect(x, length, minimal, lambda: self._scan(end, x))
+        sight = self.lookout.inspect(self.last, x, length, minimal, lambda: self._scan(end, x))
+        # The highest derivatives may jump at a junction, and are not known at a singular origin.
+        tied = len(self.states) not in self.junctions and bool(self.states or not minimal) and sight.position != -1
+        return x, excess, UNSOUND if tied and not self.branch.continues(self.last, x) else sight
 
     def _scan(self, end: float, x: Tensor) -> Scan:
         chain = self._with_next(end, x[:, : self.grid.n_jets].expand(self.grid.n_nodes, -1))

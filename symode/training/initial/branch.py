@@ -1,0 +1,36 @@
+"""Keeping implicit equations on one branch.
+
+Nothing ties a window's highest derivatives and algebraic variables to those of the window before, so where the
+equations have several roots, training could settle on another one with no residual to show for it.
+"""
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from symode.compiler.dynamics import dynamics_of
+from symode.training.chains.collocation import EPS, Collocation, host
+from symode.training.initial.control import Accuracy
+
+# A value at a window's start is extrapolated, and may be off by this many times the error inside.
+_EXTRAPOLATION = 30.0
+
+
+class Branch:
+    def __init__(self, grid: Collocation, accuracy: Accuracy) -> None:
+        self.grid, self.accuracy, self.peaks = grid, accuracy, np.zeros(grid.n_variables)
+        # A delay brings back jumps at times that are no junctions.
+        self.watched = not grid.model.system.lags and not dynamics_of(grid.model).linear
+        if self.watched:
+            self._to_start = host(grid.basis.rates(torch.tensor([-1.0], dtype=torch.float64)))[0]
+
+    def continues(self, before: Tensor, x: Tensor) -> bool:
+        """Whether the window with the columns `x` starts where the columns `before` leave off."""
+        if not self.watched:
+            return True
+        highest, accuracy = slice(self.grid.n_states, self.grid.n_jets), self.accuracy
+        last, values = host(before)[0, highest], host(x)[:, highest]
+        sizes, self.peaks = np.abs(values).max(0), np.maximum(self.peaks, np.abs(last))
+        errors = np.abs(host(self.grid.basis.to_modes[-2:]) @ values).max(0)
+        errors += accuracy.tolerance * (sizes + accuracy.floor * self.peaks) + EPS * self.peaks
+        return bool((np.abs(self._to_start @ values - last) <= _EXTRAPOLATION * errors).all())
