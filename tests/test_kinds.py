@@ -81,6 +81,10 @@ SOLVED = {
         "y' = 1e4*Heaviside(t - 5)*Heaviside(5.0001 - t); y(0) = 1; t in [0, 10]",
         lambda t: 1 + np.clip(1e4 * (t - 5), 0, 1),
     ),
+    "gate at a double zero": (
+        "y' = Piecewise((100, (t - 6.137)^2 < 25e-10), (0, True)); y(0) = 1; t in [0, 10]",
+        lambda t: 1 + np.clip(100 * (t - 6.13695), 0, 0.01),
+    ),
     "sawtooth": ("y' = Mod(t, 1); y(0) = 0; t in [0, 7.5]", lambda t: (t // 1 + (t % 1) ** 2) / 2),
     "staircase": ("y' = floor(y) + 1; y(0) = 0; t in [0, 1.8]", lambda t: np.interp(t, [0, 1, 1.5, 11 / 6], range(4))),
     "rest on a switch": ("y' = -sign(y); y(0) = 1; t in [0, 3]", lambda t: np.maximum(1 - t, 0)),
@@ -105,6 +109,10 @@ SOLVED = {
     "short delay": ("y' = -exp(-0.001)*y(t - 0.001); history: y = exp(-t); t in [0, 30]", lambda t: exp(-t)),
     "neutral delay": ("y' = -y'(t - pi); history: y = sin(t); t in [0, 20]", sin),
     "index 1": ("0 = y^3 + y - x^3 - x; x' = cos(t); x(0) = 0; t in [0, 10]", sin),
+    "branches that nearly cross": (
+        "y'^2 = (t - 1)^2 + 1e-14; y(0) = 0; guess: y = t; t in [0, 2]",
+        lambda t: (1 + (t - 1) * np.abs(t - 1)) / 2,
+    ),
     "index 3": ("x'' = y; 0 = x - sin(t); t in [0, 10]", lambda t: -sin(t)),
     "step through a singular mass": (
         "y' - z' = Heaviside(t - 1.0001) - y; z' - y' = -z; y(0) = 0; t in [0, 3]",

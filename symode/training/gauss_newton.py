@@ -57,7 +57,7 @@ def gauss_newton(
         # Undamped convergence is quadratic, so the next contraction is the square of the last. A distance above 1
         # only says that something started from zero.
         contraction = 2 * distance / min(previous, 1.0) if not damping and previous > 0 else 1.0
-        remaining = distance * min(contraction, 1.0) ** 2
+        remaining = distance * min(contraction, 1.0) ** (2 if previous < 1 else 1)
         if remaining <= tolerance:
             return Descent(weights - change, True, current, damping, taken)
         if not damping and (not math.isfinite(distance) or (taken > _GRACE and distance > previous)):

@@ -22,6 +22,7 @@ _SLOPE_NOISE = 300.0
 _HAIR = 1e-3
 # Zeros this close together, in s, are one instant.
 _TOGETHER = 1e-9
+_SECANT = 1e-6
 # Crossings pile up once the gaps between them have shrunk steadily to this share.
 _PILE_UP = 1e-5
 # After a crossing, a window may be this many times the last gap, so that it still shows a much shorter next one.
@@ -82,7 +83,8 @@ class Guards:
         early = self._hairs * self._peaks * np.nan_to_num(2 * self.sides - 1)
         samples, series[:, 0] = samples - early[:, None], series[:, 0] - early
         rounding = 8 * EPS * host(self.grid.lowered.guard_block.magnitudes(scan.columns).nan_to_num(0, 0, 0).amax(0))
-        slacks = self.precision * np.abs(samples).max(1) + rounding
+        # A guard that rests on its level has no size of its own there.
+        slacks = self.precision * np.maximum(np.abs(samples).max(1), self._peaks * (self.sides == 0.5)) + rounding
         stale, crossing, exits = {}, [], {}
         for index, (values, terms, slack) in enumerate(zip(samples, series, slacks, strict=True)):
             level = np.round(values[0]) if self.stairs[index] else 0.0
@@ -109,7 +111,15 @@ class Guards:
             return True, None
         first = min(position for position, _ in exits.values())
         sides = {index: side for index, (position, side) in exits.items() if position <= first + _TOGETHER}
-        return True, Finding(first, sides, tuple(sides))
+        return True, Finding(self._sharpened(scan, next(iter(sides)), first), sides, tuple(sides))
+
+    def _sharpened(self, scan: Scan, index: int, position: float) -> float:
+        """A zero after one secant step on the guard itself, which near a double zero knows more than its series."""
+        beside = np.clip(position + np.array([-_SECANT, 0, _SECANT]), -1, 1)
+        values = host(self.grid.lowered.guard_table(scan.at(beside)))[:, index]
+        offset = values[1] - (np.round(values[1]) if self.stairs[index] else 0)
+        zero = beside[1] - offset * (beside[2] - beside[0]) / (values[2] - values[0])
+        return float(zero) if zero > -1 and abs(zero - position) < _SECANT else position
 
     def _side(self, index: int, value: float) -> float:
         return math.floor(value) if self.stairs[index] else (float(np.sign(value)) + 1) / 2

@@ -186,9 +186,16 @@ class March:
         if excess > 1 and not (minimal and self._forced < _FORCED and self.control.negligible(jets, length / 2)):
             return x, excess, UNSOUND
         sight = self.lookout.inspect(self.last, x, length, minimal, lambda: self._scan(end, x))
-        # The highest derivatives may jump at a junction, and are not known at a singular origin.
-        tied = len(self.states) not in self.junctions and bool(self.states or not minimal) and sight.position != -1
-        return x, excess, UNSOUND if tied and not self.branch.continues(self.last, x) else sight
+        # The highest derivatives may jump at a junction.
+        tied = sight.sound and sight.position != -1 and len(self.states) not in self.junctions
+        return x, excess, UNSOUND if tied and not self._on_branch(x) else sight
+
+    def _on_branch(self, x: Tensor) -> bool:
+        if self.branch.continues(self.last, x):
+            return True
+        # The last window's end may just be unfinished. At a singular origin there are no values to compare with.
+        instant = self._train(self._window(self.time), damped=True)
+        return not self.states if instant is None else self.branch.continues(instant, x)
 
     def _scan(self, end: float, x: Tensor) -> Scan:
         chain = self._with_next(end, x[:, : self.grid.n_jets].expand(self.grid.n_nodes, -1))
