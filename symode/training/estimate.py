@@ -98,7 +98,7 @@ def refine(grid: Collocation, chain: Chain) -> tuple[Chain, Tensor]:
     jets = jets[:, :-1].reshape(2 * count, size, grid.n_jets)
     edges = chain.edges.repeat(2)[:-1]
     edges[1::2] = (chain.edges[1:] + chain.edges[:-1]) / 2
-    halves = chain.halves.repeat_interleave(2, 0) / 2
+    halves = torch.as_tensor(host(chain.halves).repeat(2, 0) / 2)
     modes = None if chain.modes is None else chain.modes.repeat(2, 0)
     junctions: dict[int, Junction] = {2 * window: junction for window, junction in chain.junctions.items()}
     return Chain(
@@ -148,7 +148,7 @@ class MarchingEstimator:
         # Whether some window was too long to follow a growing mode, which makes the estimate void from there on.
         self.outrun = False
         self._carried: Array | None = None
-        self._corrected: list[Chain] = []
+        self._steps: list[tuple[Chain, Array, Array]] = []
 
     def feed(self, chain: Chain) -> None:
         grid = self.grid
@@ -158,9 +158,7 @@ class MarchingEstimator:
         x = torch.cat([fine.jets, grid.known(times, self.parameters, fine.modes[:, None])], 2)
         starts, changes = self._sweep(fine, x)
         part = _measured(grid, chain, fine, original, changes[:, :, grid.values])
-        states, jets = fine.states - torch.as_tensor(starts[..., 0]), fine.jets - torch.as_tensor(changes[..., 0])
-        self._corrected.append(replace(fine, states=states, jets=jets).part(2 if self.parts else 0))
-
+        self._steps.append((fine, starts[..., 0], changes[..., 0].copy()))
         self.parts.append(part if self.stable else self._voided(part, fine, x))
 
     def _voided(self, part: Estimate, fine: Chain, x: Tensor) -> Estimate:
@@ -174,8 +172,14 @@ class MarchingEstimator:
         return replace(part, errors=np.where(outrun[:, None], np.inf, part.errors))
 
     def corrected(self) -> Chain:
-        """The curve after the step, on the halved windows. Its junctions are left out."""
-        parts = self._corrected
+        """The curve after the step, on the halved windows. It must have no junctions."""
+        parts = [
+            replace(fine, states=fine.states - torch.as_tensor(starts), jets=fine.jets - torch.as_tensor(changes))
+            for fine, starts, changes in self._steps
+        ]
+        if len(parts) == 1:
+            return parts[0]
+        parts[1:] = [part.part(2) for part in parts[1:]]
         edges = np.concatenate([parts[0].edges[:1], *(part.edges[1:] for part in parts)])
         halves, states, jets = (
             torch.cat(each) for each in zip(*((p.halves, p.states, p.jets) for p in parts), strict=True)
@@ -224,7 +228,8 @@ class _DenseResponses:
 
     def end(self, window: int, start: Array) -> Array:
         """The step in the jets at the window's end, given that in its starting state."""
-        return np.asarray(self.ends[0][window] + self.ends[1][window] @ start)
+        end: Array = self.ends[0][window] + self.ends[1][window].dot(start)
+        return end
 
     def jets(self, starts: Array) -> Array:
         table = self.table.reshape(len(starts), -1, self.table.shape[-1])

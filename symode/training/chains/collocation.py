@@ -36,7 +36,7 @@ _PROBE_GAIN = 256
 
 
 def host(tensor: Tensor) -> Array:
-    return tensor.numpy(force=not tensor.is_cpu or tensor.requires_grad)
+    return tensor.numpy(force=True)
 
 
 class Junction(NamedTuple):
@@ -132,9 +132,11 @@ class Collocation:
 
     def times(self, starts: Array | float, ends: Array | float, s: Array) -> Array:
         """The times at positions `s`, a rounding error inside the window and so clear of singular ends."""
-        length = np.abs(ends - starts)
-        margin = np.minimum(EPS * np.maximum(np.abs(ends), length), length / 2)
-        offsets = np.minimum(np.maximum(length * (s + 1) / 2, margin), length - margin)
+        length, size = abs(ends - starts), abs(ends)
+        # Plain floats come once for each window of a march, and take a fraction of NumPy's time.
+        least, most = (min, max) if isinstance(length, float) else (np.minimum, np.maximum)
+        margin = least(EPS * most(size, length), length / 2)
+        offsets = np.minimum(np.maximum(length / 2 * (s + 1), margin), length - margin)
         times: Array = starts + np.copysign(offsets, ends - starts)
         return times
 
@@ -142,7 +144,9 @@ class Collocation:
         """The columns after the jets and lags, as (*times.shape, columns)."""
         inputs, count = self.model.system.inputs, len(parameters)
         known = np.empty((*times.shape, count + 1 + len(inputs) + len(self.model.switches)))
-        known[..., :count], known[..., count], known[..., count + 1 + len(inputs) :] = parameters, times, modes
+        known[..., count] = times
+        if known.shape[-1] > 1:
+            known[..., :count], known[..., count + 1 + len(inputs) :] = parameters, modes
         for column, measured in enumerate(inputs, count + 1):
             known[..., column] = np.interp(times, measured.times, measured.values)
         return torch.as_tensor(known)

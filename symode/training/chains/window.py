@@ -92,8 +92,9 @@ class DenseWindow(Window):
         operator = grid.operator(half)
         self.base = operator[..., grid.n_rates :] @ state
         self.base[:, grid.n_jets :] = known
-        self.by_rates = host(operator)[:, : self.block.differentiate, : grid.n_rates]
-        self._flat = host(operator).reshape(-1, grid.n_weights)[:, : grid.n_rates]
+        by_weights = host(operator)
+        self.by_rates = by_weights[:, : self.block.differentiate, : grid.n_rates]
+        self._flat = by_weights.reshape(-1, grid.n_weights)[:, : grid.n_rates]
 
     def linearise(self, x: Tensor, gap: Array | None = None) -> Iterate:
         return _DenseIterate(self, x, gap)

@@ -69,7 +69,7 @@ class Control:
 
         A window that is then rejected still shows how large its outputs will be, which one that starts from zero needs.
         """
-        self.sizes = np.abs(jets).max(0)[self.grid.outputs]
+        self.sizes = np.maximum.reduce(np.abs(jets))[self.grid.outputs]
         tails = self.grid.tails(jets, half) - self.noise
         relative = float((tails / (self.sizes + self._least())).max(initial=0.0))
         if not relative < np.inf:
