@@ -184,14 +184,15 @@ def test_an_interrupted_family_is_returned_as_it_stands(calls):
 
 
 @pytest.mark.parametrize(("zero", "start"), [(np.arcsin, "sin(a) - b"), (lambda b: 0 * b + 1.5 * np.pi, "cos(a)")])
-def test_the_tolerance_holds_beside_a_zero_that_no_knot_follows(zero, start):
-    solution = solve(f"y' = -a*y; y(0) = {start}; t in [0, 1]; vary: a in [0, 5], b in [0, 1.3]")
+def test_a_zero_that_no_knot_follows_is_not_converged_but_accurate_beside_it(zero, start):
+    with pytest.raises(symode.NotConverged, match="passes through zero") as refusal:
+        solve(f"y' = -a*y; y(0) = {start}; t in [0, 1]; vary: a in [0, 5], b in [0, 1.3]")
+    solution = refusal.value.solution
     b, times = np.linspace(0.1, 0.9, 20)[:, None], np.linspace(0, 1, 50)
     a = zero(b) + 0.005
     truth = (np.cos(a) if start == "cos(a)" else np.sin(a) - b) * np.exp(-a * times)
     found = solution(times, constants={"a": a[:, 0], "b": b[:, 0]})[:, 0]
     assert (np.abs(found - truth).max(1) <= 1e-4 * np.abs(truth).max(1)).all()
-    assert "passes through zero" in solution.report.warnings[0]
 
 
 def test_a_table_spaces_a_range_over_decades_by_equal_ratios():

@@ -1,0 +1,1 @@
+"""The compiler: one analysis of a system, lowered to torch residuals and to NumPy functions."""

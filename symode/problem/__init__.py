@@ -1,0 +1,1 @@
+"""The validated statement of what is asked, from text or from SymPy objects."""

@@ -40,21 +40,21 @@ _CHECKS = 16
 _COMPRESSION_SAMPLES = 256
 
 _THROUGH_ZERO = (
-    "a variable passes through zero for all times inside the ranges, as near {}. Members within {:.1%} of the ranges "
-    "from there are accurate beside their larger neighbours, and may not be beside their own size."
+    "a variable passes through zero for all times inside the ranges, as near {}, where its error cannot stay small "
+    "beside its own size (members over {:.1%} of the ranges away are within the tolerance); choose ranges on one side"
 )
 
 
 def train_family(model: Model, options: Options, tol: float, budget: Budget) -> Trained:
     members, rng = Members(model, tol, budget), np.random.default_rng(options.seed)
-    box, checks, cause, warnings = members.box, None, None, []
+    box, checks, cause = members.box, None, None
     with torch.inference_mode():
         try:
             checks = _survey(members, box, tol, rng)
             refinement = Refinement(members, checks, _INTERPOLATION * tol, rng)
             refinement.run()
             if refinement.near_zero is not None:
-                warnings.append(_THROUGH_ZERO.format(members.name(refinement.near_zero), CLOSEST))
+                cause = _THROUGH_ZERO.format(members.name(refinement.near_zero), CLOSEST)
         except Unsolvable as obstacle:
             cause = str(obstacle)
         if checks is None:
@@ -75,7 +75,7 @@ def train_family(model: Model, options: Options, tol: float, budget: Budget) -> 
     details = {"windows": len(family.modes.starts), "family": counts}
     # The checks say little of a family that they have not passed: its worst member may lie anywhere between them.
     estimate = math.inf if cause and error <= tol else error
-    return Trained(family, checks.members[0].span, estimate, cause, None, host(middle(box)), details, tuple(warnings))
+    return Trained(family, checks.members[0].span, estimate, cause, None, host(middle(box)), details)
 
 
 def _survey(members: Members, box: Box, tol: float, rng: np.random.Generator) -> Checks:
