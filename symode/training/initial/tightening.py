@@ -22,6 +22,8 @@ _FIRST_SHARE, _FIRST_FLOOR = 0.1, 1e-3
 _LOOSEST, _TIGHTEST, _LOWEST_FLOOR = 1e-5, 1e-13, 1e-200
 # Where the estimate's step can polish the result, marching stays at this tolerance; up to this error, one step pays.
 _BEFORE_POLISH, _POLISHABLE = 1e-6, 1e-2
+# Each step doubles the windows. In a small system, even the second costs less than a new march.
+_DENSE_POLISHES = 2
 # From this error on, the first-order estimate says only that the solution is lost; up to this one, rounding is blamed.
 _LOST, _ROUNDING = 0.1, 1e-9
 # An error within this many times its own part due to rounding will not get smaller.
@@ -110,10 +112,13 @@ def solve_initial(model: Model, tol: float, budget: Budget, parameters: Array) -
     while True:
         legs = [_leg(grid, parameters, start, end, accuracy, budget) for end in ends]
         error, cause = _error(legs), next((leg.cause for leg in legs if leg.cause), None)
-        if polishable and cause is None and tol < error < _POLISHABLE and not budget.spent():
+        for _ in range((_DENSE_POLISHES if grid.dense else 1) if polishable and cause is None else 0):
+            if not tol < error < _POLISHABLE or budget.spent():
+                break
             polished = [_polished(grid, parameters, leg) for leg in legs]
-            if (smaller := _error(polished)) < error:
-                legs, error = polished, smaller
+            if not (smaller := _error(polished)) < error:
+                break
+            legs, error = polished, smaller
         trained = _result(grid, parameters, legs, error)
         if cause is None and error <= tol:
             if any(branches(grid, parameters, start, leg.chain, accuracy, tol, budget) for leg in legs):
