@@ -220,6 +220,12 @@ def test_a_function_that_torch_lacks_is_refused_of_a_variable():
         solve("y' = besselj(0, y); y(0) = 0; t in [0, 1]")
 
 
+def test_a_singular_end_costs_no_windows():
+    solution = solve("y'' + 2/x*y' + y^5 = 0; y'(0) = 0, y(1) = sqrt(3)/2; x in [0, 1]; guess: y = 1")
+    assert solution(0.5)[0] == pytest.approx((1 + 0.25 / 3) ** -0.5)
+    assert solution.report.to_dict()["windows"] <= 4
+
+
 def test_a_stop_event_ends_the_span_at_the_crossing():
     solution = solve("y'' = -2; y(0) = 0, y'(0) = 5; t in [0, 40]; when y = 0: stop")
     assert solution.report.span[1] == pytest.approx(5, rel=1e-10)

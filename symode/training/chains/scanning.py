@@ -26,8 +26,8 @@ _WIDE = 8.0
 _RESOLVED = 1e-4
 # A function that changes by this share of its range from a landmark to the next node is not resolved.
 _ABRUPT = 0.3
-# A function is flat if it changes by this share of its value, and has a pole if it grows by this factor.
-_FLAT, _POLE = 1e-9, 1e9
+# A function is flat if it changes by this share of its value.
+_FLAT = 1e-9
 # The far tail of a pulse of height 1 may go unresolved below this.
 _NOTHING = 1e-40
 # A zero of a denominator inside a window is examined at these distances. It is a pole if the function doubles toward
@@ -114,9 +114,9 @@ class Scan:
         values = host(lowered.pulse_tables[0](self.at(np.concatenate([nodes, marks]))))[:, index]
         at_nodes, at_marks, after = values[: len(nodes)], values[len(nodes) :], np.searchsorted(nodes, marks)
         neighbours = at_nodes[np.clip([after - 1, after], 0, len(nodes) - 1)]
-        # A pole at an end makes it a singular end, which the nodes stay clear of.
-        pole = ~(np.abs(at_marks) < _POLE * np.abs(neighbours[0]))
-        counted = ~(pole & (np.abs(marks) == 1) & bool(lowered.pulse_powers[index]))
+        # A denominator that vanishes at an end makes it a singular end, which the nodes stay clear of.
+        vanishes = np.abs(chebyshev.chebval(marks, argument)) < _NEGLIGIBLE * np.abs(argument).sum()
+        counted = ~(vanishes & (np.abs(marks) == 1) & bool(lowered.pulse_powers[index]))
         spread = np.ptp(np.concatenate([at_nodes, at_marks[counted & np.isfinite(at_marks)]]))
         abrupt = np.abs(neighbours - at_marks).max(0) > _ABRUPT * spread + _FLAT * np.abs(at_marks)
         counted &= (np.abs(marks) < 1) | (spread > _NOTHING) | bool(lowered.pulse_powers[index])
