@@ -201,6 +201,7 @@ REFUSED = {
     "wrong slope at a centre": ("y'' + 2/t*y' + y = 0; y(0) = 1, y'(0) = 1; t in [0, 3]", "singular at t = 0", None),
     "resonance": ("y'' + y = 0; y(0) = 0, y(pi) = 1; x in [0, pi]", "no unique solution", None),
     "free mode": ("y'' + 400*y = 0; y(0) = 0, y(pi) = 0; x in [0, pi]", "no unique solution", None),
+    "faint free mode": ("y'' + y = 0; y(0) = 1e-15, y(pi) = -1e-15; x in [0, pi]", "no unique solution", None),
     "free level": ("y'' = 0; y'(0) = 1, y'(1) = 1; x in [0, 1]", "no unique solution", None),
     "past the fold": ("y'' + 3.52*exp(y) = 0; y(0) = 0, y(1) = 0; x in [0, 1]", "no solution was found", None),
     "surplus that fails": ("y' = -y; y(0) = 1, y(1) = 0.368; t in [0, 1]", "has no solution", None),

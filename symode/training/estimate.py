@@ -36,6 +36,7 @@ _SAFETY, _ROUNDING_SAFETY = 3.0, 2.0
 _EVALUATION = 8 * EPS
 # A variable stays at zero if it is this small beside the others, and within this many times its own rounding error.
 _ZERO, _ONLY_ROUNDING = 1e-9, 30.0
+# All do if they start from zero and are no more than this, and likewise only rounding.
 _NOTHING = 1e-12
 # Where its rounding error is not known, it stays at zero if it is this small beside the others.
 _INDISTINCT = 1e-14
@@ -49,20 +50,25 @@ class Estimate:
     errors: Array
     rounding: Array
     sizes: Array
+    # Whether the state at the start is exactly zero.
+    from_zero: bool
 
     @classmethod
     def join(cls, parts: list[Self]) -> Self:
+        if len(parts) == 1:
+            return parts[0]
         fields = zip(*((part.times, part.errors, part.rounding, part.sizes) for part in parts), strict=True)
-        return parts[0] if len(parts) == 1 else cls(*map(np.concatenate, fields))
+        times, errors, rounding, sizes = map(np.concatenate, fields)
+        return cls(times, errors, rounding, sizes, parts[0].from_zero)
 
     def relative(self, errors: Array | None = None) -> Array:
         """For each window, the error up to there by the measure of the contract; or other `errors` likewise."""
         sizes, rounding = np.maximum.accumulate(self.sizes), np.maximum.accumulate(self.rounding)
         largest = sizes.max(1, keepdims=True)
         zero = (sizes <= _ZERO * largest) & (sizes <= _ONLY_ROUNDING * rounding)
-        if largest[-1] <= _NOTHING and (sizes <= _ONLY_ROUNDING * rounding).all():
+        if self.from_zero and largest[-1] <= _NOTHING and (sizes <= _ONLY_ROUNDING * rounding).all():
             # Terms that cancel have left only their rounding, and there are no other variables to measure it against.
-            largest, zero = np.ones_like(largest), zero | True
+            largest, zero = np.ones_like(largest), np.ones_like(zero)
         elif sizes.shape[1] >= MANY_VARIABLES:
             zero |= sizes <= UNREACHED * largest
         scales = np.where(zero, largest, sizes)
@@ -101,9 +107,8 @@ def refine(grid: Collocation, chain: Chain) -> tuple[Chain, Tensor]:
     halves = torch.as_tensor(host(chain.halves).repeat(2, 0) / 2)
     modes = None if chain.modes is None else chain.modes.repeat(2, 0)
     junctions: dict[int, Junction] = {2 * window: junction for window, junction in chain.junctions.items()}
-    return Chain(
-        edges, halves, states, grid.integrate(states, jets[..., grid.n_states :], halves), modes, junctions
-    ), jets
+    integrated = grid.integrate(states, jets[..., grid.n_states :], halves)
+    return Chain(edges, halves, states, integrated, modes, junctions), jets
 
 
 def _measured(grid: Collocation, chain: Chain, fine: Chain, original: Tensor, changes: Array) -> Estimate:
@@ -114,7 +119,9 @@ def _measured(grid: Collocation, chain: Chain, fine: Chain, original: Tensor, ch
     peaks[np.isnan(peaks)] = np.inf
     sizes = np.abs(values).reshape(shape).max(1)
     rounding = _ROUNDING_SAFETY * peaks[..., 1:].max(-1) + _EVALUATION * (sizes + grid.weight_sizes(chain))
-    return Estimate(chain.edges[1:], _SAFETY * peaks[..., 0] + rounding, rounding, sizes)
+    return Estimate(
+        chain.edges[1:], _SAFETY * peaks[..., 0] + rounding, rounding, sizes, not host(chain.states)[0].any()
+    )
 
 
 def estimate_coupled(grid: Collocation, chain: Chain, parameters: Array, free: int = 0) -> tuple[Estimate, Array]:
