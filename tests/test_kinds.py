@@ -250,7 +250,7 @@ def test_a_tank_stops_when_it_is_empty(tol):
 
 def test_a_solution_that_is_only_the_rounding_of_cancelling_terms_is_zero():
     solution = solve("y' = 0.7*cos(t)^2 + 0.7*sin(t)^2 - 0.7 - y; y(0) = 0; t in [0, 3]")
-    assert np.abs(solution(np.linspace(0, 3, 9))).max() < 1e-14
+    assert not solution(np.linspace(0, 3, 9)).any()
 
 
 def test_an_eigenvalue_of_mathieus_equation():

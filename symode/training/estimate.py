@@ -61,13 +61,19 @@ class Estimate:
         times, errors, rounding, sizes = map(np.concatenate, fields)
         return cls(times, errors, rounding, sizes, parts[0].from_zero)
 
+    @property
+    def nothing(self) -> bool:
+        """Whether the solution is zero, but for the rounding of terms that cancel."""
+        if not self.from_zero or self.sizes.max() > _NOTHING:
+            return False
+        return bool((np.maximum.accumulate(self.sizes) <= _ONLY_ROUNDING * np.maximum.accumulate(self.rounding)).all())
+
     def relative(self, errors: Array | None = None) -> Array:
         """For each window, the error up to there by the measure of the contract; or other `errors` likewise."""
         sizes, rounding = np.maximum.accumulate(self.sizes), np.maximum.accumulate(self.rounding)
         largest = sizes.max(1, keepdims=True)
         zero = (sizes <= _ZERO * largest) & (sizes <= _ONLY_ROUNDING * rounding)
-        if self.from_zero and largest[-1] <= _NOTHING and (sizes <= _ONLY_ROUNDING * rounding).all():
-            # Terms that cancel have left only their rounding, and there are no other variables to measure it against.
+        if self.nothing:
             largest, zero = np.ones_like(largest), np.ones_like(zero)
         elif sizes.shape[1] >= MANY_VARIABLES:
             zero |= sizes <= UNREACHED * largest

@@ -132,10 +132,12 @@ class Collocation:
 
     def times(self, starts: Array | float, ends: Array | float, s: Array) -> Array:
         """The times at positions `s`, a rounding error inside the window and so clear of singular ends."""
-        length, size = abs(ends - starts), abs(ends)
+        length = abs(ends - starts)
         # Plain floats come once for each window of a march, and take a fraction of NumPy's time.
-        least, most = (min, max) if isinstance(length, float) else (np.minimum, np.maximum)
-        margin = least(EPS * most(size, length), length / 2)
+        if isinstance(length, float):
+            margin: Array | float = min(EPS * max(float(abs(ends)), length), length / 2)
+        else:
+            margin = np.minimum(EPS * np.maximum(abs(ends), length), length / 2)
         offsets = np.minimum(np.maximum(length / 2 * (s + 1), margin), length - margin)
         times: Array = starts + np.copysign(offsets, ends - starts)
         return times

@@ -148,7 +148,11 @@ def _error(legs: list[_Leg]) -> float:
 
 
 def _result(grid: Collocation, parameters: Array, legs: list[_Leg], error: float) -> Trained:
-    network = grid.network([leg.chain for leg in legs])
+    chains = [leg.chain for leg in legs]
+    if all(leg.estimate.nothing for leg in legs):
+        # Left in, the rounding would pass for a very small solution, which a family would try to follow.
+        chains = [replace(chain, states=0 * chain.states, jets=0 * chain.jets) for chain in chains]
+    network = grid.network(chains)
     reached = [float(leg.chain.edges[side]) for leg in legs for side in (0, -1)]
     details = {"windows": network.starts.shape[0]}
     return Trained(network, (min(reached), max(reached)), error, parameters=parameters, details=details)
