@@ -7,6 +7,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
+from threadpoolctl import threadpool_info
 
 import symode
 from symode.compiler.analysis import analyse
@@ -237,3 +238,15 @@ def test_a_family_does_not_guess_or_extrapolate(family, constants, words):
 def test_a_missing_gpu_is_named():
     with pytest.raises(symode.ProblemError, match="no such GPU"):
         symode.solve(symode.parse(HARMONIC), device="cuda")
+
+
+def test_a_solve_runs_on_one_thread_and_leaves_the_pools_as_they_were():
+    def counts():
+        return [pool["num_threads"] for pool in threadpool_info()]
+
+    problem, during = symode.parse("y' = -y; y(0) = 1; t in [0, 1]"), []
+    symode.solve(problem)
+    before = counts()
+    symode.solve(problem, progress=lambda *_: during.append(counts()))
+    assert set(during[0]) == {1}
+    assert counts() == before

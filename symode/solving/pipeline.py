@@ -20,6 +20,7 @@ from symode.results.solution import Solution
 from symode.solving import evidence, teaching
 from symode.solving.evidence import Check, Referee
 from symode.solving.task import Listener, Task
+from symode.solving.threads import one_thread
 from symode.solving.verdict import exact_warnings, judge
 from symode.training.outcome import Budget, Trained
 from symode.training.train import lower, train
@@ -123,6 +124,7 @@ def _solution(
     return Solution(task.problem, curve, Report(**plain(entries)), comparisons)
 
 
+@one_thread()
 def run(task: Task, progress: Listener | None = None, *, catch_interrupt: bool = False) -> Solution:
     """Solve, and return the result whether or not it converged. With `catch_interrupt`, so does Ctrl-C."""
     options, referee = task.options, Referee(task.model, task.tol)

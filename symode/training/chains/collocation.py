@@ -7,7 +7,7 @@ start. Each lower derivative is the integral of the next, so all jets are linear
 import math
 from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -132,12 +132,13 @@ class Collocation:
 
     def times(self, starts: Array | float, ends: Array | float, s: Array) -> Array:
         """The times at positions `s`, a rounding error inside the window and so clear of singular ends."""
-        length = abs(ends - starts)
+        length: Any = abs(ends - starts)
+        size: Any = abs(ends)
         # Plain floats come once for each window of a march, and take a fraction of NumPy's time.
         if isinstance(length, float):
-            margin: Array | float = min(EPS * max(float(abs(ends)), length), length / 2)
+            margin: Array | float = min(EPS * max(size, length), length / 2)
         else:
-            margin = np.minimum(EPS * np.maximum(abs(ends), length), length / 2)
+            margin = np.minimum(EPS * np.maximum(size, length), length / 2)
         offsets = np.minimum(np.maximum(length / 2 * (s + 1), margin), length - margin)
         times: Array = starts + np.copysign(offsets, ends - starts)
         return times
