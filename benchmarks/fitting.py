@@ -203,5 +203,7 @@ def rows():
 
 if __name__ == "__main__":
     parts = {part.__name__: part for part in (rows, starts, coverage, term)}
+    if not set(sys.argv[1:]) <= set(parts):
+        sys.exit(__doc__)
     for name in sys.argv[1:] or parts:
         parts[name]()
