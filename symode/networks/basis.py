@@ -72,6 +72,8 @@ class Basis:
         nodes = torch.as_tensor(self.nodes)
         # (modes, nodes): from rates at the nodes to the coefficients of the modes.
         self.to_modes: Tensor = torch.linalg.inv(self._modes(nodes, 1))
+        # The rows that measure a local error. Two modes, since an even or odd curve has none of every other one.
+        self.weakest = self.to_modes[-2:]
         # (nodes, nodes): from rates at the nodes to the rise since s = -1 at the nodes.
         self.integral = self.integrals(nodes)
 

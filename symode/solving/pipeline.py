@@ -130,7 +130,7 @@ def run(task: Task, progress: Listener | None = None, *, catch_interrupt: bool =
     options, referee = task.options, Referee(task.model, task.tol)
     model, watch = _lesson(task, referee)
     started = time.perf_counter()
-    lower(model, options, task.tol)
+    lower(model, options)
     compiling = task.compile_seconds + time.perf_counter() - started
 
     budget = Budget(options.max_seconds, progress)

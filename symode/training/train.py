@@ -25,11 +25,11 @@ def _on_device(name: str) -> contextlib.AbstractContextManager[object]:
     return contextlib.nullcontext() if device.type == "cpu" else device
 
 
-def lower(model: Model, options: Options, tol: float) -> None:
+def lower(model: Model, options: Options) -> None:
     """Generate the code that marching needs. Training would do so itself; this lets its cost be told apart."""
     if not options.deep and model.origin is not None and not model.system.unknown_terms:
         with _on_device(options.device):
-            grid = collocation(model, nodes_for(model, tol), True)
+            grid = collocation(model, nodes_for(model), True)
             grid.lowered.equations.prepare(grid.dense)
             if grid.lowered.conserved.count:
                 grid.lowered.conserved.prepare(True)

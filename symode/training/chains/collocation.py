@@ -93,8 +93,7 @@ class Collocation:
         # The network's outputs: the jets that accuracy is judged on, and the jets that are their rates.
         algebraic = self.values[orders == 0]
         self.outputs, self.sources = np.concatenate([states, algebraic]), np.concatenate([self.successor, algebraic])
-        # Two modes, since an even or odd curve has none of every other one.
-        self._weakest = host(self.basis.to_modes[-2:])
+        self._weakest = host(self.basis.weakest)
         self._amplified = host(self.basis.to_modes[1:] / self.basis.strengths[:, None])
         self._successor = torch.as_tensor(self.successor)
         levels = [np.flatnonzero(self.depth == depth) for depth in range(1, orders.max() + 1)]

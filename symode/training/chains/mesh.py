@@ -107,7 +107,7 @@ def landmarks(grid: Collocation, chain: Chain, parameters: Array, tolerance: flo
         nodes = Sampler.nodes(grid, chain.edges).columns(chain, parameters).view(count, grid.n_nodes, -1)
     for integrand in lowered.integrand_blocks:
         shares = integrand(nodes.flatten(0, 1)).view(count, -1) * chain.halves[:, 0]
-        hiding |= host((shares @ grid.basis.to_modes[-2:].T).abs().amax(1)) > tolerance * float(shares.abs().sum())
+        hiding |= host((shares @ grid.basis.weakest.T).abs().amax(1)) > tolerance * float(shares.abs().sum())
     switches = lowered.mesh_switches[0]
     for window in range(count if lowered.pulses or switches else 0):
         scan = Scan(grid, chain, window, parameters)

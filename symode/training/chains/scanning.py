@@ -85,7 +85,7 @@ class Scan:
             return False
         lags = slice(grid.n_jets, grid.n_jets + len(delays))
         values, seen = self.at(positions)[:, lags], grid.basis.rates(torch.as_tensor(positions)) @ x[:, lags]
-        tails = (grid.basis.to_modes[-2:] @ x[:, lags]).abs().amax(0)
+        tails = (grid.basis.weakest @ x[:, lags]).abs().amax(0)
         return bool(((values - seen).abs() > _ECHO * (tails + tolerance * values.abs().amax(0))).any())
 
     def pulse(self, suspects: Mask) -> float | None:

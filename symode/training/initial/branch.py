@@ -31,6 +31,6 @@ class Branch:
         highest, accuracy = slice(self.grid.n_states, self.grid.n_jets), self.accuracy
         last, values = host(before)[0, highest], host(x)[:, highest]
         sizes, self.peaks = np.abs(values).max(0), np.maximum(self.peaks, np.abs(last))
-        errors = np.abs(host(self.grid.basis.to_modes[-2:]) @ values).max(0)
+        errors = np.abs(host(self.grid.basis.weakest) @ values).max(0)
         errors += accuracy.tolerance * (sizes + accuracy.floor * self.peaks) + EPS * self.peaks
         return bool((np.abs(self._to_start @ values - last) <= _EXTRAPOLATION * errors).all())

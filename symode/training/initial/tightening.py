@@ -38,10 +38,11 @@ MOST_WINDOWS, _MOST_WEIGHTS = 200_000, 50_000_000
 _HOPELESS = 0.05
 # Accuracy that was lost before this share of the march is likely what ended it.
 _EARLY = 0.9
+# A window this short beside the way marched so far has shrunk to nothing.
 _VANISHING = 1e-9
 
 
-def nodes_for(model: Model, tol: float) -> int:
+def nodes_for(model: Model) -> int:
     """Nodes in a window. More make longer windows, but a step costs the cube of nodes times variables."""
     count = len(model.orders)
     return 24 if count <= 2 else 20 if count == 3 else 16 if count == 4 else 12
@@ -103,7 +104,7 @@ def _polished(grid: Collocation, parameters: Array, leg: _Leg) -> _Leg:
 
 
 def solve_initial(model: Model, tol: float, budget: Budget, parameters: Array) -> Trained:
-    grid, start = collocation(model, nodes_for(model, tol), True), initial_jets(model, parameters)
+    grid, start = collocation(model, nodes_for(model), True), initial_jets(model, parameters)
     ends = [end for end in model.system.span if end != model.origin]
     # A step of the estimate cannot move the edge at a discontinuity, nor follow a march through delays.
     polishable = not (model.switches or model.system.events or model.system.lags)
