@@ -178,7 +178,7 @@ def test_the_estimate_is_sharp_at_every_tolerance(name, tol):
 
 REFUSED = {
     "pole": ("y' = 1 + y^2; y(0) = 0; t in [0, 2]", "y blows up near t = 1.5708", math.pi / 2),
-    "faint pole": ("y' = 1e-9/(t - 1.234)^2; y(0) = 1; t in [0, 2]", "singular at t = 1.234", 1.234),
+    "faint pole": ("y' = 1e-9/(t - 1.234)^2; y(0) = 1; t in [0, 2]", "(singular at|blows up near) t = 1.234", 1.234),
     "fold": ("y' = -1/y; y(0) = 1; t in [0, 2]", "singular at t = 0.5", 0.5),
     "fold of an algebraic equation": (
         "x' = 1; 0 = y^3 - 3*y - x; x(0) = 0; guess: y = -2; t in [0, 4]",

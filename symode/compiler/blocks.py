@@ -2,10 +2,13 @@
 
 Every torch call costs microseconds whatever its size, so a block is evaluated as a constant matrix times the distinct
 terms of its expressions and their partials. Linear terms and coefficients then cost no calls of their own.
+Tensors go through generated code, on their own device. Arrays go through a `Tape`, which is faster for few points.
 """
 
-from collections.abc import Iterator, Sequence
-from functools import cached_property
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from functools import cached_property, lru_cache, partial
+from typing import TypeVar
 
 import numpy as np
 import sympy as sp
@@ -14,10 +17,15 @@ from torch import Tensor
 
 from symode.compiler.codegen import lower, real_value
 from symode.compiler.functions import gradients
+from symode.compiler.tape import Tape
+from symode.problem.system import Array
 
 # Past this many entries the coefficient matrix is applied in sparse form.
 _DENSE_ENTRIES = 30_000
+# A tape takes as many points at once as fill a buffer of this many numbers, or the least; a few buffers are kept.
+_BUFFER_NUMBERS, _LEAST_POINTS, _BUFFERS = 2**17, 48, 8
 
+X = TypeVar("X", Tensor, Array)
 Terms = list[tuple[sp.Expr, float]]
 
 
@@ -34,46 +42,88 @@ def _terms(expression: sp.Expr, factor: float = 1.0) -> Iterator[tuple[sp.Expr, 
             yield term, coefficient
 
 
+class _Combination:
+    """Maps terms (points, count) to sums (points, width). Each entry adds a weight times a term to a sum."""
+
+    def __init__(self, entries: Array, count: int, width: int, device: torch.device) -> None:
+        """`entries` is (3, entries): the term, the sum and the weight."""
+        # The constants outlive the trainer's inference mode, and may later meet autograd.
+        with torch.inference_mode(False):
+            self.terms, self.sums = torch.tensor(entries[:2], dtype=torch.int64, device=device)
+            self.weights, self.width = torch.tensor(entries[2], device=device), width
+            self.matrix: Tensor | None = None
+            if count * width <= _DENSE_ENTRIES:
+                self.matrix = self.weights.new_zeros(count, width).index_put(
+                    (self.terms, self.sums), self.weights, True
+                )
+
+    def __call__(self, terms: Tensor, out: Tensor | None = None) -> Tensor:
+        if self.matrix is not None:
+            return torch.mm(terms, self.matrix, out=out)
+        parts = terms.T.index_select(0, self.terms) * self.weights[:, None]
+        sums = parts.new_zeros(self.width, len(terms)).index_add(0, self.sums, parts).T
+        return sums.contiguous() if out is None else out.copy_(sums)
+
+
 class _Sums:
     """Maps (points, columns) to (points, width): output i is the sum of `sums[i]`, and zero where none is given.
 
-    Terms outside `exact` count as zero where they are not finite, as the slope of sqrt(y) at 0.
+    Terms outside `exact` count as zero where they are not finite, as the slope of sqrt(y) at 0. If `sized`, the
+    outputs are followed by as many more, the sums of their terms' absolute values.
     """
 
-    def __init__(self, sums: dict[int, Terms], width: int, columns: Sequence[sp.Symbol], exact: set[sp.Expr]) -> None:
+    def __init__(
+        self, sums: dict[int, Terms], width: int, columns: Sequence[sp.Symbol], exact: set[sp.Expr], sized: bool = False
+    ) -> None:
         entries = [(term, output, weight) for output, terms in sums.items() for term, weight in terms]
-        distinct = dict.fromkeys(term for term, _, _ in entries if term is not sp.S.One) or {columns[0]: None}
-        position = {term: i for i, term in enumerate(distinct)}
-        self.evaluate = lower(list(distinct), columns, "torch")
-        self.guarded = [i for term, i in position.items() if term not in exact and not _is_monomial(term)]
+        if sized:
+            entries += [
+                (sp.Abs(t, evaluate=False) if t is not sp.S.One else t, o + width, abs(w)) for t, o, w in entries
+            ]
+        self.terms = list(dict.fromkeys(term for term, _, _ in entries if term is not sp.S.One))
+        position = {term: i for i, term in enumerate([*self.terms, sp.S.One])}
+        self.entries = np.array([(position[term], *rest) for term, *rest in entries], float).reshape(-1, 3).T
+        self.guarded = (
+            set() if sized else {i for i, t in enumerate(self.terms) if t not in exact and not _is_monomial(t)}
+        )
+        self.columns, self.width = columns, width * (1 + sized)
+        self._combination = lru_cache(partial(_Combination, self.entries, len(position), self.width))
+        self._bound = lru_cache(_BUFFERS)(self._bind)
 
-        offset = np.zeros(width)
-        for term, output, weight in entries:
-            offset[output] += weight if term is sp.S.One else 0.0
-        varying = np.array([(position[t], o, w) for t, o, w in entries if t is not sp.S.One]).reshape(-1, 3)
-        self.offset, self.weights = torch.tensor(offset), torch.tensor(varying[:, 2])
-        self.sources, self.outputs = torch.tensor(varying[:, :2].T, dtype=torch.int64)
-        self.matrix: Tensor | None = None
-        if len(distinct) * width <= _DENSE_ENTRIES:
-            empty = self.offset.new_zeros(len(distinct), width)
-            self.matrix = empty.index_put((self.sources, self.outputs), self.weights, accumulate=True)
+    @cached_property
+    def _code(self) -> Callable[..., list[Tensor]]:
+        return lower(self.terms, self.columns, "torch")
 
-    def terms(self, x: Tensor) -> Tensor:
-        terms = self.evaluate(*x.unbind(1))
+    @cached_property
+    def taped(self) -> tuple[Tape, _Combination]:
+        tape, entries = Tape(self.terms, self.columns, self.guarded), self.entries.copy()
+        entries[0] = np.array([*tape.rows, len(self.columns)])[entries[0].astype(int)]
+        return tape, _Combination(entries, tape.shown, self.width, torch.device("cpu"))
+
+    def _bind(self, points: int, thread: int, inference: bool) -> Callable[[Array], Array]:
+        """A buffer serves one thread, and can be written only in the mode in which it was made."""
+        tape, combination = self.taped
+        if points > (most := max(_LEAST_POINTS, _BUFFER_NUMBERS // tape.height)):
+            return lambda x: np.concatenate([self(x[first : first + most]) for first in range(0, points, most)])
+        columns, calls, results = tape.bind(points)
+        sums = np.empty((points, self.width))
+        calls.append(partial(combination, results, torch.from_numpy(sums)))
+
+        def evaluate(x: Array) -> Array:
+            columns[...] = x
+            for call in calls:
+                call()
+            return sums.copy()
+
+        return evaluate
+
+    def __call__(self, x: X) -> X:
+        if isinstance(x, np.ndarray):
+            return self._bound(len(x), threading.get_ident(), torch.is_inference_mode_enabled())(x)
+        terms: list[Tensor] = self._code(*x.unbind(1))
         for i in self.guarded:
             terms[i] = terms[i].nan_to_num(0.0, 0.0, 0.0)
-        return torch.stack(terms, 1)
-
-    def __call__(self, x: Tensor) -> Tensor:
-        if self.matrix is not None:
-            return torch.addmm(self.offset, self.terms(x), self.matrix)
-        return self.offset.expand(len(x), -1).index_add(1, self.outputs, self.terms(x)[:, self.sources] * self.weights)
-
-    def magnitudes(self, x: Tensor) -> Tensor:
-        if self.matrix is not None:
-            return torch.addmm(self.offset.abs(), self.terms(x).abs(), self.matrix.abs())
-        sizes = (self.terms(x)[:, self.sources] * self.weights).abs()
-        return self.offset.abs().expand(len(x), -1).index_add(1, self.outputs, sizes)
+        return self._combination(x.device)(torch.stack([*terms, x.new_ones(len(x))], 1))
 
 
 def _is_monomial(term: sp.Expr) -> bool:
@@ -105,49 +155,49 @@ class Block:
         slopes = {term for terms in self._partials.values() for term, _ in terms}
         self.is_linear = not any(term.free_symbols & index.keys() for term in slopes)
 
-    def _lower(self, sums: dict[int, Terms], width: int) -> _Sums:
-        # The constants outlive the trainer's inference mode, and may later meet autograd.
-        with torch.inference_mode(False):
-            return _Sums(sums, width, self._columns, self._exact)
-
     @cached_property
     def _plain(self) -> _Sums:
-        return self._lower(self._values, self.count)
+        return _Sums(self._values, self.count, self._columns, self._exact)
+
+    @cached_property
+    def _sized(self) -> _Sums:
+        return _Sums(self._values, self.count, self._columns, self._exact, sized=True)
 
     @cached_property
     def _dense(self) -> _Sums:
         stride = 1 + self.differentiate
         sums = {i * stride: terms for i, terms in self._values.items()}
         sums |= {i * stride + 1 + j: terms for (i, j), terms in self._partials.items()}
-        return self._lower(sums, self.count * stride)
+        return _Sums(sums, self.count * stride, self._columns, self._exact)
 
     @cached_property
     def _sparse(self) -> _Sums:
         sums = dict(enumerate([*self._values.values(), *self._partials.values()]))
-        return self._lower(sums, len(sums))
+        return _Sums(sums, len(sums), self._columns, self._exact)
 
     def prepare(self, dense: bool) -> None:
-        """Generate now the code for the values and for one form of the partial derivatives."""
-        _ = self._plain, self._dense if dense else self._sparse
+        """Record now the tapes for the magnitudes and for one form of the partial derivatives."""
+        _ = self._sized.taped, (self._dense if dense else self._sparse).taped
 
-    def __call__(self, x: Tensor) -> Tensor:
+    def __call__(self, x: X) -> X:
         """(points, columns) to the values, (points, expressions)."""
         return self._plain(x)
 
-    def magnitudes(self, x: Tensor) -> Tensor:
-        """The sum of the absolute values of each expression's terms, which sets the size of its rounding error."""
-        return self._plain.magnitudes(x)
+    def with_magnitudes(self, x: X) -> tuple[X, X]:
+        """The values, and the sums of their terms' absolute values, which set the size of their rounding errors."""
+        both = self._sized(x)
+        return both[:, : self.count], both[:, self.count :]
 
-    def table(self, x: Tensor) -> Tensor:
+    def table(self, x: X) -> X:
         """(points, expressions, 1 + differentiate): each value, followed by its partial derivatives."""
-        return self._dense(x).view(-1, self.count, 1 + self.differentiate)
+        return self._dense(x).reshape(len(x), self.count, 1 + self.differentiate)
 
-    def linearise(self, x: Tensor) -> tuple[Tensor, Tensor]:
+    def linearise(self, x: X) -> tuple[X, X]:
         """The values, and the partial derivatives as (points, expressions, differentiate)."""
         table = self.table(x)
         return table[..., 0], table[..., 1:]
 
-    def linearise_sparse(self, x: Tensor) -> tuple[Tensor, Tensor]:
+    def linearise_sparse(self, x: X) -> tuple[X, X]:
         """The values, and the partial derivatives that `pattern` lists as (points, entries)."""
         both = self._sparse(x)
         return both[:, : self.count], both[:, self.count :]

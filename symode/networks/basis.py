@@ -5,20 +5,24 @@ The weights are a linear function of the output's value at s = -1 and its rates 
 those are what training solves for: the value holds exactly, and each Gauss-Newton system is square.
 """
 
-from functools import cache, cached_property
+from functools import cache, cached_property, lru_cache
 
 import numpy as np
 import torch
 from numpy.polynomial import Polynomial, legendre
 from torch import Tensor
 
+from symode.problem.system import Array
+
 # Slope by number of nodes. Flatter neurons fit smooth curves better but are closer to dependent; each of these leaves
-# the weakest mode about 1e-11 of the strongest, so that output weights cancel with digits to spare.
-SLOPES = {8: 0.08, 12: 0.3, 16: 0.6, 20: 0.95, 24: 1.3}
+# the weakest mode at least 1e-14 of the strongest, which is as weak as double precision can tell from nothing.
+SLOPES = {8: 0.08, 12: 0.3, 16: 0.6, 20: 0.95, 24: 1.3, 28: 2.0}
 # Centres reach this many neuron widths beyond the window. With centres only inside it, smooth curves need huge
 # weights and cancellation stops the error near 1e-9.
 _OVERHANG = 3.0
 _SPARE_NEURONS = 8
+# Windows are looked at in the same places again and again, so the matrices for up to this many are kept.
+_FEW_POSITIONS = 64
 
 
 @cache
@@ -30,18 +34,27 @@ def tanh_derivative(order: int) -> tuple[float, ...]:
     return tuple(map(float, polynomial.coef[::-1]))
 
 
+def fractions(s: Tensor, slope: Tensor | float, centres: Tensor) -> tuple[Tensor, Tensor]:
+    """Gains (neurons,) and fractions (neurons, points), such that each neuron is 1 + gain * fraction.
+
+    tanh(x - c) = 1 - 2 exp(2 c) / (exp(2 c) + exp(2 x)). With one slope for all neurons, each point needs one
+    exponential, and an output layer can take the gains into its weights.
+    """
+    levels = torch.exp(2 * slope * centres)
+    return -2 * levels, (levels[:, None] + torch.exp(2 * slope * s)).reciprocal_()
+
+
 def neurons(s: Tensor, slope: Tensor | float, centres: Tensor, order: int = 0) -> Tensor:
     """A derivative by s of the hidden layer: (points,) to (points, neurons)."""
-    # tanh(x) = 1 - 2 / (1 + exp(2 x)), and with one slope for all neurons, each point needs one exponential.
-    one = s.new_ones(())
-    denominators = torch.addr(one, torch.exp(2 * slope * s), torch.exp(-2 * slope * centres))
-    activation = torch.addcdiv(one, one, denominators, value=-2)
+    gains, parts = fractions(s, slope, centres)
+    activation = 1 + gains * parts.T
     if order == 0:
         return activation
     first, *rest = tanh_derivative(order)
-    total = torch.full_like(activation, first)
-    for coefficient in rest:
-        total = total * activation + coefficient
+    total = first * activation
+    for coefficient in rest[:-1]:
+        total = (total + coefficient if coefficient else total) * activation
+    total = total + rest[-1]
     return total * slope**order
 
 
@@ -59,12 +72,14 @@ class Basis:
         self.nodes = np.sort(legendre.legroots([0] * (size - 1) + [-float(closed), 1]).real)
         if closed:
             self.nodes[-1] = 1.0
+        # Averages over the nodes, several times faster than a reduction.
+        self.mean = np.full(size, 1 / size)
 
         # Modes are orthonormal in their rates, strongest first, after the constant rate that the term in s gives.
         grid = torch.cos(torch.pi * (torch.arange(4 * size, dtype=torch.float64) + 0.5) / (4 * size))
         rates = neurons(grid, self.slope, self.centres, 1)
-        self._mean = rates.mean(0)
-        _, strengths, directions = torch.linalg.svd((rates - self._mean) / (2 * size) ** 0.5, full_matrices=False)
+        self._average = rates.mean(0)
+        _, strengths, directions = torch.linalg.svd((rates - self._average) / (2 * size) ** 0.5, full_matrices=False)
         self.strengths = strengths[: size - 1]
         self._mixing = directions[: size - 1].T / self.strengths
         self._left = neurons(grid.new_tensor([-1.0]), self.slope, self.centres)[0]
@@ -76,11 +91,13 @@ class Basis:
         self.weakest = self.to_modes[-2:]
         # (nodes, nodes): from rates at the nodes to the rise since s = -1 at the nodes.
         self.integral = self.integrals(nodes)
+        self._recent = lru_cache(16)(lambda key: self._matrices(np.frombuffer(key)))
 
     def _modes(self, s: Tensor, order: int) -> Tensor:
-        hidden, line = neurons(s, self.slope, self.centres, order), torch.ones_like(s) if order else s + 1
-        centred = hidden - line[:, None] * self._mean - (0 if order else self._left)
-        return torch.cat([line[:, None], centred @ self._mixing], 1)
+        hidden = neurons(s, self.slope, self.centres, order)
+        line = torch.ones_like(s[:, None]) if order else s[:, None] + 1
+        centred = hidden - self._average if order else hidden - line * self._average - self._left
+        return torch.cat([line, centred.mm(self._mixing)], 1)
 
     def rates(self, s: Tensor) -> Tensor:
         """(points, nodes): from rates at the nodes to rates at `s`."""
@@ -90,11 +107,22 @@ class Basis:
         """(points, nodes): from rates at the nodes to the rise between -1 and `s`."""
         return self._modes(s, 0) @ self.to_modes
 
+    def _matrices(self, positions: Array) -> tuple[Tensor, Tensor]:
+        s = torch.tensor(positions, dtype=torch.float64)
+        return self.integrals(s), self.rates(s)
+
+    def matrices(self, positions: Array) -> tuple[Tensor, Tensor]:
+        """`integrals` and `rates` at these positions."""
+        return (
+            self._recent(positions.astype(float).tobytes())
+            if len(positions) <= _FEW_POSITIONS
+            else self._matrices(positions)
+        )
+
     @cached_property
     def halves(self) -> tuple[Tensor, Tensor]:
         """`integrals` and `rates` at the nodes of the window's two halves, and then at its middle."""
-        s = torch.as_tensor(np.concatenate([(self.nodes - 1) / 2, (self.nodes + 1) / 2, [0.0]]))
-        return self.integrals(s), self.rates(s)
+        return self._matrices(np.concatenate([(self.nodes - 1) / 2, (self.nodes + 1) / 2, [0.0]]))
 
     def output_weights(self, values: Tensor, rates: Tensor) -> Tensor:
         """The weights of the neurons, of s + 1 and of 1, as (..., neurons + 2).
@@ -105,7 +133,7 @@ class Basis:
         modes = rates @ self.to_modes.T
         hidden = modes[..., 1:] @ self._mixing.T
         return torch.cat(
-            [hidden, modes[..., :1] - hidden @ self._mean[:, None], (values - hidden @ self._left)[..., None]], -1
+            [hidden, modes[..., :1] - hidden @ self._average[:, None], (values - hidden @ self._left)[..., None]], -1
         )
 
 

@@ -32,7 +32,7 @@ class Network(torch.nn.Module, ABC):
 
     def forward(self, times: Tensor, constants: Tensor | None = None) -> Tensor:
         """(n, 1) or (n,) times to (n, variables)."""
-        return self.derivative(times.reshape(-1).to(torch.float64), 0, constants)
+        return self.derivative(times.reshape(-1).to(torch.float64), 0, constants).contiguous()
 
     def sample_times(self) -> Tensor | None:
         """Increasing times that resolve every feature of the curve, where evenly spaced ones may not."""

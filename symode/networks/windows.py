@@ -7,11 +7,11 @@ from typing import Self
 import torch
 from torch import Tensor
 
-from symode.networks.basis import neurons
+from symode.networks.basis import fractions, neurons
 from symode.networks.network import Network, hold
 
 # Times are evaluated in batches whose intermediate results, of about this many numbers, stay in the cache.
-_BATCH_NUMBERS = 131_072
+_BATCH_NUMBERS = 524_288
 # From this many times in each window, a matrix product per window beats gathering the weights for each time.
 _TIMES_PER_WINDOW = 100
 _SAMPLES_PER_WINDOW = 24
@@ -40,13 +40,12 @@ class Windows(Network):
         super().__init__()
         self.orders = orders
         edges = (starts + lengths.clamp(max=0))[1:]
-        hold(self, starts=starts, lengths=lengths, weights=weights, centres=centres, slope=slope)
-        hold(self, edges=edges - _SAME_TIME * edges.abs())
+        edges = edges - _SAME_TIME * edges.abs()
+        hold(self, starts=starts, lengths=lengths, weights=weights, centres=centres, slope=slope, edges=edges)
 
-    def locate(self, times: Tensor) -> tuple[Tensor, Tensor]:
-        """Each time's window, and its position s there."""
-        windows = torch.bucketize(times.detach().contiguous(), self.edges, right=True)
-        return windows, 2 * (times - self.starts.index_select(0, windows)) / self.lengths.index_select(0, windows) - 1
+    def locate(self, times: Tensor) -> Tensor:
+        """Each time's window."""
+        return torch.bucketize(times.detach().contiguous(), self.edges, right=True)
 
     def sources(self, order: int) -> dict[int, tuple[list[int], list[int]]]:
         """Where a time derivative comes from: for each count of derivatives by s, the variables and outputs."""
@@ -60,40 +59,58 @@ class Windows(Network):
         return groups
 
     def _outputs(self, s: Tensor, weights: Tensor, count: int) -> Tensor:
-        """A derivative by s, (points, outputs), from weights (outputs, neurons + 2) or one such for each point."""
-        hidden = neurons(s, self.slope, self.centres, count)
+        """A derivative by s, (outputs, points), from weights (outputs, neurons + 2) or one such for each point."""
         inner, line, bias = weights[..., :-2], weights[..., -2], weights[..., -1]
-        total = hidden @ inner.T if weights.dim() == 2 else (inner @ hidden[..., None])[..., 0]
-        return total + (bias + line * (s[:, None] + 1) if count == 0 else line if count == 1 else 0)
+        if count:
+            hidden, line, bias = neurons(s, self.slope, self.centres, count).T, 0 * line, line * (count == 1)
+        else:
+            gains, hidden = fractions(s, self.slope, self.centres)
+            inner, bias = inner * gains, bias + line + inner.sum(-1)
+        if weights.dim() == 3:
+            return ((inner @ hidden.T[..., None])[..., 0] + bias + line * s[:, None]).T
+        return torch.addmm(torch.addcmul(bias[:, None], line[:, None], s), inner, hidden)
 
-    def _evaluate(self, windows: Tensor, s: Tensor, outputs: list[int], count: int) -> Tensor:
-        weights = self.weights if len(outputs) == self.weights.shape[1] else self.weights[:, outputs]
-        if torch.compiler.is_compiling():
-            return self._outputs(s, weights[windows], count)
-        batch = _BATCH_NUMBERS // len(self.centres)
-        if len(s) * len(outputs) <= _TIMES_PER_WINDOW * len(weights):
-            batch = max(1, 2 * batch // len(outputs))
-            pairs = zip(torch.split(s, batch), torch.split(windows, batch), strict=True)
-            return torch.cat([self._outputs(part, weights[own], count) for part, own in pairs])
-        order = None if bool((windows[1:] >= windows[:-1]).all()) else windows.argsort(stable=True)
-        groups = torch.split(s if order is None else s[order], windows.bincount().tolist())
-        parts = [
-            self._outputs(part, weights[k], count) for k, own in enumerate(groups) for part in torch.split(own, batch)
-        ]
-        values = torch.cat(parts)
-        return values if order is None else torch.empty_like(values).index_copy(0, order, values)
+    def _within(self, times: Tensor, windows: Tensor | int, order: int) -> Tensor:
+        """The derivative as (variables, times), where all times are in one window or each has its own."""
+        scales, weights = 2 / self.lengths[windows], self.weights[windows]
+        s, groups = (times - self.starts[windows]) * scales - 1, self.sources(order)
+        result = times.new_empty(len(self.orders), times.shape[0])
+        for count, (variables, outputs) in groups.items():
+            values = self._outputs(s, weights if len(outputs) == weights.shape[-2] else weights[..., outputs, :], count)
+            # An algebraic variable's first derivative by s is its value, not a derivative in time.
+            values = values * scales ** min(count, order) if count and order else values
+            if len(groups) == 1:
+                return values
+            result[variables] = values
+        return result
 
     def derivative(self, times: Tensor, order: int = 0, constants: Tensor | None = None) -> Tensor:
-        windows, s = self.locate(times)
-        result = times.new_empty(times.shape[0], len(self.orders))
-        for count, (variables, outputs) in self.sources(order).items():
-            values = self._evaluate(windows, s, outputs, count)
-            if order:
-                # An algebraic variable's first derivative by s is its value, not a derivative in time.
-                powers = times.new_tensor([min(count, order) for _ in variables])
-                values = values * (2 / self.lengths[windows, None]) ** powers
-            result[:, variables] = values
-        return result
+        if torch.compiler.is_compiling():
+            return self._within(times, self.locate(times), order).T
+        count, outputs, width = self.weights.shape
+        if len(times) * outputs <= _TIMES_PER_WINDOW * count:
+            parts = torch.split(times, max(1, _BATCH_NUMBERS // (width * outputs)))
+            return torch.cat([self._within(part, self.locate(part), order) for part in parts], 1).T
+        if bool((times[1:] >= times[:-1]).all()):
+            places, groups = (
+                None,
+                torch.tensor_split(times, torch.searchsorted(times.detach().contiguous(), self.edges).tolist()),
+            )
+        else:
+            windows = self.locate(times)
+            places = windows.argsort(stable=True)
+            groups = torch.split(times[places], windows.bincount().tolist())
+        batch = _BATCH_NUMBERS // width
+        values = torch.cat(
+            [
+                self._within(part, k, order)
+                for k, own in enumerate(groups)
+                if len(own)
+                for part in torch.split(own, batch)
+            ],
+            1,
+        )
+        return (values if places is None else torch.empty_like(values).index_copy_(1, places, values)).T
 
     def sample_times(self) -> Tensor:
         angles = torch.arange(_SAMPLES_PER_WINDOW + 1).to(self.starts) * (torch.pi / _SAMPLES_PER_WINDOW)

@@ -32,6 +32,8 @@ def inside(values: Array, interval: tuple[float, float]) -> NDArray[np.bool_]:
 def within(values: Any, interval: tuple[float, float], name: str, called: str = "span") -> Array:
     """The values as an array; asking outside the interval is an error, never an extrapolation."""
     array = numbers(values, name)
+    if interval[0] <= array.min(initial=np.inf) and array.max(initial=-np.inf) <= interval[1]:
+        return array
     if (outside := array[~inside(array, interval)]).size:
         low, high = interval
         raise ProblemError(

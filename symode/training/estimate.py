@@ -26,7 +26,7 @@ from symode.training.chains.collocation import (
 )
 from symode.training.chains.coupled import Coupled
 from symode.training.chains.junctions import passage
-from symode.training.chains.solvers import factorise
+from symode.training.chains.solvers import factorise, solve_dense
 from symode.training.chains.stability import FOLDS_PER_NODE, rates
 from symode.training.chains.window import SparseWindow
 
@@ -102,28 +102,34 @@ def sizes_of(values: Tensor) -> Tensor:
     return torch.where(sizes > _INDISTINCT * largest, sizes, torch.where(largest > 0, largest, 1.0))
 
 
-def refine(grid: Collocation, chain: Chain) -> tuple[Chain, Tensor]:
+def refine(grid: Collocation, chain: Chain) -> tuple[Chain, Array]:
     """The same curve on halved windows, and the original's jets at their nodes."""
     count, size = len(chain.states), grid.n_nodes
     jets = grid.interpolate(chain.states, chain.jets, chain.halves, *grid.basis.halves)
-    states = torch.stack([chain.states, jets[:, -1, : grid.n_states]], 1).view(2 * count, grid.n_states)
-    jets = jets[:, :-1].reshape(2 * count, size, grid.n_jets)
+    middles, original = host(jets)[:, -1, : grid.n_states], host(jets)[:, :-1].reshape(2 * count, size, grid.n_jets)
+    states = torch.from_numpy(np.concatenate([host(chain.states), middles], 1).reshape(2 * count, grid.n_states))
     edges = chain.edges.repeat(2)[:-1]
     edges[1::2] = (chain.edges[1:] + chain.edges[:-1]) / 2
-    halves = torch.as_tensor(host(chain.halves).repeat(2, 0) / 2)
+    halves = torch.from_numpy(host(chain.halves).repeat(2, 0) / 2)
     modes = None if chain.modes is None else chain.modes.repeat(2, 0)
     junctions: dict[int, Junction] = {2 * window: junction for window, junction in chain.junctions.items()}
-    integrated = grid.integrate(states, jets[..., grid.n_states :], halves)
-    return Chain(edges, halves, states, integrated, modes, junctions), jets
+    integrated = grid.integrate(states, torch.from_numpy(original[..., grid.n_states :]), halves)
+    return Chain(edges, halves, states, integrated, modes, junctions), original
 
 
-def _measured(grid: Collocation, chain: Chain, fine: Chain, original: Tensor, changes: Array) -> Estimate:
+def _peaks(values: Array) -> Array:
+    """The largest magnitudes along the second axis, which NumPy finds several times faster along the first."""
+    peaks: Array = np.maximum.reduce(np.abs(values.swapaxes(0, 1), order="C"))
+    return peaks
+
+
+def _measured(grid: Collocation, chain: Chain, fine: Chain, original: Array, changes: Array) -> Estimate:
     """`changes` (halved windows, nodes, variables, 1 + PROBES) are what the step subtracts from the values."""
-    values, shape = host(original)[..., grid.values], (len(chain.states), 2 * grid.n_nodes, grid.n_variables)
-    changes[..., 0] += values - host(fine.jets)[..., grid.values]
-    peaks = np.abs(changes).reshape(*shape, -1).max(1)
+    values, shape = original.take(grid.values, 2), (len(chain.states), 2 * grid.n_nodes, grid.n_variables)
+    changes[..., 0] += values - host(fine.jets).take(grid.values, 2)
+    peaks = _peaks(changes.reshape(*shape, -1))
     peaks[np.isnan(peaks)] = np.inf
-    sizes = np.abs(values).reshape(shape).max(1)
+    sizes = _peaks(values.reshape(shape))
     rounding = _ROUNDING_SAFETY * peaks[..., 1:].max(-1) + _EVALUATION * (sizes + grid.weight_sizes(chain))
     return Estimate(
         chain.edges[1:], _SAFETY * peaks[..., 0] + rounding, rounding, sizes, not host(chain.states)[0].any()
@@ -168,13 +174,13 @@ class MarchingEstimator:
         fine, original = refine(grid, chain)
         times = grid.times(fine.edges[:-1, None], fine.edges[1:, None], grid.basis.nodes)
         assert fine.modes is not None
-        x = torch.cat([fine.jets, grid.known(times, self.parameters, fine.modes[:, None])], 2)
+        x = np.concatenate([host(fine.jets), grid.known(times, self.parameters, fine.modes[:, None])], 2)
         starts, changes = self._sweep(fine, x)
-        part = _measured(grid, chain, fine, original, changes[:, :, grid.values])
+        part = _measured(grid, chain, fine, original, changes.take(grid.values, 2))
         self._steps.append((fine, starts[..., 0], changes[..., 0].copy()))
         self.parts.append(part if self.stable else self._voided(part, fine, x))
 
-    def _voided(self, part: Estimate, fine: Chain, x: Tensor) -> Estimate:
+    def _voided(self, part: Estimate, fine: Chain, x: Array) -> Estimate:
         """The estimate, infinite for windows that are too long for a growing mode."""
         grid, stride = self.grid, 1 if self.grid.dense else 2
         growth = rates(grid, x[::stride, grid.n_nodes // 2], 2 * host(fine.halves)[::stride, 0, 0])[0]
@@ -187,7 +193,7 @@ class MarchingEstimator:
     def corrected(self) -> Chain:
         """The curve after the step, on the halved windows. It must have no junctions."""
         parts = [
-            replace(fine, states=fine.states - torch.as_tensor(starts), jets=fine.jets - torch.as_tensor(changes))
+            replace(fine, states=fine.states - torch.from_numpy(starts), jets=fine.jets - torch.from_numpy(changes))
             for fine, starts, changes in self._steps
         ]
         if len(parts) == 1:
@@ -199,7 +205,7 @@ class MarchingEstimator:
         )
         return Chain(edges, halves, states, jets, np.concatenate([part.modes for part in parts]))
 
-    def _sweep(self, fine: Chain, x: Tensor) -> tuple[Array, Array]:
+    def _sweep(self, fine: Chain, x: Array) -> tuple[Array, Array]:
         """Carry the step from window to window; returns it for the starting states and for the jets."""
         grid, count = self.grid, len(fine.states)
         states, n_states = host(fine.states), grid.n_states
@@ -223,37 +229,47 @@ class MarchingEstimator:
 
 
 class _DenseResponses:
-    """The step in every window as an affine function of the step in its starting state, from one batched solve."""
+    """The step in each window, given that in its starting state. All windows are linearised in one batch."""
 
-    def __init__(self, grid: Collocation, fine: Chain, x: Tensor, parameters: Array) -> None:
-        count, n_rates, flat = len(x), grid.n_rates, x.flatten(0, 1)
-        values, partials = grid.lowered.equations.linearise(flat)
-        operators = grid.operators(fine.halves)
-        jacobians = torch.bmm(partials[..., : grid.n_jets], operators.flatten(0, 1)).view(count, n_rates, -1)
-        forcing = torch.cat([values[..., None], grid.rounding(flat)], 2).view(count, n_rates, -1)
-        rates = torch.linalg.solve_ex(jacobians[..., :n_rates], torch.cat([forcing, -jacobians[..., n_rates:]], 2))[0]
-        operators = operators.flatten(1, 2)
-        responses = operators[..., :n_rates] @ rates
-        responses[..., 1 + PROBES :] += operators[..., n_rates:]
-        table = host(responses).reshape(count, grid.n_nodes, grid.n_jets, -1)
-        self.ends = table[:, -1, :, : 1 + PROBES].copy(), table[:, -1, :, 1 + PROBES :].copy()
-        self.table = table
+    def __init__(self, grid: Collocation, fine: Chain, x: Array, parameters: Array) -> None:
+        count, n_rates, n_jets = len(x), grid.n_rates, grid.n_jets
+        flat = x.reshape(-1, x.shape[2])
+        table = grid.lowered.equations.table(flat).reshape(*x.shape[:2], grid.n_variables, -1)
+        by_rates, by_state, powers = grid.templates
+        scales = (host(fine.halves)[:, 0] ** grid.exponents)[:, powers[:n_jets]]
+        self.by_rates, self.by_state = by_rates[:, :n_jets], by_state[:, :n_jets] * scales[:, None, :, n_rates:]
+        self.gains = (host(fine.halves)[:, 0] ** grid.depth)[:, None, None]
+        self.ends = np.concatenate([self.by_rates[-1] * scales[..., :n_rates], self.by_state[:, -1]], 2)
+
+        # Windows differ only in powers of their length, so each node and equation takes one product for all of them.
+        partials, jacobians = table[..., 1 : 1 + n_jets], np.empty((*table.shape[:3], n_rates))
+        by_node = (1, 2, 0, 3)
+        np.matmul((partials * self.gains).transpose(by_node), self.by_rates[:, None], jacobians.transpose(by_node))
+        self.jacobians = jacobians.reshape(count, n_rates, n_rates)
+        self.couplings = (partials @ self.by_state).reshape(count, n_rates, -1)
+        self.forcing = np.concatenate(
+            [table[..., 0].reshape(count, -1, 1), grid.rounding(flat).reshape(count, n_rates, -1)], 2
+        )
+        self.steps, self.n_rates = np.empty((count, grid.n_weights, 1 + PROBES)), n_rates
 
     def end(self, window: int, start: Array) -> Array:
-        """The step in the jets at the window's end, given that in its starting state."""
-        end: Array = self.ends[0][window] + self.ends[1][window].dot(start)
+        """The step in the jets at the window's end."""
+        step, right = self.steps[window], self.forcing[window] - self.couplings[window].dot(start)
+        step[: self.n_rates], step[self.n_rates :] = solve_dense(self.jacobians[window], right), start
+        end: Array = self.ends[window].dot(step)
         return end
 
     def jets(self, starts: Array) -> Array:
-        table = self.table.reshape(len(starts), -1, self.table.shape[-1])
-        jets = table[..., : 1 + PROBES] + table[..., 1 + PROBES :] @ starts
-        return np.reshape(jets, (*self.table.shape[:3], -1))
+        count, nodes, jets, states = self.by_state.shape
+        own = (self.by_rates.reshape(nodes * jets, -1) @ self.steps[:, : self.n_rates]).reshape(count, nodes, jets, -1)
+        carried = self.by_state.reshape(count, nodes * jets, states) @ starts
+        return np.asarray(own * self.gains.swapaxes(2, 3) + carried.reshape(own.shape))
 
 
 class _SparseResponses:
     """The same for a large system, one window at a time, since a response to every state would cost too much."""
 
-    def __init__(self, grid: Collocation, fine: Chain, x: Tensor, parameters: Array) -> None:
+    def __init__(self, grid: Collocation, fine: Chain, x: Array, parameters: Array) -> None:
         self.grid, self.fine, self.x, self.parameters = grid, fine, x, parameters
         self.found: list[Array] = []
 
@@ -261,7 +277,7 @@ class _SparseResponses:
         grid = self.grid
         solver = SparseWindow(grid, self.fine.part(window, window + 1), self.parameters)
         iterate, carried = solver.linearise(self.x[window]), solver.design[:, grid.n_rates :] @ start
-        forcing = np.column_stack([iterate.residuals, host(grid.rounding(self.x[window])).reshape(-1, PROBES)])
+        forcing = np.column_stack([iterate.residuals, grid.rounding(self.x[window]).reshape(-1, PROBES)])
         step = carried + solver.by_rates @ iterate.solve(forcing - iterate.partials @ carried)
         jets = step[: grid.n_nodes * grid.n_jets].reshape(grid.n_nodes, grid.n_jets, -1)
         self.found.append(jets)

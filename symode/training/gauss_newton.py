@@ -2,9 +2,11 @@
 
 import math
 from collections.abc import Callable
-from typing import Generic, NamedTuple, Protocol, Self, TypeVar
+from typing import Any, Generic, NamedTuple, Protocol, Self, TypeVar
 
 from torch import Tensor
+
+from symode.problem.system import Array
 
 # After a rejected step the damping rises faster than it falls after an accepted one, so that it cannot cycle.
 _RAISE, _LOWER = 4.0, 3.0
@@ -14,10 +16,13 @@ _MOST_DAMPING = 1e12
 _GRACE = 4
 
 
+W = TypeVar("W", Tensor, Array)
+
+
 class Linearisation(Protocol):
     """The residuals at some weights. The Jacobian should be left until a step is asked for."""
 
-    def step(self, damping: float) -> tuple[Tensor, float]:
+    def step(self, damping: float) -> tuple[Any, float]:
         """What to subtract from the weights, and a distance from the optimum that is compared with the tolerance."""
 
     def improved_by(self, trial: Self) -> bool:
@@ -27,10 +32,10 @@ class Linearisation(Protocol):
 L = TypeVar("L", bound=Linearisation)
 
 
-class Descent(NamedTuple, Generic[L]):
+class Descent(NamedTuple, Generic[W, L]):
     """Where the loop ended. On convergence `weights` include the last step, and `linearisation` precedes it."""
 
-    weights: Tensor
+    weights: W
     converged: bool
     linearisation: L
     damping: float
@@ -38,14 +43,14 @@ class Descent(NamedTuple, Generic[L]):
 
 
 def gauss_newton(
-    linearise: Callable[[Tensor], L],
-    weights: Tensor,
+    linearise: Callable[[W], L],
+    weights: W,
     tolerance: float,
     steps: int,
     damping: float = 0.0,
     stop: Callable[[L], object] | None = None,
     most_damping: float = _MOST_DAMPING,
-) -> Descent[L]:
+) -> Descent[W, L]:
     """Minimise a sum of squares, in at most `steps` trial steps or until `stop` is true of an accepted one.
 
     With a positive starting `damping` this is Levenberg-Marquardt. With none, every step is taken in full and the loop

@@ -20,7 +20,7 @@ _STEP_SHARE = 1e-2
 _TINY = 1e-280
 
 
-class Linearised(SquareSystem):
+class Linearised(SquareSystem[Tensor]):
     def __init__(self, coupled: Coupled, unknowns: Tensor, free: int, inertia: float, tolerance: float) -> None:
         self.coupled, self.unknowns, self.count, self.tolerance = coupled, unknowns, coupled.n_weights + free, tolerance
         self.chain, self.parameters = coupled.unpack(unknowns)

@@ -16,7 +16,7 @@ from symode.problem.system import Array
 from symode.training.boundary.linearised import Linearised
 from symode.training.boundary.starts import REMESH, ROUGH, Candidate, Starts
 from symode.training.chains import mesh
-from symode.training.chains.collocation import Collocation, collocation
+from symode.training.chains.collocation import Collocation, collocation, host
 from symode.training.chains.coupled import Coupled
 from symode.training.chains.sampling import Sampler
 from symode.training.chains.scanning import Domain
@@ -184,7 +184,8 @@ def _fault(grid: Collocation, curve: Candidate, error: float, tol: float) -> str
         if not curve.resolved:
             return "the solution has more detail than the windows can hold, or the equations are singular in the span"
         return _SINGULAR if not error < 1e-5 else "the tolerance is beyond what double precision gives here; raise tol"
-    if not Domain(grid, tol).holds(Sampler.nodes(grid, curve.chain.edges).columns(curve.chain, curve.parameters)):
+    columns = Sampler.nodes(grid, curve.chain.edges).columns(curve.chain, curve.parameters)
+    if not Domain(grid, tol).holds(host(columns)):
         return "the only curve found leaves the domain of a function in the equations; give a `guess:` inside it"
     for unknown, value in zip(grid.model.system.unknowns, curve.parameters, strict=False):
         if not unknown.low <= value <= unknown.high:

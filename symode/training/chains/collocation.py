@@ -39,6 +39,11 @@ def host(tensor: Tensor) -> Array:
     return tensor.numpy(force=True)
 
 
+def largest(values: Array) -> float:
+    """`values.max()`, NaN included, in a quarter of the time on a few numbers."""
+    return values.item(values.argmax())
+
+
 class Junction(NamedTuple):
     """A discontinuity at the start of a window: the guard whose crossing sets its time, and the event that fires."""
 
@@ -68,7 +73,7 @@ class Chain:
 
 
 def half_lengths(edges: Array) -> Tensor:
-    return torch.as_tensor((edges[1:] - edges[:-1]).reshape(-1, 1, 1) / 2)
+    return torch.from_numpy((edges[1:] - edges[:-1]).reshape(-1, 1, 1) / 2)
 
 
 class Collocation:
@@ -94,10 +99,13 @@ class Collocation:
         algebraic = self.values[orders == 0]
         self.outputs, self.sources = np.concatenate([states, algebraic]), np.concatenate([self.successor, algebraic])
         self._weakest = host(self.basis.weakest)
-        self._amplified = host(self.basis.to_modes[1:] / self.basis.strengths[:, None])
+        self._amplified = host(self.basis.to_modes[1:].T / self.basis.strengths)
+        self._differential = orders > 0
+        self._value_rates = np.append(self.successor, self.n_states + variables)[self.values]
+        self._by_variable = np.argsort(self.owner[self.outputs], kind="stable")
         self._successor = torch.as_tensor(self.successor)
         levels = [np.flatnonzero(self.depth == depth) for depth in range(1, orders.max() + 1)]
-        self._exponents = np.arange(len(levels) + 1.0)
+        self.exponents = np.arange(len(levels) + 1.0)
         self._levels = [(torch.as_tensor(level), torch.as_tensor(self.successor[level])) for level in levels]
 
     def integrate(self, states: Tensor, rates: Tensor, halves: Tensor) -> Tensor:
@@ -113,21 +121,21 @@ class Collocation:
 
     def tails(self, jets: Array, halves: Array | float) -> Array:
         """(..., outputs): the local error of each output, judged by the weakest modes of its rate."""
-        tails: Array = np.abs(self._weakest @ jets).max(-2)[..., self.sources]
+        modes = np.abs(self._weakest @ jets)
+        tails: Array = np.maximum(modes[..., 0, :], modes[..., 1, :]).take(self.sources, -1)
         tails[..., : self.n_states] *= np.abs(halves) * (2 / self.n_nodes)
         return tails
 
     def weight_sizes(self, chain: Chain) -> Array:
         """(windows, variables): about the size of each value's output weights, whose terms cancel."""
-        differential = self.values < self.n_states
-        rates = host(chain.jets)[..., np.where(differential, self.sources[self.values * differential], self.values)]
-        sizes = np.abs(self._amplified @ rates).max(1)
-        return np.asarray(sizes * np.where(differential, np.abs(host(chain.halves)[:, 0]), 1.0))
+        sizes: Array = np.abs(host(chain.jets).swapaxes(1, 2).take(self._value_rates, 1) @ self._amplified).max(2)
+        sizes *= np.abs(host(chain.halves)[:, 0]) ** self._differential
+        return sizes
 
     def interpolate(self, states: Tensor, jets: Tensor, halves: Tensor, integrals: Tensor, rates: Tensor) -> Tensor:
-        """The jets (windows, points, jets) at the positions whose basis matrices are `integrals` and `rates`."""
-        rise = integrals @ jets.index_select(2, self._successor)
-        return torch.cat([torch.addcmul(states[:, None], halves, rise), rates @ jets[..., self.n_states :]], 2)
+        """The jets (..., points, jets) at the positions whose basis matrices are `integrals` and `rates`."""
+        rise = integrals @ jets.index_select(-1, self._successor)
+        return torch.cat([torch.addcmul(states.unsqueeze(-2), halves, rise), rates @ jets[..., self.n_states :]], -1)
 
     def times(self, starts: Array | float, ends: Array | float, s: Array) -> Array:
         """The times at positions `s`, a rounding error inside the window and so clear of singular ends."""
@@ -142,7 +150,7 @@ class Collocation:
         times: Array = starts + np.copysign(offsets, ends - starts)
         return times
 
-    def known(self, times: Array, parameters: Array, modes: Array | float) -> Tensor:
+    def known(self, times: Array, parameters: Array, modes: Array | float) -> Array:
         """The columns after the jets and lags, as (*times.shape, columns)."""
         inputs, count = self.model.system.inputs, len(parameters)
         known = np.empty((*times.shape, count + 1 + len(inputs) + len(self.model.switches)))
@@ -151,7 +159,7 @@ class Collocation:
             known[..., :count], known[..., count + 1 + len(inputs) :] = parameters, modes
         for column, measured in enumerate(inputs, count + 1):
             known[..., column] = np.interp(times, measured.times, measured.values)
-        return torch.as_tensor(known)
+        return known
 
     @cached_property
     def layout(self) -> tuple[Indices, Indices, Indices, Indices]:
@@ -175,40 +183,39 @@ class Collocation:
         return torch.cat(blocks[: self.depth.max() + 1] + constants, 1)
 
     @cached_property
-    def _template(self) -> tuple[Tensor, Tensor]:
-        jets, weights, columns, powers = map(torch.as_tensor, self.layout)
-        responses = self.responses(self.basis.integral, torch.eye(self.n_nodes, dtype=torch.float64))
-        template = responses.new_zeros(self.n_nodes, len(self.model.columns), self.n_weights)
-        template[:, jets, weights] = responses[:, columns]
-        return template, powers.new_zeros(template.shape[1:]).index_put((jets, weights), powers)
+    def templates(self) -> tuple[Array, Array, Indices]:
+        """`operators` where dt/ds is 1, and the power of dt/ds in each entry, as (columns, weights)."""
+        jets, weights, columns, exponents = self.layout
+        responses = host(self.responses(self.basis.integral, torch.eye(self.n_nodes, dtype=torch.float64)))
+        template = np.zeros((self.n_nodes, len(self.model.columns), self.n_weights))
+        powers = np.zeros(template.shape[1:], np.int64)
+        template[:, jets, weights], powers[jets, weights] = responses[:, columns], exponents
+        return template[..., : self.n_rates].copy(), template[..., self.n_rates :].copy(), powers
 
-    def operator(self, half: float) -> Tensor:
-        """(nodes, columns, weights): the dense map from a window's weights to its columns, where dt/ds is `half`."""
-        template, powers = self._template
-        return template * torch.as_tensor((half**self._exponents).take(powers.numpy(force=True)))
-
-    def operators(self, halves: Tensor) -> Tensor:
-        """`operator` for many windows, and for the jets alone."""
-        template, powers = self._template
-        scales = halves[:, 0] ** torch.as_tensor(self._exponents)
-        return template[:, : self.n_jets] * scales[:, None, powers[: self.n_jets]]
+    def operators(self, half: float) -> tuple[Array, Array]:
+        """The dense maps to a window's columns, (nodes, columns, ...), from its rates and from its starting state."""
+        by_rates, by_state, powers = self.templates
+        scales = (half**self.exponents).take(powers)
+        return by_rates * scales[:, : self.n_rates], by_state * scales[:, self.n_rates :]
 
     @cached_property
-    def _nudges(self) -> Tensor:
+    def _nudges(self) -> Array:
         nudges = np.random.default_rng(0).normal(size=(PROBES, 1, len(self.model.columns))) * (_PROBE_GAIN * EPS / 2)
         nudges[0] = nudges[..., nudges.shape[2] - len(self.model.switches) :] = 0
-        return torch.as_tensor(1 + nudges)
+        return 1 + nudges
 
-    def rounding(self, x: Tensor) -> Tensor:
+    def rounding(self, x: Array) -> Array:
         """Samples of the rounding error in the equations at columns `x`, as (points, equations, PROBES).
 
         One is the noise in each sum. The others are the same at every point, as the rounding of a constant is.
         """
-        block = self.lowered.equations
-        values = block((x * self._nudges).flatten(0, 1)).view(PROBES, len(x), -1)
+        nudged = (x * self._nudges).reshape(-1, x.shape[1])
+        values, magnitudes = (
+            part.reshape(PROBES, len(x), -1) for part in self.lowered.equations.with_magnitudes(nudged)
+        )
         samples = (values - values[0]) / _PROBE_GAIN
-        samples[0] = block.magnitudes(x) * torch.as_tensor(noise(samples.shape[1:]))
-        return samples.nan_to_num(0.0, 0.0, 0.0).permute(1, 2, 0)
+        samples[0] = magnitudes[0] * noise(samples.shape[1:])
+        return np.where(np.isfinite(samples), samples, 0.0).transpose(1, 2, 0)
 
     def network(self, chains: list[Chain]) -> Windows:
         """The network of one chain, or of a backward and a forward one that start together."""
@@ -222,14 +229,14 @@ class Collocation:
             parts.append((starts[keep], lengths[keep], host(chain.states)[keep], host(chain.jets)[keep]))
         starts, lengths, states, jets = (np.concatenate(part) for part in zip(*parts, strict=True))
 
-        order = np.argsort(self.owner[self.outputs], kind="stable")
+        order = self._by_variable
         rates, values = jets[..., self.sources].swapaxes(1, 2), np.zeros((len(starts), len(self.outputs)))
         rates[:, : self.n_states] *= lengths[:, None, None] / 2
         values[:, : self.n_states] = states
-        weights = self.basis.output_weights(torch.as_tensor(values[:, order]), torch.as_tensor(rates[:, order]))
+        weights = self.basis.output_weights(*(torch.from_numpy(part.take(order, 1)) for part in (values, rates)))
         slope = weights.new_tensor(self.basis.slope)
         return Windows(
-            torch.as_tensor(starts), torch.as_tensor(lengths), weights, self.basis.centres, slope, self.model.orders
+            torch.from_numpy(starts), torch.from_numpy(lengths), weights, self.basis.centres, slope, self.model.orders
         )
 
 
@@ -237,8 +244,9 @@ _NOISE = np.random.default_rng(0).normal(size=4099) * (EPS / 2)
 
 
 def noise(shape: tuple[int, ...]) -> Array:
-    """Fixed random numbers of the size of a relative rounding error."""
-    return _NOISE.take(np.arange(math.prod(shape)), mode="wrap").reshape(shape)
+    """Fixed random numbers of the size of a relative rounding error; not to be written to."""
+    count = math.prod(shape)
+    return (_NOISE[:count] if count <= len(_NOISE) else np.resize(_NOISE, count)).reshape(shape)
 
 
 @lru_cache(maxsize=16)

@@ -140,6 +140,6 @@ class Coupled:
         samples = (abs(jacobian) @ np.abs(host(self.pack(chain, parameters))))[:, None] * noise(
             (jacobian.shape[0], PROBES)
         )
-        in_equations = host(self.grid.rounding(self.nodes.columns(chain, parameters))).reshape(-1, PROBES)
+        in_equations = self.grid.rounding(host(self.nodes.columns(chain, parameters))).reshape(-1, PROBES)
         samples[: len(in_equations)] = in_equations
         return np.asarray(samples)

@@ -1,7 +1,6 @@
 """The linearised passage through a switch or an event."""
 
 import numpy as np
-from torch import Tensor
 
 from symode.compiler.dynamics import dynamics_of
 from symode.errors import Unsolvable
@@ -13,9 +12,9 @@ from symode.training.chains.sampling import Sampler
 _STEP = 1e-4
 
 
-def onto_constraints(grid: Collocation, x: Tensor, modes: Array) -> Array:
+def onto_constraints(grid: Collocation, x: Array, modes: Array) -> Array:
     """The state of the columns `x` under new modes, which may have moved a DAE's constraints."""
-    point = np.append(host(x)[: -len(modes)], modes)
+    point = np.append(x[: -len(modes)], modes)
     if not dynamics_of(grid.model).absorb_impulse(point):
         raise Unsolvable("a switch moves an algebraic equation to where the variables cannot follow; smooth the switch")
     return point[: grid.n_states]
@@ -33,7 +32,7 @@ def passage(grid: Collocation, chain: Chain, window: int, parameters: Array) -> 
     if junction.event is None:
         states, derivatives = host(x)[:2, :count], np.eye(count, lowered.differentiate)
         if grid.model.constraints and chain.modes is not None and chain.modes.size:
-            states = states + (onto_constraints(grid, x[0], chain.modes[window]) - states[0])
+            states = states + (onto_constraints(grid, host(x)[0], chain.modes[window]) - states[0])
     else:
         states, partials = map(host, lowered.jumps[junction.event].linearise(x[:2]))
         derivatives = partials[0]

@@ -13,7 +13,8 @@ from symode.networks.network import Network
 from symode.problem.system import Array
 from symode.training.chains.collocation import EPS, Chain, Collocation, Mask, host
 from symode.training.chains.sampling import Sampler
-from symode.training.chains.scanning import AT_END, Scan, pulse_suspects, zeros
+from symode.training.chains.scanning import AT_END, Scan, pulse_suspects
+from symode.training.chains.series import minus, zeros
 
 # Times to jets, (times, jets): any curve that can start a coupled solve.
 Shape = Callable[[Array], Tensor]
@@ -134,6 +135,6 @@ def _switch_positions(scan: Scan, tolerance: float) -> tuple[list[float], bool]:
         unresolved |= bool(np.abs(terms[-4:]).max() > _GUARD_TAIL * np.abs(values).max() and margin < _GUARD_TAIL**0.5)
         lowest, highest = (np.floor(values.min()), np.ceil(values.max())) if switch.staircase else (0, 0)
         for level in np.arange(lowest, min(highest, lowest + _LEVELS_AT_ONCE) + 1):
-            roots = zeros(np.append(terms[0] - level, terms[1:]))
+            roots = zeros(minus(terms, level))
             found += roots[np.abs(roots) < 1 - margin].tolist()
     return found, unresolved

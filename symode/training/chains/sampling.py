@@ -60,12 +60,14 @@ class Sampler:
 
     @cached_property
     def _matrices(self) -> tuple[Tensor, Tensor]:
-        s = torch.as_tensor(self.positions)
-        return self.grid.basis.integrals(s), self.grid.basis.rates(s)
+        return self.grid.basis.matrices(self.positions)
 
     def jets(self, chain: Chain) -> Tensor:
         """(points, jets)."""
-        own, (integrals, rates) = torch.as_tensor(self.windows), self._matrices
+        integrals, rates = self._matrices
+        if len(self.windows) and (self.windows == (k := self.windows[0])).all():
+            return self.grid.interpolate(chain.states[k], chain.jets[k], chain.halves[k], integrals, rates)
+        own = torch.as_tensor(self.windows)
         gathered = chain.states[own], chain.jets[own], chain.halves[own]
         return self.grid.interpolate(*gathered, integrals[:, None], rates[:, None])[:, 0]
 
@@ -73,7 +75,7 @@ class Sampler:
         """(points, columns): the arguments of the model's blocks."""
         grid, switches = self.grid, self.grid.model.switches
         known = grid.known(self.times, parameters, 0.0 if chain.modes is None else chain.modes[self.windows])
-        x = torch.cat([self.jets(chain), *self._lags(chain, parameters), known], 1)
+        x = torch.cat([self.jets(chain), *self._lags(chain, parameters), torch.from_numpy(known)], 1)
         if switches and chain.modes is None:
             settle_modes(grid, x)
         return x
@@ -89,7 +91,9 @@ class Sampler:
         return found
 
     def _lags(self, chain: Chain, parameters: Array) -> list[Tensor]:
-        system, columns = self.grid.model.system, []
+        system, columns = self.grid.model.system, list[Tensor]()
+        if not system.lags:
+            return columns
         for (earlier, index, times), history in zip(self._lagged(parameters), lag_histories(system), strict=True):
             column = earlier.jets(chain)[:, index, None]
             if times.min() < system.span[0]:

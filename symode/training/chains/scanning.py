@@ -4,22 +4,17 @@ from functools import cached_property
 
 import numpy as np
 import torch
-from numpy.polynomial import chebyshev
 from torch import Tensor
 
 from symode.compiler.lowered import Table
 from symode.problem.system import Array
+from symode.training.chains import series
 from symode.training.chains.collocation import Chain, Collocation, Mask, host
 from symode.training.chains.sampling import Sampler
+from symode.training.chains.series import NEGLIGIBLE, POSITIONS, zeros
 
-_DEGREE = 48
-POSITIONS = -np.cos(np.pi * np.arange(_DEGREE + 1) / _DEGREE)
-_TO_SERIES = np.linalg.inv(chebyshev.chebvander(POSITIONS, _DEGREE))
-# Zeros are sought slightly past the window's end, so that a window cut at one finds it again.
-REACH = 1.001
 # From this position on, a landmark lies at the end of the window.
 AT_END = 1 - 1e-6
-_NEGLIGIBLE = 1e-13
 # A pulse can hide only where its argument spans this much; for a power, the logarithm of the function.
 _WIDE = 8.0
 # An argument is resolved when its series ends this small; for a power, relative to its size.
@@ -39,17 +34,6 @@ _APPROACH = 0.9
 _FEW_EDGES, _ECHO = 2, 30.0
 
 
-def zeros(series: Array) -> Array:
-    """The real zeros of a Chebyshev series between -1 and `REACH`, in order."""
-    series = np.asarray(chebyshev.chebtrim(series, _NEGLIGIBLE * np.abs(series).max()), float)
-    if len(series) < 2 or abs(series[0]) > 1.1 * np.abs(series[1:]).sum():
-        return np.zeros(0)
-    roots = chebyshev.chebroots(series)
-    found = roots.real[(roots.imag == 0) & (roots.real > -1) & (roots.real < REACH)]
-    step = chebyshev.chebval(found, series) / chebyshev.chebval(found, chebyshev.chebder(series))
-    return np.sort(np.where(np.abs(step) < 1e-6, found - step, found))
-
-
 class Scan:
     """One window of a chain, sampled at the Chebyshev `POSITIONS`."""
 
@@ -67,13 +51,13 @@ class Scan:
     def expand(self, table: Table) -> tuple[Array, Array]:
         """Each expression's samples and its Chebyshev series, both (expressions, positions)."""
         samples = host(table(self.columns)).T
-        return samples, samples @ _TO_SERIES.T
+        return samples, series.through(samples)
 
     def time(self, position: float) -> float:
         start, end = self.chain.edges[self.window : self.window + 2]
         return float(start + (end - start) * (position + 1) / 2)
 
-    def misses_echo(self, x: Tensor, delays: list[float], tolerance: float) -> bool:
+    def misses_echo(self, x: Array, delays: list[float], tolerance: float) -> bool:
         """Whether a lagged value has a feature between the nodes, where `x` has its columns.
 
         Such a feature needed short windows when it first came, so their edges show where to look.
@@ -84,9 +68,12 @@ class Scan:
         if len(positions) <= _FEW_EDGES * len(delays):
             return False
         lags = slice(grid.n_jets, grid.n_jets + len(delays))
-        values, seen = self.at(positions)[:, lags], grid.basis.rates(torch.as_tensor(positions)) @ x[:, lags]
-        tails = (grid.basis.weakest @ x[:, lags]).abs().amax(0)
-        return bool(((values - seen).abs() > _ECHO * (tails + tolerance * values.abs().amax(0))).any())
+        values, seen = (
+            host(self.at(positions))[:, lags],
+            host(grid.basis.rates(torch.as_tensor(positions))) @ x[:, lags],
+        )
+        tails = np.abs(host(grid.basis.weakest) @ x[:, lags]).max(0)
+        return bool((np.abs(values - seen) > _ECHO * (tails + tolerance * np.abs(values).max(0))).any())
 
     def pulse(self, suspects: Mask) -> float | None:
         """The first position, maybe an end, at which one of the suspect functions does what the nodes do not see.
@@ -95,19 +82,19 @@ class Scan:
         is too long even for the argument gives its end.
         """
         lowered = self.grid.lowered
-        samples, series = self.expand(lowered.pulse_tables[1])
-        searched = suspects & np.isfinite(series).all(1)
+        samples, terms = self.expand(lowered.pulse_tables[1])
+        searched = suspects & np.isfinite(terms).all(1)
         sizes = np.abs(samples)
         clear = np.maximum(sizes.min(1) / 100, _RESOLVED * np.where(lowered.pulse_powers, sizes.max(1), 1.0))
-        if (searched & (np.abs(series[:, -4:]).max(1) > np.maximum(clear, _NEGLIGIBLE * 100 * sizes.max(1)))).any():
+        if (searched & (np.abs(terms[:, -4:]).max(1) > np.maximum(clear, NEGLIGIBLE * 100 * sizes.max(1)))).any():
             return 1.0
-        missed = (position for i in np.flatnonzero(searched).tolist() for position in self._missed(i, series[i]))
+        missed = (position for i in np.flatnonzero(searched).tolist() for position in self._missed(i, terms[i]))
         return min(missed, default=None)
 
     def _missed(self, index: int, argument: Array) -> list[float]:
         lowered, nodes = self.grid.lowered, self.grid.basis.nodes
         crossings = zeros(argument)
-        marks = np.concatenate([[-1, 1], zeros(np.asarray(chebyshev.chebder(argument), float))])
+        marks = np.concatenate([[-1, 1], zeros(series.derivative(argument))])
         poles = self._poles(index, crossings, argument) if lowered.pulse_powers[index] else []
         marks = marks if lowered.pulse_powers[index] else np.append(marks, crossings)
         marks = marks[marks <= 1]
@@ -115,7 +102,7 @@ class Scan:
         at_nodes, at_marks, after = values[: len(nodes)], values[len(nodes) :], np.searchsorted(nodes, marks)
         neighbours = at_nodes[np.clip([after - 1, after], 0, len(nodes) - 1)]
         # A denominator that vanishes at an end makes it a singular end, which the nodes stay clear of.
-        vanishes = np.abs(chebyshev.chebval(marks, argument)) < _NEGLIGIBLE * np.abs(argument).sum()
+        vanishes = np.abs(series.value(argument, marks)) < NEGLIGIBLE * np.abs(argument).sum()
         counted = ~(vanishes & (np.abs(marks) == 1) & bool(lowered.pulse_powers[index]))
         spread = np.ptp(np.concatenate([at_nodes, at_marks[counted & np.isfinite(at_marks)]]))
         abrupt = np.abs(neighbours - at_marks).max(0) > _ABRUPT * spread + _FLAT * np.abs(at_marks)
@@ -155,14 +142,14 @@ class Domain:
     def __init__(self, grid: Collocation, tolerance: float) -> None:
         self.grid, self.slack, self.peaks = grid, tolerance, np.zeros(len(grid.lowered.radicands))
 
-    def holds(self, x: Tensor) -> bool:
+    def holds(self, x: Array) -> bool:
         if not len(self.peaks):
             return True
         table = self.grid.lowered.radicand_table
-        radicands = host(table(x))
+        radicands = host(table(torch.from_numpy(x)))
         self.peaks = np.fmax(self.peaks, radicands.max(0))
         if (radicands >= 0).all():
             return True
-        moved = x.clone()
+        moved = torch.tensor(x)
         moved[:, : self.grid.n_jets] *= 1 + self.slack
         return bool((radicands >= -self.slack * self.peaks - np.abs(host(table(moved)) - radicands)).all())

@@ -3,16 +3,24 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from functools import cached_property
-from typing import Self
+from typing import Generic, Self
 
 import numpy as np
 from scipy import sparse
+from scipy.linalg.lapack import dgesv
 from scipy.sparse.linalg import splu
-from torch import Tensor
 
 from symode.problem.system import Array
+from symode.training.gauss_newton import W
 
 Solve = Callable[[Array], Array]
+
+
+def solve_dense(matrix: Array, right: Array) -> Array:
+    """A singular matrix gives NaN. At a window's size, the checks in torch or NumPy take longer than the solve."""
+    solution: Array
+    _, _, solution, singular = dgesv(matrix, right)
+    return np.full_like(right, np.nan) if singular else solution
 
 
 def factorise(matrix: sparse.csr_array, scales: Array | None = None) -> Solve:
@@ -31,7 +39,7 @@ def factorise(matrix: sparse.csr_array, scales: Array | None = None) -> Solve:
     return lambda right: np.asarray(factors.solve((right.T * rows).T))
 
 
-class SquareSystem(ABC):
+class SquareSystem(ABC, Generic[W]):
     """A linearisation with as many residuals as unknowns, where Gauss-Newton is Newton's method.
 
     Damping shortens the step, and a step is accepted if the next one, by the same Jacobian, would be shorter
@@ -39,19 +47,19 @@ class SquareSystem(ABC):
     """
 
     @abstractmethod
-    def correction(self, other: Self) -> Tensor:
+    def correction(self, other: Self) -> W:
         """The change that this Jacobian asks for, given the residuals of `other`."""
 
     @abstractmethod
-    def distance(self, change: Tensor) -> float:
+    def distance(self, change: W) -> float:
         """The largest relative size of a change."""
 
     @cached_property
-    def _newton(self) -> tuple[Tensor, float]:
+    def _newton(self) -> tuple[W, float]:
         change = self.correction(self)
         return change, self.distance(change)
 
-    def step(self, damping: float) -> tuple[Tensor, float]:
+    def step(self, damping: float) -> tuple[W, float]:
         if not damping:
             change = self.correction(self)
             return change, self.distance(change)

@@ -5,13 +5,13 @@ unstable solution as calmly as a stable one, and so would the error estimate; th
 """
 
 import numpy as np
-import torch
 from scipy import sparse
+from scipy.linalg.lapack import dgeev
 from scipy.sparse.linalg import spsolve
-from torch import Tensor
 
 from symode.problem.system import Array
-from symode.training.chains.collocation import Collocation, host
+from symode.training.chains.collocation import Collocation
+from symode.training.chains.solvers import solve_dense
 
 # A window follows a mode that grows by up to this many e-folds for each node.
 FOLDS_PER_NODE = 0.75
@@ -22,7 +22,7 @@ _POWER_STEPS = 12
 _FUCHSIAN = 1e3
 
 
-def rates(grid: Collocation, x: Tensor, lengths: Array) -> tuple[Array, Array]:
+def rates(grid: Collocation, x: Array, lengths: Array) -> tuple[Array, Array]:
     """At each point of `x`, over its signed length: the largest growth in e-folds, and the largest change in radians.
 
     For a large system they may be upper bounds; the first only while it is within what a window can follow.
@@ -32,20 +32,22 @@ def rates(grid: Collocation, x: Tensor, lengths: Array) -> tuple[Array, Array]:
     if grid.n_states >= _MANY_STATES:
         found = np.array([_bounds(grid, point[None], length) for point, length in zip(x, lengths, strict=True)])
         return found[:, 0], found[:, 1]
-    eigenvalues = np.linalg.eigvals(_jacobians(grid, x)) * lengths[:, None]
-    return eigenvalues.real.max(1), np.abs(eigenvalues).max(1)
+    real, imaginary = (
+        np.array([dgeev(jacobian, 0, 0)[:2] for jacobian in _jacobians(grid, x)]).transpose(1, 2, 0) * lengths
+    )
+    return real.max(0), np.hypot(real, imaginary).max(0)
 
 
-def _jacobians(grid: Collocation, x: Tensor) -> Array:
+def _jacobians(grid: Collocation, x: Array) -> Array:
     """(points, states, states): the Jacobian of the equations as a first-order system."""
     partials, states = grid.lowered.equations.linearise(x)[1], grid.n_states
-    highest = torch.linalg.solve_ex(partials[..., states : grid.n_jets], partials[..., :states])[0]
+    highest = np.array([solve_dense(point[:, states : grid.n_jets], point[:, :states]) for point in partials])
     jacobians = np.zeros((len(x), grid.n_jets, states))
-    jacobians[:, :states], jacobians[:, states:] = np.eye(states), -host(highest.nan_to_num(0.0, 0.0, 0.0))
+    jacobians[:, :states], jacobians[:, states:] = np.eye(states), np.where(np.isfinite(highest), -highest, 0.0)
     return jacobians[:, grid.successor]
 
 
-def vanishing_mode(grid: Collocation, x: Tensor, distance: float) -> bool:
+def vanishing_mode(grid: Collocation, x: Array, distance: float) -> bool:
     """Whether a mode grows out of nothing at a singular start, as t does in y' = y/t, unseen by the conditions.
 
     `x` (1, columns) lies this small signed distance from the start. Modes there go as powers of the distance, whose
@@ -57,9 +59,9 @@ def vanishing_mode(grid: Collocation, x: Tensor, distance: float) -> bool:
     return bool(np.abs(fuchs).max() < _FUCHSIAN and np.linalg.eigvals(fuchs).real.max() > 1 / _FUCHSIAN)
 
 
-def _bounds(grid: Collocation, x: Tensor, length: float) -> tuple[float, float]:
+def _bounds(grid: Collocation, x: Array, length: float) -> tuple[float, float]:
     block, states = grid.lowered.equations, grid.n_states
-    entries = np.nan_to_num(host(block.linearise_sparse(x)[1])[0], posinf=0.0, neginf=0.0)
+    entries = np.nan_to_num(block.linearise_sparse(x)[1][0], posinf=0.0, neginf=0.0)
     partials = sparse.csr_array((entries, tuple(block.pattern)), (block.count, block.differentiate))
     by_highest, by_states = partials[:, states : grid.n_jets], partials[:, :states]
     if by_highest.nnz == block.count:

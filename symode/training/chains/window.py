@@ -6,14 +6,11 @@ from functools import cached_property
 from typing import Self
 
 import numpy as np
-import torch
-from scipy.linalg.lapack import dgesv
-from torch import Tensor
 
 from symode.problem.system import Array
-from symode.training.chains.collocation import PROBES, Chain, Collocation, host
+from symode.training.chains.collocation import PROBES, Chain, Collocation, host, largest
 from symode.training.chains.sampling import Sampler
-from symode.training.chains.solvers import Solve, SquareSystem, factorise
+from symode.training.chains.solvers import Solve, SquareSystem, factorise, solve_dense
 from symode.training.gauss_newton import gauss_newton
 
 # A window that needs more steps than this is better made shorter; one that cannot be gets damped steps.
@@ -24,46 +21,45 @@ class Window(ABC):
     """`base` (nodes, columns) is the window with its highest derivatives at zero."""
 
     grid: Collocation
-    base: Tensor
+    base: Array
     # What is added to each column's magnitude when a change in it is judged; infinite where it is not judged.
     floors: Array
 
     @abstractmethod
-    def linearise(self, x: Tensor, gap: Array | None = None) -> "Iterate":
+    def linearise(self, x: Array, gap: Array | None = None) -> "Iterate":
         """At `x`, which is `gap` short of a curve that the window can hold."""
 
-    def train(self, start: Tensor, floors: Array, tolerance: float, damped: bool) -> Tensor | None:
+    def train(self, start: Array, floors: Array, tolerance: float, damped: bool) -> Array | None:
         """The solved columns, or None. `start` is a guess of the jets, one or one for each node.
 
         The guess need not be a curve: a constant state is a far better one than any polynomial through it.
         """
-        self.floors, jets = floors, self.grid.n_jets
-        guess = torch.cat([start.expand(self.grid.n_nodes, jets), self.base[:, jets:]], 1)
+        self.floors, guess = floors, self.base.copy()
+        guess[:, : self.grid.n_jets] = start
         if damped:
             descent = gauss_newton(self.linearise, self.holding(guess), tolerance, _DAMPED_STEPS, damping=1.0)
         else:
-            gap = host(self.base) - host(guess)
+            gap = self.base - guess
             tolerance = math.inf if self.grid.lowered.equations.is_linear else tolerance
             descent = gauss_newton(lambda x: self.linearise(x, gap if x is guess else None), guess, tolerance, _STEPS)
         return descent.weights if descent.converged else None
 
-    def holding(self, x: Tensor) -> Tensor:
+    def holding(self, x: Array) -> Array:
         """The curve that has the highest derivatives of the columns `x`, at one point or at each node."""
-        rates = host(x)[:, self.grid.n_states : self.grid.n_jets]
-        return self.base + torch.as_tensor(self.spread(np.resize(rates, self.grid.n_rates)))
+        return self.base + self.spread(np.resize(x[:, self.grid.n_states : self.grid.n_jets], self.grid.n_rates))
 
     @abstractmethod
     def spread(self, rates: Array) -> Array:
         """The change in the columns for a change in the highest derivatives."""
 
-    def noise(self, x: Tensor) -> Array:
+    def noise(self, x: Array) -> Array:
         """How far rounding alone moves each output near `x`."""
-        iterate, samples = self.linearise(x), host(self.grid.rounding(x)).reshape(-1, PROBES)
+        iterate, samples = self.linearise(x), self.grid.rounding(x).reshape(-1, PROBES)
         changes = np.abs([self.spread(iterate.solve(sample)) for sample in samples.T])
         return np.asarray(np.where(changes < np.inf, changes, 0.0).max((0, 1))[self.grid.outputs])
 
 
-class Iterate(SquareSystem):
+class Iterate(SquareSystem[Array]):
     """A window's equations, linearised at the columns `x`; the residuals are those across the `gap`, if any."""
 
     window: Window
@@ -75,47 +71,44 @@ class Iterate(SquareSystem):
     def solve(self, residuals: Array) -> Array:
         """The change in the highest derivatives that would cause these residuals."""
 
-    def correction(self, other: Self) -> Tensor:
+    def correction(self, other: Self) -> Array:
         change = self.window.spread(self.solve(other.residuals))
-        return torch.as_tensor(change if self.gap is None else change - self.gap)
+        return change if self.gap is None else change - self.gap
 
-    def distance(self, change: Tensor) -> float:
-        sizes = np.maximum.reduce(np.abs(self.x)) + self.window.floors
-        return float(np.maximum.reduce(np.abs(host(change)) / sizes, None))
+    def distance(self, change: Array) -> float:
+        mean = self.window.grid.basis.mean
+        return largest(mean.dot(np.abs(change)) / (mean.dot(np.abs(self.x)) + self.window.floors))
 
 
 class DenseWindow(Window):
     """A window of a small system, in as few calls as can be: each costs more than its arithmetic."""
 
-    def __init__(self, grid: Collocation, state: Tensor, half: float, known: Tensor) -> None:
+    def __init__(self, grid: Collocation, state: Array, half: float, known: Array) -> None:
         self.grid, self.block = grid, grid.lowered.equations
-        operator = grid.operator(half)
-        self.base = operator[..., grid.n_rates :] @ state
+        by_rates, by_state = grid.operators(half)
+        self.base = by_state.reshape(by_state.shape[0] * by_state.shape[1], -1).dot(state).reshape(grid.n_nodes, -1)
         self.base[:, grid.n_jets :] = known
-        by_weights = host(operator)
-        self.by_rates = by_weights[:, : self.block.differentiate, : grid.n_rates]
-        self._flat = by_weights.reshape(-1, grid.n_weights)[:, : grid.n_rates]
+        self.by_rates, self._flat = by_rates[:, : grid.n_jets], by_rates.reshape(-1, grid.n_rates)
 
-    def linearise(self, x: Tensor, gap: Array | None = None) -> Iterate:
+    def linearise(self, x: Array, gap: Array | None = None) -> Iterate:
         return _DenseIterate(self, x, gap)
 
     def spread(self, rates: Array) -> Array:
-        return (self._flat @ rates).reshape(self.grid.n_nodes, -1)
+        change: Array = self._flat.dot(rates).reshape(self.base.shape)
+        return change
 
 
 class _DenseIterate(Iterate):
-    def __init__(self, window: DenseWindow, x: Tensor, gap: Array | None) -> None:
-        self.window, self.x, self.gap = window, host(x), gap
-        table = host(window.block.table(x))
-        values, partials = table[..., :1], table[..., 1:]
+    def __init__(self, window: DenseWindow, x: Array, gap: Array | None) -> None:
+        self.window, self.x, self.gap = window, x, gap
+        table, jets = window.block.table(x), window.grid.n_jets
+        values, partials = table[..., 0], table[..., 1 : 1 + jets]
         if gap is not None:
-            values = values + partials @ gap[:, : window.block.differentiate, None]
-        self.residuals, self.matrix = values.ravel(), (partials @ window.by_rates).reshape(window.grid.n_rates, -1)
+            values = values + np.vecdot(partials, gap[:, None, :jets])
+        self.residuals, self.matrix = values.ravel(), (partials @ window.by_rates).reshape(values.size, -1)
 
     def solve(self, residuals: Array) -> Array:
-        # At these sizes the checks around LAPACK in torch or NumPy take longer than the solve.
-        _, _, solution, singular = dgesv(self.matrix, residuals)
-        return np.full_like(residuals, np.nan) if singular else np.asarray(solution)
+        return solve_dense(self.matrix, residuals)
 
 
 class SparseWindow(Window):
@@ -124,11 +117,11 @@ class SparseWindow(Window):
     def __init__(self, grid: Collocation, chain: Chain, parameters: Array) -> None:
         last = len(chain.states) - 1
         self.grid, self.sampler = grid, Sampler.nodes(grid, chain.edges, last)
-        self.base = self.sampler.columns(chain, parameters)
+        self.base = host(self.sampler.columns(chain, parameters))
         self.design = self.sampler.design(chain, parameters)[:, last * grid.n_weights : (last + 1) * grid.n_weights]
         self.by_rates = self.design[:, : grid.n_rates]
 
-    def linearise(self, x: Tensor, gap: Array | None = None) -> "SparseIterate":
+    def linearise(self, x: Array, gap: Array | None = None) -> "SparseIterate":
         return SparseIterate(self, x, gap)
 
     def spread(self, rates: Array) -> Array:
@@ -139,15 +132,15 @@ class SparseWindow(Window):
 
 
 class SparseIterate(Iterate):
-    def __init__(self, window: SparseWindow, x: Tensor, gap: Array | None) -> None:
-        self.window, self.x, self.gap, self._by_rates = window, host(x), gap, window.by_rates
+    def __init__(self, window: SparseWindow, x: Array, gap: Array | None) -> None:
+        self.window, self.x, self.gap, self._by_rates = window, x, gap, window.by_rates
         block = window.grid.lowered.equations
         values, entries = block.linearise_sparse(x)
+        self.partials = window.sampler.partials(block.pattern, entries, block.count)
         if gap is not None:
-            rows, columns = torch.as_tensor(block.pattern)
-            values = values.index_add(1, rows, entries * torch.as_tensor(gap)[:, columns])
-        self.residuals = host(values).ravel()
-        self.partials = window.sampler.partials(block.pattern, host(entries), block.count)
+            values = values.copy()
+            np.add.at(values.T, block.pattern[0], (entries * gap[:, block.pattern[1]]).T)
+        self.residuals = values.ravel()
 
     @cached_property
     def _solver(self) -> Solve:

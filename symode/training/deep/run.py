@@ -60,7 +60,7 @@ class Run:
 
     def descend(
         self, loss: Loss, weights: Tensor, damping: float, trials: int, stop: Callable[[Marquardt], object]
-    ) -> Descent[Marquardt]:
+    ) -> Descent[Tensor, Marquardt]:
         """Levenberg-Marquardt, charged to the run's work. `stop` sees each accepted step, and must count it."""
         rows = len(loss.term)
         cost = rows * len(weights) * (min(rows, len(weights)) + _ROW_OVERHEAD) + _STEP_OVERHEAD

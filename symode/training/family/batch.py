@@ -53,7 +53,7 @@ class _Window:
     floors: Tensor
 
 
-class _Iterate(SquareSystem):
+class _Iterate(SquareSystem[Tensor]):
     """At the `jets` (members, nodes, jets), which are `gap` short of curves that the window can hold."""
 
     def __init__(self, window: _Window, jets: Tensor, gap: Tensor) -> None:
@@ -105,15 +105,16 @@ class Batch:
     def _window(self, states: Tensor, start: float, end: float) -> Tensor | None:
         """The trained jets, if they are accurate."""
         grid, half = self.grid, (end - start) / 2
-        times, operator = grid.times(start, end, grid.basis.nodes), grid.operator(half)[:, : grid.n_jets]
-        known = grid.known(times, host(self.constants[0]), 0.0).repeat(len(states), 1, 1)
+        times = grid.times(start, end, grid.basis.nodes)
+        by_rates, by_state = (torch.as_tensor(operator[:, : grid.n_jets]) for operator in grid.operators(half))
+        known = torch.as_tensor(grid.known(times, host(self.constants[0]), 0.0)).repeat(len(states), 1, 1)
         known[..., : self.constants.shape[1]] = self.constants[:, None]
-        window = _Window(grid, operator[..., : grid.n_rates], known, self.floors)
+        window = _Window(grid, by_rates, known, self.floors)
 
         orders = range(self.derivatives.max() + 1)
         curves = torch.stack([self.start.derivative(torch.as_tensor(times), order) for order in orders], -1)
         guess = torch.unflatten(curves, 1, (len(states), -1)).transpose(0, 1)[:, :, grid.owner, self.derivatives]
-        gap = torch.einsum("njs,ms->mnj", operator[..., grid.n_rates :], states) - guess
+        gap = torch.einsum("njs,ms->mnj", by_state, states) - guess
         descent = gauss_newton(
             lambda jets: _Iterate(window, jets, gap if jets is guess else torch.zeros_like(gap)),
             guess,

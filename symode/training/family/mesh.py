@@ -63,7 +63,7 @@ class Mesh:
             missed = ((network.derivative(times) - values).abs() > tolerance * member.sizes).any(1)
             if not missed.any():
                 break
-            mesh = mesh._split(torch.unique(network.locate(times[missed])[0]), member.edges)
+            mesh = mesh._split(torch.unique(network.locate(times[missed])), member.edges)
         return mesh
 
     def _split(self, windows: Tensor, candidates: Tensor) -> "Mesh":

@@ -128,7 +128,7 @@ def _new_weights(point: Point) -> Array | None:
 
 def _marquardt(
     linearise: Callable[[Tensor], L], start: Tensor, stop: Callable[[L], object] | None = None, aim: float = AIM
-) -> Descent[L]:
+) -> Descent[Tensor, L]:
     descent = gauss_newton(linearise, start, aim, _QUICK_STEPS, _FIRST_DAMPING, stop)
     if not descent.converged and descent.steps == _QUICK_STEPS:
         descent = gauss_newton(linearise, descent.weights, max(aim, AT_OPTIMUM / 3), _MOST_STEPS, descent.damping, stop)

@@ -6,9 +6,9 @@ equations have several roots, training could settle on another one with no resid
 
 import numpy as np
 import torch
-from torch import Tensor
 
 from symode.compiler.dynamics import dynamics_of
+from symode.problem.system import Array
 from symode.training.chains.collocation import EPS, Collocation, host
 from symode.training.initial.control import Accuracy
 
@@ -24,12 +24,12 @@ class Branch:
         if self.watched:
             self._to_start = host(grid.basis.rates(torch.tensor([-1.0], dtype=torch.float64)))[0]
 
-    def continues(self, before: Tensor, x: Tensor) -> bool:
+    def continues(self, before: Array, x: Array) -> bool:
         """Whether the window with the columns `x` starts where the columns `before` leave off."""
         if not self.watched:
             return True
         highest, accuracy = slice(self.grid.n_states, self.grid.n_jets), self.accuracy
-        last, values = host(before)[0, highest], host(x)[:, highest]
+        last, values = before[0, highest], x[:, highest]
         sizes, self.peaks = np.abs(values).max(0), np.maximum(self.peaks, np.abs(last))
         errors = np.abs(host(self.grid.basis.weakest) @ values).max(0)
         errors += accuracy.tolerance * (sizes + accuracy.floor * self.peaks) + EPS * self.peaks

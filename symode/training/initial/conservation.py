@@ -1,12 +1,10 @@
 """Invariants and a DAE's constraints, as rows that each new window's starting state must meet."""
 
 import numpy as np
-import torch
-from torch import Tensor
 
 from symode.errors import Unsolvable
 from symode.problem.system import Array
-from symode.training.chains.collocation import EPS, Collocation, host
+from symode.training.chains.collocation import EPS, Collocation, largest
 
 # A drift within this many rounding errors of a quantity's terms is no evidence, as near an energy's minimum.
 _ROUNDING = 4 * EPS
@@ -22,29 +20,30 @@ class Conservation:
         self.grid, self.block, self.tolerance = grid, grid.lowered.conserved, tolerance
         self.targets, self.rounding = np.zeros(self.block.count), np.zeros(self.block.count)
 
-    def rebase(self, x: Tensor) -> None:
+    def rebase(self, x: Array) -> None:
         """Take the invariants' values from the columns `x` (1, columns), at the start or after a jump."""
         if self.block.count:
-            self.targets, self.rounding = host(self.block(x))[0], _ROUNDING * host(self.block.magnitudes(x))[0]
+            values, magnitudes = self.block.with_magnitudes(x)
+            self.targets, self.rounding = values[0], _ROUNDING * magnitudes[0]
             self.targets[: len(self.grid.model.constraints)] = 0
 
-    def restart(self, x: Tensor, sizes: Array) -> Tensor:
+    def restart(self, x: Array, sizes: Array) -> Array:
         """The state that continues from the columns `x` with the least relative jump, given the conserved values."""
         count = self.grid.n_states
-        state = x[0, :count]
+        state: Array = x[0, :count]
         if not self.block.count:
             return state
-        table, sizes = host(self.block.table(x))[0], sizes[:count]
+        table, sizes = self.block.table(x)[0], sizes[:count]
         drift, gradients = table[:, 0] - self.targets, table[:, 1 : 1 + count] * sizes
         lengths = np.hypot.reduce(gradients, 1, initial=0.0)
         # Each drift, as the relative distance from the states that have none.
         distances = np.where(np.abs(drift) > self.rounding + _ROUNDING * lengths, drift / lengths, 0.0)
-        if not 0 < np.abs(distances).max() < np.inf:
+        if not 0 < largest(np.abs(distances)) < np.inf:
             return state
         directions = gradients / (lengths[:, None] + _TINY)
-        jump = distances @ directions if len(drift) == 1 else np.linalg.lstsq(directions, distances, _DEPENDENT)[0]
-        if np.abs(jump).max() < _PLAUSIBLE * self.tolerance:
-            return state - torch.as_tensor(jump * sizes)
+        jump = distances.dot(directions) if len(drift) == 1 else np.linalg.lstsq(directions, distances, _DEPENDENT)[0]
+        if largest(np.abs(jump)) < _PLAUSIBLE * self.tolerance:
+            return np.asarray(state - jump * sizes)
         # The differentiated equations of a DAE would go on regardless, and so would the error estimate.
         constraints = len(self.grid.model.constraints)
         if np.abs(distances[:constraints]).max(initial=0.0) > _PLAUSIBLE * max(self.tolerance, _DEPENDENT**2):

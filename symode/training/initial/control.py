@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from symode.problem.system import Array
-from symode.training.chains.collocation import EPS, MANY_VARIABLES, UNREACHED, Collocation
+from symode.training.chains.collocation import EPS, MANY_VARIABLES, UNREACHED, Collocation, largest
 
 # Magnitudes below this lose digits to underflow.
 _TINY = 1e-280
@@ -33,6 +33,11 @@ class Accuracy(NamedTuple):
     cautious: bool = False
 
 
+def stretch(grid: Collocation, gain: float) -> float:
+    """How many times longer a window is whose local error is `gain` times as large."""
+    return float(gain ** (1 / (_ORDER_PER_NODE * grid.n_nodes)))
+
+
 class Control:
     """The running magnitudes and rounding noise of the outputs."""
 
@@ -47,8 +52,9 @@ class Control:
         self._ahead = share * (self.peaks == 0) if grid.n_variables >= MANY_VARIABLES else None
         # The sizes that `noise` belongs to.
         self._heard: Array | None = None
+        self._noisy, self._least = False, self._least_sizes()
 
-    def _least(self) -> Array:
+    def _least_sizes(self) -> Array:
         """The size below which an output's own does not count."""
         least: Array = self.floor * self.peaks + _TINY
         if self._ahead is not None:
@@ -57,25 +63,26 @@ class Control:
 
     def floors(self) -> Array:
         """What `Window.train` adds to the magnitude of each column."""
-        self._floors[self.grid.outputs] = self._least() + self.noise / self.tolerance
+        self._floors[self.grid.outputs] = self._least + self.noise / self.tolerance if self._noisy else self._least
         return self._floors
 
     def hear(self, noise: Array) -> None:
         """Take a new measurement of how far rounding moves each output."""
-        self.noise, self._heard = _NOISE_MARGIN * noise, None
+        self.noise, self._heard, self._noisy = _NOISE_MARGIN * noise, None, bool(noise.any())
 
     def excess(self, jets: Array, half: float) -> float:
         """A trained window's local error, as far as it is above the noise, over what is allowed.
 
         A window that is then rejected still shows how large its outputs will be, which one that starts from zero needs.
         """
-        self.sizes = np.maximum.reduce(np.abs(jets))[self.grid.outputs]
+        self.sizes = np.maximum.reduce(np.abs(jets)).take(self.grid.outputs)
         tails = self.grid.tails(jets, half) - self.noise
-        relative = float((tails / (self.sizes + self._least())).max(initial=0.0))
+        relative = largest(tails / (self.sizes + self._least))
         if not relative < np.inf:
             return np.inf
         self.peaks, self._silent = np.maximum(self.peaks, self.sizes), relative < _SILENT
-        return relative / self.tolerance
+        self._least = self._least_sizes()
+        return max(relative, 0.0) / self.tolerance
 
     def negligible(self, jets: Array, half: float) -> bool:
         """Whether a window's local error is at least small beside the largest sizes so far."""
@@ -86,7 +93,7 @@ class Control:
         if self._heard is not None:
             # Noise fades with an output that decays.
             self.noise = self.noise * np.fmin(self.sizes / self._heard, 1.0)
-        self._heard = self.sizes if self.noise.any() else None
+        self._heard = self.sizes if self._noisy else None
         factor = min(self._ideal(excess), _MOST_GROWTH)
         return max(factor, _SILENT_GROWTH) if self._silent else factor
 
@@ -96,4 +103,4 @@ class Control:
         return max(min(factor, 0.4 ** (rejections - 1)), _MOST_SHRINKAGE)
 
     def _ideal(self, excess: float) -> float:
-        return float((_AIM / max(excess, _TINY)) ** (1 / (_ORDER_PER_NODE * self.grid.n_nodes)))
+        return stretch(self.grid, _AIM / max(excess, _TINY))

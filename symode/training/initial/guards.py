@@ -4,14 +4,14 @@ import math
 from typing import NamedTuple
 
 import numpy as np
-from numpy.polynomial import chebyshev
-from torch import Tensor
+import torch
 
 from symode.errors import Unsolvable
 from symode.problem.system import Array
+from symode.training.chains import series
 from symode.training.chains.collocation import EPS, Collocation, host
 from symode.training.chains.sampling import settle_modes
-from symode.training.chains.scanning import REACH, Scan, zeros
+from symode.training.chains.scanning import Scan
 from symode.training.initial.causes import moment
 
 # The relative accuracy of a guard between the nodes, if it depends on the state alone.
@@ -22,7 +22,7 @@ _SLOPE_NOISE = 300.0
 _HAIR = 1e-3
 # Zeros this close together, in s, are one instant.
 _TOGETHER = 1e-9
-_SECANT = 1e-6
+_SECANT, _SECANT_STEPS = 1e-6, 3
 # Crossings pile up once the gaps between them have shrunk steadily to this share.
 _PILE_UP = 1e-5
 # After a crossing, a window may be this many times the last gap, so that it still shows a much shorter next one.
@@ -68,25 +68,26 @@ class Guards:
     def modes(self) -> Array:
         return self.sides[: self.n_switches].copy()
 
-    def reset(self, x: Tensor) -> None:
+    def reset(self, x: Array) -> None:
         """Take the sides anew from the columns `x` (1, columns), at the start or after a jump."""
         self._tried.clear()
         self.sides[self.n_switches :] = np.nan
         if self.n_switches:
-            settle_modes(self.grid, x)
-            self.sides[: self.n_switches] = host(x)[0, -self.n_switches :]
+            settle_modes(self.grid, torch.from_numpy(x))
+            self.sides[: self.n_switches] = x[0, -self.n_switches :]
 
     def inspect(self, scan: Scan) -> tuple[bool, Finding | None]:
         """Whether the window is short enough to show every change of side, and the first change in it."""
-        samples, series = scan.expand(self.grid.lowered.guard_table)
+        samples, expansions = scan.expand(self.grid.lowered.guard_table)
         self._peaks = np.fmax(self._peaks, np.abs(samples[:, 0]))
-        early = self._hairs * self._peaks * np.nan_to_num(2 * self.sides - 1)
-        samples, series[:, 0] = samples - early[:, None], series[:, 0] - early
-        rounding = 8 * EPS * host(self.grid.lowered.guard_block.magnitudes(scan.columns).nan_to_num(0, 0, 0).amax(0))
+        early = self._hairs * self._peaks * np.where(np.isnan(self.sides), 0.0, 2 * self.sides - 1)
+        samples, expansions[:, 0] = samples - early[:, None], expansions[:, 0] - early
+        magnitudes = self.grid.lowered.guard_block.with_magnitudes(host(scan.columns))[1]
+        rounding = 8 * EPS * magnitudes.max(0, where=np.isfinite(magnitudes), initial=0.0)
         # A guard that rests on its level has no size of its own there.
         slacks = self.precision * np.maximum(np.abs(samples).max(1), self._peaks * (self.sides == 0.5)) + rounding
         stale, crossing, exits = {}, [], {}
-        for index, (values, terms, slack) in enumerate(zip(samples, series, slacks, strict=True)):
+        for index, (values, terms, slack) in enumerate(zip(samples, expansions, slacks, strict=True)):
             level = np.round(values[0]) if self.stairs[index] else 0.0
             clearance = np.abs(values - (np.round(values) if self.stairs[index] else 0.0)).min()
             if not np.abs(terms[-4:]).max() <= max(slack, clearance / 100):
@@ -114,19 +115,26 @@ class Guards:
         return True, Finding(self._sharpened(scan, next(iter(sides)), first), sides, tuple(sides))
 
     def _sharpened(self, scan: Scan, index: int, position: float) -> float:
-        """A zero after one secant step on the guard itself, which near a double zero knows more than its series."""
-        beside = np.clip(position + np.array([-_SECANT, 0, _SECANT]), -1, 1)
-        values = host(self.grid.lowered.guard_table(scan.at(beside)))[:, index]
-        offset = values[1] - (np.round(values[1]) if self.stairs[index] else 0)
-        zero = beside[1] - offset * (beside[2] - beside[0]) / (values[2] - values[0])
-        return float(zero) if zero > -1 and abs(zero - position) < _SECANT else position
+        """A zero after secant steps on the guard itself, which near a double zero knows more than its series."""
+        for _ in range(_SECANT_STEPS):
+            beside = np.clip(position + np.array([-_SECANT, 0, _SECANT]), -1, 1)
+            values = host(self.grid.lowered.guard_table(scan.at(beside)))[:, index]
+            offset = values[1] - (np.round(values[1]) if self.stairs[index] else 0)
+            zero = beside[1] - offset * (beside[2] - beside[0]) / (values[2] - values[0])
+            step = abs(zero - position)
+            if not (zero > -1 and step < _SECANT):
+                break
+            position = float(zero)
+            if step < _PRECISION:
+                break
+        return position
 
     def _side(self, index: int, value: float) -> float:
         return math.floor(value) if self.stairs[index] else (float(np.sign(value)) + 1) / 2
 
     def _leaving(self, index: int, values: Array, terms: Array, level: float, slack: float) -> float:
         """The side that a guard moves to from its level; if it stays there, the side that it has."""
-        slope, rise = chebyshev.chebval(-1.0, chebyshev.chebder(terms)), values - values[0]
+        slope, rise = series.value(series.derivative(terms), -1.0), values - values[0]
         moves = [slope] if abs(slope) > _SLOPE_NOISE * slack else rise[np.abs(rise) > slack]
         if len(moves):
             side = self._side(index, level + math.copysign(0.5, moves[0]))
@@ -145,18 +153,18 @@ class Guards:
         )
         for level, outward in bounds:
             # Dividing out a zero at the start keeps the next one sharp, however close it is.
-            shifted = chebyshev.chebsub(terms, [chebyshev.chebval(-1.0, terms) if level == leaving else level])
-            roots = zeros(chebyshev.chebdiv(shifted, [1, 1])[0] if level == leaving else shifted)
+            shifted = series.minus(terms, float(series.value(terms, -1.0)) if level == leaving else level)
+            roots = series.zeros(series.secant(terms) if level == leaving else shifted)
             if len(roots):
-                ends = np.append(roots[1:], REACH)
+                ends = np.append(roots[1:], series.REACH)
                 between = roots + (ends - roots) * np.array([[0.1], [0.5], [0.9]])
-                beyond = roots[(outward * chebyshev.chebval(between, shifted)).max(0) > slack]
+                beyond = roots[(outward * series.value(shifted, between)).max(0) > slack]
                 exits += [(float(root), self._side(index, level + outward / 2)) for root in beyond[:1]]
         return min(exits, default=None)
 
-    def change(self, finding: Finding, time: float, x: Tensor) -> float:
+    def change(self, finding: Finding, time: float, x: Array) -> float:
         """Take the new sides at `time`, where the columns are `x`. Returns the longest that the next window may be."""
-        values = host(self.grid.lowered.guard_table(x))[0]
+        values = host(self.grid.lowered.guard_table(torch.from_numpy(x)))[0]
         before = self.sides.copy()
         self._tried.add(tuple(self.modes))
         for index, side in finding.sides.items():

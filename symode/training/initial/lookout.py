@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
-from torch import Tensor
 
+from symode.problem.system import Array
 from symode.training.chains.collocation import Collocation
 from symode.training.chains.scanning import AT_END, Domain, Scan, pulse_suspects
 from symode.training.chains.stability import FOLDS_PER_NODE, rates
@@ -30,10 +30,11 @@ class Lookout:
         self.grid, self.accuracy, self.delays = grid, accuracy, delays
         self.guards, self.domain = Guards(grid, accuracy.tolerance), Domain(grid, accuracy.tolerance)
 
-    def inspect(self, start: Tensor, x: Tensor, length: float, minimal: bool, scan_window: Callable[[], Scan]) -> Sight:
+    def inspect(self, start: Array, x: Array, length: float, minimal: bool, scan_window: Callable[[], Scan]) -> Sight:
         """Look at a window with these columns at its start and its nodes. A `minimal` one cannot be made shorter."""
         grid, lowered, sight = self.grid, self.grid.lowered, CLEAR
-        suspects = pulse_suspects(grid, torch.cat([start, x])) if lowered.pulses and not minimal else None
+        watched = lowered.pulses and not minimal
+        suspects = pulse_suspects(grid, torch.from_numpy(np.concatenate([start, x]))) if watched else None
         if lowered.guards or (suspects is not None and suspects.any()):
             scan = scan_window()
             if lowered.guards:

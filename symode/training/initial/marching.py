@@ -6,7 +6,6 @@ from collections.abc import Iterator
 
 import numpy as np
 import torch
-from torch import Tensor
 
 from symode.errors import Unsolvable
 from symode.problem.system import Array
@@ -47,6 +46,10 @@ _PAST_DELAY = 3.0
 _LOOK_AHEAD = 1e3
 
 
+def _stacked(arrays: list[Array]) -> torch.Tensor:
+    return torch.from_numpy(np.array(arrays))
+
+
 class March:
     """Marches from the jets `start` at `origin` toward `end`. `cause` says why, if it ends early."""
 
@@ -61,23 +64,23 @@ class March:
         self.cause: str | None = None
 
         self.edges, self.junctions = [self.time], dict[int, Junction]()
-        self.states: list[Tensor] = []
-        self.jets: list[Tensor] = []
+        self.states: list[Array] = []
+        self.jets: list[Array] = []
         self.modes: list[Array] = []
         self._forced, self._shortest = 0, _SHORTEST_AT_ZERO * abs(self.end - self.time)
-        self._restart(torch.as_tensor(start))
+        self._restart(start)
         self.length = abs(self.end - self.time)
         radians = rates(grid, self.last, np.ones(1))[1][0] * self.length
         self.length *= min(1.0, _FIRST_RADIANS * grid.n_nodes / radians) if radians else 1.0
 
-    def _restart(self, jets: Tensor) -> None:
+    def _restart(self, jets: Array) -> None:
         """Begin anew from these jets, at the origin or after an event."""
         grid = self.grid
         self.state = jets[: grid.n_states]
         if grid.model.system.lags:
-            self.last = self._scan(self.time + _SHORTEST * (self.end - self.time), jets[None]).at(-np.ones(1))
+            self.last = host(self._scan(self.time + _SHORTEST * (self.end - self.time), jets[None]).at(-np.ones(1)))
         else:
-            self.last = torch.cat([jets[None], grid.known(np.array([self.time]), self.parameters, 0.0)], 1)
+            self.last = np.concatenate([jets[None], grid.known(np.array([self.time]), self.parameters, 0.0)], 1)
         self.guards.reset(self.last)
         self.conservation.rebase(self.last)
 
@@ -85,23 +88,22 @@ class March:
         """The windows from `first` on."""
         edges = np.array(self.edges[first:])
         junctions = {k - first: junction for k, junction in self.junctions.items() if first < k < len(self.states)}
-        states, jets = torch.stack(self.states[first:]), torch.stack(self.jets[first:])
+        states, jets = _stacked(self.states[first:]), _stacked(self.jets[first:])
         return Chain(edges, half_lengths(edges), states, jets, np.array(self.modes[first:]), junctions)
 
-    def _with_next(self, end: float, jets: Tensor | None = None) -> Chain:
+    def _with_next(self, end: float, jets: Array | None = None) -> Chain:
         """A next window, after as many as the delays reach; without `jets`, its highest derivatives are zero."""
         grid, first = self.grid, len(self.states)
         if self.stops.delays:
             first = max(0, bisect.bisect_left(self.edges, self.time - max(self.stops.delays)) - 2)
         edges = np.array([*self.edges[first:], end])
-        halves = half_lengths(edges)
+        halves, states = half_lengths(edges), _stacked([*self.states[first:], self.state])
         if jets is None:
-            jets = grid.integrate(self.state[None], halves.new_zeros(1, grid.n_nodes, grid.n_variables), halves[-1:])[0]
-        states, modes = (
-            torch.stack([*self.states[first:], self.state]),
-            np.array([*self.modes[first:], self.guards.modes]),
-        )
-        return Chain(edges, halves, states, torch.stack([*self.jets[first:], jets]), modes)
+            jets = host(grid.integrate(states[-1:], halves.new_zeros(1, grid.n_nodes, grid.n_variables), halves[-1:]))[
+                0
+            ]
+        modes = np.array([*self.modes[first:], self.guards.modes])
+        return Chain(edges, halves, states, _stacked([*self.jets[first:], jets]), modes)
 
     def windows(self, budget: Budget) -> Iterator[None]:
         """March, pausing after each window."""
@@ -128,12 +130,12 @@ class March:
             # The delays reach only into earlier windows, so the lagged values are known.
             chain = self._with_next(end)
             nodes = Sampler.nodes(grid, chain.edges, len(chain.states) - 1)
-            known = nodes.columns(chain, self.parameters)[:, grid.n_jets :]
+            known = host(nodes.columns(chain, self.parameters))[:, grid.n_jets :]
         else:
             known = grid.known(grid.times(self.time, end, grid.basis.nodes), self.parameters, self.guards.modes)
         return DenseWindow(grid, self.state, length / 2, known)
 
-    def _train(self, window: Window, guess: Tensor | None = None, damped: bool = False) -> Tensor | None:
+    def _train(self, window: Window, guess: Array | None = None, damped: bool = False) -> Array | None:
         start = self.last[:, : self.grid.n_jets] if guess is None else guess
         share = max(_TRAINING_SHARE / (1 + len(self.states) / _SHORT_MARCH), _LEAST_SHARE)
         tolerance = max(share * self.accuracy.tolerance, 8 * EPS)
@@ -172,8 +174,8 @@ class March:
             guess = self._shortened(x, previous, end) if x is not None and usable else None
 
     def _attempt(
-        self, end: float, guess: Tensor | None, rejections: int, minimal: bool
-    ) -> tuple[Tensor | None, float, Sight]:
+        self, end: float, guess: Array | None, rejections: int, minimal: bool
+    ) -> tuple[Array | None, float, Sight]:
         """Train a window up to `end`: its columns, its local error over what is allowed, and what else it shows."""
         window, length = self._window(end), end - self.time
         x = self._train(window, guess, damped=rejections >= _STUBBORN and guess is None)
@@ -181,7 +183,7 @@ class March:
             self.control.hear(window.noise(window.holding(self.last) if x is None else x))
         if x is None:
             return x, math.inf, UNSOUND
-        jets = host(x)[:, : self.grid.n_jets]
+        jets = x[:, : self.grid.n_jets]
         excess = self.control.excess(jets, length / 2)
         if excess > 1 and not (minimal and self._forced < _FORCED and self.control.negligible(jets, length / 2)):
             return x, excess, UNSOUND
@@ -190,15 +192,15 @@ class March:
         tied = sight.sound and sight.position != -1 and len(self.states) not in self.junctions
         return x, excess, UNSOUND if tied and not self._on_branch(x) else sight
 
-    def _on_branch(self, x: Tensor) -> bool:
+    def _on_branch(self, x: Array) -> bool:
         if self.branch.continues(self.last, x):
             return True
         # The last window's end may just be unfinished. At a singular origin there are no values to compare with.
         instant = self._train(self._window(self.time), damped=True)
         return not self.states if instant is None else self.branch.continues(instant, x)
 
-    def _scan(self, end: float, x: Tensor) -> Scan:
-        chain = self._with_next(end, x[:, : self.grid.n_jets].expand(self.grid.n_nodes, -1))
+    def _scan(self, end: float, x: Array) -> Scan:
+        chain = self._with_next(end, np.broadcast_to(x[:, : self.grid.n_jets], (self.grid.n_nodes, self.grid.n_jets)))
         return Scan(self.grid, chain, len(chain.states) - 1, self.parameters)
 
     def _end_toward(self, stop: float, shortest: float) -> float:
@@ -210,15 +212,15 @@ class March:
             return stop
         return self.time + self.stops.sign * min(length, remaining / 2)
 
-    def _shortened(self, x: Tensor, end: float, shorter: float) -> Tensor:
+    def _shortened(self, x: Array, end: float, shorter: float) -> Array:
         """The jets of a trained window at the nodes of a shorter one."""
-        grid, basis = self.grid, self.grid.basis
-        s = torch.as_tensor((basis.nodes + 1) * ((shorter - self.time) / (end - self.time)) - 1)
-        half = x.new_tensor((end - self.time) / 2)
-        jets = grid.interpolate(self.state[None], x[None, :, : grid.n_jets], half, basis.integrals(s), basis.rates(s))
-        return jets[0]
+        grid, half = self.grid, torch.tensor((end - self.time) / 2, dtype=torch.float64)
+        matrices = grid.basis.matrices((grid.basis.nodes + 1) * ((shorter - self.time) / (end - self.time)) - 1)
+        return host(
+            grid.interpolate(torch.from_numpy(self.state), torch.from_numpy(x[:, : grid.n_jets]), half, *matrices)
+        )
 
-    def _accept(self, x: Tensor, end: float, excess: float, rejections: int, cut: bool) -> None:
+    def _accept(self, x: Array, end: float, excess: float, rejections: int, cut: bool) -> None:
         length = abs(end - self.time)
         self._append(x, end)
         self._forced = self._forced + 1 if excess > 1 else 0
@@ -228,7 +230,7 @@ class March:
         self.length = max(proposal, self.length) if cut and growth > 1 else proposal
         self.guards.advance()
 
-    def _append(self, x: Tensor, end: float) -> None:
+    def _append(self, x: Array, end: float) -> None:
         self.edges.append(end)
         self.states.append(self.state)
         self.jets.append(x[:, : self.grid.n_jets])
@@ -248,10 +250,10 @@ class March:
         self.junctions.setdefault(count, Junction(next(iter(finding.crossing), None)))
         self.stops.kink(self.time)
         if self.grid.model.constraints and self.guards.n_switches:
-            self.state = torch.as_tensor(onto_constraints(self.grid, self.last[0], self.guards.modes))
+            self.state = onto_constraints(self.grid, self.last[0], self.guards.modes)
         crossed = [index - self.guards.n_switches for index in finding.sides if index >= self.guards.n_switches]
         if crossed:
-            allowed = host(lowered.provisos(self.last))[0]
+            allowed = host(lowered.provisos(torch.from_numpy(self.last)))[0]
             for index in (index for index in crossed if allowed[index]):
                 self._fire(lowered.crossing_indices[index])
 
@@ -261,16 +263,16 @@ class March:
             self._hold_instant()
         self.junctions[len(self.states)] = self.junctions.get(len(self.states), Junction())._replace(event=index)
         state = grid.lowered.jumps[index](self.last)[0]
-        if not bool(state.isfinite().all()):
+        if not np.isfinite(state).all():
             raise Unsolvable(f"the event in {grid.model.system.events[index].place} gives a value that is not finite")
-        self._restart(torch.cat([state, self.last[0, grid.n_states : grid.n_jets]]))
+        self._restart(np.concatenate([state, self.last[0, grid.n_states : grid.n_jets]]))
         self.stops.kink(self.time)
         if grid.model.system.events[index].stop:
             self.end = self.time
 
-    def _stalled(self, x: Tensor | None) -> str:
+    def _stalled(self, x: Array | None) -> str:
         if x is None:
             ahead = self.time + self.stops.sign * _LOOK_AHEAD * max(_SHORTEST * abs(self.time), self._shortest)
             x = self._window(ahead).holding(self.last)
-        in_domain = bool(self.grid.lowered.equations(x).isfinite().all()) and self.lookout.domain.holds(x)
+        in_domain = bool(np.isfinite(self.grid.lowered.equations(x)).all()) and self.lookout.domain.holds(x)
         return causes.stalled(self.grid, self.chain() if self.states else None, self.time, in_domain)

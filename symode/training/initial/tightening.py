@@ -12,7 +12,7 @@ from symode.problem.system import Array
 from symode.training.chains.collocation import MANY_VARIABLES, UNREACHED, Chain, Collocation, collocation
 from symode.training.estimate import Estimate, MarchingEstimator, estimate_coupled
 from symode.training.initial import causes
-from symode.training.initial.control import FRONT_SHARE, Accuracy
+from symode.training.initial.control import FRONT_SHARE, Accuracy, stretch
 from symode.training.initial.marching import March
 from symode.training.initial.uniqueness import branches
 from symode.training.outcome import Budget, Trained
@@ -20,8 +20,10 @@ from symode.training.outcome import Budget, Trained
 # The first local tolerance over `tol`. A window's error at its end, which is what spreads, is far below that inside.
 _FIRST_SHARE, _FIRST_FLOOR = 0.1, 1e-3
 _LOOSEST, _TIGHTEST, _LOWEST_FLOOR = 1e-5, 1e-13, 1e-200
-# Where the estimate's step can polish the result, marching stays at this tolerance; up to this error, one step pays.
+# Where the estimate's step can polish the result, marching may stay at this tolerance; up to this error, one step pays.
 _BEFORE_POLISH, _POLISHABLE = 1e-6, 1e-2
+# A polish costs as much as a march on this many times the windows.
+_POLISH_COST = 1.55
 # Each step doubles the windows. In a small system, even the second costs less than a new march.
 _DENSE_POLISHES = 2
 # From this error on, the first-order estimate says only that the solution is lost; up to this one, rounding is blamed.
@@ -45,7 +47,7 @@ _VANISHING = 1e-9
 def nodes_for(model: Model) -> int:
     """Nodes in a window. More make longer windows, but a step costs the cube of nodes times variables."""
     count = len(model.orders)
-    return 24 if count <= 2 else 20 if count == 3 else 16 if count == 4 else 12
+    return 28 if count <= 2 else 20 if count == 3 else 16 if count == 4 else 12
 
 
 @dataclass(frozen=True)
@@ -108,8 +110,10 @@ def solve_initial(model: Model, tol: float, budget: Budget, parameters: Array) -
     ends = [end for end in model.system.span if end != model.origin]
     # A step of the estimate cannot move the edge at a discontinuity, nor follow a march through delays.
     polishable = not (model.switches or model.system.events or model.system.lags)
-    lowest = _BEFORE_POLISH if polishable else _TIGHTEST
-    accuracy, attempts = Accuracy(min(max(_FIRST_SHARE * tol, lowest), _LOOSEST), _FIRST_FLOOR), []
+    first = min(max(_FIRST_SHARE * tol, _TIGHTEST), _LOOSEST)
+    if polishable and stretch(grid, _BEFORE_POLISH / first) > _POLISH_COST:
+        first = _BEFORE_POLISH
+    accuracy, attempts = Accuracy(first, _FIRST_FLOOR), []
     while True:
         legs = [_leg(grid, parameters, start, end, accuracy, budget) for end in ends]
         error, cause = _error(legs), next((leg.cause for leg in legs if leg.cause), None)

@@ -34,12 +34,12 @@ def branches(
     origin, end = chain.edges[0], chain.edges[-1]
     if _singular_start(grid.model):
         scan = Scan(grid, chain, 0, parameters)
-        if vanishing_mode(grid, scan.at(np.array([_NEAR_START])), scan.time(_NEAR_START) - origin):
+        if vanishing_mode(grid, host(scan.at(np.array([_NEAR_START]))), scan.time(_NEAR_START) - origin):
             return True
     if not grid.lowered.radicands or grid.model.system.lags:
         return False
     assert chain.modes is not None
-    x = torch.cat([torch.as_tensor(start), grid.known(np.array(origin), parameters, chain.modes[0])])
+    x = torch.from_numpy(np.append(start, grid.known(np.array(origin), parameters, chain.modes[0])))
     if host(grid.lowered.radicand_table(x[None])).all():
         return False
 
@@ -50,7 +50,7 @@ def branches(
         moved = start + sign * _NUDGE * np.where(start, np.abs(start), _NUDGE * scales)
         march = March(grid, parameters, moved, (origin, end), accuracy)
         list(march.windows(budget))
-        gaps = np.abs(host(march.last)[0, : grid.n_jets] - final) / scales
+        gaps = np.abs(march.last[0, : grid.n_jets] - final) / scales
         if march.cause is None and gaps[grid.values].max() > 10 * max(tol, accuracy.tolerance):
             return True
     return False
