@@ -101,7 +101,7 @@ class Options:
         "gauss-newton", _choice("gauss-newton", "adam", "lbfgs"), "gauss-newton|adam|lbfgs", "The optimizer."
     )
     seed: int = _option(0, _number(0, 2**32, whole=True), "N", "Seed of every random choice [0].")
-    device: str = _option("cpu", _device, "cpu|cuda", "Where to train and evaluate [cpu].")
+    device: str = _option("cpu", _device, "cpu|cuda", "Where to evaluate, and to train a deep network [cpu].")
     max_seconds: float | None = _option(None, _number(0, above=True), "SECONDS", "Stop training after this long.")
     reference: bool = _option(True, _flag, "", "Check the result against a SciPy solve [on].")
     noise: str = _option(

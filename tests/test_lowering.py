@@ -40,6 +40,9 @@ def test_values_on_both_targets_and_partial_derivatives(expression):
     assert lower([expression], [x, y], "numpy")(*np.array(POINTS).T)[0] == pytest.approx(expected, rel=1e-13)
     values, partials = Block([expression], [x, y], 2).linearise(columns)
     assert values[:, 0].tolist() == pytest.approx(expected, rel=1e-13)
+    taped = Block([expression], [x, y], 2).linearise(np.array(POINTS))
+    assert taped[0][:, 0] == pytest.approx(expected, rel=1e-13)
+    assert taped[1] == pytest.approx(partials.numpy(), rel=1e-13)
     h = 1e-6
     for (a, b), found in zip(POINTS, partials[:, 0].tolist(), strict=True):
         by_x = (truth(expression, a + h, b) - truth(expression, a - h, b)) / (2 * h)

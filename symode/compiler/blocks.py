@@ -61,7 +61,7 @@ class _Combination:
         if self.matrix is not None:
             return torch.mm(terms, self.matrix, out=out)
         parts = terms.T.index_select(0, self.terms) * self.weights[:, None]
-        sums = parts.new_zeros(self.width, len(terms)).index_add(0, self.sums, parts).T
+        sums = parts.new_zeros(self.width, len(terms)).index_add_(0, self.sums, parts).T
         return sums.contiguous() if out is None else out.copy_(sums)
 
 

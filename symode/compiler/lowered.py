@@ -122,7 +122,4 @@ class Lowered:
         return self.table([event.provided for event in self.crossing_events])
 
 
-@lru_cache(maxsize=8)
-def lowered(model: Model, device: torch.device) -> Lowered:
-    with device:
-        return Lowered(model)
+lowered = lru_cache(maxsize=8)(Lowered)

@@ -10,9 +10,8 @@ from functools import cache, cached_property, lru_cache
 import numpy as np
 import torch
 from numpy.polynomial import Polynomial, legendre
+from numpy.typing import NDArray
 from torch import Tensor
-
-from symode.problem.system import Array
 
 # Slope by number of nodes. Flatter neurons fit smooth curves better but are closer to dependent; each of these leaves
 # the weakest mode at least 1e-14 of the strongest, which is as weak as double precision can tell from nothing.
@@ -107,11 +106,11 @@ class Basis:
         """(points, nodes): from rates at the nodes to the rise between -1 and `s`."""
         return self._modes(s, 0) @ self.to_modes
 
-    def _matrices(self, positions: Array) -> tuple[Tensor, Tensor]:
+    def _matrices(self, positions: NDArray[np.float64]) -> tuple[Tensor, Tensor]:
         s = torch.tensor(positions, dtype=torch.float64)
         return self.integrals(s), self.rates(s)
 
-    def matrices(self, positions: Array) -> tuple[Tensor, Tensor]:
+    def matrices(self, positions: NDArray[np.float64]) -> tuple[Tensor, Tensor]:
         """`integrals` and `rates` at these positions."""
         return (
             self._recent(positions.astype(float).tobytes())
@@ -137,7 +136,4 @@ class Basis:
         )
 
 
-@cache
-def shared_basis(size: int, closed: bool, device: torch.device) -> Basis:
-    with device:
-        return Basis(size, closed)
+shared_basis = cache(Basis)

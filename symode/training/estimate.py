@@ -28,7 +28,7 @@ from symode.training.chains.coupled import Coupled
 from symode.training.chains.junctions import passage
 from symode.training.chains.solvers import factorise, solve_dense
 from symode.training.chains.stability import FOLDS_PER_NODE, rates
-from symode.training.chains.window import SparseWindow
+from symode.training.chains.window import LargeWindow
 
 # The step misses the halved windows' own error and the peaks between their nodes; rounding is only sampled.
 _SAFETY, _ROUNDING_SAFETY = 3.0, 2.0
@@ -219,7 +219,7 @@ class MarchingEstimator:
         for window, (state, _) in passages.items():
             jumps[window, :, 0] = states[window] - state
 
-        respond = (_DenseResponses if grid.dense else _SparseResponses)(grid, fine, x, self.parameters)
+        respond = (_DenseResponses if grid.dense else _LargeResponses)(grid, fine, x)
         end = respond.end(0, jumps[0])
         for window in range(1, count):
             jumps[window] += passages[window][1][:, : grid.n_jets] @ end if window in passages else end[:n_states]
@@ -231,7 +231,7 @@ class MarchingEstimator:
 class _DenseResponses:
     """The step in each window, given that in its starting state. All windows are linearised in one batch."""
 
-    def __init__(self, grid: Collocation, fine: Chain, x: Array, parameters: Array) -> None:
+    def __init__(self, grid: Collocation, fine: Chain, x: Array) -> None:
         count, n_rates, n_jets = len(x), grid.n_rates, grid.n_jets
         flat = x.reshape(-1, x.shape[2])
         table = grid.lowered.equations.table(flat).reshape(*x.shape[:2], grid.n_variables, -1)
@@ -266,20 +266,20 @@ class _DenseResponses:
         return np.asarray(own * self.gains.swapaxes(2, 3) + carried.reshape(own.shape))
 
 
-class _SparseResponses:
+class _LargeResponses:
     """The same for a large system, one window at a time, since a response to every state would cost too much."""
 
-    def __init__(self, grid: Collocation, fine: Chain, x: Array, parameters: Array) -> None:
-        self.grid, self.fine, self.x, self.parameters = grid, fine, x, parameters
+    def __init__(self, grid: Collocation, fine: Chain, x: Array) -> None:
+        self.grid, self.halves, self.x = grid, host(fine.halves).ravel(), x
         self.found: list[Array] = []
 
     def end(self, window: int, start: Array) -> Array:
-        grid = self.grid
-        solver = SparseWindow(grid, self.fine.part(window, window + 1), self.parameters)
-        iterate, carried = solver.linearise(self.x[window]), solver.design[:, grid.n_rates :] @ start
-        forcing = np.column_stack([iterate.residuals, grid.rounding(self.x[window]).reshape(-1, PROBES)])
-        step = carried + solver.by_rates @ iterate.solve(forcing - iterate.partials @ carried)
-        jets = step[: grid.n_nodes * grid.n_jets].reshape(grid.n_nodes, grid.n_jets, -1)
+        grid, x = self.grid, self.x[window]
+        solver = LargeWindow(grid, np.zeros(grid.n_states), self.halves[window], x[:, grid.n_jets :])
+        iterate, carried = solver.linearise(x), solver.curves(start.T, np.zeros((1 + PROBES, grid.n_rates)))
+        forcing = np.column_stack([iterate.residuals, grid.rounding(x).reshape(-1, PROBES)])
+        rates = iterate.solve(forcing - solver.coupling.effect(iterate.entries, carried))
+        jets = solver.curves(start.T, rates.T).transpose(1, 2, 0)
         self.found.append(jets)
         return np.asarray(jets[-1])
 

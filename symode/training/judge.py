@@ -10,6 +10,7 @@ from torch import Tensor
 
 from symode.compiler.columns import Curve
 from symode.compiler.model import Model
+from symode.networks.device import CPU, on_device
 from symode.problem.system import Array
 from symode.training.estimate import sizes_of
 from symode.training.member import solve_member
@@ -40,8 +41,9 @@ class Judge:
     @cached_property
     def _corrected(self) -> tuple[Trained, Tensor, Tensor]:
         # A verdict is owed even on training that has used up its time.
-        trained = solve_member(self.model, _OWN_SHARE * self.tol, Budget(self.seconds))
-        samples = trained.network.sample_times()
+        with on_device(CPU):
+            trained = solve_member(self.model, _OWN_SHARE * self.tol, Budget(self.seconds))
+        samples = trained.network.to(torch.get_default_device()).sample_times()
         assert samples is not None
         even = torch.linspace(*trained.span, _EVEN_TIMES, dtype=torch.float64)
         times = torch.unique(torch.cat([samples, even]).clamp(*trained.span))

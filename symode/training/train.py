@@ -9,7 +9,7 @@ from torch import Tensor
 from symode.compiler.model import Model
 from symode.compiler.start import initial_jets
 from symode.errors import Unsolvable
-from symode.networks.device import available_device
+from symode.networks.device import CPU, available_device, on_device
 from symode.options import Options
 from symode.training.chains.collocation import collocation
 from symode.training.initial.tightening import nodes_for
@@ -19,23 +19,17 @@ from symode.training.outcome import Budget, Trained
 Watch = Callable[[Callable[[Tensor], Tensor]], float]
 
 
-def _on_device(name: str) -> contextlib.AbstractContextManager[object]:
-    device = available_device(name)
-    # A device context routes every torch call through Python, so the CPU goes without one.
-    return contextlib.nullcontext() if device.type == "cpu" else device
-
-
 def lower(model: Model, options: Options) -> None:
     """Generate the code that marching needs. Training would do so itself; this lets its cost be told apart."""
     if not options.deep and model.origin is not None and not model.system.unknown_terms:
-        with _on_device(options.device):
+        with on_device(CPU):
             grid = collocation(model, nodes_for(model), True)
-            grid.lowered.equations.prepare(grid.dense)
-            if grid.lowered.conserved.count:
-                grid.lowered.conserved.prepare(True)
-            if not model.system.parameters:
-                with contextlib.suppress(Unsolvable):
-                    initial_jets(model, np.zeros(0))
+        grid.lowered.equations.prepare(grid.dense)
+        if grid.lowered.conserved.count:
+            grid.lowered.conserved.prepare(True)
+        if not model.system.parameters:
+            with contextlib.suppress(Unsolvable):
+                initial_jets(model, np.zeros(0))
 
 
 def train(
@@ -46,18 +40,28 @@ def train(
     watch: Watch | None = None,
 ) -> Trained:
     """Train a network on the model. `watch` is only recorded."""
-    system = model.system
-    with _on_device(options.device):
-        if options.deep:
-            from symode.training.deep import train_deep
+    device = available_device(options.device)
+    if options.deep:
+        from symode.training.deep import train_deep
 
+        with on_device(device):
             return train_deep(model, options, tol, budget, watch)
-        if system.experiments and (system.unknowns or system.unknown_terms or system.settings):
-            from symode.training.fitting import fit
+    # Windows train in many small steps, each of which takes longer on a GPU.
+    with on_device(CPU):
+        trained = _train_windows(model, options, tol, budget)
+    if device != CPU:
+        trained.network.to(device)
+    return trained
 
-            return fit(model, options, tol, budget)
-        if system.varied:
-            from symode.training.family import train_family
 
-            return train_family(model, options, tol, budget)
-        return solve_member(model, tol, budget)
+def _train_windows(model: Model, options: Options, tol: float, budget: Budget) -> Trained:
+    system = model.system
+    if system.experiments and (system.unknowns or system.unknown_terms or system.settings):
+        from symode.training.fitting import fit
+
+        return fit(model, options, tol, budget)
+    if system.varied:
+        from symode.training.family import train_family
+
+        return train_family(model, options, tol, budget)
+    return solve_member(model, tol, budget)

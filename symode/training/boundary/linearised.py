@@ -30,16 +30,18 @@ class Linearised(SquareSystem[Tensor]):
     def _factorised(self) -> tuple[Solve, Array]:
         """The solver, and a sample of how far rounding alone moves the outputs and the parameters."""
         jacobian = self.rows.jacobian()
-        solve = factorise(jacobian[:, : self.count], self.coupled.scales(self.chain, self.parameters)[: self.count])
+        square = jacobian if jacobian.shape[1] == self.count else jacobian[:, : self.count]
+        solve = factorise(square, self.coupled.scales(self.chain, self.parameters)[: self.count])
         rounding = abs(jacobian) @ np.abs(host(self.unknowns)) * noise(self.rows.values.shape)
         return solve, self._sizes(self._padded(solve(rounding)))
 
     def _padded(self, change: Array) -> Tensor:
-        return torch.as_tensor(np.pad(change, (0, len(self.unknowns) - self.count)))
+        return torch.from_numpy(np.append(change, np.zeros(len(self.unknowns) - self.count)))
 
     def _sizes(self, unknowns: Tensor) -> Array:
-        chain, parameters = self.coupled.unpack(unknowns)
-        return np.append(np.abs(host(chain.jets)).max((0, 1))[self.coupled.grid.outputs], np.abs(parameters))
+        grid, values = self.coupled.grid, host(unknowns)
+        jets = np.abs(self.coupled.nodes.jet_design @ values).reshape(-1, grid.n_jets)
+        return np.append(jets.max(0)[grid.outputs], np.abs(values[self.coupled.n_weights :]))
 
     @cached_property
     def scales(self) -> Array:

@@ -77,10 +77,10 @@ def half_lengths(edges: Array) -> Tensor:
 
 
 class Collocation:
-    """The index tables and operators of one model with one basis."""
+    """The index tables and operators of one model with `size` nodes in a window."""
 
-    def __init__(self, model: Model, size: int, closed: bool, device: torch.device) -> None:
-        self.model, self.lowered, self.basis = model, lowered(model, device), shared_basis(size, closed, device)
+    def __init__(self, model: Model, size: int, closed: bool) -> None:
+        self.model, self.lowered, self.basis = model, lowered(model), shared_basis(size, closed)
         orders = np.array(model.orders)
         self.n_nodes, self.n_variables, self.n_states = size, len(orders), int(orders.sum())
         self.n_jets, self.n_rates = self.n_states + len(orders), size * len(orders)
@@ -249,11 +249,4 @@ def noise(shape: tuple[int, ...]) -> Array:
     return (_NOISE[:count] if count <= len(_NOISE) else np.resize(_NOISE, count)).reshape(shape)
 
 
-@lru_cache(maxsize=16)
-def _collocation(model: Model, size: int, closed: bool, device: torch.device) -> Collocation:
-    return Collocation(model, size, closed, device)
-
-
-def collocation(model: Model, size: int, closed: bool) -> Collocation:
-    """The model's collocation with `size` nodes in a window, on the current device."""
-    return _collocation(model, size, closed, torch.empty(0).device)
+collocation = lru_cache(maxsize=16)(Collocation)

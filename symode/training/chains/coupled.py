@@ -25,10 +25,11 @@ class Coupled:
         self.grid, self.like, self.edges, self.count = grid, like, like.edges, len(like.states)
         self.nodes = Sampler.nodes(grid, self.edges)
         self.n_weights = self.count * grid.n_weights
+        self._constant: sparse.csr_array | None = None
 
     def pack(self, chain: Chain, parameters: Array) -> Tensor:
-        weights = torch.cat([chain.jets[..., self.grid.n_states :].flatten(1), chain.states], 1)
-        return torch.cat([weights.flatten(), torch.as_tensor(parameters)])
+        rates = host(chain.jets)[..., self.grid.n_states :].reshape(-1, self.grid.n_rates)
+        return torch.from_numpy(np.append(np.concatenate([rates, host(chain.states)], 1), parameters))
 
     def unpack(self, unknowns: Tensor) -> tuple[Chain, Array]:
         grid = self.grid
@@ -55,12 +56,15 @@ class Coupled:
             gains[grid.n_states + np.flatnonzero(grid.model.orders)] = inertia
         return self.nodes.rows(grid.lowered.equations, chain, parameters, gains)
 
-    def _starts(self, windows: Indices) -> sparse.csr_array:
-        """Picks the starting states of these windows out of the unknowns."""
-        grid = self.grid
-        columns = (windows[:, None] * grid.n_weights + grid.n_rates + np.arange(grid.n_states)).ravel()
+    def _picks(self, columns: Indices) -> sparse.csr_array:
+        """The rows that pick these out of the unknowns."""
         bounds = np.arange(len(columns) + 1)
         return sparse.csr_array((np.ones(len(columns)), columns, bounds), (len(columns), self.nodes.shape[1]))
+
+    def _starts(self, windows: Indices) -> sparse.csr_array:
+        """Picks the starting states of these windows."""
+        grid = self.grid
+        return self._picks((windows[:, None] * grid.n_weights + grid.n_rates + np.arange(grid.n_states)).ravel())
 
     @cached_property
     def _seams(self) -> sparse.csr_array:
@@ -68,6 +72,10 @@ class Coupled:
         windows = np.array([k for k in range(1, self.count) if k not in self.like.junctions], dtype=np.int64)
         ends = Sampler(grid, self.edges, windows - 1, np.ones(len(windows))).jet_design
         return self._starts(windows) - ends[np.flatnonzero(np.arange(ends.shape[0]) % grid.n_jets < grid.n_states)]
+
+    @cached_property
+    def _parameters(self) -> sparse.csr_array:
+        return self._picks(np.arange(self.n_weights, self.nodes.shape[1]))
 
     def _junction(self, chain: Chain, parameters: Array, window: int) -> Rows:
         state, derivatives = passage(self.grid, chain, window, parameters)
@@ -104,27 +112,36 @@ class Coupled:
         rows = self.nodes.rows(integrand, chain, parameters)
         return Rows(weights @ rows.values, lambda: weights @ rows.jacobian())
 
+    def _through(self, partials: Array, inner: Rows) -> sparse.csr_array:
+        """The conditions' Jacobian, from their partials by the samples. Most are constant, and assembled once."""
+        if self._constant is not None:
+            return self._constant
+        jacobian, lowered = sparse.csr_array(partials) @ inner.jacobian(), self.grid.lowered
+        if lowered.conditions.is_linear and not lowered.integrands:
+            self._constant = jacobian
+        return jacobian
+
     def conditions(self, chain: Chain, parameters: Array) -> Rows:
         """The model's conditions, then a DAE's constraints at one point."""
         lowered = self.grid.lowered
         samples, outer, integrands = lowered.samples, lowered.conditions, lowered.integrand_blocks
-        blocks = [Rows(np.zeros(0), lambda: sparse.csr_array((0, self.nodes.shape[1])))]
+        blocks = list[Rows]()
         if outer.count:
             integrals = zip(samples[len(samples) - len(integrands) :], integrands, strict=True)
             inner = stack(
                 [
                     Rows(self._points @ host(self.pack(chain, parameters)), lambda: self._points),
                     *(self._integral(chain, parameters, sample, integrand) for sample, integrand in integrals),
-                    Rows(parameters, lambda: sparse.eye_array(len(parameters), self.nodes.shape[1], k=self.n_weights)),
+                    Rows(parameters, lambda: self._parameters),
                 ]
             )
-            values, partials = (host(part)[0] for part in outer.linearise(torch.as_tensor(inner.values)[None]))
-            blocks.append(Rows(values, lambda: sparse.csr_array(partials) @ inner.jacobian()))
+            values, partials = (part[0] for part in outer.linearise(inner.values[None]))
+            blocks.append(Rows(values, lambda: self._through(partials, inner)))
         if lowered.constraints.count:
             origin = self.edges[0] if self.grid.model.origin is None else self.grid.model.origin
             point = Sampler.at(self.grid, self.edges, np.array([origin]), -np.inf if origin == self.edges[0] else 0.0)
             blocks.append(point.rows(lowered.constraints, chain, parameters))
-        return stack(blocks)
+        return stack(blocks or [Rows(np.zeros(0), lambda: self._picks(np.zeros(0, np.int64)))])
 
     def rows(self, chain: Chain, parameters: Array, inertia: float = 1.0) -> Rows:
         """Equations, continuity and conditions: as many as the weights and the unknowns of an eigenvalue problem."""

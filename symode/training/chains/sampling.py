@@ -27,10 +27,18 @@ class Rows(NamedTuple):
     jacobian: Callable[[], sparse.csr_array]
 
 
+def stacked(matrices: list[sparse.csr_array]) -> sparse.csr_array:
+    """`sparse.vstack`, whose checks take several times as long as a small problem's LU."""
+    filled = [matrix for matrix in matrices if matrix.shape[0]] or matrices[:1]
+    if len(filled) == 1:
+        return filled[0]
+    bounds = np.concatenate([[0], *(np.diff(matrix.indptr) for matrix in filled)]).cumsum()
+    parts = np.concatenate([m.data for m in filled]), np.concatenate([m.indices for m in filled]), bounds
+    return sparse.csr_array(parts, (len(bounds) - 1, filled[0].shape[1]))
+
+
 def stack(blocks: list[Rows]) -> Rows:
-    return Rows(
-        np.concatenate([b.values for b in blocks]), lambda: sparse.vstack([b.jacobian() for b in blocks], "csr")
-    )
+    return Rows(np.concatenate([b.values for b in blocks]), lambda: stacked([b.jacobian() for b in blocks]))
 
 
 class Sampler:
@@ -123,7 +131,7 @@ class Sampler:
     def _stacked(self, lags: list[sparse.csr_array]) -> sparse.csr_array:
         ones = np.ones(len(self.windows))
         rest = lags + [self._by_parameter(index, ones) for index in range(len(self.grid.model.system.parameters))]
-        return sparse.vstack([self.jet_design, *rest], "csr") if rest else self.jet_design
+        return stacked([self.jet_design, *rest])
 
     @cached_property
     def _design_without_lags(self) -> sparse.csr_array:
@@ -135,7 +143,8 @@ class Sampler:
         if not system.lags:
             return self._design_without_lags
         lags = [
-            sparse.diags_array(1.0 * (times >= system.span[0])) @ earlier.jet_design[index :: self.grid.n_jets]
+            sparse.diags_array(1.0 * (times >= system.span[0]), format="csr")
+            @ earlier.jet_design[index :: self.grid.n_jets]
             for earlier, index, times in self._lagged(parameters)
         ]
         shifting = {s for e in [*(lag.delay for lag in system.lags), *lag_histories(system)] for s in e.free_symbols}
@@ -150,17 +159,21 @@ class Sampler:
         return self._stacked(lags)
 
     def partials(self, pattern: Indices, entries: Array, count: int) -> sparse.csr_array:
-        """The partial derivatives of `count` expressions, as the matrix that turns `design` into their Jacobian."""
+        """The partial derivatives of `count` expressions, as the matrix that turns `design` into their Jacobian.
+
+        `pattern` is in the order of the expressions.
+        """
         points, n_jets = np.arange(len(self.windows))[:, None], self.grid.n_jets
         rows, by = pattern
         columns = np.where(by < n_jets, points * n_jets + by, by * len(points) + points)
         shape = len(points) * count, len(points) * self.grid.lowered.differentiate
-        return sparse.csr_array((entries.ravel(), ((points * count + rows).ravel(), columns.ravel())), shape)
+        bounds = np.append(points * len(rows) + np.searchsorted(rows, np.arange(count)), entries.size)
+        return sparse.csr_array((entries.ravel(), columns.ravel(), bounds), shape)
 
     def rows(self, block: Block, chain: Chain, parameters: Array, gains: Array | None = None) -> Rows:
         """The block at the points, point by point. `gains` multiply the columns first."""
-        x = self.columns(chain, parameters)
-        values, entries = map(host, block.linearise_sparse(x if gains is None else x * torch.as_tensor(gains)))
+        x = host(self.columns(chain, parameters))
+        values, entries = block.linearise_sparse(x if gains is None else x * gains)
         entries = entries if gains is None else entries * gains[block.pattern[1]]
         return Rows(
             values.ravel(), lambda: self.partials(block.pattern, entries, block.count) @ self.design(chain, parameters)

@@ -16,11 +16,15 @@ from symode.training.gauss_newton import W
 Solve = Callable[[Array], Array]
 
 
+def no_solution(right: Array) -> Array:
+    return np.full_like(right, np.nan)
+
+
 def solve_dense(matrix: Array, right: Array) -> Array:
     """A singular matrix gives NaN. At a window's size, the checks in torch or NumPy take longer than the solve."""
     solution: Array
     _, _, solution, singular = dgesv(matrix, right)
-    return np.full_like(right, np.nan) if singular else solution
+    return no_solution(right) if singular else solution
 
 
 def factorise(matrix: sparse.csr_array, scales: Array | None = None) -> Solve:
@@ -29,13 +33,13 @@ def factorise(matrix: sparse.csr_array, scales: Array | None = None) -> Solve:
     sizes = np.abs(matrix.data) * (1.0 if scales is None else scales[matrix.indices])
     counts = np.diff(matrix.indptr)
     if not (counts.all() and np.isfinite(sizes).all()):
-        return lambda right: np.full_like(right, np.nan)
+        return no_solution
     rows = 1 / np.maximum(np.maximum.reduceat(sizes, matrix.indptr[:-1]), np.finfo(float).tiny)
     scaled = sparse.csr_array((matrix.data * rows.repeat(counts), matrix.indices, matrix.indptr), matrix.shape)
     try:
         factors = splu(scaled.tocsc())
     except RuntimeError:
-        return lambda right: np.full_like(right, np.nan)
+        return no_solution
     return lambda right: np.asarray(factors.solve((right.T * rows).T))
 
 

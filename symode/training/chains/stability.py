@@ -7,11 +7,10 @@ unstable solution as calmly as a stable one, and so would the error estimate; th
 import numpy as np
 from scipy import sparse
 from scipy.linalg.lapack import dgeev
-from scipy.sparse.linalg import spsolve
 
 from symode.problem.system import Array
-from symode.training.chains.collocation import Collocation
-from symode.training.chains.solvers import solve_dense
+from symode.training.chains.collocation import Collocation, Indices
+from symode.training.chains.solvers import factorise, solve_dense
 
 # A window follows a mode that grows by up to this many e-folds for each node.
 FOLDS_PER_NODE = 0.75
@@ -30,8 +29,7 @@ def rates(grid: Collocation, x: Array, lengths: Array) -> tuple[Array, Array]:
     if not grid.n_states:
         return np.zeros(len(x)), np.zeros(len(x))
     if grid.n_states >= _MANY_STATES:
-        found = np.array([_bounds(grid, point[None], length) for point, length in zip(x, lengths, strict=True)])
-        return found[:, 0], found[:, 1]
+        return _bounds(grid, x, lengths)
     real, imaginary = (
         np.array([dgeev(jacobian, 0, 0)[:2] for jacobian in _jacobians(grid, x)]).transpose(1, 2, 0) * lengths
     )
@@ -59,27 +57,46 @@ def vanishing_mode(grid: Collocation, x: Array, distance: float) -> bool:
     return bool(np.abs(fuchs).max() < _FUCHSIAN and np.linalg.eigvals(fuchs).real.max() > 1 / _FUCHSIAN)
 
 
-def _bounds(grid: Collocation, x: Array, length: float) -> tuple[float, float]:
+def _sparse_jacobians(grid: Collocation, x: Array) -> tuple[Indices, Indices, Array]:
+    """`_jacobians` as the row and the column of each entry, and its values (entries, points)."""
     block, states = grid.lowered.equations, grid.n_states
-    entries = np.nan_to_num(block.linearise_sparse(x)[1][0], posinf=0.0, neginf=0.0)
-    partials = sparse.csr_array((entries, tuple(block.pattern)), (block.count, block.differentiate))
-    by_highest, by_states = partials[:, states : grid.n_jets], partials[:, :states]
-    if by_highest.nnz == block.count:
-        inverse = by_highest.T.power(-1) if by_highest.data.all() else by_highest.T * 0
-        highest = inverse @ by_states
+    (equations, jets), entries = block.pattern, block.linearise_sparse(x)[1].T
+    leading, lower = (jets >= states) & (jets < grid.n_jets), jets < states
+    if np.count_nonzero(leading) == block.count:
+        # Each equation gives one highest derivative.
+        solved, slopes = np.zeros(block.count, np.int64), np.zeros((block.count, len(x)))
+        solved[equations[leading]], slopes[equations[leading]] = jets[leading], entries[leading]
+        rows, columns, values = solved[equations[lower]], jets[lower], -entries[lower] / slopes[equations[lower]]
     else:
-        highest = sparse.csr_array(np.nan_to_num(spsolve(by_highest, by_states.toarray()), posinf=0.0, neginf=0.0))
-    jacobian = sparse.vstack([sparse.eye_array(states), -highest], "csr")[grid.successor] * length
+        partials = (
+            sparse.csr_array((point, (equations, jets)), (block.count, block.differentiate)) for point in entries.T
+        )
+        values = -np.array([factorise(p[:, states : grid.n_jets])(p[:, :states].toarray()).ravel() for p in partials]).T
+        kept = np.flatnonzero(values.any(1))
+        (rows, columns), values = np.divmod(kept + states * states, states), values[kept]
+    rows, columns = (np.append(np.arange(states), part) for part in (rows, columns))
+    values = np.vstack([np.ones((states, len(x))), np.where(np.isfinite(values), values, 0.0)])
+    # The state whose rate each jet is, if any.
+    below = np.full(grid.n_jets, -1)
+    below[grid.successor] = np.arange(states)
+    used = below[rows] >= 0
+    return below[rows[used]], columns[used], values[used]
+
+
+def _bounds(grid: Collocation, x: Array, lengths: Array) -> tuple[Array, Array]:
+    (rows, columns, values), states = _sparse_jacobians(grid, x), grid.n_states
+    values, shape = values * lengths, (states, len(rows))
+    by_row, by_column = (sparse.csr_array((np.ones(len(rows)), (i, np.arange(len(i)))), shape) for i in (rows, columns))
 
     # The power method on |J| gives weights in which its row sums bound the spectral radius tightly.
-    sizes, weights = abs(jacobian), np.ones(states)
+    sizes, weights = np.abs(values), np.ones((states, len(x)))
     for _ in range(_POWER_STEPS):
-        image = sizes @ weights
-        weights = image / (image.max() or 1.0) + weights
-    radius = float((sizes @ weights / weights).max())
-    diagonal = jacobian.diagonal()
-    discs = (float((sizes.sum(axis) - np.abs(diagonal) + diagonal).max()) for axis in (0, 1))
-    growth = min(radius, *discs)
-    if growth > FOLDS_PER_NODE * grid.n_nodes:
-        growth = float(np.linalg.eigvals(jacobian.toarray()).real.max())
+        image = by_row @ (sizes * weights[columns])
+        weights = image / np.maximum(image.max(0), np.finfo(float).tiny) + weights
+    radius = (by_row @ (sizes * weights[columns]) / weights).max(0)
+    reach = np.where((rows == columns)[:, None], values, sizes)
+    growth = np.min([radius, (by_row @ reach).max(0), (by_column @ reach).max(0)], 0)
+    for point in np.flatnonzero(growth > FOLDS_PER_NODE * grid.n_nodes):
+        jacobian = sparse.coo_array((values[:, point], (rows, columns)), (states, states))
+        growth[point] = np.linalg.eigvals(jacobian.toarray()).real.max()
     return growth, radius

@@ -6,9 +6,11 @@ from functools import cached_property
 from typing import Self
 
 import numpy as np
+import torch
 
 from symode.problem.system import Array
 from symode.training.chains.collocation import PROBES, Chain, Collocation, host, largest
+from symode.training.chains.coupling import coupling
 from symode.training.chains.sampling import Sampler
 from symode.training.chains.solvers import Solve, SquareSystem, factorise, solve_dense
 from symode.training.gauss_newton import gauss_newton
@@ -111,18 +113,55 @@ class _DenseIterate(Iterate):
         return solve_dense(self.matrix, residuals)
 
 
-class SparseWindow(Window):
-    """The last window of a chain, for a large system or one whose delays reach into the window itself."""
+class LargeWindow(Window):
+    """A window of a system in which each equation holds few of the variables."""
+
+    def __init__(self, grid: Collocation, state: Array, half: float, known: Array) -> None:
+        self.grid, self.half, self.coupling = grid, half, coupling(grid)
+        self.base = np.hstack([self.curves(state[None], np.zeros((1, grid.n_rates)))[0], known])
+
+    def curves(self, states: Array, rates: Array) -> Array:
+        """The jets (count, nodes, jets) of several curves, from their starting states and their flattened rates."""
+        by_node = torch.from_numpy(rates.reshape(len(rates), self.grid.n_nodes, -1))
+        return host(self.grid.integrate(torch.from_numpy(states), by_node, by_node.new_tensor(self.half)))
+
+    def linearise(self, x: Array, gap: Array | None = None) -> "LargeIterate":
+        return LargeIterate(self, x, gap)
+
+    def spread(self, rates: Array) -> Array:
+        change = np.zeros_like(self.base)
+        change[:, : self.grid.n_jets] = self.curves(np.zeros((1, self.grid.n_states)), rates[None])[0]
+        return change
+
+
+class LargeIterate(Iterate):
+    window: LargeWindow
+
+    def __init__(self, window: LargeWindow, x: Array, gap: Array | None) -> None:
+        self.window, self.x, self.gap = window, x, gap
+        values, self.entries = window.grid.lowered.equations.linearise_sparse(x)
+        self.residuals = values.ravel() + (0 if gap is None else window.coupling.effect(self.entries, gap[None])[:, 0])
+
+    @cached_property
+    def _solver(self) -> Solve:
+        return self.window.coupling.factorise(self.entries, self.window.half)
+
+    def solve(self, residuals: Array) -> Array:
+        return self._solver(residuals)
+
+
+class DelayWindow(Window):
+    """The last window of a chain, whose delays reach into the window itself."""
 
     def __init__(self, grid: Collocation, chain: Chain, parameters: Array) -> None:
         last = len(chain.states) - 1
         self.grid, self.sampler = grid, Sampler.nodes(grid, chain.edges, last)
         self.base = host(self.sampler.columns(chain, parameters))
-        self.design = self.sampler.design(chain, parameters)[:, last * grid.n_weights : (last + 1) * grid.n_weights]
-        self.by_rates = self.design[:, : grid.n_rates]
+        first = last * grid.n_weights
+        self.by_rates = self.sampler.design(chain, parameters)[:, first : first + grid.n_rates]
 
-    def linearise(self, x: Array, gap: Array | None = None) -> "SparseIterate":
-        return SparseIterate(self, x, gap)
+    def linearise(self, x: Array, gap: Array | None = None) -> Iterate:
+        return _DelayIterate(self, x, gap)
 
     def spread(self, rates: Array) -> Array:
         grid = self.grid
@@ -131,8 +170,8 @@ class SparseWindow(Window):
         return np.hstack([jets.reshape(grid.n_nodes, -1), others.reshape(-1, grid.n_nodes).T, known])
 
 
-class SparseIterate(Iterate):
-    def __init__(self, window: SparseWindow, x: Array, gap: Array | None) -> None:
+class _DelayIterate(Iterate):
+    def __init__(self, window: DelayWindow, x: Array, gap: Array | None) -> None:
         self.window, self.x, self.gap, self._by_rates = window, x, gap, window.by_rates
         block = window.grid.lowered.equations
         values, entries = block.linearise_sparse(x)

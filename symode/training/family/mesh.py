@@ -34,7 +34,7 @@ class Mesh:
 
     @property
     def _basis(self) -> Basis:
-        return shared_basis(_NODES, False, self.edges.device)
+        return shared_basis(_NODES, False)
 
     @cached_property
     def nodes(self) -> Tensor:

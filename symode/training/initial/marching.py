@@ -15,7 +15,7 @@ from symode.training.chains.sampling import Sampler
 from symode.training.chains.scanning import Scan
 from symode.training.chains.stability import rates
 from symode.training.chains.stops import Stops, same_time
-from symode.training.chains.window import DenseWindow, SparseWindow, Window
+from symode.training.chains.window import DelayWindow, DenseWindow, LargeWindow, Window
 from symode.training.initial import causes
 from symode.training.initial.branch import Branch
 from symode.training.initial.conservation import Conservation
@@ -124,8 +124,8 @@ class March:
 
     def _window(self, end: float) -> Window:
         grid, length, delays = self.grid, end - self.time, self.stops.delays
-        if not grid.dense or (delays and length > min(delays) and not same_time(end, self.time + min(delays))):
-            return SparseWindow(grid, self._with_next(end), self.parameters)
+        if delays and length > min(delays) and not same_time(end, self.time + min(delays)):
+            return DelayWindow(grid, self._with_next(end), self.parameters)
         if delays:
             # The delays reach only into earlier windows, so the lagged values are known.
             chain = self._with_next(end)
@@ -133,7 +133,7 @@ class March:
             known = host(nodes.columns(chain, self.parameters))[:, grid.n_jets :]
         else:
             known = grid.known(grid.times(self.time, end, grid.basis.nodes), self.parameters, self.guards.modes)
-        return DenseWindow(grid, self.state, length / 2, known)
+        return (DenseWindow if grid.dense else LargeWindow)(grid, self.state, length / 2, known)
 
     def _train(self, window: Window, guess: Array | None = None, damped: bool = False) -> Array | None:
         start = self.last[:, : self.grid.n_jets] if guess is None else guess

@@ -1,0 +1,58 @@
+"""A GPU gives what the CPU does. These run only where there is one."""
+
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+
+import symode
+
+pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")
+
+EQUATIONS = Path(__file__).parents[1] / "equations"
+HARMONIC = "y'' + 9*y = 0; y(0) = 1; y'(0) = 0; t in [0, 2]; energy: y'^2 + 9*y^2"
+
+
+def device_of(solution):
+    return next(solution.module.buffers()).device.type
+
+
+@pytest.mark.parametrize(
+    "name", ["duffing", "blasius", "bouncing_ball", "mackey_glass", "pendulum_cartesian", "hare_lynx", "damped_family"]
+)
+def test_windows_agree_with_the_cpu_through_every_output(name, tmp_path):
+    ours, theirs = (symode.solve(EQUATIONS / f"{name}.txt", device=device) for device in ("cuda", "cpu"))
+    assert (device_of(ours), device_of(theirs)) == ("cuda", "cpu")
+    ours.save(tmp_path / "model.safetensors")
+    ours.plot(tmp_path / "plot.png")
+    loaded = symode.load(tmp_path / "model.safetensors", "cuda")
+    assert device_of(loaded) == "cuda"
+    for points in (7, 5001):
+        expected = theirs.table(points=points).to_numpy()
+        for solution in (ours, loaded):
+            gaps = np.abs(solution.table(points=points).to_numpy() - expected)
+            assert (gaps <= 1e-10 * np.abs(expected).max(0)).all()
+
+
+@pytest.mark.parametrize("options", [{}, {"optimizer": "lbfgs", "tol": 3e-2}, {"optimizer": "adam", "tol": 1e-1}])
+def test_a_deep_network_trains_on_the_gpu(options):
+    solution = symode.solve(symode.parse(HARMONIC), network="mlp", device="cuda", **options)
+    times = np.linspace(0, 2, 101)
+    assert device_of(solution) == "cuda"
+    assert np.abs(solution(times)[0] - np.cos(3 * times)).max() <= solution.report.tol
+
+
+def test_a_module_of_the_users_trains_on_the_gpu():
+    torch.manual_seed(0)
+    module = torch.nn.Sequential(torch.nn.Linear(1, 24), torch.nn.Tanh(), torch.nn.Linear(24, 1))
+    solution = symode.solve(symode.parse(HARMONIC), network=module, device="cuda", tol=1e-3)
+    assert solution(1.0)[0] == pytest.approx(np.cos(3), abs=1e-3)
+    assert module[0].weight.device.type == "cpu"
+
+
+def test_the_module_is_differentiable_on_the_gpu():
+    module = symode.solve(symode.parse(HARMONIC), device="cuda", tol=1e-9).module
+    times = torch.rand(5000, 1, dtype=torch.float64, device="cuda").mul(2).requires_grad_()
+    (slopes,) = torch.autograd.grad(module(times).sum(), times)
+    assert (slopes + 3 * torch.sin(3 * times)).abs().max() < 1e-6
