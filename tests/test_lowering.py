@@ -1,3 +1,5 @@
+from concurrent.futures import ThreadPoolExecutor
+
 import numpy as np
 import pytest
 import sympy as sp
@@ -6,6 +8,7 @@ import torch
 from symode.compiler.blocks import Block
 from symode.compiler.codegen import lower, source
 from symode.compiler.functions import TEMPLATES
+from symode.compiler.tape import Tape
 
 x, y = sp.symbols("x y", real=True)
 POINTS = [(0.3, 1.7), (0.8, 2.25)]
@@ -66,6 +69,24 @@ def test_a_large_block_is_sparse_and_agrees_with_its_closed_form():
     torch.testing.assert_close(entries, torch.where(torch.tensor(rows == by), 2 * columns[:, by], -3.0))
 
 
-def test_an_infinite_slope_does_not_spoil_the_values():
-    values, _ = Block([sp.sqrt(x) + y], [x, y], 2).linearise(torch.tensor([[0.0, 2.0]], dtype=torch.float64))
+@pytest.mark.parametrize("kind", [np.asarray, torch.from_numpy])
+def test_an_infinite_slope_does_not_spoil_the_values(kind):
+    values, _ = Block([sp.sqrt(x) + y], [x, y], 2).linearise(kind(np.array([[0.0, 2.0]])))
     assert values.item() == 2.0
+
+
+def test_like_operations_share_a_call_and_keep_their_own_numbers():
+    u = sp.symbols("u:40", real=True)
+    terms = [sp.Piecewise((sp.sin((i + 2) * u[i] - u[i - 1]), u[i] > 0.5), (sp.sqrt(u[i]), True)) for i in range(40)]
+    assert len(Tape(terms, u, ()).bind(3)[1]) < 20
+    # More points than one buffer holds.
+    points = np.random.default_rng(0).uniform(size=(2000, 40))
+    expected = np.where(points > 0.5, np.sin(np.arange(2, 42) * points - np.roll(points, 1, 1)), np.sqrt(points))
+    np.testing.assert_allclose(Block(terms, u)(points), expected, rtol=0, atol=1e-13)
+
+
+def test_results_from_a_tape_outlast_later_calls_and_other_threads():
+    block, inputs = Block([sp.sin(x) * y], [x, y]), np.random.default_rng(0).normal(size=(400, 500, 2))
+    with ThreadPoolExecutor(4) as pool:
+        results = np.array(list(pool.map(block, inputs)))
+    np.testing.assert_allclose(results[..., 0], np.sin(inputs[..., 0]) * inputs[..., 1], rtol=1e-14)

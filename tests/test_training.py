@@ -11,7 +11,9 @@ import symode
 from symode.compiler.analysis import analyse
 from symode.compiler.start import initial_jets
 from symode.networks.basis import SLOPES, Basis
+from symode.training.chains import series
 from symode.training.chains.collocation import collocation
+from symode.training.chains.coupling import coupling
 from symode.training.gauss_newton import gauss_newton
 from symode.training.initial.control import Accuracy
 from symode.training.initial.marching import March
@@ -76,6 +78,43 @@ def test_many_times_in_any_order_give_the_values_of_few():
     times = np.random.default_rng(0).uniform(0, 20, 50_000)
     assert solution(times)[0, :50] == pytest.approx(solution(times[:50])[0], abs=1e-8)
     assert solution(times)[0] == pytest.approx(special.ellipj(times, 0.5)[1], abs=1e-6)
+
+
+def test_at_an_edge_the_later_window_counts_however_the_times_come():
+    solution = symode.solve(symode.parse("y' = 0; y(0) = 0; t in [0, 1]; at t = 0.5: y = 1"), reference=False)
+    times = np.arange(1025) / 1024
+    for chosen in (times, times[::-1], times[510:515]):
+        assert solution(chosen)[0] == pytest.approx(1.0 * (chosen >= 0.5), abs=1e-12)
+
+
+CELLS = 48
+LINKS = {
+    "ring": [(i, (i + 1) % CELLS) for i in range(CELLS)],
+    "grid": [(i, i + step) for i in range(CELLS) for step in (1, 6) if i + step < CELLS and (step == 6 or i % 6 < 5)],
+    "star": [(0, i) for i in range(1, CELLS)],
+}
+
+
+@pytest.mark.parametrize("order", [1, 2])
+@pytest.mark.parametrize("shape", LINKS)
+def test_a_large_system_in_any_numbering_follows_its_eigenvectors(shape, order):
+    rng, matrix = np.random.default_rng(0), -np.eye(CELLS)
+    for pair in rng.permutation(CELLS)[np.array(LINKS[shape])]:
+        matrix[np.ix_(pair, pair)] += [[-1, 1], [1, -1]]
+    start, primes = rng.uniform(1, 2, CELLS), "'" * order
+    sums = [" + ".join(f"({row[j]})*u{j}" for j in np.flatnonzero(row)) for row in matrix]
+    lines = [f"u{i}{primes} = {sums[i]}; u{i}(0) = {start[i]}" + f"; u{i}'(0) = 0" * (order - 1) for i in range(CELLS)]
+    solution = symode.solve(symode.parse("\n".join([*lines, "t in [0, 2]"])), tol=1e-9, reference=False)
+    assert coupling(collocation(solution.curve.model, 12, True)).banded == (shape != "star")
+    rates, vectors = np.linalg.eigh(matrix)
+    truth = vectors @ ((np.exp(2 * rates) if order == 1 else np.cos(2 * np.sqrt(-rates))) * (start @ vectors))
+    assert solution(2.0) == pytest.approx(truth[[int(name[1:]) for name in solution.variables]], abs=2e-9)
+
+
+def test_series_find_a_zero_next_to_the_one_at_their_start():
+    terms = series.through((series.POSITIONS + 1) * np.sin(series.POSITIONS + 1 - 1e-6))
+    assert series.zeros(series.secant(terms)) + 1 == pytest.approx([1e-6], rel=1e-4)
+    assert series.value(series.derivative(terms), 0.0) == pytest.approx(np.sin(1 - 1e-6) + np.cos(1 - 1e-6))
 
 
 class Rosenbrock:

@@ -71,14 +71,12 @@ class Basis:
         self.nodes = np.sort(legendre.legroots([0] * (size - 1) + [-float(closed), 1]).real)
         if closed:
             self.nodes[-1] = 1.0
-        # Averages over the nodes, several times faster than a reduction.
-        self.mean = np.full(size, 1 / size)
 
         # Modes are orthonormal in their rates, strongest first, after the constant rate that the term in s gives.
         grid = torch.cos(torch.pi * (torch.arange(4 * size, dtype=torch.float64) + 0.5) / (4 * size))
         rates = neurons(grid, self.slope, self.centres, 1)
-        self._average = rates.mean(0)
-        _, strengths, directions = torch.linalg.svd((rates - self._average) / (2 * size) ** 0.5, full_matrices=False)
+        self._mean = rates.mean(0)
+        _, strengths, directions = torch.linalg.svd((rates - self._mean) / (2 * size) ** 0.5, full_matrices=False)
         self.strengths = strengths[: size - 1]
         self._mixing = directions[: size - 1].T / self.strengths
         self._left = neurons(grid.new_tensor([-1.0]), self.slope, self.centres)[0]
@@ -95,7 +93,7 @@ class Basis:
     def _modes(self, s: Tensor, order: int) -> Tensor:
         hidden = neurons(s, self.slope, self.centres, order)
         line = torch.ones_like(s[:, None]) if order else s[:, None] + 1
-        centred = hidden - self._average if order else hidden - line * self._average - self._left
+        centred = hidden - self._mean if order else hidden - line * self._mean - self._left
         return torch.cat([line, centred.mm(self._mixing)], 1)
 
     def rates(self, s: Tensor) -> Tensor:
@@ -132,7 +130,7 @@ class Basis:
         modes = rates @ self.to_modes.T
         hidden = modes[..., 1:] @ self._mixing.T
         return torch.cat(
-            [hidden, modes[..., :1] - hidden @ self._average[:, None], (values - hidden @ self._left)[..., None]], -1
+            [hidden, modes[..., :1] - hidden @ self._mean[:, None], (values - hidden @ self._left)[..., None]], -1
         )
 
 

@@ -78,8 +78,7 @@ class Iterate(SquareSystem[Array]):
         return change if self.gap is None else change - self.gap
 
     def distance(self, change: Array) -> float:
-        mean = self.window.grid.basis.mean
-        return largest(mean.dot(np.abs(change)) / (mean.dot(np.abs(self.x)) + self.window.floors))
+        return largest(np.abs(change) / (np.maximum.reduce(np.abs(self.x)) + self.window.floors))
 
 
 class DenseWindow(Window):
