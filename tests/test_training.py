@@ -82,8 +82,8 @@ def test_many_times_in_any_order_give_the_values_of_few():
 
 def test_at_an_edge_the_later_window_counts_however_the_times_come():
     solution = symode.solve(symode.parse("y' = 0; y(0) = 0; t in [0, 1]; at t = 0.5: y = 1"), reference=False)
-    times = np.arange(1025) / 1024
-    for chosen in (times, times[::-1], times[510:515]):
+    times = np.arange(8193) / 8192
+    for chosen in (times, times[::-1], times[4094:4099]):
         assert solution(chosen)[0] == pytest.approx(1.0 * (chosen >= 0.5), abs=1e-12)
 
 

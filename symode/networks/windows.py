@@ -1,6 +1,6 @@
 """The default network: a chain of one-hidden-layer tanh networks, one for each window of time."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from itertools import accumulate
 from typing import Self
 
@@ -10,10 +10,11 @@ from torch import Tensor
 from symode.networks.basis import fractions, neurons
 from symode.networks.network import Network, hold
 
-# Times are evaluated in batches whose intermediate results, of about this many numbers, stay in the cache.
-_BATCH_NUMBERS = 524_288
-# From this many times in each window, a matrix product per window beats gathering the weights for each time.
-_TIMES_PER_WINDOW = 100
+# Times are evaluated in batches whose intermediate results, of about this many numbers, stay in the cache. Values
+# within one window have a single such result, and take batches this many times as large.
+_BATCH_NUMBERS, _VALUE_BATCHES = 131_072, 4
+# From this many values in each window, a matrix product per window beats gathering the weights for each time.
+_VALUES_PER_WINDOW = 800
 _SAMPLES_PER_WINDOW = 24
 # A time this close below an edge is the edge by other rounding, as 0.3 is 3 * 0.1.
 _SAME_TIME = 1e-15
@@ -88,29 +89,22 @@ class Windows(Network):
         if torch.compiler.is_compiling():
             return self._within(times, self.locate(times), order).T
         count, outputs, width = self.weights.shape
-        if len(times) * outputs <= _TIMES_PER_WINDOW * count:
+        if len(times) * outputs <= _VALUES_PER_WINDOW * count:
             parts = torch.split(times, max(1, _BATCH_NUMBERS // (width * outputs)))
             return torch.cat([self._within(part, self.locate(part), order) for part in parts], 1).T
         if bool((times[1:] >= times[:-1]).all()):
-            places, groups = (
-                None,
-                torch.tensor_split(times, torch.searchsorted(times.detach().contiguous(), self.edges).tolist()),
-            )
-        else:
-            windows = self.locate(times)
-            places = windows.argsort(stable=True)
-            groups = torch.split(times[places], windows.bincount().tolist())
-        batch = _BATCH_NUMBERS // width
-        values = torch.cat(
-            [
-                self._within(part, k, order)
-                for k, own in enumerate(groups)
-                if len(own)
-                for part in torch.split(own, batch)
-            ],
-            1,
-        )
-        return (values if places is None else torch.empty_like(values).index_copy_(1, places, values)).T
+            cuts = torch.searchsorted(times.detach().contiguous(), self.edges)
+            return self._in_turn(torch.tensor_split(times, cuts.tolist()), order).T
+        windows = self.locate(times)
+        places = windows.argsort(stable=True)
+        values = self._in_turn(torch.split(times[places], windows.bincount().tolist()), order)
+        return torch.empty_like(values).index_copy_(1, places, values).T
+
+    def _in_turn(self, groups: Sequence[Tensor], order: int) -> Tensor:
+        """`_within` for the times of one window after another."""
+        batch = _BATCH_NUMBERS // self.weights.shape[2] * (1 if order else _VALUE_BATCHES)
+        parts = ((part, k) for k, times in enumerate(groups) if len(times) for part in torch.split(times, batch))
+        return torch.cat([self._within(part, k, order) for part, k in parts], 1)
 
     def sample_times(self) -> Tensor:
         angles = torch.arange(_SAMPLES_PER_WINDOW + 1).to(self.starts) * (torch.pi / _SAMPLES_PER_WINDOW)
