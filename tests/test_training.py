@@ -87,6 +87,27 @@ def test_at_an_edge_the_later_window_counts_however_the_times_come():
         assert solution(chosen)[0] == pytest.approx(1.0 * (chosen >= 0.5), abs=1e-12)
 
 
+@pytest.mark.parametrize("equations", ["y'' = -y", "y'' = -z; 0 = z - y"])
+@pytest.mark.parametrize(("start", "tol"), [(100_000, 3e-12), (1_700_000_000, 1e-10)])
+def test_a_span_far_from_zero_keeps_a_tolerance_finer_than_its_times(equations, start, tol):
+    text = f"{equations}; y({start}) = 0; y'({start}) = 1; t in [{start}, {start + 40}]"
+    solution, times = symode.solve(symode.parse(text), tol=tol, reference=False), np.linspace(start, start + 40, 2001)
+    assert np.abs(solution(times) - np.sin(times - start)).max() <= solution.report.error_estimate
+
+
+def test_the_estimate_covers_the_phase_that_rounding_loses_over_many_periods():
+    solution = symode.solve(symode.parse("y'' = -y; y(0) = 0; y'(0) = 1; t in [0, 600]"), tol=1e-12, reference=False)
+    times = np.linspace(0, 600, 20_001)
+    assert np.abs(solution(times)[0] - np.sin(times)).max() <= solution.report.error_estimate / 1.5
+
+
+def test_a_march_ends_soon_after_its_error_runs_away():
+    lines = [f"4*u{i}' + u{(i + 1) % 13}' + u{(i - 1) % 13}' = 300*(u{i} - t) + 6; u{i}(0) = 0" for i in range(13)]
+    with pytest.raises(symode.NotConverged, match="sensitive") as failure:
+        symode.solve(symode.parse("\n".join([*lines, "t in [0, 3]"])), tol=1e-7, reference=False)
+    assert failure.value.solution.span[1] < 2
+
+
 CELLS = 48
 LINKS = {
     "ring": [(i, (i + 1) % CELLS) for i in range(CELLS)],

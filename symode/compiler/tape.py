@@ -6,7 +6,7 @@ do not depend on each other become one call, so that a thousand similar equation
 
 import re
 from collections.abc import Callable, Collection, Sequence
-from functools import cache, partial
+from functools import lru_cache, partial
 from itertools import groupby
 from typing import NamedTuple
 
@@ -17,6 +17,7 @@ from sympy.logic.boolalg import BooleanFunction
 from torch import Tensor
 
 from symode.compiler.codegen import Writer, executed
+from symode.problem.system import Array
 
 _ARITHMETIC = {"+": "xp.add({0}, {1})", "-": "xp.sub({0}, {1})", "*": "xp.mul({0}, {1})", "/": "xp.div({0}, {1})"}
 _NAME, _ONE_CALL = re.compile(r"[xv]\d+"), re.compile(r"(xp|special)\.\w+\([^()]*\)")
@@ -51,9 +52,8 @@ class _Recorder(Writer):
             written.append(operand)
         self.numbers |= dict.fromkeys(row for row in rows if not _NAME.fullmatch(row))
         code = template.format(*written)
-        code = (
-            f"{code[:-1]}, out=out)" if _ONE_CALL.fullmatch(template) and "bool" not in code else f"out.copy_({code})"
-        )
+        direct = _ONE_CALL.fullmatch(template) and "bool" not in code
+        code = f"{code[:-1]}, out=out)" if direct else f"out.copy_({code})"
         depth = 1 + max((self.steps[row].depth for row in rows if row in self.steps), default=0)
         self.steps[name := f"v{len(self.steps)}"] = _Step(depth, code, rows)
         return name
@@ -66,12 +66,9 @@ class _Recorder(Writer):
         if subtracted:
             return self.apply(_ARITHMETIC["-"], self.total(added or ["0.0"], []), self.total(subtracted, []))
         # Added in pairs, a long sum has like operations of its own.
-        half = len(added) // 2
-        return (
-            self.apply(_ARITHMETIC["+"], self.total(added[:half], []), self.total(added[half:], []))
-            if half
-            else added[0]
-        )
+        if not (half := len(added) // 2):
+            return added[0]
+        return self.apply(_ARITHMETIC["+"], self.total(added[:half], []), self.total(added[half:], []))
 
     def product(self, above: list[str], below: list[str]) -> str:
         result = above[0]
@@ -81,7 +78,7 @@ class _Recorder(Writer):
         return result
 
 
-@cache
+@lru_cache(maxsize=1024)
 def _function(code: str, count: int) -> Callable[..., object]:
     return executed(f"def f(out, {', '.join(f'a{i}' for i in range(count))}): {code}", "torch")
 
@@ -124,7 +121,7 @@ class Tape:
             for names in sorted(groups, key=lambda names: steps[names[0]].depth)
         ]
 
-    def bind(self, points: int) -> tuple[np.ndarray, list[Callable[[], object]], Tensor]:
+    def bind(self, points: int) -> tuple[Array, list[Callable[[], object]], Tensor]:
         """A new buffer: its columns (points, columns) to fill, the calls to make, and its results (points, shown)."""
         buffer = np.empty((self.height, points))
         buffer[self._numbers[0]] = self._numbers[1]

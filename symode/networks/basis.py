@@ -121,6 +121,13 @@ class Basis:
         """`integrals` and `rates` at the nodes of the window's two halves, and then at its middle."""
         return self._matrices(np.concatenate([(self.nodes - 1) / 2, (self.nodes + 1) / 2, [0.0]]))
 
+    @cached_property
+    def slides(self) -> NDArray[np.float64]:
+        """(2, nodes, nodes): from a curve at the nodes of each half, to its change there as the middle moves in s."""
+        vandermonde = legendre.legvander(self.nodes, self.size - 1)
+        slopes = vandermonde[:, :-1] @ legendre.legder(np.linalg.inv(vandermonde))
+        return np.asarray(np.stack([1 + self.nodes, 1 - self.nodes])[..., None] * slopes)
+
     def output_weights(self, values: Tensor, rates: Tensor) -> Tensor:
         """The weights of the neurons, of s + 1 and of 1, as (..., neurons + 2).
 

@@ -63,7 +63,7 @@ class Windows(Network):
         """A derivative by s, (outputs, points), from weights (outputs, neurons + 2) or one such for each point."""
         inner, line, bias = weights[..., :-2], weights[..., -2], weights[..., -1]
         if count:
-            hidden, line, bias = neurons(s, self.slope, self.centres, count).T, 0 * line, line * (count == 1)
+            hidden, line, bias = neurons(s, self.slope, self.centres, count).T, 0 * line, line * float(count == 1)
         else:
             gains, hidden = fractions(s, self.slope, self.centres)
             inner, bias = inner * gains, bias + line + inner.sum(-1)

@@ -21,6 +21,7 @@ from symode.training.chains.collocation import (
     Chain,
     Collocation,
     Junction,
+    half_lengths,
     host,
     noise,
 )
@@ -103,18 +104,22 @@ def sizes_of(values: Tensor) -> Tensor:
 
 
 def refine(grid: Collocation, chain: Chain) -> tuple[Chain, Array]:
-    """The same curve on halved windows, and the original's jets at their nodes."""
+    """The same curve on halved windows, and the original's values at their nodes."""
     count, size = len(chain.states), grid.n_nodes
     jets = grid.interpolate(chain.states, chain.jets, chain.halves, *grid.basis.halves)
     middles, original = host(jets)[:, -1, : grid.n_states], host(jets)[:, :-1].reshape(2 * count, size, grid.n_jets)
     states = torch.from_numpy(np.concatenate([host(chain.states), middles], 1).reshape(2 * count, grid.n_states))
     edges = chain.edges.repeat(2)[:-1]
     edges[1::2] = (chain.edges[1:] + chain.edges[:-1]) / 2
-    halves = torch.from_numpy(host(chain.halves).repeat(2, 0) / 2)
+    halves = half_lengths(edges)
     modes = None if chain.modes is None else chain.modes.repeat(2, 0)
     junctions: dict[int, Junction] = {2 * window: junction for window, junction in chain.junctions.items()}
     integrated = grid.integrate(states, torch.from_numpy(original[..., grid.n_states :]), halves)
-    return Chain(edges, halves, states, integrated, modes, junctions), original
+    # A middle edge is rounded, and moves the nodes near it. Far from time zero, that outweighs a tight tolerance.
+    (left, right), values = host(halves).reshape(count, 2).T, original.take(grid.values, 2)
+    shifts = ((left - right) / np.where(left + right, left + right, 1.0)).reshape(-1, 1, 1, 1)
+    values += (shifts * (grid.basis.slides @ values.reshape(count, 2, size, -1))).reshape(values.shape)
+    return Chain(edges, halves, states, integrated, modes, junctions), values
 
 
 def _peaks(values: Array) -> Array:
@@ -123,9 +128,9 @@ def _peaks(values: Array) -> Array:
     return peaks
 
 
-def _measured(grid: Collocation, chain: Chain, fine: Chain, original: Array, changes: Array) -> Estimate:
+def _measured(grid: Collocation, chain: Chain, fine: Chain, values: Array, changes: Array) -> Estimate:
     """`changes` (halved windows, nodes, variables, 1 + PROBES) are what the step subtracts from the values."""
-    values, shape = original.take(grid.values, 2), (len(chain.states), 2 * grid.n_nodes, grid.n_variables)
+    shape = len(chain.states), 2 * grid.n_nodes, grid.n_variables
     changes[..., 0] += values - host(fine.jets).take(grid.values, 2)
     peaks = _peaks(changes.reshape(*shape, -1))
     peaks[np.isnan(peaks)] = np.inf
@@ -138,7 +143,7 @@ def _measured(grid: Collocation, chain: Chain, fine: Chain, original: Array, cha
 
 def estimate_coupled(grid: Collocation, chain: Chain, parameters: Array, free: int = 0) -> tuple[Estimate, Array]:
     """The estimate by one sparse solve, and the errors of the first `free` parameters, which the conditions set."""
-    fine, original = refine(grid, chain)
+    fine, values = refine(grid, chain)
     coupled = Coupled(grid, fine)
     rows = coupled.rows(fine, parameters)
     jacobian, count = rows.jacobian(), coupled.n_weights + free
@@ -149,7 +154,7 @@ def estimate_coupled(grid: Collocation, chain: Chain, parameters: Array, free: i
     solve = factorise(jacobian[:, :count], coupled.scales(fine, parameters)[:count])
     steps = solve(np.column_stack([rows.values, rounding]))
     changes = [host(coupled.unpack(torch.as_tensor(step))[0].jets)[..., grid.values] for step in steps.T.copy()]
-    return _measured(grid, chain, fine, original, np.stack(changes, -1)), _SAFETY * np.abs(
+    return _measured(grid, chain, fine, values, np.stack(changes, -1)), _SAFETY * np.abs(
         steps[coupled.n_weights :]
     ).max(1)
 
@@ -171,12 +176,12 @@ class MarchingEstimator:
 
     def feed(self, chain: Chain) -> None:
         grid = self.grid
-        fine, original = refine(grid, chain)
+        fine, values = refine(grid, chain)
         times = grid.times(fine.edges[:-1, None], fine.edges[1:, None], grid.basis.nodes)
         assert fine.modes is not None
         x = np.concatenate([host(fine.jets), grid.known(times, self.parameters, fine.modes[:, None])], 2)
         starts, changes = self._sweep(fine, x)
-        part = _measured(grid, chain, fine, original, changes.take(grid.values, 2))
+        part = _measured(grid, chain, fine, values, changes.take(grid.values, 2))
         self._steps.append((fine, starts[..., 0], changes[..., 0].copy()))
         self.parts.append(part if self.stable else self._voided(part, fine, x))
 
@@ -267,7 +272,7 @@ class _DenseResponses:
 
 
 class _LargeResponses:
-    """The same for a large system, one window at a time, since a response to every state would cost too much."""
+    """The same for a large system, whose windows are linearised one at a time to bound the memory."""
 
     def __init__(self, grid: Collocation, fine: Chain, x: Array) -> None:
         self.grid, self.halves, self.x = grid, host(fine.halves).ravel(), x

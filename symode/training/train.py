@@ -20,7 +20,7 @@ Watch = Callable[[Callable[[Tensor], Tensor]], float]
 
 
 def lower(model: Model, options: Options) -> None:
-    """Generate the code that marching needs. Training would do so itself; this lets its cost be told apart."""
+    """Record the tapes that marching needs. Training would do so itself; this lets its cost be told apart."""
     if not options.deep and model.origin is not None and not model.system.unknown_terms:
         with on_device(CPU):
             grid = collocation(model, nodes_for(model), True)

@@ -29,8 +29,10 @@ DENSE_UNKNOWNS = 144
 # From this many variables on, a front may be spreading through them, ahead of which they are vanishingly small. Such
 # a variable stays at zero if it is this far below the largest.
 MANY_VARIABLES, UNREACHED = 8, 1e-30
-# The count of seeded samples of the rounding error that the error estimate carries along.
-PROBES = 3
+# The count of samples of the rounding error that the error estimate carries along.
+PROBES = 4
+# Rounding in the basis's integrals makes every window too long or too short by about this share.
+_CLOCK = 1.5 * EPS
 # Rounding is probed with a change this many times its size, which stands clear of the rounding in the probe itself.
 _PROBE_GAIN = 256
 
@@ -101,6 +103,7 @@ class Collocation:
         self._weakest = host(self.basis.weakest)
         self._amplified = host(self.basis.to_modes[1:].T / self.basis.strengths)
         self._differential = orders > 0
+        # For each variable, the jet that is its rate; an algebraic one has only its own.
         self._value_rates = np.append(self.successor, self.n_states + variables)[self.values]
         self._by_variable = np.argsort(self.owner[self.outputs], kind="stable")
         self._successor = torch.as_tensor(self.successor)
@@ -202,12 +205,15 @@ class Collocation:
     def _nudges(self) -> Array:
         nudges = np.random.default_rng(0).normal(size=(PROBES, 1, len(self.model.columns))) * (_PROBE_GAIN * EPS / 2)
         nudges[0] = nudges[..., nudges.shape[2] - len(self.model.switches) :] = 0
+        nudges[-1] = 0
+        nudges[-1, :, : self.n_jets] = self.derivatives * (_PROBE_GAIN * _CLOCK)
         return 1 + nudges
 
     def rounding(self, x: Array) -> Array:
         """Samples of the rounding error in the equations at columns `x`, as (points, equations, PROBES).
 
-        One is the noise in each sum. The others are the same at every point, as the rounding of a constant is.
+        One is the noise in each sum. The others are the same at every point: two seeded ones, as the rounding of a
+        constant is, and a clock that runs slightly wrong.
         """
         nudged = (x * self._nudges).reshape(-1, x.shape[1])
         values, magnitudes = (

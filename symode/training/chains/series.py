@@ -1,4 +1,4 @@
-"""Chebyshev series of one fixed degree on a window. NumPy's own loop over the terms in Python; these are products."""
+"""Chebyshev series of one fixed degree on a window. Each operation is one product, where NumPy loops in Python."""
 
 import numpy as np
 from numpy.polynomial import chebyshev

@@ -98,7 +98,7 @@ class Batch:
                 continue
             half = nodes.new_tensor((end - start) / 2)
             s = (nodes[(nodes >= start) & (nodes < end)] - start) / half - 1
-            parts.append(grid.interpolate(states, jets, half, grid.basis.integrals(s), grid.basis.rates(s)))
+            parts.append(grid.interpolate(states, jets, half, *grid.basis.matrices(host(s))))
             states, start = jets[:, -1, : grid.n_states], end
         return torch.cat(parts, 1)[..., grid.values]
 

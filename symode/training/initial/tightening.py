@@ -30,8 +30,9 @@ _DENSE_POLISHES = 2
 _LOST, _ROUNDING = 0.1, 1e-9
 # An error within this many times its own part due to rounding will not get smaller.
 _ONLY_ROUNDING = 30.0
-# A march is given up once its error is this many times its largest output.
-_ASTRAY = 10.0
+# A march is given up once its error is this many times its largest output, or has stayed above that output while it
+# grew by the second factor.
+_ASTRAY, _RUNAWAY = 10.0, 1e3
 # The estimate is brought up to date after windows with about this many numbers in their Jacobians, or this many.
 _PIECE_NUMBERS, _PIECE_WINDOWS = 300_000, 128
 # The most windows, and the most weights in them (8 bytes each, a few times over).
@@ -71,6 +72,7 @@ def _leg(grid: Collocation, parameters: Array, start: Array, end: float, accurac
     assert origin is not None
     march, estimator = March(grid, parameters, start, (origin, end), accuracy), MarchingEstimator(grid, parameters)
     most, estimated, full = min(MOST_WINDOWS, _MOST_WEIGHTS // grid.n_weights), 0, False
+    lost_at = math.inf
 
     def update() -> Estimate:
         """Delays tie all windows together, so their estimate starts over each time."""
@@ -85,7 +87,9 @@ def _leg(grid: Collocation, parameters: Array, start: Array, end: float, accurac
         if count - estimated < max(_piece(grid), estimated if delayed else 0) or march.time == march.end:
             continue
         budget.progress(f"training, {count:,} windows", done)
-        astray, estimated = not update().errors.max() <= _ASTRAY * march.control.peaks.max(), count
+        error, peak, estimated = update().errors.max(), march.control.peaks.max(), count
+        lost_at = min(lost_at, peak) if error > peak else math.inf
+        astray = not error <= _ASTRAY * peak or peak > _RUNAWAY * lost_at
         full = count > most or (count > _HOPELESS * most and count * _HOPELESS > most * done)
         if astray or full:
             march.cause = causes.too_many_windows(most) if full else causes.SENSITIVE
