@@ -1,4 +1,4 @@
-"""Where a GPU pays: the same work on the CPU and on CUDA, by the wall clock. Prints the table in docs/benchmarks.md."""
+"""Where a GPU pays: the same work on the CPU and on CUDA, by the wall clock. Prints a table of docs/benchmarks.md."""
 
 import time
 from pathlib import Path

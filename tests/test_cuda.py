@@ -32,7 +32,8 @@ def test_windows_agree_with_the_cpu_through_every_output(name, tmp_path):
         expected = theirs.table(points=points).to_numpy()
         for solution in (ours, loaded):
             gaps = np.abs(solution.table(points=points).to_numpy() - expected)
-            assert (gaps <= 1e-10 * np.abs(expected).max(0)).all()
+            # The devices round differently, and the estimate includes the rounding of an evaluation.
+            assert (gaps <= (theirs.report.error_estimate + 1e-12) * np.abs(expected).max(0)).all()
 
 
 @pytest.mark.parametrize("options", [{}, {"optimizer": "lbfgs", "tol": 3e-2}, {"optimizer": "adam", "tol": 1e-1}])

@@ -55,7 +55,7 @@ def resealed(path, metadata, tensors):
 
 def test_the_table_has_every_digit_and_the_outputs(tmp_path):
     solution = symode.solve(lay_out(tmp_path), out=tmp_path / "out.csv", points=7)
-    table = pd.read_csv(tmp_path / "out.csv")
+    table = pd.read_csv(tmp_path / "out.csv", float_precision="round_trip")
     assert list(table) == ["t", "y", "gap"]
     np.testing.assert_array_equal(table.y, solution(table.t)[0])
     np.testing.assert_allclose(table.gap, 1 - np.exp(-np.linspace(0, 2, 7)), atol=1e-6)

@@ -167,6 +167,13 @@ def test_converges_with_an_estimate_that_covers_the_error(text, truth):
     assert true_error(solution, truth) - 1e-12 <= solution.report.error_estimate <= 1e-6
 
 
+@pytest.mark.parametrize("centre", [4.837, 5.437, 7.237, 9.637])
+def test_a_narrow_gate_takes_few_windows_wherever_it_lies(centre):
+    solution = solve(f"y' = Piecewise((100, (t - {centre})^2 < 25e-10), (0, True)); y(0) = 1; t in [0, 10]")
+    assert abs(solution(10.0)[0] - 1.01) <= solution.report.error_estimate + 1e-12
+    assert solution.report.details["windows"] < 20
+
+
 @pytest.mark.parametrize("tol", [1e-3, 1e-5, 1e-7, 1e-9, 1e-11])
 @pytest.mark.parametrize("name", ["from the middle", "from the end", "tiny units", "singular start", "upper branch"])
 def test_the_estimate_is_sharp_at_every_tolerance(name, tol):

@@ -66,7 +66,7 @@ def test_an_interrupted_sweep_resumes(tmp_path, expected, monkeypatch):
     table = sweep(jobs=1, out=out)
     assert (len(solved), table.attrs["resumed"]) == (8, 4)
     pd.testing.assert_frame_equal(table, expected, check_exact=True)
-    np.testing.assert_array_equal(pd.read_csv(out).y, expected.y)
+    np.testing.assert_array_equal(pd.read_csv(out, float_precision="round_trip").y, expected.y)
     assert list(tmp_path.iterdir()) == [out]
 
 

@@ -55,7 +55,10 @@ class Guards:
         self._hairs = (
             _HAIR * tolerance * (events & np.array([bool(guard.free_symbols & rooted) for guard in guards], bool))
         )
-        self._peaks = np.zeros(len(guards))
+        self._peaks, self._timed = (
+            np.zeros(len(guards)),
+            np.array([guard.has(grid.model.system.time) for guard in guards]),
+        )
         self.sides = np.full(len(guards), np.nan)
         # How far from its level each guard was when it last crossed; within that, it is still at the level.
         self.residues = np.zeros(len(guards))
@@ -83,7 +86,10 @@ class Guards:
         early = self._hairs * self._peaks * np.where(np.isnan(self.sides), 0.0, 2 * self.sides - 1)
         samples, expansions[:, 0] = samples - early[:, None], expansions[:, 0] - early
         magnitudes = self.grid.lowered.guard_block.with_magnitudes(host(scan.columns))[1]
-        rounding = 8 * EPS * magnitudes.max(0, where=np.isfinite(magnitudes), initial=0.0)
+        # The times are rounded too, which the size of a term such as (t - 6)^2 does not show.
+        start, end = scan.time(-1), scan.time(1)
+        by_time = self._timed * np.ptp(samples, 1) * max(abs(start), abs(end)) / abs(end - start)
+        rounding = 8 * EPS * np.fmax(magnitudes.max(0, where=np.isfinite(magnitudes), initial=0.0), by_time)
         # A guard that rests on its level has no size of its own there.
         slacks = self.precision * np.maximum(np.abs(samples).max(1), self._peaks * (self.sides == 0.5)) + rounding
         stale, crossing, exits = {}, [], {}
