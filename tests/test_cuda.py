@@ -36,7 +36,16 @@ def test_windows_agree_with_the_cpu_through_every_output(name, tmp_path):
             assert (gaps <= (theirs.report.error_estimate + 1e-12) * np.abs(expected).max(0)).all()
 
 
-@pytest.mark.parametrize("options", [{}, {"optimizer": "lbfgs", "tol": 3e-2}, {"optimizer": "adam", "tol": 1e-1}])
+@pytest.mark.parametrize(
+    "options",
+    [
+        {},
+        {"activation": "sin", "conditions": "exact"},
+        {"samples": "0:2:11"},
+        {"optimizer": "lbfgs", "tol": 3e-2},
+        {"optimizer": "adam", "tol": 1e-1},
+    ],
+)
 def test_a_deep_network_trains_on_the_gpu(options):
     solution = symode.solve(symode.parse(HARMONIC), network="mlp", device="cuda", **options)
     times = np.linspace(0, 2, 101)
