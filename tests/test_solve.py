@@ -250,3 +250,9 @@ def test_a_solve_runs_on_one_thread_and_leaves_the_pools_as_they_were():
     symode.solve(problem, progress=lambda *_: during.append(counts()))
     assert set(during[0]) == {1}
     assert counts() == before
+
+
+def test_samples_alone_can_teach_a_network_that_has_no_equation_in_its_loss():
+    problem = symode.parse("y' = -y; y(0) = 1; t in [0, 1]")
+    solution = symode.solve(problem, network="mlp", w_f=0, samples="0:1:21", tol=1e-3)
+    assert solution(0.525)[0] == pytest.approx(np.exp(-0.525), abs=1e-3)

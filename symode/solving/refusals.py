@@ -60,7 +60,7 @@ def _refuse_deep_options(model: Model, options: Options) -> None:
             "w_e weighs an invariant against its initial value, and the problem has none. "
             "Add a line such as 'energy: ...' to an initial value problem, or leave w_e out."
         )
-    has_data = any(experiment.series for experiment in model.system.experiments)
+    has_data = bool(options.samples) or any(experiment.series for experiment in model.system.experiments)
     if options.w_f == 0 and not options.w_e and (options.w_data == 0 or not has_data):
         raise ProblemError("with w_f = 0 the network learns from data alone, and has none. Add data: or samples.")
 
