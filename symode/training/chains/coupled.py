@@ -107,7 +107,7 @@ class Coupled:
         assert sample.end is not None
         middles = (self.edges[1:] + self.edges[:-1]) / 2
         signs = (np.sign(middles - sample.start) - np.sign(middles - sample.end)) / 2
-        quadrature = host(self.grid.basis.integrals(chain.halves.new_ones(1)))[0]
+        quadrature = host(self.grid.basis.matrices(np.ones(1))[0])[0]
         weights = sparse.csr_array(np.outer(signs * host(chain.halves).ravel(), quadrature).reshape(1, -1))
         rows = self.nodes.rows(integrand, chain, parameters)
         return Rows(weights @ rows.values, lambda: weights @ rows.jacobian())

@@ -81,7 +81,7 @@ def local_errors(grid: Collocation, chain: Chain) -> Array:
 
 def partition(grid: Collocation, shape: Shape, edges: Array, tolerance: float, most: int) -> Chain:
     """The shape on few windows that hold it to `tolerance`, found by halving those between `edges`."""
-    to_end = grid.basis.integrals(torch.ones(1, dtype=torch.float64))
+    to_end = grid.basis.matrices(np.ones(1))[0]
     for _ in range(_MOST_HALVINGS):
         chain = resample(grid, shape, edges)
         errors = local_errors(grid, chain)

@@ -27,18 +27,10 @@ class Rows(NamedTuple):
     jacobian: Callable[[], sparse.csr_array]
 
 
-def stacked(matrices: list[sparse.csr_array]) -> sparse.csr_array:
-    """`sparse.vstack`, whose checks take several times as long as a small problem's LU."""
-    filled = [matrix for matrix in matrices if matrix.shape[0]] or matrices[:1]
-    if len(filled) == 1:
-        return filled[0]
-    bounds = np.concatenate([[0], *(np.diff(matrix.indptr) for matrix in filled)]).cumsum()
-    parts = np.concatenate([m.data for m in filled]), np.concatenate([m.indices for m in filled]), bounds
-    return sparse.csr_array(parts, (len(bounds) - 1, filled[0].shape[1]))
-
-
 def stack(blocks: list[Rows]) -> Rows:
-    return Rows(np.concatenate([b.values for b in blocks]), lambda: stacked([b.jacobian() for b in blocks]))
+    return Rows(
+        np.concatenate([b.values for b in blocks]), lambda: sparse.vstack([b.jacobian() for b in blocks], "csr")
+    )
 
 
 class Sampler:
@@ -131,7 +123,7 @@ class Sampler:
     def _stacked(self, lags: list[sparse.csr_array]) -> sparse.csr_array:
         ones = np.ones(len(self.windows))
         rest = lags + [self._by_parameter(index, ones) for index in range(len(self.grid.model.system.parameters))]
-        return stacked([self.jet_design, *rest])
+        return sparse.vstack([self.jet_design, *rest], "csr") if rest else self.jet_design
 
     @cached_property
     def _design_without_lags(self) -> sparse.csr_array:

@@ -68,10 +68,8 @@ class Scan:
         if len(positions) <= _FEW_EDGES * len(delays):
             return False
         lags = slice(grid.n_jets, grid.n_jets + len(delays))
-        values, seen = (
-            host(self.at(positions))[:, lags],
-            host(grid.basis.rates(torch.as_tensor(positions))) @ x[:, lags],
-        )
+        values = host(self.at(positions))[:, lags]
+        seen = host(grid.basis.rates(torch.as_tensor(positions))) @ x[:, lags]
         tails = np.abs(host(grid.basis.weakest) @ x[:, lags]).max(0)
         return bool((np.abs(values - seen) > _ECHO * (tails + tolerance * np.abs(values).max(0))).any())
 

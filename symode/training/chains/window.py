@@ -112,7 +112,36 @@ class _DenseIterate(Iterate):
         return solve_dense(self.matrix, residuals)
 
 
-class LargeWindow(Window):
+class SparseWindow(Window):
+    """A window that takes the equations' partial derivatives in sparse form."""
+
+    def linearise(self, x: Array, gap: Array | None = None) -> "SparseIterate":
+        return SparseIterate(self, x, gap)
+
+    @abstractmethod
+    def factorise(self, entries: Array) -> Solve:
+        """The solver for these partial derivatives."""
+
+
+class SparseIterate(Iterate):
+    window: SparseWindow
+
+    def __init__(self, window: SparseWindow, x: Array, gap: Array | None) -> None:
+        self.window, self.x, self.gap = window, x, gap
+        values, self.entries = window.grid.lowered.equations.linearise_sparse(x)
+        self.residuals = values.ravel()
+        if gap is not None:
+            self.residuals = self.residuals + coupling(window.grid).effect(self.entries, gap[None])[:, 0]
+
+    @cached_property
+    def _solver(self) -> Solve:
+        return self.window.factorise(self.entries)
+
+    def solve(self, residuals: Array) -> Array:
+        return self._solver(residuals)
+
+
+class LargeWindow(SparseWindow):
     """A window of a system in which each equation holds few of the variables."""
 
     def __init__(self, grid: Collocation, state: Array, half: float, known: Array) -> None:
@@ -124,8 +153,8 @@ class LargeWindow(Window):
         by_node = torch.from_numpy(rates.reshape(len(rates), self.grid.n_nodes, -1))
         return host(self.grid.integrate(torch.from_numpy(states), by_node, by_node.new_tensor(self.half)))
 
-    def linearise(self, x: Array, gap: Array | None = None) -> "LargeIterate":
-        return LargeIterate(self, x, gap)
+    def factorise(self, entries: Array) -> Solve:
+        return self.coupling.factorise(entries, self.half)
 
     def spread(self, rates: Array) -> Array:
         change = np.zeros_like(self.base)
@@ -133,23 +162,7 @@ class LargeWindow(Window):
         return change
 
 
-class LargeIterate(Iterate):
-    window: LargeWindow
-
-    def __init__(self, window: LargeWindow, x: Array, gap: Array | None) -> None:
-        self.window, self.x, self.gap = window, x, gap
-        values, self.entries = window.grid.lowered.equations.linearise_sparse(x)
-        self.residuals = values.ravel() + (0 if gap is None else window.coupling.effect(self.entries, gap[None])[:, 0])
-
-    @cached_property
-    def _solver(self) -> Solve:
-        return self.window.coupling.factorise(self.entries, self.window.half)
-
-    def solve(self, residuals: Array) -> Array:
-        return self._solver(residuals)
-
-
-class DelayWindow(Window):
+class DelayWindow(SparseWindow):
     """The last window of a chain, whose delays reach into the window itself."""
 
     def __init__(self, grid: Collocation, chain: Chain, parameters: Array) -> None:
@@ -159,30 +172,12 @@ class DelayWindow(Window):
         first = last * grid.n_weights
         self.by_rates = self.sampler.design(chain, parameters)[:, first : first + grid.n_rates]
 
-    def linearise(self, x: Array, gap: Array | None = None) -> Iterate:
-        return _DelayIterate(self, x, gap)
+    def factorise(self, entries: Array) -> Solve:
+        block = self.grid.lowered.equations
+        return factorise(self.sampler.partials(block.pattern, entries, block.count) @ self.by_rates)
 
     def spread(self, rates: Array) -> Array:
         grid = self.grid
         jets, others = np.split(self.by_rates @ rates, [grid.n_nodes * grid.n_jets])
         known = np.zeros((grid.n_nodes, self.base.shape[1] - grid.lowered.differentiate))
         return np.hstack([jets.reshape(grid.n_nodes, -1), others.reshape(-1, grid.n_nodes).T, known])
-
-
-class _DelayIterate(Iterate):
-    def __init__(self, window: DelayWindow, x: Array, gap: Array | None) -> None:
-        self.window, self.x, self.gap, self._by_rates = window, x, gap, window.by_rates
-        block = window.grid.lowered.equations
-        values, entries = block.linearise_sparse(x)
-        self.partials = window.sampler.partials(block.pattern, entries, block.count)
-        if gap is not None:
-            values = values.copy()
-            np.add.at(values.T, block.pattern[0], (entries * gap[:, block.pattern[1]]).T)
-        self.residuals = values.ravel()
-
-    @cached_property
-    def _solver(self) -> Solve:
-        return factorise(self.partials @ self._by_rates)
-
-    def solve(self, residuals: Array) -> Array:
-        return self._solver(residuals)

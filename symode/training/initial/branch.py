@@ -5,7 +5,6 @@ equations have several roots, training could settle on another one with no resid
 """
 
 import numpy as np
-import torch
 
 from symode.compiler.dynamics import dynamics_of
 from symode.problem.system import Array
@@ -22,7 +21,7 @@ class Branch:
         # A delay brings back jumps at times that are no junctions.
         self.watched = not grid.model.system.lags and not dynamics_of(grid.model).linear
         if self.watched:
-            self._to_start = host(grid.basis.rates(torch.tensor([-1.0], dtype=torch.float64)))[0]
+            self._to_start = host(grid.basis.matrices(-np.ones(1))[1])[0]
 
     def continues(self, before: Array, x: Array) -> bool:
         """Whether the window with the columns `x` starts where the columns `before` leave off."""

@@ -52,7 +52,7 @@ class Control:
         self._ahead = share * (self.peaks == 0) if grid.n_variables >= MANY_VARIABLES else None
         # The sizes that `noise` belongs to.
         self._heard: Array | None = None
-        self._noisy, self._least = False, self._least_sizes()
+        self._least = self._least_sizes()
 
     def _least_sizes(self) -> Array:
         """The size below which an output's own does not count."""
@@ -63,12 +63,12 @@ class Control:
 
     def floors(self) -> Array:
         """What `Window.train` adds to the magnitude of each column."""
-        self._floors[self.grid.outputs] = self._least + self.noise / self.tolerance if self._noisy else self._least
+        self._floors[self.grid.outputs] = self._least + self.noise / self.tolerance
         return self._floors
 
     def hear(self, noise: Array) -> None:
         """Take a new measurement of how far rounding moves each output."""
-        self.noise, self._heard, self._noisy = _NOISE_MARGIN * noise, None, bool(noise.any())
+        self.noise, self._heard = _NOISE_MARGIN * noise, None
 
     def excess(self, jets: Array, half: float) -> float:
         """A trained window's local error, as far as it is above the noise, over what is allowed.
@@ -93,7 +93,7 @@ class Control:
         if self._heard is not None:
             # Noise fades with an output that decays.
             self.noise = self.noise * np.fmin(self.sizes / self._heard, 1.0)
-        self._heard = self.sizes if self._noisy else None
+        self._heard = self.sizes if self.noise.any() else None
         factor = min(self._ideal(excess), _MOST_GROWTH)
         return max(factor, _SILENT_GROWTH) if self._silent else factor
 

@@ -55,10 +55,8 @@ class Guards:
         self._hairs = (
             _HAIR * tolerance * (events & np.array([bool(guard.free_symbols & rooted) for guard in guards], bool))
         )
-        self._peaks, self._timed = (
-            np.zeros(len(guards)),
-            np.array([guard.has(grid.model.system.time) for guard in guards]),
-        )
+        self._peaks = np.zeros(len(guards))
+        self._timed = np.array([guard.has(grid.model.system.time) for guard in guards])
         self.sides = np.full(len(guards), np.nan)
         # How far from its level each guard was when it last crossed; within that, it is still at the level.
         self.residues = np.zeros(len(guards))

@@ -99,9 +99,8 @@ class March:
         edges = np.array([*self.edges[first:], end])
         halves, states = half_lengths(edges), _stacked([*self.states[first:], self.state])
         if jets is None:
-            jets = host(grid.integrate(states[-1:], halves.new_zeros(1, grid.n_nodes, grid.n_variables), halves[-1:]))[
-                0
-            ]
+            still = halves.new_zeros(1, grid.n_nodes, grid.n_variables)
+            jets = host(grid.integrate(states[-1:], still, halves[-1:])[0])
         modes = np.array([*self.modes[first:], self.guards.modes])
         return Chain(edges, halves, states, _stacked([*self.jets[first:], jets]), modes)
 
