@@ -26,25 +26,25 @@ __all__ = [
 ]
 
 if TYPE_CHECKING:
-    from symode.compiler.compiled import Compiled, compile
+    from symode.api.solve import solve
+    from symode.compiler.export.compiled import Compiled, compile
     from symode.language import parse, read
-    from symode.problem.problem import Problem
+    from symode.language.problem import Problem
     from symode.results.report import Report
     from symode.results.solution import Solution, load
-    from symode.solving.solve import solve
-    from symode.solving.sweep import sweep
+    from symode.sweeps.sweep import sweep
 else:
     _HOMES = {
-        "Compiled": "compiler.compiled",
-        "compile": "compiler.compiled",
+        "Compiled": "compiler.export.compiled",
+        "compile": "compiler.export.compiled",
         "parse": "language",
         "read": "language",
-        "Problem": "problem.problem",
+        "Problem": "language.problem",
         "Report": "results.report",
         "Solution": "results.solution",
         "load": "results.solution",
-        "solve": "solving.solve",
-        "sweep": "solving.sweep",
+        "solve": "api.solve",
+        "sweep": "sweeps.sweep",
     }
 
     def __getattr__(name: str) -> object:

@@ -42,7 +42,3 @@ class NotConverged(RuntimeError):
     def __init__(self, message: str, solution: Any = None) -> None:
         super().__init__(message)
         self.solution = solution
-
-
-class Unsolvable(Exception):
-    """Internal: a well-formed problem cannot be taken further. The text becomes the cause in the verdict."""

@@ -7,14 +7,14 @@ import numpy as np
 import pytest
 import sympy as sp
 
-from symode.compiler.analysis import analyse
-from symode.compiler.codegen import lower
-from symode.compiler.description import describe
-from symode.compiler.emit import emit
-from symode.compiler.switches import smooth, without_modes
+from symode.compiler.codegen.source import lower
+from symode.compiler.export.description import describe
+from symode.compiler.export.emit import emit
+from symode.compiler.passes.switches import smooth, without_modes
+from symode.compiler.pipeline import analyse
 from symode.errors import Place, ProblemError
 from symode.language import parse
-from symode.problem.system import Statement
+from symode.system.records import Statement
 
 PENDULUM = "x'' = -lambda*x; y'' = -lambda*y - 9.81; 0 = x^2 + y^2 - 1; t in [0, 1]; "
 RELEASED = PENDULUM + "x(0) = 0.8, y(0) = -0.6, x'(0) = 0, y'(0) = 0"

@@ -12,10 +12,10 @@ import pytest
 from click.testing import CliRunner
 
 import symode
+from symode.api import pipeline
 from symode.cli import progress
 from symode.cli.commands import commands
 from symode.options import FIELDS
-from symode.solving import pipeline
 
 EQUATIONS = Path(__file__).parents[1] / "equations"
 HARMONIC = EQUATIONS / "harmonic_20.txt"

@@ -8,9 +8,9 @@ import pytest
 import torch
 from scipy.integrate import solve_ivp
 
-from symode.compiler.analysis import analyse
-from symode.compiler.compiled import compile
-from symode.compiler.emit import emit
+from symode.compiler.export.compiled import compile
+from symode.compiler.export.emit import emit
+from symode.compiler.pipeline import analyse
 from symode.errors import ProblemError
 from symode.language import parse
 

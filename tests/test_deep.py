@@ -8,10 +8,10 @@ import torch
 from scipy.special import ellipj
 
 import symode
-from symode.compiler.analysis import analyse
+from symode.compiler.pipeline import analyse
 from symode.options import resolve_options
-from symode.training.deep.loss import Loss, Weighting
-from symode.training.deep.setup import Setup
+from symode.training.mlp.loss import Loss, Weighting
+from symode.training.mlp.setup import Setup
 
 EQUATIONS = Path(__file__).parent.parent / "equations"
 HARMONIC = "y'' + 25*y = 0; y(0) = 1, y'(0) = 0; t in [0, 1]; energy: y'^2/2 + 25*y^2/2"

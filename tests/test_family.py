@@ -7,7 +7,7 @@ from scipy.optimize import brentq
 from scipy.special import ellipj, ellipk
 
 import symode
-from symode.compiler.analysis import analyse
+from symode.compiler.pipeline import analyse
 from symode.networks.family import Family
 from symode.options import Options
 from symode.training.family import train_family
@@ -177,7 +177,7 @@ def test_an_interrupted_family_is_returned_as_it_stands(calls):
 
     budget = Budget(listener=listen)
     trained = train_family(analyse(symode.parse(DAMPED).system), Options(), 1e-8, budget)
-    assert trained.cause == "training was interrupted"
+    assert trained.failure.cause == "interrupted"
     assert len(stages) == calls
     assert trained.error > 1e-8
     assert trained.network(torch.zeros(3), torch.tensor([7.0, 0.1])).shape == (3, 1)

@@ -13,9 +13,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import symode
+from symode.api import pipeline
 from symode.results import storage
 from symode.results.files import replacing
-from symode.solving import pipeline
 
 FORCED = """y' = u - y
 input: u from u.csv

@@ -6,7 +6,7 @@ import pytest
 import sympy as sp
 
 from symode.language import parse, read
-from symode.problem.system import jet
+from symode.system.records import jet
 
 t = sp.Symbol("t", real=True)
 x, y, z = map(jet, "xyz")

@@ -15,9 +15,9 @@ from hypothesis import strategies as st
 
 from symode.errors import ProblemError
 from symode.language import dump, parse, restore
-from symode.problem.algebra.functions import NAMES
-from symode.problem.draft import Draft, Entry, Table
-from symode.problem.problem import Problem
+from symode.language.draft import Draft, Entry, Table
+from symode.language.problem import Problem
+from symode.system.functions import NAMES
 
 fuzz = settings(
     max_examples=int(os.environ.get("SYMODE_FUZZ", "150")),

@@ -5,10 +5,10 @@ import pytest
 import sympy as sp
 import torch
 
-from symode.compiler.blocks import Block
-from symode.compiler.codegen import lower, source
-from symode.compiler.functions import TEMPLATES
-from symode.compiler.tape import Tape
+from symode.compiler.codegen.blocks import Block
+from symode.compiler.codegen.source import lower, source
+from symode.compiler.codegen.tape import Tape
+from symode.compiler.codegen.templates import TEMPLATES
 
 x, y = sp.symbols("x y", real=True)
 POINTS = [(0.3, 1.7), (0.8, 2.25)]

@@ -11,9 +11,9 @@ import sympy as sp
 
 from symode.errors import Place, ProblemError
 from symode.language import dump, parse, read, restore
-from symode.problem.calculus import time_derivative
-from symode.problem.problem import Problem
-from symode.problem.system import jet
+from symode.language.problem import Problem
+from symode.system.calculus import time_derivative
+from symode.system.records import jet
 
 t, w0, k, tau, L, u, T = sp.symbols("t w0 k tau L u T")
 x, y, z, f, V, drive = sp.symbols("x y z f V drive", cls=sp.Function)

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from scipy import special
 
-from symode.compiler.analysis import analyse
+from symode.compiler.pipeline import analyse
 from symode.language import parse, read
 from symode.reference import solve_reference
 

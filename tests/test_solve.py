@@ -10,8 +10,8 @@ import torch
 from threadpoolctl import threadpool_info
 
 import symode
-from symode.compiler.analysis import analyse
-from symode.solving import evidence, pipeline
+from symode.api import evidence, pipeline
+from symode.compiler.pipeline import analyse
 
 HARMONIC = """# Harmonic oscillator
 y'' + w^2*y = 0

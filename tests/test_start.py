@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 from scipy.special import lambertw
 
-from symode.compiler.analysis import analyse
-from symode.compiler.start import initial_jets
-from symode.errors import Unsolvable
+from symode.compiler.pipeline import analyse
+from symode.compiler.runtime.start import initial_jets
+from symode.failures import Unsolvable
 from symode.language import parse
 
 PENDULUM = "x'' = -f*x; y'' = -f*y - 10; 0 = x^2 + y^2 - 1; "

@@ -8,8 +8,8 @@ import pandas as pd
 import pytest
 
 import symode
-from symode.solving import pipeline
-from symode.solving.workers import workers
+from symode.api import pipeline
+from symode.sweeps.workers import workers
 
 DECAY = "y' = -k*y; y(0) = a; k = 1, a = 1; t in [0, 1]"
 OVER = {"k": "1:4:4", "a": [1, 2, 3]}

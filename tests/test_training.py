@@ -1,22 +1,18 @@
-import collections
-import os
-
 import numpy as np
 import pytest
 import torch
-from manufactured import KINDS, manufactured
 from scipy import special
 
 import symode
-from symode.compiler.analysis import analyse
-from symode.compiler.start import initial_jets
+from symode.compiler.pipeline import analyse
+from symode.compiler.runtime.start import initial_jets
 from symode.networks.basis import SLOPES, Basis
-from symode.training.chains import series
-from symode.training.chains.collocation import collocation
-from symode.training.chains.coupling import coupling
+from symode.training.collocation.banded import block_jacobian
+from symode.training.collocation.scheme import scheme_for
+from symode.training.events import chebyshev
 from symode.training.gauss_newton import gauss_newton
-from symode.training.initial.control import Accuracy
-from symode.training.initial.marching import March
+from symode.training.ivp.controller import Accuracy
+from symode.training.ivp.marching import March
 from symode.training.outcome import Budget
 
 QUARTIC = "y'' = -y^3; y(0) = 1, y'(0) = 0; t in [0, {end}]"
@@ -25,16 +21,16 @@ PERIOD = 4 * special.ellipk(0.5)
 
 def march_on_fixed_windows(text, edges):
     model, none = analyse(symode.parse(text).system), np.zeros(0)
-    grid = collocation(model, 12, True)
-    march = March(grid, none, initial_jets(model, none), (0.0, edges[-1]), Accuracy(1e-4, 1e-3))
+    scheme = scheme_for(model, 12, True)
+    march = March(scheme, none, initial_jets(model, none), (0.0, edges[-1]), Accuracy(1e-4, 1e-3))
     march.length = np.inf
     for edge in edges:
-        march.stops.add(edge)
+        march.breakpoints.add(edge)
     with torch.inference_mode():
         for _ in march.windows(Budget()):
             march.length = np.inf
     assert march.edges == list(edges)
-    return grid.network([march.chain()])
+    return scheme.network([march.piecewise()])
 
 
 def test_the_energy_lowers_drift_and_error_over_a_thousand_periods_on_the_same_windows():
@@ -126,16 +122,16 @@ def test_a_large_system_in_any_numbering_follows_its_eigenvectors(shape, order):
     sums = [" + ".join(f"({row[j]})*u{j}" for j in np.flatnonzero(row)) for row in matrix]
     lines = [f"u{i}{primes} = {sums[i]}; u{i}(0) = {start[i]}" + f"; u{i}'(0) = 0" * (order - 1) for i in range(CELLS)]
     solution = symode.solve(symode.parse("\n".join([*lines, "t in [0, 2]"])), tol=1e-9, reference=False)
-    assert coupling(collocation(solution.curve.model, 12, True)).banded == (shape != "star")
+    assert block_jacobian(scheme_for(solution.curve.model, 12, True)).banded == (shape != "star")
     rates, vectors = np.linalg.eigh(matrix)
     truth = vectors @ ((np.exp(2 * rates) if order == 1 else np.cos(2 * np.sqrt(-rates))) * (start @ vectors))
     assert solution(2.0) == pytest.approx(truth[[int(name[1:]) for name in solution.variables]], abs=2e-9)
 
 
 def test_series_find_a_zero_next_to_the_one_at_their_start():
-    terms = series.through((series.POSITIONS + 1) * np.sin(series.POSITIONS + 1 - 1e-6))
-    assert series.zeros(series.secant(terms)) + 1 == pytest.approx([1e-6], rel=1e-4)
-    assert series.value(series.derivative(terms), 0.0) == pytest.approx(np.sin(1 - 1e-6) + np.cos(1 - 1e-6))
+    terms = chebyshev.through((chebyshev.POSITIONS + 1) * np.sin(chebyshev.POSITIONS + 1 - 1e-6))
+    assert chebyshev.zeros(chebyshev.secant(terms)) + 1 == pytest.approx([1e-6], rel=1e-4)
+    assert chebyshev.value(chebyshev.derivative(terms), 0.0) == pytest.approx(np.sin(1 - 1e-6) + np.cos(1 - 1e-6))
 
 
 class Rosenbrock:
@@ -157,21 +153,3 @@ def test_gauss_newton_finds_rosenbrocks_minimum(damping):
     descent = gauss_newton(Rosenbrock, torch.tensor([-1.2, 1.0], dtype=torch.float64), 1e-12, 100, damping)
     assert descent.converged
     assert descent.weights.tolist() == pytest.approx([1, 1], abs=1e-10)
-
-
-def test_no_random_problem_is_called_converged_with_an_error_above_tol():
-    """SYMODE_PROBLEMS=1000 makes this the long run; with `pytest -s` it prints the counts by kind."""
-    counts = collections.Counter()
-    for seed in range(int(os.environ.get("SYMODE_PROBLEMS", 3 * len(KINDS)))):
-        problem = manufactured(seed)
-        try:
-            solution = symode.solve(symode.parse(problem.text), tol=problem.tol, reference=False)
-        except symode.NotConverged:
-            counts[problem.kind, "refused"] += 1
-        else:
-            counts[problem.kind, "right" if problem.error(solution) <= problem.tol else "wrong"] += 1
-    for kind in KINDS:
-        print(kind, *(f"{counts[kind, outcome]} {outcome}" for outcome in ("right", "refused", "wrong")), sep=", ")
-    assert not any(counts[kind, "wrong"] for kind in KINDS)
-    # Only the unstable kind has no answer in double precision as a rule.
-    assert all(counts[kind, "right"] > counts[kind, "refused"] for kind in KINDS if kind != "unstable")

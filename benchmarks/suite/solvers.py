@@ -13,7 +13,7 @@ from suite.boundary import Boundary
 from suite.clock import timed
 from suite.problems import Initial
 from suite.truth import truth_of
-from symode.compiler.analysis import analyse
+from symode.compiler.pipeline import analyse
 from symode.options import DEFAULT_TOL, Options
 from symode.training.outcome import Budget
 from symode.training.train import train
@@ -31,7 +31,7 @@ def network(text: str, kind: str = "windows") -> Solver:
 
     def solve(tol):
         trained = train(model, options, tol, Budget())
-        if trained.cause or not trained.error <= tol:
+        if trained.failure or not trained.error <= tol:
             return None
         return lambda times: trained.network.derivative(torch.as_tensor(times)).numpy(force=True).T
 

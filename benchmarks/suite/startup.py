@@ -45,8 +45,8 @@ def compiling(size):
     """From text to the residuals and their partial derivatives in torch, imports excluded."""
     import torch
 
-    from symode.compiler.analysis import analyse
-    from symode.compiler.lowered import Lowered
+    from symode.compiler.pipeline import analyse
+    from symode.compiler.runtime.lowered import Lowered
     from symode.language import parse
 
     text = heat_chain(size)

@@ -109,17 +109,17 @@ def solve(file: str, as_json: bool, quiet: bool, **arguments: Any) -> None:
 )
 def check(file: str, overrides: dict[str, str], data: str | None, target: str | None) -> None:
     """Show how FILE was read, and what is wrong with it."""
-    from symode.solving.task import prepare, stated
+    from symode.api.task import prepare, stated
 
     problem, _ = stated(file, overrides, data)
     model = prepare(problem, {}).model
     if target:
-        from symode.compiler.emit import emit
+        from symode.compiler.export.emit import emit
 
         click.echo(emit(model, target).rstrip("\n"))
         return
 
-    from symode.compiler.description import describe
+    from symode.compiler.export.description import describe
 
     if model.system.title:
         click.echo(printable(model.system.title))

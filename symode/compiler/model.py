@@ -6,7 +6,7 @@ from functools import cached_property
 import sympy as sp
 
 from symode.errors import Place
-from symode.problem.system import Condition, System, jet
+from symode.system.records import Condition, System, jet
 
 
 @dataclass(frozen=True)

@@ -3,14 +3,14 @@
 import os
 from pathlib import Path
 
+from symode.data.sources import read_text
 from symode.errors import Place, ProblemError
+from symode.language.draft import Draft, Entry
+from symode.language.problem import Problem
 from symode.language.splitting import split
 from symode.language.statements import entries_of, introduced_names
 from symode.language.verbatim import read_options, table_entries
-from symode.problem import limits
-from symode.problem.data.sources import read_text
-from symode.problem.draft import Draft, Entry
-from symode.problem.problem import Problem
+from symode.system import limits
 
 
 def read(path: str | os.PathLike[str]) -> Problem:

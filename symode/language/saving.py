@@ -12,15 +12,15 @@ from typing import Any
 
 import numpy as np
 
+from symode.data.observations import NOISE
+from symode.data.sources import table_from
 from symode.errors import Place, ProblemError
+from symode.language.draft import Draft, Entry, Node
+from symode.language.formulas.grammar import COMPARISONS
+from symode.language.problem import Problem
 from symode.options import read_option
-from symode.problem import limits
-from symode.problem.data.observations import NOISE
-from symode.problem.data.sources import table_from
-from symode.problem.draft import Draft, Entry, Node
-from symode.problem.formulas.grammar import COMPARISONS
-from symode.problem.problem import Problem
-from symode.problem.system import Array, System
+from symode.system import limits
+from symode.system.records import Array, System
 
 # The number of parts of each operation and statement; None for any.
 _ARGUMENTS = {

@@ -6,9 +6,9 @@ from dataclasses import dataclass, field
 from itertools import islice, pairwise
 
 from symode.errors import Place, ProblemError
-from symode.problem import limits
-from symode.problem.formulas.grammar import COMPARISONS
-from symode.problem.formulas.tokens import BRACKETS, Token, plain, scan
+from symode.language.formulas.grammar import COMPARISONS
+from symode.language.formulas.tokens import BRACKETS, Token, plain, scan
+from symode.system import limits
 
 # What follows these keywords is not a formula: paths and options are taken as they are typed.
 VERBATIM = ("data", "input", "set")

@@ -3,10 +3,10 @@
 from collections.abc import Callable, Collection, Iterable, Iterator
 
 from symode.errors import ProblemError
+from symode.language.draft import Entry, Node, suggestion
+from symode.language.formulas.grammar import Grammar
+from symode.language.formulas.tokens import Token
 from symode.language.splitting import VERBATIM, Phrase, items, pieces
-from symode.problem.draft import Entry, Node, suggestion
-from symode.problem.formulas.grammar import Grammar
-from symode.problem.formulas.tokens import Token
 
 
 def introduced_names(phrases: Iterable[Phrase]) -> set[str]:

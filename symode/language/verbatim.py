@@ -5,13 +5,13 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
+from symode.data.sources import table_from_file
 from symode.errors import ProblemError
+from symode.language.draft import Entry, Node, Table
+from symode.language.formulas.grammar import formula
+from symode.language.formulas.tokens import plain
 from symode.language.splitting import Phrase
 from symode.options import read_option
-from symode.problem.data.sources import table_from_file
-from symode.problem.draft import Entry, Node, Table
-from symode.problem.formulas.grammar import formula
-from symode.problem.formulas.tokens import plain
 
 _QUOTES = "\"'“”‘’"
 # A word with a point in it belongs to the path, as in `cases by week.csv`.

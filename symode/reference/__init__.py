@@ -5,11 +5,11 @@ import warnings
 import numpy as np
 
 from symode.compiler.model import Model
-from symode.errors import Unsolvable
-from symode.problem.system import Array
+from symode.failures import Unsolvable
 from symode.reference.boundary import solve_boundary
 from symode.reference.initial import solve_initial
-from symode.reference.result import Deadline, Guess, Reference
+from symode.reference.result import Deadline, GaveUp, Guess, Reference
+from symode.system.records import Array
 
 __all__ = ["Reference", "solve_reference"]
 
@@ -30,5 +30,5 @@ def solve_reference(
             if model.origin is None:
                 return solve_boundary(model, parameters, tol, deadline, guess)
             return solve_initial(model, parameters, tol, deadline, guess)
-        except Unsolvable:
+        except (GaveUp, Unsolvable):
             return None

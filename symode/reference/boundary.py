@@ -10,14 +10,14 @@ from typing import Any
 import numpy as np
 from scipy.integrate import solve_bvp
 
-from symode.compiler.dynamics import dynamics_of
 from symode.compiler.model import Model
-from symode.compiler.numeric import Numeric
-from symode.errors import Unsolvable
-from symode.problem.system import Array, jet
+from symode.compiler.runtime.dynamics import dynamics_of
+from symode.compiler.runtime.numeric import Numeric
+from symode.failures import Unsolvable
 from symode.reference.floors import floors
 from symode.reference.landmarks import landmarks
-from symode.reference.result import AIM, NEGLIGIBLE, Deadline, Guess, Reference, distance
+from symode.reference.result import AIM, NEGLIGIBLE, Deadline, GaveUp, Guess, Reference, distance
+from symode.system.records import Array, jet
 
 _FIRST_NODES = 65
 # Bounds the memory of the Jacobian, which has a dense block for each node.
@@ -53,7 +53,7 @@ def solve_boundary(
         mesh = np.union1d(mesh, (mesh[1:] + mesh[:-1]) / 2)
         try:
             fine = pieces.solve(mesh, coarse, accuracy)
-        except Unsolvable:
+        except (GaveUp, Unsolvable):
             break
         times = np.unique(pieces.times(mesh))
         curve = pieces.curve(fine)
@@ -106,7 +106,7 @@ class _Pieces:
     def solve(self, mesh: Array, start: Any, accuracy: float) -> Any:
         """One run of Newton's method on this mesh, from an earlier result or else from the guess."""
         if len(mesh) > min(_MOST_NODES, _MOST_ENTRIES / (self.shape[0] * self.shape[1]) ** 2):
-            raise Unsolvable("the mesh is too large")
+            raise GaveUp("the mesh is too large")
         count = len(self.parameter_scales)
         if start is None:
             values = (self._start(mesh) / self.scales).reshape(-1, len(mesh))
@@ -115,7 +115,7 @@ class _Pieces:
             values, sought = start.sol(mesh), start.p
         result = solve_bvp(self._rates, self._mismatch, mesh, values, sought, tol=accuracy, max_nodes=len(mesh))
         if result.status == 2 or not np.isfinite(result.y).all():
-            raise Unsolvable("the collocation equations are singular")
+            raise GaveUp("the collocation equations are singular")
         return result
 
     def holds(self, result: Any) -> bool:

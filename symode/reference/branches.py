@@ -6,9 +6,9 @@ Step-size control does not see a change of root where the rates depend little on
 import numpy as np
 import sympy as sp
 
-from symode.compiler.dynamics import Dynamics
-from symode.compiler.numeric import Numeric
-from symode.problem.system import Array
+from symode.compiler.runtime.dynamics import Dynamics
+from symode.compiler.runtime.numeric import Numeric
+from symode.system.records import Array
 
 # Two roots are one if they are this close, relative to their own size or to the largest.
 _SAME, _SAME_AT_ZERO = 1e-5, 1e-10

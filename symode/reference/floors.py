@@ -3,7 +3,7 @@
 import numpy as np
 import sympy as sp
 
-from symode.compiler.dynamics import Dynamics, Indices
+from symode.compiler.runtime.dynamics import Dynamics, Indices
 
 
 def floors(dynamics: Dynamics) -> Indices:

@@ -6,18 +6,18 @@ import numpy as np
 import sympy as sp
 from numpy.typing import NDArray
 
-from symode.compiler.dynamics import dynamics_of
 from symode.compiler.model import Model
-from symode.compiler.numeric import Numeric, partial
-from symode.compiler.start import initial_point
-from symode.errors import Unsolvable
-from symode.problem.system import Array
+from symode.compiler.runtime.dynamics import dynamics_of
+from symode.compiler.runtime.numeric import Numeric, partial
+from symode.compiler.runtime.start import initial_point
+from symode.failures import Unsolvable
 from symode.reference.landmarks import landmarks, pulse_finder
 from symode.reference.marching import SPARSE, Course, Stiff, march
 from symode.reference.parting import parting, restarts
 from symode.reference.path import Path
-from symode.reference.result import AIM, NEGLIGIBLE, Deadline, Guess, Reference, distance
+from symode.reference.result import AIM, NEGLIGIBLE, Deadline, GaveUp, Guess, Reference, distance
 from symode.reference.watch import Events
+from symode.system.records import Array
 
 # The relative tolerances of successive solves. SciPy goes no lower than the last.
 _RTOLS = (2.5e-14 * 30.0 ** np.arange(6))[::-1]
@@ -94,7 +94,7 @@ def _tighten(course: Course, method: str, tol: float) -> Reference | None:
                 )
             elif pulses.size or reviving.any():
                 fine = march(course, method, rtol, scales, np.inf)
-        except Unsolvable:
+        except (GaveUp, Unsolvable):
             break
         if reference and (reference.accuracy <= AIM * tol or (reference.accuracy > _LOST and rtol < _HOPELESS)):
             break

@@ -5,10 +5,10 @@ from collections.abc import Callable, Iterator
 import numpy as np
 import sympy as sp
 
-from symode.compiler.dynamics import Dynamics
-from symode.compiler.numeric import Numeric, partial
-from symode.problem.system import Array
+from symode.compiler.runtime.dynamics import Dynamics
+from symode.compiler.runtime.numeric import Numeric, partial
 from symode.reference.path import Path
+from symode.system.records import Array
 
 _GRID = 8192
 # Around each centre the search goes on at distances that halve this often, down to the precision of a float.

@@ -8,13 +8,12 @@ from typing import Any
 import numpy as np
 from scipy import integrate, sparse
 
-from symode.compiler.start import first_step
-from symode.errors import Unsolvable
-from symode.problem.system import Array
+from symode.compiler.runtime.start import first_step
 from symode.reference.branches import Branches
 from symode.reference.path import Path
-from symode.reference.result import Deadline
+from symode.reference.result import Deadline, GaveUp
 from symode.reference.watch import Events, Watch
+from symode.system.records import Array
 
 # Above this many states the Jacobian is given to Radau in sparse form.
 SPARSE = 60
@@ -100,7 +99,7 @@ class _Leg:
                 self.path.jumps.append(self.time)
             close = close + 1 if abs(self.time - start) < _CLOSE * dynamics.nudge else 0
             if close > _PILE_UP + len(dynamics.model.switches):
-                raise Unsolvable("a switch chatters")
+                raise GaveUp("a switch chatters")
             stopped = self._jump(crossed or [])
         if self.direction > 0:
             self.path.reached = self.time
@@ -140,7 +139,7 @@ class _Leg:
             if not (
                 np.abs(dynamics.constraints(x)) <= _ON_CONSTRAINTS * np.abs(x[dynamics.states]).max() * slopes
             ).all():
-                raise Unsolvable("a jump leaves the constraints, which do not say where it ends")
+                raise GaveUp("a jump leaves the constraints, which do not say where it ends")
         self.watch.reset(x, before)
         return stopped
 
@@ -154,13 +153,13 @@ class _Leg:
             self.course.deadline.check()
             solver.step()
             if solver.status == "failed" or len(path.starts) > self.most_steps or not np.isfinite(solver.y).all():
-                raise Unsolvable("the integrator failed")
+                raise GaveUp("the integrator failed")
             interpolant = solver.dense_output()
             if self.branches:
                 self._rates(solver.t, solver.y)
                 if self.branches.differ(solved, self.x):
                     if solver.step_size < dynamics.nudge:
-                        raise Unsolvable("the branch ends")
+                        raise GaveUp("the branch ends")
                     self.x[:] = solved
                     solver = self._solver(solver.t_old, bound, _RETRY * solver.step_size)
                     continue
@@ -172,7 +171,7 @@ class _Leg:
                 change = self.watch.first_change(lambda t, f=interpolant: self._points(t, f(t)), solver.t_old, solver.t)  # type: ignore[misc]
             reached, states = (change[0][dynamics.time], change[0][dynamics.states]) if change else (solver.t, solver.y)
             if (states[self.floors] < -np.sqrt(self.rtol) * self.scales[self.floors]).any():
-                raise Unsolvable("the solution leaves the domain of a root")
+                raise GaveUp("the solution leaves the domain of a root")
             self.x[dynamics.states] = states
             if change or solver.status != "running":
                 self._rates(reached, states)
@@ -196,7 +195,7 @@ class _Leg:
             options["first_step"] = min(step, abs(bound - start))
         states = self.x[self.dynamics.states].copy()
         if not np.isfinite([states, self._rates(start, states)]).all():
-            raise Unsolvable("the equations are not defined where the integrator starts")
+            raise GaveUp("the equations are not defined where the integrator starts")
         return getattr(integrate, self.method)(self._rates, start, states, bound, **options)
 
     def _rates(self, time: float, states: Array) -> Array:

@@ -3,8 +3,8 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from symode.problem.system import Array
 from symode.reference.result import Guess, Reference, magnitudes
+from symode.system.records import Array
 
 _SUBDIVISIONS, _REFINEMENTS = 32, 8
 # Restarts beyond the parting, as fractions of the span: steps start short there, and at most quadruple.

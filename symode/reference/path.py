@@ -5,11 +5,11 @@ from collections.abc import Callable
 
 import numpy as np
 
-from symode.compiler.dynamics import Dynamics
-from symode.compiler.numeric import Numeric
-from symode.errors import Unsolvable
-from symode.problem.system import Array, jet
+from symode.compiler.runtime.dynamics import Dynamics
+from symode.compiler.runtime.numeric import Numeric
 from symode.reference.floors import floors
+from symode.reference.result import GaveUp
+from symode.system.records import Array, jet
 
 # A delayed highest derivative is found by solving the equations at each earlier multiple of the delay.
 _DEEPEST_RECURSION = 100
@@ -38,7 +38,7 @@ class Path:
         self.neutral = any(column >= dynamics.states.stop for column in self.lagged)
         shortest = (self.last - self.first) / (_DEEPEST_RECURSION if self.neutral else _MOST_DELAYS)
         if -1 in self.lagged or not (self.delays > shortest).all():
-            raise Unsolvable("the method of steps does not apply to these delays")
+            raise GaveUp("the method of steps does not apply to these delays")
 
     def append(self, start: float, interpolant: Callable[..., Array], point: Array) -> None:
         self.starts.append(start)

@@ -7,8 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import ArrayLike
 
-from symode.errors import Unsolvable
-from symode.problem.system import Array
+from symode.system.records import Array
 
 # (times, order of the derivative) to (variables, times).
 Guess = Callable[[Array, int], Array]
@@ -19,6 +18,10 @@ AIM = 0.1
 _ROUNDING = 1e-14
 # A variable this small beside the largest stays at zero.
 NEGLIGIBLE = 1e-13
+
+
+class GaveUp(Exception):
+    """The reference solve cannot go on. That says nothing about the trained solution."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,7 +50,7 @@ class Reference:
 def distance(coarse: Array, fine: Array) -> float:
     """The worst variable's largest difference over its largest magnitude, for two (variables, times) arrays."""
     if not (np.isfinite(coarse).all() and np.isfinite(fine).all()):
-        raise Unsolvable("the reference is not finite")
+        raise GaveUp("the reference is not finite")
     return max(float((np.abs(coarse - fine) / magnitudes(fine)).max()), _ROUNDING)
 
 
@@ -64,4 +67,4 @@ class Deadline:
 
     def check(self) -> None:
         if time.monotonic() > self._end:
-            raise Unsolvable("the reference ran out of time")
+            raise GaveUp("the reference ran out of time")

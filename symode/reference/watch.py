@@ -7,10 +7,10 @@ import numpy as np
 import sympy as sp
 from numpy.typing import NDArray
 
-from symode.compiler.dynamics import Dynamics
-from symode.compiler.numeric import Numeric
-from symode.errors import Unsolvable
-from symode.problem.system import Array
+from symode.compiler.runtime.dynamics import Dynamics
+from symode.compiler.runtime.numeric import Numeric
+from symode.reference.result import GaveUp
+from symode.system.records import Array
 
 # Each step is sampled this often, and a long one in proportion, so that a brief excursion is not missed.
 _SAMPLES, _SAMPLES_PER_SPAN = 16, 4096
@@ -46,7 +46,7 @@ class Events:
                 )
                 repeats = (last + dynamics.nudge - at) / every if every > 0 else 0.0
                 if not repeats < _MOST_EVENTS:
-                    raise Unsolvable("too many events")
+                    raise GaveUp("too many events")
                 times = at + every * np.arange(math.floor(repeats) + 1)
                 inside = times[(times >= first - dynamics.nudge) & (times <= last + dynamics.nudge)]
                 self.timed += [(time, i) for time in inside.clip(first, last).tolist()]
@@ -109,7 +109,7 @@ class Watch:
         crossed = np.flatnonzero(changed[: len(self.sides), past])
         self.dead[crossed] = _DEAD_ZONE * np.abs(self.events.crossings(x[:, past - 1 : past + 1])[crossed]).max(axis=1)
         if (times[past] - self.latest[crossed] < _RECURS * self.dynamics.nudge).any():
-            raise Unsolvable("events pile up")
+            raise GaveUp("events pile up")
         self.sides[crossed], self.latest[crossed] = 0.0, times[past]
         return x[:, past].copy(), [self.events.watched[i] for i in crossed]
 

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from symode.errors import ProblemError
-from symode.problem.system import Array
+from symode.system.records import Array
 
 # An end that was computed, such as 3 * 0.1, may miss the interval by a few units of rounding.
 ROUNDING = 16 * np.finfo(float).eps

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from symode.problem.system import Array
+from symode.system.records import Array
 
 
 @dataclass(frozen=True, eq=False)

@@ -10,11 +10,11 @@ import sympy as sp
 import torch
 from torch import Tensor
 
-from symode.compiler import columns
 from symode.compiler.model import Model
+from symode.compiler.runtime import columns
 from symode.networks.network import Network
-from symode.problem.system import Array, System
 from symode.results.members import choosers
+from symode.system.records import Array, System
 
 # Evenly spaced times that are always looked at, besides those that the network names.
 _EVEN_TIMES = 1001

@@ -15,11 +15,11 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from numpy.typing import NDArray
 
-from symode.problem.system import Array
 from symode.results.files import FilePath, replacing
 from symode.results.members import is_logarithmic
 from symode.results.outputs import plot_format
 from symode.results.text import printable
+from symode.system.records import Array
 
 WIDTH = 10.0
 _DPI = 130

@@ -10,7 +10,6 @@ from matplotlib.figure import Figure
 from matplotlib.typing import ColorType
 from scipy import special
 
-from symode.problem.system import Array, Experiment, jet
 from symode.results.comparison import Comparison
 from symode.results.curve import Curve
 from symode.results.drawing import MOST_PANELS, SHADES, dress, literal, some, spans_decades
@@ -18,6 +17,7 @@ from symode.results.fits import LearnedTerm, learned_terms, residuals, standard_
 from symode.results.panels import evidence_panels
 from symode.results.plots import MOST_LINES, by_magnitude, draw_points, mark, panelled_sheet, timeline_of
 from symode.results.report import Report
+from symode.system.records import Array, Experiment, jet
 
 # A band is smooth, and costs a solve for its times.
 _BAND_TIMES = 600

@@ -8,13 +8,13 @@ import numpy as np
 import sympy as sp
 from numpy.typing import ArrayLike
 
-from symode.compiler.terms import Layer
+from symode.compiler.passes.terms import Layer
 from symode.errors import ProblemError
 from symode.networks.fitted import Fitted
-from symode.problem.system import Array, Series
 from symode.results.arguments import inside, numbers, within
 from symode.results.curve import Curve
 from symode.results.report import Report
+from symode.system.records import Array, Series
 
 # A term is evaluated this share of its range beyond it, since the range itself comes from noisy data.
 _MARGIN = 0.05
@@ -76,7 +76,7 @@ def covariance_root(curve: Curve) -> Array:
 
 def standard_errors(curve: Curve, expressions: Sequence[sp.Expr], times: Array) -> Array:
     """(expressions, times): what the uncertainty of the unknowns makes of each; NaN where that is not known."""
-    from symode.training.fitting.bands import curve_errors
+    from symode.training.fit.bands import curve_errors
 
     root = covariance_root(curve)
     if not (root.size and np.isfinite(root).all()):

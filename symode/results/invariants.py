@@ -3,8 +3,8 @@
 import numpy as np
 import sympy as sp
 
-from symode.problem.system import Array, System
 from symode.results.curve import Curve
+from symode.system.records import Array, System
 
 # This share of a time before it is clear of the rounding by which a time still counts as that of an event.
 _INSTANT = 1e-14

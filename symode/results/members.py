@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from symode.errors import ProblemError
-from symode.problem.system import Array, Parameter, System
 from symode.results.arguments import ROUNDING, numbers, within
+from symode.system.records import Array, Parameter, System
 
 # Members shown along each varied constant when the user names none, by the number of such constants.
 _GRID = {1: 9, 2: 4}

@@ -10,9 +10,9 @@ import numpy as np
 
 from symode.errors import ProblemError
 from symode.options import FIELDS
-from symode.problem.system import Array
 from symode.results.arguments import inside, within
 from symode.results.files import FilePath, check_writable, replacing
+from symode.system.records import Array
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -7,12 +7,12 @@ from functools import partial
 import numpy as np
 from matplotlib.axes import Axes
 
-from symode.problem.system import Array, jet
 from symode.results.comparison import Comparison
 from symode.results.curve import Curve
 from symode.results.drawing import MOST_PANELS, dress, literal, some
 from symode.results.invariants import drifts, invariant_names
 from symode.results.report import Report
+from symode.system.records import Array, jet
 
 # Many times the pixels across a plot; more only makes files large and slow.
 _MOST_DRAWN = 20_000

@@ -8,12 +8,12 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.typing import ColorType
 
-from symode.problem.system import Array, Series
 from symode.results.comparison import Comparison
 from symode.results.curve import Curve
 from symode.results.drawing import HIDDEN, MOST_PANELS, Member, draw_members, dress, literal, sheet, some, spans_decades
 from symode.results.panels import Panel, Timeline, evidence_panels, thinned
 from symode.results.report import Report
+from symode.system.records import Array, Series
 
 # Matplotlib's colour cycle; with more variables than colours they are shown as a map.
 MOST_LINES = 10

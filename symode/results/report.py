@@ -46,6 +46,8 @@ class Report:
     warnings: list[str]
     # What only some kinds of problem have, such as `parameters` and `sse`; `to_dict` puts these beside the rest.
     details: dict[str, Any] = field(default_factory=dict)
+    # A stable code for why the solve did not converge (`symode.failures.Cause`); None if it did.
+    cause: str | None = None
 
     @property
     def converged(self) -> bool:

@@ -12,11 +12,10 @@ import torch
 from numpy.typing import ArrayLike
 
 from symode.errors import ProblemError
+from symode.language.problem import Problem
 from symode.networks.device import available_device
 from symode.networks.fitted import Fitted
 from symode.options import read_option
-from symode.problem.problem import Problem
-from symode.problem.system import Array, jet
 from symode.results import storage
 from symode.results.arguments import within
 from symode.results.comparison import Comparison
@@ -27,6 +26,7 @@ from symode.results.members import choosers, member_grid, members
 from symode.results.outputs import table_times
 from symode.results.report import Report
 from symode.results.summary import remarks, summary
+from symode.system.records import Array, jet
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -14,11 +14,11 @@ import torch
 from torch import Tensor
 
 import symode.language
-from symode.compiler.analysis import analyse
-from symode.compiler.terms import as_fitted
+from symode.compiler.passes.terms import as_fitted
+from symode.compiler.pipeline import analyse
 from symode.errors import ProblemError
+from symode.language.problem import Problem
 from symode.networks.network import Network
-from symode.problem.problem import Problem
 from symode.results.curve import Curve
 from symode.results.files import FilePath
 from symode.results.report import Report, plain

@@ -6,7 +6,7 @@ from typing import Any, Generic, NamedTuple, Protocol, Self, TypeVar
 
 from torch import Tensor
 
-from symode.problem.system import Array
+from symode.system.records import Array
 
 # After a rejected step the damping rises faster than it falls after an accepted one, so that it cannot cycle.
 _RAISE, _LOWER = 4.0, 3.0

@@ -4,12 +4,15 @@ import math
 import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 
+from symode import failures
+from symode.compiler.model import Model
+from symode.failures import Failure
 from symode.networks.network import Network
-from symode.problem.system import Array
+from symode.system.records import Array
 
 
 @dataclass
@@ -23,17 +26,24 @@ class Budget:
     interrupted: bool = False
     started: float = field(default_factory=time.perf_counter)
 
-    def spent(self) -> str | None:
+    def spent(self) -> Failure | None:
         """The reason to stop now, if there is one."""
         if self.interrupted:
-            return "training was interrupted"
+            return failures.INTERRUPTED
         if self.seconds is not None and time.perf_counter() - self.started > self.seconds:
-            return f"training reached its limit of {self.seconds:g} s; raise max_seconds"
+            return failures.OUT_OF_TIME.format(seconds=self.seconds)
         return None
 
     def progress(self, stage: str, fraction: float | None = None) -> None:
         if self.listener:
             self.listener(stage, fraction)
+
+
+class Findings(Protocol):
+    """A driver's own typed result, such as the statistics of a fit."""
+
+    def report_entries(self) -> Mapping[str, object]:
+        """Return the entries that this adds to the report, by name."""
 
 
 @dataclass(frozen=True)
@@ -45,8 +55,8 @@ class Trained:
     span: tuple[float, float]
     # The estimated global error over `span`; infinite where there is no estimate.
     error: float = math.inf
-    # Why the result is not a solution to the tolerance, and what to try, as a clause; None when it is one.
-    cause: str | None = None
+    # Why the result is not a solution to the tolerance; None when it is one.
+    failure: Failure | None = None
     # After a failure, the interval on which the estimate is within the tolerance, if any.
     trusted: tuple[float, float] | None = None
     # The values of the system's parameters that the network belongs to.
@@ -54,3 +64,9 @@ class Trained:
     # Further entries of the report, as plain JSON values.
     details: Mapping[str, Any] = field(default_factory=dict)
     warnings: tuple[str, ...] = ()
+    # The number of windows; None for a deep network.
+    windows: int | None = None
+    # What only this kind of training finds out.
+    findings: Findings | None = None
+    # The model that the network solves, where training changed it: a fit puts its learned terms in.
+    learned_model: Model | None = None

@@ -7,14 +7,14 @@ import numpy as np
 from torch import Tensor
 
 from symode.compiler.model import Model
-from symode.compiler.start import initial_jets
-from symode.errors import Unsolvable
+from symode.compiler.runtime.start import initial_jets
+from symode.failures import Unsolvable
 from symode.networks.device import CPU, available_device, on_device
 from symode.options import Options
-from symode.training.chains.collocation import collocation
-from symode.training.initial.tightening import nodes_for
-from symode.training.member import solve_member
+from symode.training.collocation.scheme import scheme_for
+from symode.training.ivp.tightening import nodes_for
 from symode.training.outcome import Budget, Trained
+from symode.training.solve import solve_member
 
 Watch = Callable[[Callable[[Tensor], Tensor]], float]
 
@@ -23,10 +23,10 @@ def lower(model: Model, options: Options) -> None:
     """Record the tapes that marching needs. Training would do so itself; this lets its cost be told apart."""
     if not options.deep and model.origin is not None and not model.system.unknown_terms:
         with on_device(CPU):
-            grid = collocation(model, nodes_for(model), True)
-        grid.lowered.equations.prepare(grid.dense)
-        if grid.lowered.conserved.count:
-            grid.lowered.conserved.prepare(True)
+            scheme = scheme_for(model, nodes_for(model), True)
+        scheme.lowered.equations.prepare(scheme.dense)
+        if scheme.lowered.conserved.count:
+            scheme.lowered.conserved.prepare(True)
         if not model.system.parameters:
             with contextlib.suppress(Unsolvable):
                 initial_jets(model, np.zeros(0))
@@ -42,7 +42,7 @@ def train(
     """Train a network on the model. `watch` is only recorded."""
     device = available_device(options.device)
     if options.deep:
-        from symode.training.deep import train_deep
+        from symode.training.mlp import train_deep
 
         with on_device(device):
             return train_deep(model, options, tol, budget, watch)
@@ -57,7 +57,7 @@ def train(
 def _train_windows(model: Model, options: Options, tol: float, budget: Budget) -> Trained:
     system = model.system
     if system.experiments and (system.unknowns or system.unknown_terms or system.settings):
-        from symode.training.fitting import fit
+        from symode.training.fit import fit
 
         return fit(model, options, tol, budget)
     if system.varied:

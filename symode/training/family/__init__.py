@@ -11,11 +11,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from symode import failures
 from symode.compiler.model import Model
-from symode.errors import Unsolvable
+from symode.failures import Unsolvable
 from symode.networks.family import Box, Family, Polynomials
 from symode.options import Options
-from symode.training.chains.collocation import host
+from symode.training.arrays import to_numpy
 from symode.training.family.axes import choose_axes, corners, growth_of, middle
 from symode.training.family.checks import Checks, extremes, faint, scatter
 from symode.training.family.compression import compress
@@ -39,26 +40,23 @@ _FINEST = 2e-13
 _CHECKS = 16
 _COMPRESSION_SAMPLES = 256
 
-_THROUGH_ZERO = (
-    "a variable passes through zero for all times inside the ranges, as near {}, where its error cannot stay small "
-    "beside its own size (members over {:.1%} of the ranges away are within the tolerance); choose ranges on one side"
-)
-
 
 def train_family(model: Model, options: Options, tol: float, budget: Budget) -> Trained:
     members, rng = Members(model, tol, budget), np.random.default_rng(options.seed)
-    box, checks, cause = members.box, None, None
+    box, checks, failure = members.box, None, None
     with torch.inference_mode():
         try:
             checks = _survey(members, box, tol, rng)
             refinement = Refinement(members, checks, _INTERPOLATION * tol, rng)
             refinement.run()
             if refinement.near_zero is not None:
-                cause = _THROUGH_ZERO.format(members.name(refinement.near_zero), CLOSEST)
+                failure = failures.THROUGH_ZERO.format(member=members.name(refinement.near_zero), share=CLOSEST)
         except Unsolvable as obstacle:
-            cause = str(obstacle)
+            failure = obstacle.failure
         if checks is None:
-            return Trained(_nothing(model, box), (model.system.span[0],) * 2, cause=cause, parameters=host(middle(box)))
+            return Trained(
+                _nothing(model, box), (model.system.span[0],) * 2, failure=failure, parameters=to_numpy(middle(box))
+            )
 
         interpolant = checks.interpolant
         axes = interpolant.axes
@@ -69,13 +67,13 @@ def train_family(model: Model, options: Options, tol: float, budget: Budget) -> 
         allowed = max(_TOGETHER * tol - reached, _FAINT * min(reached, 1.0))
         family = compress(interpolant, constants, allowed, rng)
         error = _SAFETY * checks.error_of(family)
-    if cause is None and not error <= tol:
-        cause = "the tolerance is beyond what double precision gives over these ranges; raise tol or narrow them"
+    if failure is None and not error <= tol:
+        failure = failures.IMPRECISE_FAMILY
     counts = {"members": len(interpolant.terms), "checks": len(checks.members), "modes": family.mixing.shape[1]}
     details = {"windows": len(family.modes.starts), "family": counts}
     # The checks say little of a family that they have not passed: its worst member may lie anywhere between them.
-    estimate = math.inf if cause and error <= tol else error
-    return Trained(family, checks.members[0].span, estimate, cause, None, host(middle(box)), details)
+    estimate = math.inf if failure and error <= tol else error
+    return Trained(family, checks.members[0].span, estimate, failure, None, to_numpy(middle(box)), details)
 
 
 def _survey(members: Members, box: Box, tol: float, rng: np.random.Generator) -> Checks:

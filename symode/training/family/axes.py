@@ -11,7 +11,7 @@ from scipy.optimize import brentq
 from torch import Tensor
 
 from symode.networks.family import Box, Polynomials, growth_features
-from symode.problem.system import Array
+from symode.system.records import Array
 from symode.training.family.members import Member, Members, constants_of, largest, relative, times_of
 
 HIGHEST_DEGREE = 512

@@ -5,10 +5,10 @@ import sympy as sp
 import torch
 from torch import Tensor
 
-from symode.compiler.columns import tabulate
+from symode.compiler.runtime.columns import tabulate
 from symode.networks.family import Box, Family
-from symode.problem.system import Condition, Statement, System
-from symode.training.estimate import sizes_of
+from symode.system.records import Condition, Statement, System
+from symode.training.collocation.global_error import sizes_of
 from symode.training.family.axes import Axes, angles, corners
 from symode.training.family.interpolant import Interpolant
 from symode.training.family.members import Member, constants_of, largest, relative, resolving_times

@@ -5,7 +5,7 @@ import torch
 from torch import Tensor
 
 from symode.networks.family import Family
-from symode.training.estimate import sizes_of
+from symode.training.collocation.global_error import sizes_of
 from symode.training.family.interpolant import Interpolant
 from symode.training.family.members import relative
 

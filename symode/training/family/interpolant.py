@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from symode.networks.family import Family, growth_features
-from symode.training.estimate import sizes_of
+from symode.training.collocation.global_error import sizes_of
 from symode.training.family.axes import Axes
 from symode.training.family.members import Member, relative
 from symode.training.family.mesh import Mesh

@@ -1,20 +1,21 @@
 """Single members of a family, each trained on the physics, and the measure of a difference between two."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from symode import failures
 from symode.compiler.model import Model
-from symode.errors import Unsolvable
+from symode.failures import Failure, Unsolvable
 from symode.networks.family import UNSTRETCHED, Box
 from symode.networks.windows import Windows
-from symode.training.chains.collocation import host
-from symode.training.estimate import sizes_of
-from symode.training.member import solve_member
+from symode.training.arrays import to_numpy
+from symode.training.collocation.global_error import sizes_of
 from symode.training.outcome import Budget
+from symode.training.solve import solve_member
 
 # A member's tolerance over the family's. Interpolation amplifies members' errors, so they get the first where they can.
 _SHARES = (1e-3, 0.1)
@@ -23,8 +24,6 @@ _TIGHTEST = 1e-12
 _POSITIONS = np.clip((1 - np.cos(np.linspace(0, np.pi, 33))) / 2, 1e-7, 1 - 1e-7)
 # A boundary member that differs from its start by more than this may be on another branch, unless the step was short.
 _LONGEST_CHANGE, _SHORTEST_STEP = 0.3, 1 / 64
-
-_NARROW = "Narrower ranges may leave it out"
 
 
 def relative(differences: Tensor, sizes: Tensor) -> Tensor:
@@ -133,19 +132,17 @@ class Members:
 
     def _train(self, constants: Tensor, near: Windows | None = None) -> Member:
         while not (stop := self.budget.spent()):
-            trained = solve_member(self.model, self._tolerances[0], _Quiet(self.budget), host(constants), near)
-            if trained.cause is None:
+            trained = solve_member(self.model, self._tolerances[0], _Quiet(self.budget), to_numpy(constants), near)
+            if trained.failure is None:
                 break
             if len(self._tolerances) == 1 and not self.budget.spent():
-                raise Unsolvable(f"the member at {self.name(constants)} fails: {trained.cause}. {_NARROW}")
+                failed = failures.MEMBER_FAILS.format(member=self.name(constants), failure=trained.failure)
+                raise Unsolvable(replace(failed, cause=trained.failure.cause))
             self._tolerances = self._tolerances[-1:]
         if stop:
             raise Unsolvable(stop)
         if self.trained and trained.span != next(iter(self.trained.values())).span:
-            raise Unsolvable(
-                "an event stops the members at different times, so they share no span; "
-                "end the span before the first stop, or use `symode sweep`"
-            )
+            raise Unsolvable(failures.MEMBERS_STOP_APART)
         assert isinstance(trained.network, Windows)
         return Member(constants, trained.network, trained.span, trained.error)
 
@@ -157,5 +154,5 @@ class _Quiet(Budget):
         super().__init__(whole.seconds)
         self._whole = whole
 
-    def spent(self) -> str | None:
+    def spent(self) -> Failure | None:
         return self._whole.spent()

@@ -4,9 +4,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from symode.compiler.columns import tabulate
+from symode import failures
 from symode.compiler.model import Model
-from symode.errors import Unsolvable
+from symode.compiler.runtime.columns import tabulate
+from symode.failures import Unsolvable
 from symode.networks.family import Box
 from symode.training.family.axes import HIGHEST_DEGREE, angles, corners
 from symode.training.family.checks import scatter
@@ -30,10 +31,7 @@ def rule_out_switches(model: Model, box: Box, rng: np.random.Generator) -> None:
             values = tabulate([switch.argument], columns, inside[:, 0])[:, 0]
             modes = columns[switch.mode] = values.floor() if switch.staircase else (values > 0).to(values)
             if modes.min() < modes.max():
-                raise Unsolvable(
-                    f"the varied constants throw the switch in {switch.place}, so the solution is not smooth in them; "
-                    "train a family on each side of it"
-                )
+                raise Unsolvable(failures.SWITCH_IN_BOX.format(place=switch.place))
 
 
 def rule_out_chaos(members: Members, centre: Member, sizes: Tensor) -> None:
@@ -64,7 +62,4 @@ def _too_steep(members: Members, first: Member, second: Member, change: float) -
 
 
 def _abrupt(members: Members, member: Member) -> Unsolvable:
-    return Unsolvable(
-        f"the solution changes abruptly near {members.name(member.constants)} (a bifurcation, a separatrix, chaos or a "
-        f"jump that moves); narrow the ranges to one side of that, shorten the span, or use `symode sweep`"
-    )
+    return Unsolvable(failures.ABRUPT_CHANGE.format(member=members.name(member.constants)))

@@ -6,7 +6,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from symode.errors import Unsolvable
+from symode import failures
+from symode.failures import Failure, Unsolvable
 from symode.training.family.axes import HIGHEST_DEGREE
 from symode.training.family.batch import Batch, suits_batches
 from symode.training.family.checks import Checks, around, suspects
@@ -36,8 +37,6 @@ _CROWDED, _DOUBLINGS = 8, 3
 _BATCH, _LEAST_BATCH = 96, 4
 # In units of the shared windows' tolerance, which each of the two may use up more than once.
 _AGREEMENT = 5.0
-
-_REMEDY = "narrow the ranges, shorten the span, raise tol, or use `symode sweep`"
 
 
 class Refinement:
@@ -105,9 +104,9 @@ class Refinement:
     def _keep_within_limits(self, degree: int) -> None:
         interpolant = self.interpolant
         if degree > HIGHEST_DEGREE or len(interpolant.terms) >= MOST_TERMS:
-            raise self._giving_up("the solution varies with the constants in more detail than a family can hold")
+            raise self._giving_up(failures.DETAIL_IN_CONSTANTS)
         if self.members.windows > _MOST_WINDOWS or interpolant.surpluses.numel() > _MOST_VALUES:
-            raise self._giving_up("the members together have more detail in time than a family can hold")
+            raise self._giving_up(failures.DETAIL_IN_TIME)
 
     def _review(self, error: float) -> None:
         """Raise if more members are not going to help."""
@@ -121,12 +120,10 @@ class Refinement:
             for pair in (self.checks.steepest(), (worst, nearest)):
                 rule_out_jump(members, *pair, largest(self.checks.members), self.target)
         if error > earlier / 2 and (error < _UNRESOLVED or len(interpolant.terms) > _PATIENCE):
-            raise self._giving_up("more members no longer lower the error")
+            raise self._giving_up(failures.FAMILY_STALLS)
         crowded = len(interpolant.mesh.edges) > _CROWDED * max(len(member.edges) for member in self.checks.members)
         if crowded and error * (error / previous) ** _DOUBLINGS > self.target:
-            raise self._giving_up(
-                "a kink, a jump or a front moves with the constants, and a family follows it too slowly"
-            )
+            raise self._giving_up(failures.MOVING_FEATURE)
 
-    def _giving_up(self, reason: str) -> Unsolvable:
-        return Unsolvable(f"{reason} (worst at {self.members.name(self.checks.worst().constants)}); {_REMEDY}")
+    def _giving_up(self, reason: Failure) -> Unsolvable:
+        return Unsolvable(reason.format(member=self.members.name(self.checks.worst().constants)))

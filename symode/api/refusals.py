@@ -1,0 +1,87 @@
+"""Statements and options that are sound alone, and that no trainer takes together."""
+
+import sympy as sp
+
+from symode.compiler.model import Model
+from symode.errors import Place, ProblemError
+from symode.options import Options
+from symode.results.arguments import within
+from symode.system.records import System
+
+_MOST_VARIED = 4
+_SWEEP = "or solve the members one by one with `symode sweep`"
+
+
+def refuse_unsupported(model: Model, options: Options) -> None:
+    system = model.system
+    if options.deep and options.samples is not None:
+        within(options.samples, system.span, f"the option 'samples': {system.time}")
+        if system.parameters or system.unknown_terms:
+            raise ProblemError(
+                "the option 'samples' needs a value for every constant: it cannot go with fit: or vary:."
+            )
+    if options.deep:
+        _refuse_deep_kinds(model)
+        _refuse_deep_options(model, options)
+    if system.varied:
+        _refuse_family(system)
+
+
+def _refuse_deep_kinds(model: Model) -> None:
+    system = model.system
+    kinds: dict[str, list[Place]] = {
+        "an event": [event.place for event in system.events],
+        "a delay": [lag.place for lag in system.lags],
+        "an unknown (fit:)": [p.place for p in system.unknowns] + [term.place for term in system.unknown_terms],
+        "a family (vary:)": [parameter.place for parameter in system.varied],
+        "data from several experiments": [parameter.place for parameter in system.settings],
+        "an equation with a jump or a kink": [switch.place for switch in model.switches],
+    }
+    for kind, places in kinds.items():
+        if places:
+            raise ProblemError(
+                f"a deep network is one smooth curve for one problem, and cannot take {kind}. "
+                "Use the default, network = windows.",
+                places[0],
+            )
+
+
+def _refuse_deep_options(model: Model, options: Options) -> None:
+    start, end = model.system.span
+    first, last = options.collocation_span or (start, end)
+    if first < start or last > end:
+        raise ProblemError(f"collocation_span [{first:g}, {last:g}] must lie within the span [{start:g}, {end:g}].")
+    if model.origin is None and options.conditions in ("exact", "values"):
+        raise ProblemError(
+            f"conditions = {options.conditions} needs all conditions at one time. For a boundary problem use soft."
+        )
+    if options.w_e and (model.origin is None or not model.system.invariants):
+        raise ProblemError(
+            "w_e weighs an invariant against its initial value, and the problem has none. "
+            "Add a line such as 'energy: ...' to an initial value problem, or leave w_e out."
+        )
+    has_data = bool(options.samples) or any(experiment.series for experiment in model.system.experiments)
+    if options.w_f == 0 and not options.w_e and (options.w_data == 0 or not has_data):
+        raise ProblemError("with w_f = 0 the network learns from data alone, and has none. Add data: or samples.")
+
+
+def _refuse_family(system: System) -> None:
+    varied = system.varied
+    if len(varied) > _MOST_VARIED:
+        message = f"a family can vary at most {_MOST_VARIED} constants. Give this one a value, {_SWEEP}."
+        raise ProblemError(message, varied[_MOST_VARIED].place)
+    if places := [p.place for p in system.unknowns + system.settings] + [term.place for term in system.unknown_terms]:
+        if system.experiments:
+            raise ProblemError(
+                "a family (vary:) cannot be fitted to data. Where the data hold several values of a constant, "
+                f"write: data: FILE by {varied[0].name}",
+                varied[0].place,
+            )
+        raise ProblemError(f"a family cannot have unknowns. Remove this line, {_SWEEP}.", places[0])
+    for event in system.events:
+        for symbol in sp.Tuple(event.at or 0, event.every or 0).free_symbols:
+            raise ProblemError(
+                f"the time of this event depends on '{symbol}', which is varied, and a family cannot follow a jump "
+                f"that moves. Give '{symbol}' a value, {_SWEEP}.",
+                event.place,
+            )

@@ -1,0 +1,62 @@
+"""`symode.solve`: one problem in, one solution out, and the files that were asked for."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+from symode.api.task import Listener, prepare, stated
+from symode.errors import NotConverged, ProblemError
+from symode.language.problem import Problem
+from symode.results.files import FilePath
+from symode.results.members import member_grid
+from symode.results.outputs import Outputs, reached_times, table_times
+
+if TYPE_CHECKING:
+    from symode.results.solution import Solution
+
+
+def solve(
+    problem: Problem | FilePath,
+    *,
+    overrides: Mapping[Any, Any] | None = None,
+    data: Any = None,
+    out: FilePath | None = None,
+    at: Any = None,
+    points: int | None = None,
+    plot: FilePath | None = None,
+    save: FilePath | None = None,
+    progress: Listener | None = None,
+    **options: Any,
+) -> "Solution":
+    """Solve a problem, or the equation file at a path.
+
+    `options` are those of the command line (`tol`, `network`, `reference`, `max_seconds`, ...), and win over the
+    file's `set:` lines. `overrides` replaces constants, initial values or the span, and `data` the observations.
+    `out` (at the times `at`, or at `points` evenly spaced ones), `plot` and `save` are paths to write.
+    `progress(stage, fraction or None)` is called as the work goes on.
+
+    Raises ProblemError for bad input, and NotConverged, with the best solution so far, for a missed tolerance.
+    """
+    problem, inputs = stated(problem, overrides, data)
+    task = prepare(problem, options)
+    system, outputs = task.model.system, Outputs(out, plot, save)
+    times = table_times(system.span, str(system.time), at, points)
+    member_grid(system, None, len(times))  # refuses a table that is too large
+    outputs.check(inputs)
+
+    # Only now, so that bad input never waits for torch.
+    from symode.api.pipeline import run
+    from symode.results.storage import OWN_MODULE
+
+    if save is not None and not isinstance(task.options.network, str):
+        raise ProblemError(OWN_MODULE)
+    solution = replace(run(task, progress, catch_interrupt=True), inputs=inputs)
+
+    reached = reached_times(solution.span, at, points)
+    if at is not None and (beyond := len(times) - len(reached)):
+        left_out = f"{beyond} of the times asked for lie beyond the solution, and are left out of the table."
+        solution = replace(solution, report=replace(solution.report, warnings=[*solution.report.warnings, left_out]))
+    outputs.write(solution, reached)
+    if not solution.report.converged:
+        raise NotConverged(solution.report.message, solution)
+    return solution

@@ -1,0 +1,53 @@
+"""What is asked of a solve, settled. Everything that can refuse it happens here, before torch is imported."""
+
+import os
+import time
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from symode.api.refusals import refuse_unsupported
+from symode.compiler.model import Model
+from symode.compiler.pipeline import analyse
+from symode.errors import ProblemError
+from symode.language import read
+from symode.language.problem import Problem
+from symode.options import DEFAULT_TOL, LOOSE_TOL, Options, resolve_options
+from symode.results.files import FilePath
+
+Listener = Callable[[str, float | None], None]
+
+
+@dataclass(frozen=True)
+class Task:
+    """A problem that was found fit to solve, with its options settled."""
+
+    problem: Problem
+    model: Model
+    options: Options
+    tol: float
+    compile_seconds: float
+
+
+def stated(
+    problem: Problem | FilePath, overrides: Mapping[Any, Any] | None, data: Any
+) -> tuple[Problem, tuple[Path, ...]]:
+    """The problem itself or the one in a file, with the caller's changes; and every file that was read for it."""
+    if isinstance(problem, str | os.PathLike):
+        problem = read(problem)
+    elif not isinstance(problem, Problem):
+        raise ProblemError(f"expected a Problem or the path of an equation file, not {problem!r:.60}.")
+    changed = (problem if data is None else problem.with_data(data)).override(overrides or {})
+    source = [Path(problem.draft.source)] if problem.draft.source else []
+    return changed, tuple(path.absolute() for path in (*source, *problem.files, *changed.files))
+
+
+def prepare(problem: Problem, options: Mapping[str, Any]) -> Task:
+    started = time.perf_counter()
+    system = problem.system
+    resolved = resolve_options(system.options, options)
+    model = analyse(system)
+    refuse_unsupported(model, resolved)
+    tol = resolved.tol or (LOOSE_TOL if resolved.deep or system.varied else DEFAULT_TOL)
+    return Task(problem, model, resolved, tol, time.perf_counter() - started)

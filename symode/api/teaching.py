@@ -1,0 +1,44 @@
+"""What a deep network gets from the reference solve before training: samples on request, and a gauge to watch."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from symode.compiler.model import Model
+from symode.errors import ProblemError
+from symode.reference import Reference
+from symode.results.arguments import inside
+from symode.system.records import Experiment, Series, jet
+
+# As in Baty & Baty (arXiv 2302.12260).
+_WATCHED_POINTS = 1000
+
+Watch = Callable[[Callable[[Tensor], Tensor]], float]
+
+
+def with_samples(model: Model, reference: Reference | None, samples: Sequence[float]) -> Model:
+    """The model with the reference's values at those times as further data."""
+    system, times = model.system, np.sort(samples)
+    if reference is None or not inside(times, reference.span).all():
+        raise ProblemError(
+            "the option 'samples' needs a reference solve, and none reaches those times. Use data: instead."
+        )
+    rows = zip(system.variables, reference(np.clip(times, *reference.span)), strict=True)
+    sampled = tuple(Series(name, jet(name), times, values) for name, values in rows)
+    observed = tuple(series for experiment in system.experiments for series in experiment.series)
+    return replace(model, system=replace(system, experiments=(Experiment(observed + sampled),)))
+
+
+def watcher(reference: Reference, device: torch.device) -> Watch:
+    """The mean squared difference of a curve from the reference: one number, through which no gradient flows."""
+    points = np.linspace(*reference.span, _WATCHED_POINTS)
+    times, truth = torch.tensor(points, device=device), torch.tensor(reference(points).T, device=device)
+
+    @torch.no_grad()
+    def watch(curve: Callable[[Tensor], Tensor]) -> float:
+        return float((curve(times) - truth).square().mean())
+
+    return watch

@@ -1,0 +1,1 @@
+"""Expressions to code for NumPy and torch."""

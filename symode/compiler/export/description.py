@@ -1,0 +1,114 @@
+"""How a problem was read, as plain text under headings."""
+
+import sympy as sp
+
+from symode.compiler.model import Model
+from symode.compiler.passes.switches import without_modes
+from symode.system.records import Condition, Event, Parameter, Statement, System
+
+
+def describe(model: Model) -> list[tuple[str, list[str]]]:
+    """(heading, lines) for each part that the problem has."""
+    system = model.system
+    orders = zip(system.variables, system.orders, strict=True)
+    terms = [f"{term.function}({', '.join(map(_text, term.arguments))}), a function" for term in system.unknown_terms]
+    sections = {
+        "kind": [_kind(model)],
+        "span": [f"{system.time} in [{system.span[0]:.12g}, {system.span[1]:.12g}]"],
+        "variables": [f"{name} ({f'order {order}' if order else 'algebraic'})" for name, order in orders],
+        "equations": [f"{_text(equation.expression)} = 0" for equation in system.equations],
+        "conditions": [_condition(condition, system) for condition in model.conditions],
+        "surplus conditions, checked against the solution": [_condition(c, system) for c in model.surplus],
+        "constants": [f"{name} = {value:.12g}" for name, value in system.constants.items()],
+        "definitions that are output": _named(system.outputs),
+        "invariants": _named(system.invariants),
+        "switches": _switches(model),
+        "events": [_event(event, system) for event in system.events],
+        "delays": [f"{lag.variable}{chr(39) * lag.order} by {_text(lag.delay)}" for lag in system.lags],
+        "history": _named(system.histories),
+        "measured inputs": [f"{measured.symbol}, {len(measured.times)} rows" for measured in system.inputs],
+        "unknowns": [*map(_parameter, system.unknowns), *terms],
+        "varied": list(map(_parameter, system.varied)),
+        "data": _data(system),
+        "first guesses": _named(system.guesses),
+        "exact solution": _named(system.exact),
+        "options": [f"{name} = {value}" for name, value in system.options.items()],
+        "notes": list(system.notes),
+    }
+    return [(heading, lines) for heading, lines in sections.items() if lines]
+
+
+def _kind(model: Model) -> str:
+    system = model.system
+    if model.origin is not None:
+        kind = f"initial-value problem from {system.time} = {model.origin:.12g}"
+    else:
+        kind = "eigenvalue problem" if system.unknowns and not system.experiments else "boundary-value problem"
+    traits = {
+        "differential-algebraic": 0 in system.orders or model.constraints,
+        "with delays": system.lags,
+        "with events": system.events,
+        "fitted to data": system.experiments and (system.unknowns or system.unknown_terms),
+        "as a family": system.varied,
+    }
+    return ", ".join([kind, *(trait for trait, present in traits.items() if present)])
+
+
+def _text(expression: sp.Basic) -> str:
+    # Most fractions stand for decimals that the user wrote; the likes of 1/2 and 2/3 do not.
+    numbers = expression.atoms(sp.Rational) - {sp.S.Half, -sp.S.Half}
+    decimals = {n: sp.Float(n, 12) for n in numbers if n.q not in (1, 3, 6, 7, 9) or abs(n.p) > 1e12}
+    return str(sp.sstr(expression.xreplace(decimals), full_prec=False)).replace("**", "^")
+
+
+def _named(statements: tuple[Statement, ...]) -> list[str]:
+    return [f"{statement.name} = " * bool(statement.name) + _text(statement.expression) for statement in statements]
+
+
+def _switches(model: Model) -> list[str]:
+    arguments = without_modes([switch.argument for switch in model.switches], model.switches)
+    return [
+        f"where {_text(argument)} {'passes a whole number' if switch.staircase else 'changes sign'}"
+        for switch, argument in zip(model.switches, arguments, strict=True)
+    ]
+
+
+def _condition(condition: Condition, system: System) -> str:
+    names = {}
+    for sample in condition.samples:
+        sampled, start = _text(sample.expression), f"{sample.start:.12g}"
+        name = (
+            f"{sampled}({start})"
+            if sample.end is None
+            else f"integrate({sampled}, ({system.time}, {start}, {sample.end:.12g}))"
+        )
+        names[sample.symbol] = sp.Symbol(name)
+    constant, sampled = condition.expression.as_independent(*names, as_Add=True)
+    return f"{_text(sampled.xreplace(names))} = {_text(-constant)}"
+
+
+def _event(event: Event, system: System) -> str:
+    cause = f"at {system.time} = {_text(event.at)}" if event.crossing is None else f"when {_text(event.crossing)} = 0"
+    if event.every is not None:
+        cause += f" every {_text(event.every)}"
+    if event.provided is not sp.true:
+        cause += f" and {_text(event.provided)}"
+    return f"{cause}: " + ", ".join(
+        [f"{symbol} = {_text(value)}" for symbol, value in event.changes.items()] + ["stop"] * event.stop
+    )
+
+
+def _parameter(parameter: Parameter) -> str:
+    bounded = parameter.low > -float("inf") or parameter.high < float("inf")
+    start = "" if parameter.start is None else f", starting from {parameter.start:.12g}"
+    return parameter.name + f" in [{parameter.low:.12g}, {parameter.high:.12g}]" * bounded + start
+
+
+def _data(system: System) -> list[str]:
+    lines = []
+    for experiment in system.experiments:
+        settings = "".join(f", {symbol} = {value:.12g}" for symbol, value in experiment.settings.items())
+        for series in experiment.series:
+            noise = "" if series.noise is None else " with known noise"
+            lines.append(f"{series.name}{settings}: {len(series.times)} observations{noise}")
+    return lines

@@ -1,0 +1,1 @@
+"""A model's compiled functions, as training and the reference solve call them."""

@@ -1,0 +1,219 @@
+"""A model as NumPy functions of a point x, a vector of `model.columns`.
+
+Times, modes and highest derivatives can also be set for many points at once, (columns, points).
+"""
+
+from functools import cached_property, lru_cache
+
+import numpy as np
+import sympy as sp
+from numpy.typing import NDArray
+
+from symode.compiler.analysis.probes import concrete, random_points
+from symode.compiler.model import Model
+from symode.compiler.runtime.newton import find_root, invert, newton
+from symode.compiler.runtime.numeric import Numeric, isolate, partial
+from symode.system.records import Array, jet
+
+Indices = NDArray[np.intp]
+
+# A fraction of the span: far enough to leave a singular point or a switch, near enough to change nothing else.
+_NUDGE = 1e-12
+
+
+class Dynamics:
+    """Solves a model's equations for the highest derivatives. The slices and `time` address the parts of a point."""
+
+    def __init__(self, model: Model) -> None:
+        self.model, system = model, model.system
+        sizes = [
+            model.states,
+            model.highest,
+            system.lags,
+            system.parameters,
+            [system.time],
+            system.inputs,
+            model.switches,
+        ]
+        edges = np.cumsum([0, *map(len, sizes)]).tolist()
+        self.states, self.highest, self.lags, self.parameters, time, self.inputs, self.modes = map(
+            slice, edges, edges[1:]
+        )
+        self.time: int = time.start
+        self.jets = slice(0, self.highest.stop)
+        self.column = {symbol: j for j, symbol in enumerate(model.columns)}
+        pairs = zip(system.variables, model.orders, strict=True)
+        # The columns of the variables' values, and of the derivative of each state.
+        self.values: Indices = np.array([self.column[jet(name)] for name in system.variables])
+        self.rates: Indices = np.array(
+            [self.column[jet(name, k + 1)] for name, top in pairs for k in range(top)], dtype=int
+        )
+
+        self.equations = Numeric(concrete(model.equations, system), model.columns, self.jets.stop)
+        self.constraints = Numeric(concrete(model.constraints, system), model.columns, self.jets.stop)
+        self.arguments = Numeric(concrete([switch.argument for switch in model.switches], system), model.columns)
+        self.staircase = np.array([switch.staircase for switch in model.switches], dtype=bool)
+        self.nudge = max(_NUDGE * (system.span[1] - system.span[0]), 4 * float(np.spacing(np.abs(system.span).max())))
+        self._inverse = (b"", np.empty((0, 0)))
+
+    @cached_property
+    def explicit(self) -> Numeric | None:
+        """The highest derivatives as formulas, where each stands alone and linearly in one equation."""
+        highest, formulas = set(self.model.highest), {}
+        for equation in self.equations.expressions:
+            held = list(equation.free_symbols & highest)
+            formula = isolate(equation, held[0]) if len(held) == 1 else None
+            if formula is None:
+                return None
+            formulas[held[0]] = formula
+        return Numeric([formulas[symbol] for symbol in self.model.highest], self.model.columns, self.states.stop)
+
+    @cached_property
+    def linear(self) -> bool:
+        """Whether the equations are linear in the highest derivatives."""
+        return self.explicit is not None or self.equations.linear_in(self.model.highest)
+
+    @cached_property
+    def implicit_switches(self) -> bool:
+        """Whether modes and highest derivatives depend on one another."""
+        return any(not switch.argument.free_symbols.isdisjoint(self.model.highest) for switch in self.model.switches)
+
+    @cached_property
+    def histories(self) -> Numeric:
+        """The lags, at a time when they reach back before the span."""
+        system = self.model.system
+        curves = {history.name: history.expression for history in system.histories}
+        earlier = [partial(curves.get(lag.variable, sp.nan), system.time, lag.order) for lag in system.lags]
+        shifted = [
+            e.xreplace({system.time: system.time - lag.delay}) for e, lag in zip(earlier, system.lags, strict=True)
+        ]
+        return Numeric(shifted, self.model.columns)
+
+    @cached_property
+    def guesses(self) -> tuple[list[int], Numeric]:
+        """The columns for which the user gave a first guess, and its values."""
+        system = self.model.system
+        curves = {guess.name: guess.expression for guess in system.guesses}
+        pairs = zip(system.variables, self.model.orders, strict=True)
+        wanted = [(name, k) for name, top in pairs if name in curves for k in range(top + 1)]
+        values = Numeric([partial(curves[name], system.time, k) for name, k in wanted], self.model.columns)
+        return [self.column[jet(name, k)] for name, k in wanted], values
+
+    def point(self, time: float | Array, parameters: Array) -> Array:
+        """A point, or one for each time, whose jets, lags and modes are still zero."""
+        x = np.zeros((len(self.column), *np.shape(time)))
+        x[self.parameters].T[...] = parameters
+        self.set_time(x, time)
+        return x
+
+    def set_time(self, x: Array, time: float | Array) -> None:
+        x[self.time] = time
+        for j, measured in enumerate(self.model.system.inputs, self.inputs.start):
+            x[j] = np.interp(time, measured.times, measured.values)
+
+    def modes_of(self, arguments: Array) -> Array:
+        """Modes for the switches' arguments, (switches,) or (switches, points)."""
+        return np.where(self.staircase, np.floor(arguments.T), np.heaviside(arguments.T, 0.5)).T
+
+    def set_modes(self, x: Array) -> None:
+        """Set the modes from their arguments. Each pass settles one more level of nesting."""
+        for _ in self.model.switches:
+            modes = np.nan_to_num(self.modes_of(self.arguments(x)))
+            if np.array_equal(modes, x[self.modes]):
+                return
+            x[self.modes] = modes
+
+    def solve(self, x: Array) -> None:
+        """Set the highest derivatives, NaN if there are none. Those in `x` start the search; modes are held fixed."""
+        if self.explicit is not None:
+            x[self.highest] = self.explicit(x)
+        elif x.ndim == 2:
+            for point in x.T:
+                self.solve(point)
+        elif self.linear:
+            x[self.highest] = 0.0
+            x[self.highest] = -self._invert(self.equations.jacobian(x)[:, self.highest]) @ self.equations(x)
+        else:
+            x[self.highest] = np.where(np.isfinite(x[self.highest]), x[self.highest], 0.0)
+            if not find_root([self.equations], x, self.highest):
+                x[self.highest] = np.nan
+
+    def settle(self, x: Array) -> None:
+        """Set both the modes and the highest derivatives."""
+        self.set_modes(x)
+        self.solve(x)
+        for _ in range(len(self.model.switches) + 1 if self.implicit_switches else 0):
+            before = x[self.modes].copy()
+            self.set_modes(x)
+            if np.array_equal(before, x[self.modes]):
+                return
+            self.solve(x)
+
+    def sensitivity(self, x: Array) -> Array:
+        """The derivative (highest, states) at a solved point."""
+        if self.explicit is not None:
+            return self.explicit.jacobian(x)
+        matrix = self.equations.jacobian(x)
+        return -self._invert(matrix[:, self.highest]) @ matrix[:, self.states]
+
+    def rate_jacobian(self, x: Array) -> Array:
+        """The Jacobian (states, states) of the first-order system at a solved point."""
+        return np.vstack([np.eye(self.states.stop), self.sensitivity(x)])[self.rates]
+
+    def project(self, x: Array) -> bool:
+        """Move the states onto the constraints, and say whether that succeeded."""
+        return find_root([self.constraints], x, self.states)
+
+    def absorb_impulse(self, x: Array) -> bool:
+        """Make the states jump as they must where a switch has moved the constraints, and say whether they can.
+
+        The differentiated equations then hold an impulse. It passes through the inverse system Jacobian to the highest
+        derivatives, and so moves the states just below them: a circuit's capacitors keep their charges.
+        """
+        counts = np.array(self.model.differentiations)
+        last = np.cumsum(counts)[counts > 0] - 1
+        responses = self._invert(self.equations.jacobian(x)[:, self.highest])[:, counts > 0]
+        directions = np.vstack([np.zeros((self.states.stop, len(last))), responses])[self.rates]
+
+        def after(impulses: Array) -> Array:
+            return np.concatenate([x[self.states] + directions @ impulses, x[self.states.stop :]])
+
+        impulses = newton(
+            lambda impulses: self.constraints(after(impulses))[last],
+            lambda impulses: self.constraints.jacobian(after(impulses))[last, self.states] @ directions,
+            np.zeros(len(last)),
+        )
+        if impulses is not None:
+            x[:] = after(impulses)
+        return impulses is not None
+
+    def singular_at(self, time: float) -> bool:
+        """Whether a coefficient is singular at this time, like 2/x, or a leading one vanishes, whatever the state."""
+        there = self._probes.copy()
+        self.set_time(there.T, time)
+        with np.errstate(all="ignore"):
+            return not any(map(self._regular, there)) and any(map(self._regular, self._probes))
+
+    @cached_property
+    def _probes(self) -> Array:
+        return random_points(self.model, 4)
+
+    def _regular(self, x: Array) -> bool:
+        if self.explicit is not None:
+            return bool(np.isfinite(self.explicit(x)).all())
+        leading = self.equations.jacobian(x)[:, self.highest]
+        return bool(np.isfinite(self.equations(x)).all() and leading.any(axis=0).all() and leading.any(axis=1).all())
+
+    def _invert(self, matrix: Array) -> Array:
+        # A constant mass matrix is inverted once.
+        key, inverse = self._inverse
+        if key != (fresh := matrix.tobytes()):
+            inverse = invert(matrix) if np.isfinite(matrix).all() else np.full_like(matrix, np.nan)
+            self._inverse = (fresh, inverse)
+        return inverse
+
+
+@lru_cache(maxsize=8)
+def dynamics_of(model: Model) -> Dynamics:
+    """The model's dynamics, lowered once for all who need them."""
+    return Dynamics(model)

@@ -1,0 +1,171 @@
+"""Consistent initial values: every jet at the origin, from the conditions, the constraints and the equations."""
+
+from collections.abc import Sequence
+from functools import lru_cache
+
+import numpy as np
+import sympy as sp
+
+from symode import failures
+from symode.compiler.analysis.probes import stated_value, time_of
+from symode.compiler.model import Model
+from symode.compiler.runtime.dynamics import dynamics_of
+from symode.compiler.runtime.newton import determines, find_root
+from symode.compiler.runtime.numeric import Numeric
+from symode.failures import Unsolvable
+from symode.system.records import Array, Condition
+
+# Where the equations are nonlinear, further searches start this far from the first, to find a root or a second branch.
+_SPREADS = (1.0, -1.0, 1e-3, -1e-3, 30.0, -30.0)
+_RANDOM_STARTS = 4
+# Above this many unknowns each search is costly, and the first root is taken.
+_SEARCH_ALL = 100
+# Roots closer than this, relative to their size, are one branch: a double root is only found to half the digits.
+_SAME = 1e-5
+# Nor does a difference count that is this small beside the largest jet.
+_ROUNDING = 1e-14
+
+
+def initial_jets(model: Model, parameters: Array) -> Array:
+    """The values of `model.jets` at `model.origin`, before any event there. Raises Unsolvable."""
+    return initial_point(model, parameters)[: len(model.jets)]
+
+
+def initial_point(model: Model, parameters: Array) -> Array:
+    """The values of all `model.columns` at the origin."""
+    with np.errstate(all="ignore"):
+        return _starter(model).solve(np.asarray(parameters, dtype=float))
+
+
+def first_step(model: Model, x: Array, direction: int) -> Array:
+    """The point from which an integrator leaves the origin `x`: the same, or just beside it if it is singular."""
+    dynamics, x = dynamics_of(model), x.copy()
+    if dynamics.singular_at(x[dynamics.time]):
+        x[dynamics.states] += direction * dynamics.nudge * x[dynamics.rates]
+        dynamics.set_time(x, x[dynamics.time] + direction * dynamics.nudge)
+    return x
+
+
+class _Given:
+    """Conditions at the origin: values stated for `columns`, and other `relations` between jets."""
+
+    def __init__(self, model: Model, conditions: Sequence[Condition]) -> None:
+        column = dynamics_of(model).column
+        stated: dict[int, sp.Expr] = {}
+        relations = []
+        for condition in conditions:
+            pair = stated_value(condition)
+            if pair and column[pair[0]] not in stated:
+                stated[column[pair[0]]] = pair[1]
+            else:
+                relations.append(condition.expression.xreplace({s.symbol: s.expression for s in condition.samples}))
+        self.columns = np.array(list(stated), dtype=int)
+        self.free = np.array([j for j in range(len(model.jets)) if j not in stated], dtype=int)
+        self.values = Numeric(list(stated.values()), [parameter.symbol for parameter in model.system.parameters])
+        self.relations = Numeric(relations, model.columns, len(model.jets))
+        self.whole_state = not relations and sorted(stated) == list(range(len(model.states)))
+
+
+class _Starter:
+    def __init__(self, model: Model) -> None:
+        assert model.origin is not None, "a boundary problem has no initial values"
+        system = model.system
+        self.model, self.dynamics, self.origin = model, dynamics_of(model), model.origin
+        self.inside = self.origin + (1 if self.origin < system.span[1] else -1) * self.dynamics.nudge
+        self.where = f"at {system.time} = {self.origin:g}"
+        self.needed = _Given(model, model.conditions)
+        hints = [
+            condition
+            for condition in model.surplus
+            if time_of(condition) == self.origin
+            and all(s.expression in self.dynamics.column for s in condition.samples)
+        ]
+        self.everything = _Given(model, [*model.conditions, *hints]) if hints else self.needed
+
+    def solve(self, parameters: Array) -> Array:
+        dynamics = self.dynamics
+        x = dynamics.point(self.origin, parameters)
+        if self.model.system.lags:
+            x[dynamics.lags] = dynamics.histories(x)
+        try:
+            return self._consistent(x)
+        except Unsolvable:
+            if not dynamics.singular_at(self.origin):
+                raise
+        dynamics.set_time(x, self.inside)
+        x = self._consistent(x)
+        dynamics.set_time(x, self.origin)
+        x[dynamics.highest][np.array(self.model.orders) > 0] = 0.0
+        return x
+
+    def _consistent(self, x: Array) -> Array:
+        dynamics, parameters = self.dynamics, x[self.dynamics.parameters]
+        x = x.copy()
+        if self.needed.whole_state and dynamics.explicit is not None and not dynamics.implicit_switches:
+            x[self.needed.columns] = self.needed.values(parameters)
+            self._set_modes(x)
+            dynamics.solve(x)
+            if not np.isfinite(x[dynamics.jets]).all():
+                name = self.model.jets[int(np.argmin(np.isfinite(x[dynamics.jets])))]
+                raise Unsolvable(failures.START_NOT_FINITE.format(name=name, where=self.where))
+            return x
+
+        guessed, guesses = dynamics.guesses
+        x[guessed] = np.nan_to_num(guesses(x), posinf=0.0, neginf=0.0)
+        x[self.everything.columns] = self.everything.values(parameters)
+        hinted = sorted({*guessed, *self.everything.columns.tolist()})
+        # Surplus conditions that do not hold exactly still show where to look; the verdict checks them later.
+        for given in dict.fromkeys([self.everything, self.needed]):
+            if roots := self._roots(given, x):
+                return self._pick(roots, x, hinted)
+        raise Unsolvable(failures.START_INCONSISTENT.format(where=self.where))
+
+    def _set_modes(self, x: Array) -> None:
+        """The modes just inside the span, so that a source switched on at the origin is on."""
+        if self.model.switches:
+            time = x[self.dynamics.time]
+            x[self.dynamics.time] = self.inside
+            self.dynamics.set_modes(x)
+            x[self.dynamics.time] = time
+
+    def _roots(self, given: _Given, start: Array) -> list[Array]:
+        """The points that Newton's method reaches from `start` and, unless one is enough, from around it."""
+        blocks = (given.relations, self.dynamics.constraints, self.dynamics.equations)
+        free = [self.model.jets[j] for j in given.free]
+        switched = any(not switch.argument.free_symbols.isdisjoint(free) for switch in self.model.switches)
+        one_is_enough = len(free) > _SEARCH_ALL or (not switched and all(block.linear_in(free) for block in blocks))
+        size = np.abs(start[self.dynamics.jets]).max() or 1.0
+        spreads = [0.0, *_SPREADS, *np.random.default_rng(0).normal(size=(_RANDOM_STARTS, len(free)))]
+        roots = []
+        for spread in spreads:
+            x = start.copy()
+            x[given.free] += size * spread
+            if find_root(blocks, x, given.free, self._set_modes):
+                roots.append(x)
+                if one_is_enough:
+                    break
+        if roots and one_is_enough and not determines(np.vstack([b.jacobian(roots[0]) for b in blocks])[:, given.free]):
+            raise Unsolvable(failures.START_UNDETERMINED.format(where=self.where))
+        return roots
+
+    def _pick(self, roots: list[Array], start: Array, hinted: list[int]) -> Array:
+        """The root nearest to the guesses and surplus conditions, which must single it out."""
+        jets = np.array(roots)[:, self.dynamics.jets]
+        distances = np.linalg.norm(jets[:, hinted] - start[hinted], axis=1)
+        best = int(np.argmin(distances))
+        margins = _SAME * np.abs(jets).max(axis=0) + _ROUNDING * (np.abs(jets[best]).max() or 1.0)
+        for other in jets[distances <= distances[best] * (1 + _SAME)]:
+            differing = np.flatnonzero(np.abs(other - jets[best]) > margins)
+            if differing.size:
+                # The last is the likeliest to be an algebraic variable, which is the easiest to guess.
+                j = differing[-1]
+                name = str(self.model.jets[j])
+                raise Unsolvable(
+                    failures.START_AMBIGUOUS.format(
+                        where=self.where, name=name, first=jets[best, j], second=other[j], variable=name.rstrip("'")
+                    )
+                )
+        return roots[best]
+
+
+_starter = lru_cache(maxsize=8)(_Starter)

@@ -1,0 +1,147 @@
+"""`Problem`: the immutable, validated statement of what is asked."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from symode.errors import Place, ProblemError
+from symode.language import arguments
+from symode.language.draft import Draft, listing
+from symode.language.overrides import overridden
+from symode.language.resolution.resolve import resolve
+from symode.options import read_option
+from symode.system.display import latex
+from symode.system.records import System
+
+# A browser takes seconds to typeset more.
+_NOTEBOOK_ROWS = 40
+
+
+class Problem:
+    """A system of ordinary differential equations with all that belongs to it, from SymPy objects.
+
+    Wherever an expression is expected, a number or the text of a formula will do. Bad input raises `ProblemError`.
+
+    Args:
+        equations: expressions that equal zero, or `Eq`, as for `sympy.dsolve`.
+        conditions: `{y(0): 1, y(t).diff(t).subs(t, 0): 0}`, or a list of `Eq`.
+        span: `(t, 0, 10)`.
+        constants: `{w0: 12}`.
+        invariants: conserved expressions, as a list or by name.
+        definitions: `{N: S(t) + I(t), V(u): u**4}`; substituted where used.
+        exact, guess, history: `{y(t): expression of t}`.
+        events: a list of `{"at": 12, "every": 8, "set": {x(t): x(t) + 1}}` and `{"when": Eq(x(t), 0), "stop": True}`.
+        fit: a list of constants, values such as `y(0)` and functions such as `f(x(t))`; or a dict from those to None,
+            a start, `(low, high)` or `(start, low, high)`.
+        vary: `{w0: (10, 20)}`.
+        data: a path, a data frame or a dict of arrays; or a list of those.
+        by: the constants whose columns in the data tell the experiments apart.
+        inputs: `{u(t): table}`, with a table as for `data`, or `(times, values)`.
+        options: options of the solve, as in a `set:` line.
+        title: shown in summaries and plots.
+    """
+
+    __slots__ = ("_draft", "_system")
+    _draft: Draft
+    _system: System
+
+    def __init__(
+        self,
+        equations: Any,
+        conditions: Any = None,
+        span: Any = None,
+        constants: Any = None,
+        invariants: Any = None,
+        *,
+        definitions: Any = None,
+        exact: Any = None,
+        guess: Any = None,
+        history: Any = None,
+        events: Any = None,
+        fit: Any = None,
+        vary: Any = None,
+        data: Any = None,
+        by: Any = None,
+        inputs: Any = None,
+        options: Mapping[str, Any] | None = None,
+        title: str = "",
+    ) -> None:
+        entries = (
+            *arguments.relations("equation", equations, "equations"),
+            *arguments.relations("condition", conditions, "conditions"),
+            *arguments.span(span),
+            *arguments.relations("definition", constants, "constants"),
+            *arguments.relations("definition", definitions, "definitions"),
+            *arguments.invariants(invariants),
+            *arguments.relations("exact", exact, "exact"),
+            *arguments.relations("guess", guess, "guess"),
+            *arguments.relations("history", history, "history"),
+            *arguments.events(events),
+            *arguments.unknowns(fit),
+            *arguments.ranges(vary),
+            *arguments.data(data, by),
+            *arguments.inputs(inputs),
+        )
+        checked = dict(read_option(name, value, Place("options")) for name, value in (options or {}).items())
+        self._draft = Draft(entries, checked, str(title))
+        self._system = resolve(self._draft)
+
+    @classmethod
+    def from_draft(cls, draft: Draft) -> "Problem":
+        problem = cls.__new__(cls)
+        problem._draft, problem._system = draft, resolve(draft)
+        return problem
+
+    @property
+    def draft(self) -> Draft:
+        """The statements as they were written."""
+        return self._draft
+
+    @property
+    def resolved(self) -> System:
+        """The problem with every name resolved, even if its unknowns still lack data."""
+        return self._system
+
+    @property
+    def system(self) -> System:
+        """The problem, ready to be solved. Only here must unknowns have data, which `with_data` may supply."""
+        system = self._system
+        surplus = len(system.conditions) > sum(system.orders) or 0 in system.orders
+        places = [term.place for term in system.unknown_terms] + [p.place for p in system.unknowns if not surplus]
+        if places and not system.experiments:
+            raise ProblemError(
+                "nothing determines this unknown. Give observations, with 'data: file.csv' or --data; or, for an "
+                "eigenvalue, one more condition.",
+                places[0],
+            )
+        return system
+
+    @property
+    def files(self) -> tuple[Path, ...]:
+        """The data files that were read."""
+        return tuple({e.table.path: None for e in self._draft.entries if e.table and e.table.path})
+
+    def override(self, overrides: Mapping[Any, Any]) -> "Problem":
+        """With other constants, initial values or span: `{"w0": 15, "y(0)": "pi/2", "t": (0, 5)}`.
+
+        An unknown or a varied constant that is overridden becomes a plain constant.
+        """
+        return Problem.from_draft(overridden(self._draft, overrides)) if overrides else self
+
+    def with_data(self, data: Any) -> "Problem":
+        """With these observations in place of its own: a path, a data frame or a dict of arrays. `by` is kept."""
+        by = next((entry.nodes for entry in self._draft.of("data")), ())
+        kept = (entry for entry in self._draft.entries if entry.kind != "data")
+        return Problem.from_draft(replace(self._draft, entries=(*kept, *arguments.tables(data, by))))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # Unpickling SymPy objects would evaluate them again, without the bounds of resolution.
+        return Problem.from_draft, (self._draft,)
+
+    def __repr__(self) -> str:
+        system = self._system
+        return f"<Problem for {listing(system.variables)}, {system.time} in [{system.span[0]:g}, {system.span[1]:g}]>"
+
+    def _repr_latex_(self) -> str:
+        return latex(self._system, _NOTEBOOK_ROWS)

@@ -1,0 +1,130 @@
+"""Tells equations from conditions, and finds the variables by counting the equations."""
+
+from dataclasses import dataclass
+
+import sympy as sp
+
+from symode.errors import Place, ProblemError
+from symode.language.draft import Entry, listing
+from symode.language.resolution.builder import Builder, placed
+from symode.language.resolution.hints import quotient_hint
+from symode.system.calculus import split_jet
+
+Built = list[tuple[Entry, sp.Expr]]
+
+
+@dataclass(frozen=True)
+class Relations:
+    """Each relation with its left side minus its right, and the order of each variable in the equations."""
+
+    equations: Built
+    conditions: Built
+    orders: dict[str, int]
+
+
+def sort_relations(builder: Builder, source: str) -> Relations:
+    quantities = builder.quantities
+    equations: Built = []
+    conditions: Built = []
+    for entry in builder.roles.relations:
+        expression = builder.difference(*entry.nodes)
+        with placed(entry.place):
+            builder.gauge.keep(expression)
+        pointwise = quantities.samples_in(expression) and not quantities.states(expression)
+        is_condition = entry.kind in ("condition", "override") or (entry.kind == "relation" and pointwise)
+        (conditions if is_condition else equations).append((entry, expression))
+    return Relations(equations, conditions, _orders(builder, equations, source))
+
+
+def refuse_samples(builder: Builder, expression: sp.Basic, place: Place) -> None:
+    """Values at fixed points, and integrals, belong in conditions only."""
+    for symbol in builder.quantities.samples_in(expression):
+        sample = builder.quantities.samples[symbol]
+        if sample.end is not None:
+            raise ProblemError("an integral can stand in a condition only, where nothing else varies.", place)
+        builder.refuse_undefined(sample.expression, builder.roles.differentiated | builder.roles.bare)
+        what = "a value" if sample.expression == builder.quantities.time else symbol.name.strip()
+        raise ProblemError(
+            f"this mixes {what}, at a fixed point, with things that vary. To multiply, write * before the bracket; "
+            "in a condition, give every variable its point; to use an initial value here, name it as a constant.",
+            place,
+        )
+
+
+def _orders(builder: Builder, equations: Built, source: str) -> dict[str, int]:
+    """Differential variables in the order of their equations, then algebraic ones in the order of their first use."""
+    quantities = builder.quantities
+    rank = {name: index for index, name in enumerate(quantities.seen)}
+    orders: dict[str, int] = {}
+    present = set()
+    for entry, expression in equations:
+        refuse_samples(builder, expression, entry.place)
+        if not quantities.states(expression):
+            raise ProblemError(
+                "this statement holds no variable, so it is neither equation nor condition.", entry.place
+            )
+        jets = [split_jet(symbol) for symbol in builder.gauge.symbols(expression) & quantities.jets]
+        present |= {name for name, _ in jets}
+        leading = builder.roles.subject(entry.nodes[0])
+        for name, order in sorted(jets, key=lambda pair: (pair[0] != leading, rank[pair[0]])):
+            if order:
+                orders[name] = max(order, orders.get(name, 0))
+    if not orders:
+        for name in quantities.seen:
+            if quotient_hint(builder.roles, name):
+                raise builder.undefined(name)
+        raise ProblemError(
+            "there is no differential equation. State one, as in y' = -k*y; a line that starts with a lone name, "
+            "like F = m*x'', is a definition, and y^(4) is a power.",
+            equations[0][0].place if equations else Place(source),
+        )
+    algebraic = [name for name in quantities.seen if name in present and name not in orders]
+    if len(orders) + len(algebraic) != len(equations):
+        raise _miscount(builder, equations, list(orders), algebraic)
+    return orders | dict.fromkeys(algebraic, 0)
+
+
+def _miscount(builder: Builder, equations: Built, differential: list[str], algebraic: list[str]) -> ProblemError:
+    roles, spare = builder.roles, len(equations) - len(differential)
+    variables = differential + algebraic
+    counts = f"{len(equations)} equation{'s' * (len(equations) > 1)} for {len(variables)} variable"
+    counts += f"{'s' * (len(variables) > 1)} ({listing(variables)})"
+    if len(variables) < len(equations):
+        return _surplus(builder, equations, counts)
+    # A name that is differentiated only as part of a product is as likely to be a forgotten constant.
+    doubtful = algebraic + [name for name in differential if spare < 0 and name not in roles.differentiated]
+    if not doubtful:
+        owners = {roles.subject(entry.nodes[0]) for entry, _ in equations}
+        name = next((name for name in reversed(differential) if name not in owners), differential[-1])
+        message = f"an equation is missing: there {'is' if len(equations) == 1 else 'are'} {counts}."
+        return ProblemError(message, builder.quantities.seen[name])
+    constraints = [e for _, e in equations if not any("'" in symbol.name for symbol in e.free_symbols)]
+    constrained = {symbol.name for expression in constraints for symbol in expression.free_symbols}
+    name = min(doubtful, key=lambda name: (name in roles.conditioned, name in constrained))
+    remark = ""
+    if name in roles.conditioned:
+        return ProblemError(
+            f"'{name}' is not defined: it has a condition but no equation. Add one, as in {name}' = ...",
+            builder.quantities.seen[name],
+        )
+    if spare > 0:
+        remark = f" {listing(algebraic)} cannot all be algebraic variables: that would make {counts}."
+    elif len(doubtful) > 1:
+        remark = f" Also undefined: {listing(other for other in doubtful if other != name)}."
+    return builder.undefined(name, remark)
+
+
+def _surplus(builder: Builder, equations: Built, counts: str) -> ProblemError:
+    message, seen = f"there are too many equations: {counts}.", set()
+    for entry, _ in equations:
+        left = entry.nodes[0]
+        name = builder.roles.subject(left)
+        if name and not left.primes:
+            hint = (
+                f"'{name}' has a differential equation, so this line is a constraint; a condition reads {name}(0) = 1."
+            )
+            return ProblemError(f"{message} {hint}", entry.place)
+        if name and left.text in seen:
+            return ProblemError(f"{message} {left.text} is defined twice.", entry.place)
+        seen.add(left.text)
+    return ProblemError(message, equations[-1][0].place)

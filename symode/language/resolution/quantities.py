@@ -1,0 +1,133 @@
+"""The symbols of a problem: jets, parameters, inputs, and the lags and samples that move them to other times."""
+
+from collections.abc import Callable
+
+import sympy as sp
+
+from symode.errors import Place, ProblemError
+from symode.system import limits
+from symode.system.arithmetic import subtract
+from symode.system.calculus import differentiate, no_slope, split_jet
+from symode.system.continuity import is_continuous
+from symode.system.growth import Gauge
+from symode.system.records import Lag, Sample, jet
+from symode.system.times import number_text
+
+
+class Quantities:
+    """Every name that is not declared is taken for a variable, and noted in `seen`, until the equations are counted."""
+
+    def __init__(self, time: str) -> None:
+        self.time = sp.Symbol(time, real=True)
+        self.gauge = Gauge()
+        self.seen: dict[str, Place] = {}
+        self.jets: set[sp.Symbol] = set()
+        self.parameters: set[sp.Symbol] = set()
+        self.inputs: set[sp.Symbol] = set()
+        self.lags: dict[sp.Symbol, Lag] = {}
+        self.samples: dict[sp.Symbol, Sample] = {}
+        # The exact time of each sample at a point.
+        self.points: dict[sp.Symbol, sp.Expr] = {}
+
+    def jet(self, name: str, order: int, place: Place) -> sp.Symbol:
+        if order > limits.ORDER:
+            raise ProblemError(f"the order of a derivative is limited to {limits.ORDER}.")
+        self.seen.setdefault(name, place)
+        symbol = jet(name, order)
+        self.jets.add(symbol)
+        return symbol
+
+    def is_fixed(self, expression: sp.Basic) -> bool:
+        """Whether it is the same at all times."""
+        return bool(self.gauge.symbols(expression) <= self.parameters)
+
+    def states(self, expression: sp.Basic) -> list[sp.Symbol]:
+        """The jets and lags in it."""
+        return self._select(expression, lambda symbol: symbol in self.jets or symbol in self.lags)
+
+    def samples_in(self, expression: sp.Basic) -> list[sp.Symbol]:
+        return self._select(expression, lambda symbol: symbol in self.samples)
+
+    def derivative(self, expression: sp.Expr, order: int, place: Place, by: sp.Symbol | None = None) -> sp.Expr:
+        """The total derivative by time, or the partial one `by` a symbol."""
+        if order > limits.ORDER:
+            raise ProblemError(f"the order of a derivative is limited to {limits.ORDER}.")
+
+        def rate(symbol: sp.Symbol) -> sp.Expr:
+            if symbol in self.inputs:
+                raise ProblemError(no_slope(symbol))
+            if symbol.is_Dummy:
+                raise ProblemError("inside a function, an argument cannot be differentiated in time. Pass y' as well.")
+            if symbol in self.lags:
+                lag = self.lags[symbol]
+                return self._lag(lag.variable, lag.order + 1, lag.delay, place)
+            if symbol in self.jets:
+                name, primes = split_jet(symbol)
+                return self.jet(name, primes + 1, place)
+            return sp.S.One
+
+        for _ in range(order):
+            varying = [] if by else self._select(expression, lambda s: s.is_Dummy or self._moves(s))
+            rates = {by: sp.S.One} if by else {symbol: rate(symbol) for symbol in varying}
+            continuous = is_continuous(expression, rates, self.gauge)
+            expression = differentiate(expression, rates, self.gauge, across_jumps=continuous)
+        return expression
+
+    def at(self, expression: sp.Expr, time: sp.Expr, place: Place) -> sp.Expr | None:
+        """The expression at a fixed point or a constant delay ago; None for any other time."""
+        if time == self.time:
+            return expression
+        moving = self._select(expression, self._moves)
+        if time.is_number:
+            return self.gauge.substitute(expression, {s: self._point(s, time) for s in moving})
+        delay = subtract(self.time, time)
+        if not self.is_fixed(delay):
+            return None
+        return self.gauge.substitute(expression, {s: self._delayed(s, delay, place) for s in moving})
+
+    def integral(self, integrand: sp.Expr, start: sp.Expr, end: sp.Expr) -> sp.Expr:
+        if not (start.is_number and end.is_number) or any(s.is_Dummy for s in self.gauge.symbols(integrand)):
+            raise ProblemError("an integral needs constant limits. For a running integral z, add z' = integrand.")
+        if self.samples_in(integrand):
+            raise ProblemError("an integral cannot hold a value at a fixed point, or another integral.")
+        if start >= end:
+            return -self.integral(integrand, end, start) if start > end else sp.S.Zero
+        ends = ", ".join(map(number_text, (start, end)))
+        symbol = sp.Symbol(f"integrate({integrand}, ({self.time}, {ends}))", real=True)
+        self.samples[symbol] = Sample(symbol, integrand, float(start), float(end))
+        return symbol
+
+    def _select(self, expression: sp.Basic, wanted: Callable[[sp.Symbol], bool]) -> list[sp.Symbol]:
+        """By name, so that nothing depends on the order of a set."""
+        return sorted(filter(wanted, self.gauge.symbols(expression)), key=lambda symbol: symbol.name)
+
+    def _moves(self, symbol: sp.Symbol) -> bool:
+        return symbol == self.time or symbol in self.jets or symbol in self.lags or symbol in self.inputs
+
+    def _point(self, symbol: sp.Symbol, time: sp.Expr) -> sp.Symbol:
+        if symbol in self.lags:
+            raise ProblemError(f"the delayed {symbol} cannot be taken at a fixed point. Use its history.")
+        # The space keeps it apart from the unknown that `fit: y(0)` names.
+        sample = sp.Symbol(f"{symbol}({number_text(time)}) ", real=True)
+        self.samples[sample] = Sample(sample, symbol, float(time))
+        self.points[sample] = time
+        return sample
+
+    def _delayed(self, symbol: sp.Symbol, delay: sp.Expr, place: Place) -> sp.Expr:
+        if symbol == self.time:
+            return subtract(symbol, delay)
+        if symbol in self.inputs:
+            raise ProblemError(f"the measured input '{symbol}' cannot be delayed. Shift the times in its table.")
+        if symbol in self.lags:
+            lag = self.lags[symbol]
+            return self._lag(lag.variable, lag.order, lag.delay + delay, place)
+        return self._lag(*split_jet(symbol), delay, place)
+
+    def _lag(self, variable: str, order: int, delay: sp.Expr, place: Place) -> sp.Symbol:
+        if delay.is_number:
+            time = f"{self.time} {'-' if delay > 0 else '+'} {number_text(abs(delay))}"
+        else:
+            time = f"{self.time} - ({delay})" if delay.is_Add else f"{self.time} - {delay}"
+        symbol = sp.Symbol(f"{self.jet(variable, order, place)}({time})", real=True)
+        self.lags.setdefault(symbol, Lag(symbol, variable, order, delay, place))
+        return symbol

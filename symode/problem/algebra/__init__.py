@@ -1,1 +1,0 @@
-"""SymPy operations whose cost is bounded, and the functions that a problem may use."""

@@ -1,0 +1,1 @@
+"""Sweeps: one solve for each point of a grid of constants, on one process or many."""

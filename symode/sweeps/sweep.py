@@ -1,0 +1,190 @@
+"""`symode.sweep`: one solve for each point of a grid of constants, gathered into one table."""
+
+import hashlib
+import itertools
+import math
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from concurrent.futures import Executor
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+import symode
+from symode.api.task import Listener, Task, prepare, stated
+from symode.errors import ProblemError
+from symode.language import dump, restore
+from symode.language.problem import Problem
+from symode.options import read_option
+from symode.results.arguments import inside
+from symode.results.files import FilePath
+from symode.results.members import check_table_size
+from symode.results.outputs import Outputs, read_values, table_times, write_table
+from symode.results.report import CONVERGED
+from symode.sweeps.journal import Journal, Record, Values
+from symode.sweeps.workers import workers
+from symode.system.records import Array
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+# Statuses of a member, besides those of a solve.
+BAD_INPUT, FAILED = "bad input", "failed"
+
+_DEFAULT_POINTS = 101
+_MOST_MEMBERS = 1_000_000
+# If so many members, spread over the grid, are all bad input, then the sweep itself is.
+_TRIAL_MEMBERS = 16
+
+
+# Without a repr, which Dask would make the name of every task.
+@dataclass(frozen=True, repr=False)
+class _Plan:
+    """All that a worker needs to solve any member, as plain data that touches no file."""
+
+    text: str
+    arrays: dict[str, Array]
+    names: tuple[str, ...]
+    options: dict[str, Any]
+    at: list[float] | None
+    points: int | None
+
+    def fingerprint(self) -> str:
+        arrays = [(name, array.shape, array.tobytes()) for name, array in sorted(self.arrays.items())]
+        facts = symode.__version__, self.text, arrays, self.names, sorted(self.options.items()), self.at, self.points
+        return hashlib.sha256(repr(facts).encode()).hexdigest()[:16]
+
+    def prepare(self, problem: Problem, values: Values) -> tuple[Task, Array]:
+        task = prepare(problem.override(dict(zip(self.names, values, strict=True))), self.options)
+        system = task.model.system
+        return task, table_times(system.span, str(system.time), self.at, self.points)
+
+    def __call__(self, values: Values) -> Record:
+        from symode.api.pipeline import run
+
+        try:
+            task, times = self.prepare(restore(self.text, self.arrays), values)
+            solution = run(task)
+        except ProblemError as error:
+            return _record(BAD_INPUT, error.message)
+        report, reached = solution.report, inside(times, solution.span)
+        table = solution.table(times[reached]).set_axis(np.flatnonzero(reached)).reindex(range(len(times)))
+        table[str(task.model.system.time)] = times
+        for name, found in report.parameters.items():
+            table[name] = found["value"]
+        message = " ".join(report.warnings) if report.converged else report.message.removeprefix(f"{report.status}: ")
+        return _record(report.status, message, report.error_estimate, table.to_dict("list"))
+
+
+def _record(status: str, message: str, error: float | None = None, columns: dict[str, Any] | None = None) -> Record:
+    verdict = {"status": status, "error_estimate": math.nan if error is None else error, "message": message}
+    return {"verdict": verdict, "columns": columns or {}}
+
+
+def _grid(over: Mapping[Any, Any]) -> list[Values]:
+    if not isinstance(over, Mapping) or not over:
+        raise ProblemError("'over' must name at least one constant with its values, such as w0=10:20:11.")
+    axes = [
+        list(dict.fromkeys(read_values(values, f"the values of '{name}'").tolist())) for name, values in over.items()
+    ]
+    if (count := math.prod(map(len, axes))) > _MOST_MEMBERS:
+        raise ProblemError(f"the grid has {count:,} members, and the limit is {_MOST_MEMBERS:,}. Consider 'vary:'.")
+    return list(itertools.product(*axes))
+
+
+def _trial(plan: _Plan, problem: Problem, grid: Sequence[Values]) -> Task:
+    """The first sound one of a few members. A mistake that they all share is raised, before any is solved."""
+    errors = []
+    for values in grid[:: -(-len(grid) // _TRIAL_MEMBERS)]:
+        try:
+            task, _ = plan.prepare(problem, values)
+            break
+        except ProblemError as error:
+            errors.append(error)
+    else:
+        raise errors[0]
+    if not isinstance(task.options.network, str):
+        raise ProblemError("a sweep trains a new network for each member, so it cannot take your own module.")
+    if varied := task.model.system.varied:
+        name = varied[0].name
+        raise ProblemError(f"a sweep needs a value for '{name}': sweep over it too, or set it.", varied[0].place)
+    return task
+
+
+def _table(names: Sequence[str], grid: Sequence[Values], records: Mapping[Values, Record]) -> "pd.DataFrame":
+    """The swept constants, each member's own columns, and three for its verdict, which yield a name that is taken."""
+    import pandas as pd
+
+    ordered = [records[values] for values in grid]
+    rows = [len(next(iter(record["columns"].values()), [None])) for record in ordered]
+    columns = dict(zip(names, np.repeat(grid, rows, axis=0).T, strict=True))
+    for name in dict.fromkeys(name for record in ordered for name in record["columns"]):
+        parts = [record["columns"].get(name, [None] * n) for record, n in zip(ordered, rows, strict=True)]
+        columns[name] = np.array(list(itertools.chain(*parts)), float)
+    for name in ordered[0]["verdict"]:
+        verdicts = pd.Series([record["verdict"][name] for record in ordered])
+        columns[f"member {name}" if name in columns else name] = verdicts.repeat(rows).to_numpy()
+    return pd.DataFrame(columns)
+
+
+def sweep(
+    problem: Problem | FilePath,
+    over: Mapping[Any, Any],
+    *,
+    overrides: Mapping[Any, Any] | None = None,
+    data: Any = None,
+    at: Any = None,
+    points: int | None = None,
+    out: FilePath | None = None,
+    plot: FilePath | None = None,
+    jobs: int | None = None,
+    executor: Executor | None = None,
+    scheduler: str | None = None,
+    progress: Listener | None = None,
+    **options: Any,
+) -> "pd.DataFrame":
+    """Solve for every combination of the values in `over`, such as {"w0": [10, 15, 20]}, and return one table.
+
+    It has a row for each member and time (`at`, or `points` evenly spaced ones), with the member's status; a member
+    that fails does not stop the rest. `attrs["statuses"]` counts the members by status, and `attrs["resumed"]` those
+    that were kept from an interrupted sweep with the same `out`. Members run on `jobs` local processes, on any
+    `executor`, or on the Dask `scheduler` at an address. The other arguments are those of `solve`.
+    """
+    (base, inputs), grid = stated(problem, overrides, data), _grid(over)
+    times = None if at is None else read_values(at, "'at'").tolist()
+    points = _DEFAULT_POINTS if at is None and points is None else points
+    given = dict(read_option(name, value) for name, value in options.items() if value is not None)
+    plan = _Plan(*dump(base), tuple(map(str, over)), given, times, points)
+    system = _trial(plan, base, grid).model.system
+    check_table_size(system, len(grid), len(times) if times else points or 0)
+    Outputs(out, plot).check(inputs)
+
+    journal = Journal(out, plan.fingerprint())
+    records = journal.finished()
+    missing = [values for values in grid if values not in records]
+    with workers(len(missing), jobs, executor, scheduler) as pool:
+        for done, (values, result) in enumerate(pool.map(plan, missing), len(grid) - len(missing) + 1):
+            if isinstance(result, BaseException):
+                records[values] = _record(FAILED, " ".join(f"{type(result).__name__}: {result}".split()))
+            else:
+                records[values] = result
+                journal.add(values, result)
+            if progress:
+                progress(f"solved {done} of {len(grid)} members", done / len(grid))
+
+    table = _table(plan.names, grid, records)
+    statuses = Counter(records[values]["verdict"]["status"] for values in grid)
+    table.attrs = {"statuses": dict(statuses), "resumed": len(grid) - len(missing)}
+    if out is not None:
+        write_table(table, out, inputs)
+    if plot is not None:
+        from symode.results.drawing import write_figure
+        from symode.results.sweep_plot import plot_sweep
+
+        converged, shown = table.iloc[:, -3] == CONVERGED, [*system.variables, *(u.name for u in system.unknowns)]
+        write_figure(plot_sweep(table, converged, system.title, plan.names, str(system.time), shown), plot, inputs)
+    if FAILED not in statuses:
+        # After a failure of the machinery the journal stays, so that another run tries those members alone.
+        journal.discard()
+    return table

@@ -1,0 +1,124 @@
+"""Sums, products and powers that never let SymPy compute with unbounded numbers.
+
+A constant is always settled: a short fraction, a short fraction of pi, or a Float.
+"""
+
+from collections.abc import Iterable
+from fractions import Fraction
+from functools import lru_cache, reduce
+
+import sympy as sp
+
+from symode.errors import ProblemError
+from symode.system import limits
+
+# Digits of inexact constants: cancellation can take half of them and still leave a full double.
+PRECISION = 40
+# Longer fractions become Floats, so that repeated products stay cheap.
+_EXACT_BITS = 256
+# A Float this close to a fraction with a small denominator is that fraction, as in sqrt(2)^2.
+_SNAP_TOLERANCE, _SNAP_DENOMINATOR = Fraction(1, 10**36), 10**4
+# Binary exponent below which nothing within the limits can scale a number back into range.
+_VANISHING = -100_000
+
+TOO_LARGE = f"a number here is too large: the limit of magnitude is {limits.MAGNITUDE:g}."
+NOT_FINITE = "this is not a finite number. Look for a division by zero, or the logarithm of zero."
+NOT_REAL = "this is not a real number. Look for a root, a logarithm or an inverse function outside its domain."
+
+
+@lru_cache(maxsize=1024)
+def literal(text: str) -> sp.Expr:
+    """The exact value of `12`, `1.5e-3` or `1/3`."""
+    exponent = text.lower().partition("e")[2]
+    if len(text) > limits.DIGITS:
+        raise ProblemError(f"this number is too long: the limit is {limits.DIGITS} digits.")
+    value = None if exponent and abs(int(exponent)) > 2 * limits.DIGITS else Fraction(text)
+    if value is None or (value and not 1 / limits.MAGNITUDE <= abs(value) <= limits.MAGNITUDE):
+        raise ProblemError(f"this number is past the limits of magnitude, 1e-308 to {limits.MAGNITUDE:g}.")
+    return _shorten(sp.Rational(value.numerator, value.denominator))
+
+
+def inexact(value: sp.Expr) -> sp.Expr:
+    return value.evalf(PRECISION)
+
+
+def _shorten(number: sp.Expr) -> sp.Expr:
+    long = number.is_Rational and max(number.p.bit_length(), number.q.bit_length()) > _EXACT_BITS
+    return inexact(number) if long else number
+
+
+def settle(value: sp.Expr) -> sp.Expr:
+    """A constant in its settled form, checked to be finite and real. Anything else is returned as it is."""
+    if not value.is_number:
+        return value
+    factor, rest = value.as_coeff_Mul()
+    if factor.is_Rational and (rest is sp.S.One or rest is sp.pi) and _shorten(factor) is factor:
+        return value
+    if value.has(sp.nan, sp.zoo, sp.oo, -sp.oo):
+        raise ProblemError(NOT_FINITE)
+    value = inexact(value)
+    if not value.is_Number:
+        raise ProblemError(NOT_REAL)
+    if not value.is_Float:
+        return value
+    if abs(float(value)) > limits.MAGNITUDE:
+        raise ProblemError(TOO_LARGE)
+    if value.num.exp < _VANISHING:
+        return sp.S.Zero
+    if 1 / _SNAP_DENOMINATOR <= abs(float(value)) < 2**53:
+        ratio = sp.Rational(value)
+        exact = Fraction(ratio.p, ratio.q)
+        near = exact.limit_denominator(_SNAP_DENOMINATOR)
+        if abs(near - exact) <= _SNAP_TOLERANCE * abs(exact):
+            return sp.Rational(near.numerator, near.denominator)
+    return value
+
+
+def add(terms: Iterable[sp.Expr]) -> sp.Expr:
+    alike: dict[sp.Expr, list[sp.Expr]] = {}
+    for term in terms:
+        for part in sp.Add.make_args(term):
+            alike.setdefault(part.as_coeff_Mul()[1], []).append(part)
+    parts = [
+        group[0] if len(group) == 1 else reduce(_add_numbers, (part.as_coeff_Mul()[0] for part in group)) * rest
+        for rest, group in alike.items()
+    ]
+    return settle(sp.Add(*parts))
+
+
+def _add_numbers(a: sp.Expr, b: sp.Expr) -> sp.Expr:
+    return _shorten(a + b)
+
+
+def subtract(left: sp.Expr, right: sp.Expr) -> sp.Expr:
+    return add([left, -right])
+
+
+def multiply(factors: Iterable[sp.Expr]) -> sp.Expr:
+    coefficient, others = sp.S.One, []
+    for factor in factors:
+        number, rest = factor.as_coeff_Mul()
+        coefficient = _shorten(coefficient * number)
+        others.append(rest)
+    return settle(sp.Mul(settle(coefficient), *(rest for rest in others if rest is not sp.S.One)))
+
+
+def power(base: sp.Expr, exponent: sp.Expr) -> sp.Expr:
+    coefficient, rest = base.as_coeff_Mul()
+    if not exponent.is_number:
+        # Later algebra may cancel the exponent to a huge number, to which only a Float can be raised cheaply.
+        return sp.Pow(base if abs(coefficient) == 1 else inexact(coefficient) * rest, exponent)
+    if base.is_number:
+        return _constant_power(base, exponent)
+    if abs(exponent) > limits.EXPONENT:
+        raise ProblemError(f"this exponent is too large: the limit is {limits.EXPONENT:,}.")
+    scale = _constant_power(abs(coefficient), exponent)
+    if float(scale) == 0:
+        raise ProblemError("this power has a factor below the limit of magnitude, 1e-308. Rescale its base.")
+    return multiply([scale, sp.Pow(-rest if coefficient.is_negative else rest, exponent)])
+
+
+def _constant_power(base: sp.Expr, exponent: sp.Expr) -> sp.Expr:
+    if base.is_Rational and exponent.is_Integer and abs(exponent.p) <= _EXACT_BITS:
+        return settle(base**exponent)
+    return settle(inexact(base) ** (exponent if exponent.is_Integer else inexact(exponent)))

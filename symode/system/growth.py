@@ -1,0 +1,123 @@
+"""Watches the growth of expressions, and substitutes into them under that watch."""
+
+from collections.abc import Mapping
+from functools import cache, partial
+from typing import NamedTuple
+
+import sympy as sp
+from sympy.core.function import AppliedUndef
+from sympy.functions.elementary.hyperbolic import HyperbolicFunction, InverseHyperbolicFunction
+from sympy.functions.elementary.trigonometric import InverseTrigonometricFunction
+
+from symode.errors import ProblemError
+from symode.system import arithmetic, functions, limits
+
+# Nested products lengthen a coefficient inside a sum without changing its magnitude.
+_COEFFICIENT_BITS = 4096
+_WRITTEN_OUT = "with its definitions and derivatives written out, "
+_BRANCHED = (sp.log, sp.loggamma, InverseTrigonometricFunction, InverseHyperbolicFunction)
+
+
+class _Measure(NamedTuple):
+    size: int
+    depth: int
+    # The longest chain of functions that ends in a root, a logarithm or an inverse function.
+    branching: int
+    symbols: frozenset[sp.Symbol]
+
+
+class Gauge:
+    """Measures each distinct subexpression once, so that sharing cannot hide the size of a written-out expression."""
+
+    def __init__(self) -> None:
+        self._measures: dict[sp.Basic, _Measure] = {}
+        self._work = 0
+        self._total = 0
+
+    def spend(self, terms: int) -> None:
+        self._work += terms
+        if self._work > limits.WORK:
+            raise ProblemError(f"{_WRITTEN_OUT}the problem is past the limit of {limits.WORK:,} distinct terms.")
+
+    def check(self, expression: sp.Basic) -> sp.Basic:
+        self._measure(expression)
+        return expression
+
+    def keep(self, expression: sp.Basic) -> None:
+        """Counts an expression that later stages will go through."""
+        self._total += self._measure(expression).size
+        if self._total > limits.TOTAL_SIZE:
+            raise ProblemError(f"{_WRITTEN_OUT}the problem is past the size limit of {limits.TOTAL_SIZE:,} operations.")
+
+    def symbols(self, expression: sp.Basic) -> frozenset[sp.Symbol]:
+        """Like `free_symbols`, which goes through the whole written-out expression every time."""
+        return self._measure(expression).symbols
+
+    def _measure(self, expression: sp.Basic, level: int = 0) -> _Measure:
+        if expression in self._measures:
+            return self._measures[expression]
+        self.spend(len(expression.args))
+        _check_atom(expression)
+        parts = [self._measure(part, level + 1) for part in expression.args] if level <= limits.DEPTH else []
+        size, depth = 1 + sum(part.size for part in parts), 1 + max((part.depth for part in parts), default=0)
+        if size > limits.SIZE:
+            raise ProblemError(f"{_WRITTEN_OUT}this is past the size limit of {limits.SIZE:,} operations.")
+        if max(depth, level) > limits.DEPTH:
+            raise ProblemError(f"{_WRITTEN_OUT}this is nested past the limit of {limits.DEPTH} levels.")
+        symbols = frozenset([expression] if expression.is_Symbol else []).union(*(part.symbols for part in parts))
+        measure = self._measures[expression] = _Measure(size, depth, _branching(expression, parts), symbols)
+        return measure
+
+    def substitute(self, expression: sp.Basic, values: Mapping[sp.Basic, sp.Basic]) -> sp.Basic:
+        """Like `xreplace`, but with bounded arithmetic. A part without any symbol among the keys stays as it is."""
+
+        @cache
+        def visit(node: sp.Basic) -> sp.Basic:
+            if node in values or not node.args or self.symbols(node).isdisjoint(values):
+                return values.get(node, node)
+            if isinstance(node, sp.Piecewise):
+                return self.check(
+                    functions.piecewise((partial(visit, value), visit(test)) for value, test in node.args)
+                )
+            self.spend(len(node.args))
+            return self.check(_rebuild(node, [visit(part) for part in node.args]))
+
+        return visit(expression)
+
+
+def _branching(expression: sp.Basic, parts: list[_Measure]) -> int:
+    below = max((part.branching for part in parts), default=0)
+    branched = isinstance(expression, _BRANCHED) or (expression.is_Pow and not expression.exp.is_Integer)
+    chain = below + bool(branched or (below and expression.is_Function))
+    if chain > limits.HYPERBOLIC_NESTING and isinstance(expression, HyperbolicFunction):
+        raise ProblemError(
+            f"{_WRITTEN_OUT}this {type(expression).__name__} is past the limit of {limits.HYPERBOLIC_NESTING} nested "
+            "functions around a root or logarithm. Make its argument an algebraic variable, with '0 = u - (...)'."
+        )
+    return chain
+
+
+def _check_atom(atom: sp.Basic) -> None:
+    if atom is sp.I or isinstance(atom, sp.re | sp.im | sp.arg):
+        raise ProblemError(arithmetic.NOT_REAL)
+    if atom is sp.zoo or atom is sp.nan:
+        raise ProblemError(arithmetic.NOT_FINITE)
+    if atom.is_Number and abs(float(atom)) > limits.MAGNITUDE:
+        raise ProblemError(arithmetic.TOO_LARGE)
+    if atom.is_Rational and atom.q.bit_length() > _COEFFICIENT_BITS:
+        raise ProblemError(f"{_WRITTEN_OUT}a number here is past the limit of {limits.DIGITS} digits.")
+
+
+def _rebuild(node: sp.Basic, parts: list[sp.Expr]) -> sp.Basic:
+    if node.is_Add:
+        return arithmetic.add(parts)
+    if node.is_Mul:
+        return arithmetic.multiply(parts)
+    if node.is_Pow:
+        return arithmetic.power(*parts)
+    if node.is_Relational:
+        return functions.compare(node.rel_op, *parts)
+    name = type(node).__name__
+    if name == "polygamma" and not parts[1].is_number:
+        return node.func(*parts, evaluate=False)
+    return node.func(*parts) if isinstance(node, AppliedUndef) or node.is_Boolean else functions.apply(name, parts)

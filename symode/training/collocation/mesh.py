@@ -1,0 +1,142 @@
+"""Choosing the windows of a coupled problem, and moving a curve from one mesh to another."""
+
+from collections.abc import Callable, Mapping
+
+import numpy as np
+import sympy as sp
+import torch
+from torch import Tensor
+
+from symode.compiler.codegen.templates import gradients
+from symode.compiler.runtime.columns import known_columns, tabulate
+from symode.networks.network import Network
+from symode.system.records import Array
+from symode.training.arrays import EPS, Mask, to_numpy
+from symode.training.collocation.piecewise import PiecewiseSolution
+from symode.training.collocation.sampling import Sampler
+from symode.training.collocation.scheme import Scheme
+from symode.training.events.chebyshev import minus, zeros
+from symode.training.events.features import AT_END, WindowScan, pulse_suspects
+
+# Times to jets, (times, jets): any curve that can start a coupled solve.
+Shape = Callable[[Array], Tensor]
+
+# No window is split below this length, relative to the span and to its time.
+_SHORTEST = 1e3 * EPS
+# A starting curve with kinks is never resolved; this many halvings place them well enough.
+_MOST_HALVINGS = 40
+# A switch's argument is resolved when its series ends this small; a staircase yields so many edges in one round.
+_GUARD_TAIL, _LEVELS_AT_ONCE = 1e-6, 100
+
+
+def shape_of(scheme: Scheme, piecewise: PiecewiseSolution) -> Shape:
+    return lambda times: Sampler.at(scheme, piecewise.edges, times).jets(piecewise)
+
+
+def shape_along(scheme: Scheme, network: Network) -> Shape:
+    def shape(times: Array) -> Tensor:
+        orders = range(scheme.derivatives.max() + 1)
+        derivatives = torch.stack([network.derivative(torch.as_tensor(times), order) for order in orders], 1)
+        return derivatives[:, scheme.derivatives, scheme.owner]
+
+    return shape
+
+
+def shape_from(scheme: Scheme, curves: Mapping[str, sp.Expr], parameters: Array) -> Shape:
+    """The shape that has these expressions of time for its variables, and zero for the others."""
+    system = scheme.model.system
+    gradient, expressions = gradients(frozenset([system.time])), [sp.S.Zero] * scheme.n_jets
+    for name, index in zip(system.variables, scheme.values, strict=True):
+        expressions[index] = curves.get(name, sp.S.Zero)
+    for state, above in enumerate(scheme.successor):
+        expressions[above] = gradient(expressions[state]).get(system.time, sp.S.Zero)
+
+    def shape(times: Array) -> Tensor:
+        at = torch.as_tensor(times)
+        return tabulate(expressions, known_columns(system, at, parameters), at).nan_to_num(0.0, 0.0, 0.0)
+
+    return shape
+
+
+def resample(scheme: Scheme, shape: Shape, edges: Array) -> PiecewiseSolution:
+    times = scheme.times(edges[:-1, None], edges[1:, None], np.append(-1.0, scheme.basis.nodes))
+    jets = shape(times.ravel()).view(*times.shape, scheme.n_jets)
+    return scheme.piecewise(edges, jets[:, 0, : scheme.n_states], jets[:, 1:, scheme.n_states :])
+
+
+def split(edges: Array, which: Mask) -> Array:
+    """The edges with the chosen windows halved, as far as they can be."""
+    long_enough = np.diff(edges) > _SHORTEST * np.maximum(np.abs(edges[1:]), 1e-6 * (edges[-1] - edges[0]))
+    return np.union1d(edges, ((edges[1:] + edges[:-1]) / 2)[which & long_enough])
+
+
+def output_sizes(scheme: Scheme, piecewise: PiecewiseSolution) -> Array:
+    """Each output's largest magnitude; for a derivative, at least what would change its variable over the span."""
+    sizes, span = np.abs(to_numpy(piecewise.jets)).max((0, 1)), piecewise.edges[-1] - piecewise.edges[0]
+    return np.asarray(np.maximum(sizes, sizes[scheme.values][scheme.owner] / span**scheme.derivatives)[scheme.outputs])
+
+
+def local_errors(scheme: Scheme, piecewise: PiecewiseSolution) -> Array:
+    """(windows, outputs)."""
+    return scheme.local_errors(to_numpy(piecewise.jets), to_numpy(piecewise.half_widths)[:, 0])
+
+
+def partition(scheme: Scheme, shape: Shape, edges: Array, tolerance: float, most: int) -> PiecewiseSolution:
+    """The shape on few windows that hold it to `tolerance`, found by halving those between `edges`."""
+    to_end = scheme.basis.matrices(np.ones(1))[0]
+    for _ in range(_MOST_HALVINGS):
+        piecewise = resample(scheme, shape, edges)
+        errors = local_errors(scheme, piecewise)
+        # A layer can hide between an edge and its nearest node, but then the window misses its end.
+        reached = scheme.interpolate(piecewise.states, piecewise.jets, piecewise.half_widths, to_end, to_end)[:, 0]
+        misses = to_numpy(reached - shape(scheme.times(edges[:-1], edges[1:], np.ones(1))))[:, : scheme.n_states]
+        errors[:, : scheme.n_states] += np.abs(misses)
+        finer = split(edges, (errors - tolerance * output_sizes(scheme, piecewise)).max(1) > 0)
+        if not len(edges) < len(finer) <= most:
+            break
+        edges = finer
+    return piecewise
+
+
+def landmarks(scheme: Scheme, piecewise: PiecewiseSolution, parameters: Array, tolerance: float) -> tuple[Array, Mask]:
+    """The times inside windows of switches and of pulses that the nodes miss; and the windows that may hide more.
+
+    Those include windows that do not resolve the integrand of a condition.
+    """
+    lowered, count = scheme.lowered, len(piecewise.states)
+    times: list[float] = []
+    hiding = np.zeros(count, dtype=bool)
+    if lowered.integrands:
+        nodes = Sampler.nodes(scheme, piecewise.edges).columns(piecewise, parameters).view(count, scheme.n_nodes, -1)
+    for integrand in lowered.integrand_blocks:
+        shares = integrand(nodes.flatten(0, 1)).view(count, -1) * piecewise.half_widths[:, 0]
+        hiding |= to_numpy((shares @ scheme.basis.weakest.T).abs().amax(1)) > tolerance * float(shares.abs().sum())
+    switches = lowered.mesh_switches[0]
+    for window in range(count if lowered.pulses or switches else 0):
+        scan = WindowScan(scheme, piecewise, window, parameters)
+        if lowered.pulses and (position := scan.pulse(pulse_suspects(scheme, scan.columns))) is not None:
+            hiding[window] = abs(position) > AT_END
+            times += [] if hiding[window] else [scan.time(position)]
+        if switches:
+            positions, unresolved = _switch_positions(scan, tolerance)
+            times += map(scan.time, positions)
+            hiding[window] |= unresolved
+    return np.array(times), hiding
+
+
+def _switch_positions(scan: WindowScan, tolerance: float) -> tuple[list[float], bool]:
+    """Where switches' arguments pass their levels, not counting the ends; and whether one varies too fast to tell."""
+    (switches, arguments), edges = scan.scheme.lowered.mesh_switches, scan.piecewise.edges
+    margin = max(tolerance * (edges[-1] - edges[0]) / (scan.time(1) - scan.time(-1)), _SHORTEST)
+    found: list[float] = []
+    unresolved = False
+    for switch, values, terms in zip(switches, *scan.expand(arguments), strict=True):
+        # An argument with inner modes jumps at their switches, which become edges first.
+        if not np.isfinite(terms).all() or (found and switch.argument.has(*(other.mode for other in switches))):
+            continue
+        unresolved |= bool(np.abs(terms[-4:]).max() > _GUARD_TAIL * np.abs(values).max() and margin < _GUARD_TAIL**0.5)
+        lowest, highest = (np.floor(values.min()), np.ceil(values.max())) if switch.staircase else (0, 0)
+        for level in np.arange(lowest, min(highest, lowest + _LEVELS_AT_ONCE) + 1):
+            roots = zeros(minus(terms, level))
+            found += roots[np.abs(roots) < 1 - margin].tolist()
+    return found, unresolved

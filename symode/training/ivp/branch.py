@@ -1,0 +1,36 @@
+"""Keeping implicit equations on one branch.
+
+Nothing ties a window's highest derivatives and algebraic variables to those of the window before, so where the
+equations have several roots, training could settle on another one with no residual to show for it.
+"""
+
+import numpy as np
+
+from symode.compiler.runtime.dynamics import dynamics_of
+from symode.system.records import Array
+from symode.training.arrays import EPS, to_numpy
+from symode.training.collocation.scheme import Scheme
+from symode.training.ivp.controller import Accuracy
+
+# A value at a window's start is extrapolated, and may be off by this many times the error inside.
+_EXTRAPOLATION = 30.0
+
+
+class Branch:
+    def __init__(self, scheme: Scheme, accuracy: Accuracy) -> None:
+        self.scheme, self.accuracy, self.peaks = scheme, accuracy, np.zeros(scheme.n_variables)
+        # A delay brings back jumps at times that are no junctions.
+        self.watched = not scheme.model.system.lags and not dynamics_of(scheme.model).linear
+        if self.watched:
+            self._to_start = to_numpy(scheme.basis.matrices(-np.ones(1))[1])[0]
+
+    def continues(self, before: Array, x: Array) -> bool:
+        """Whether the window with the columns `x` starts where the columns `before` leave off."""
+        if not self.watched:
+            return True
+        highest, accuracy = slice(self.scheme.n_states, self.scheme.n_jets), self.accuracy
+        last, values = before[0, highest], x[:, highest]
+        sizes, self.peaks = np.abs(values).max(0), np.maximum(self.peaks, np.abs(last))
+        errors = np.abs(to_numpy(self.scheme.basis.weakest) @ values).max(0)
+        errors += accuracy.tolerance * (sizes + accuracy.floor * self.peaks) + EPS * self.peaks
+        return bool((np.abs(self._to_start @ values - last) <= _EXTRAPOLATION * errors).all())

@@ -1,0 +1,37 @@
+"""Why a march cannot go on, in the user's terms."""
+
+import numpy as np
+
+from symode import failures
+from symode.failures import Failure
+from symode.training.arrays import to_numpy
+from symode.training.collocation.piecewise import PiecewiseSolution
+from symode.training.collocation.scheme import Scheme
+
+# A pole has left the values this factor behind that it had when it was this many last windows away.
+_POLE_GROWTH, _POLE_DISTANCE = 1.3, 1e6
+# Squares overflow past this.
+_HUGE = 1e150
+
+
+def moment(scheme: Scheme, time: float) -> str:
+    return f"{scheme.model.system.time} = {time:.6g}"
+
+
+def stalled(scheme: Scheme, piecewise: PiecewiseSolution | None, time: float, in_domain: bool) -> Failure:
+    """Say why no window can follow `piecewise`. `in_domain` is whether the equations have values just ahead."""
+    if piecewise is not None:
+        far = np.abs(piecewise.edges[1:] - time) > _POLE_DISTANCE * abs(piecewise.edges[-1] - piecewise.edges[-2])
+        values = np.abs(to_numpy(piecewise.jets)[..., scheme.values])
+        before, latest = values[: max(1, np.count_nonzero(far))].max((0, 1)), values[-1, -1]
+        growth = np.where(latest > _HUGE, np.inf, latest / np.maximum(before, np.finfo(float).tiny))
+        if growth.max() > _POLE_GROWTH:
+            name = scheme.model.system.variables[int(growth.argmax())]
+            return failures.BLOWS_UP.format(name=name, moment=moment(scheme, time))
+    if not in_domain:
+        return failures.LEAVES_DOMAIN.format(moment=moment(scheme, time))
+    return singular(scheme, time)
+
+
+def singular(scheme: Scheme, time: float) -> Failure:
+    return failures.SINGULAR.format(moment=moment(scheme, time))

@@ -1,0 +1,64 @@
+"""Whether other solutions leave from the same start. No residual shows that, and no linearised error either."""
+
+from functools import lru_cache
+
+import numpy as np
+import torch
+
+from symode.compiler.model import Model
+from symode.compiler.runtime.dynamics import dynamics_of
+from symode.system.records import Array
+from symode.training.arrays import to_numpy
+from symode.training.collocation.piecewise import PiecewiseSolution
+from symode.training.collocation.scheme import Scheme
+from symode.training.collocation.stability import vanishing_mode
+from symode.training.events.features import WindowScan
+from symode.training.ivp.controller import Accuracy
+from symode.training.ivp.marching import March
+from symode.training.outcome import Budget
+
+# How far the start is moved, relative to itself or, where it is zero, twice over relative to the solution.
+_NUDGE = 1e-15
+# The position s in the first window at which a singular start is examined.
+_NEAR_START = -1 + 1e-6
+
+
+@lru_cache(maxsize=8)
+def _singular_start(model: Model) -> bool:
+    timed = model.origin is not None and any(equation.has(model.system.time) for equation in model.equations)
+    return timed and dynamics_of(model).singular_at(model.origin or 0.0)
+
+
+def branches(
+    scheme: Scheme,
+    parameters: Array,
+    start: Array,
+    piecewise: PiecewiseSolution,
+    accuracy: Accuracy,
+    tol: float,
+    budget: Budget,
+) -> bool:
+    """Whether `piecewise`, marched from the jets `start`, is only one of many solutions."""
+    origin, end = piecewise.edges[0], piecewise.edges[-1]
+    if _singular_start(scheme.model):
+        scan = WindowScan(scheme, piecewise, 0, parameters)
+        if vanishing_mode(scheme, to_numpy(scan.at(np.array([_NEAR_START]))), scan.time(_NEAR_START) - origin):
+            return True
+    if not scheme.lowered.radicands or scheme.model.system.lags:
+        return False
+    assert piecewise.modes is not None
+    x = torch.from_numpy(np.append(start, scheme.known(np.array(origin), parameters, piecewise.modes[0])))
+    if to_numpy(scheme.lowered.radicand_table(x[None])).all():
+        return False
+
+    # A root of zero has no slope to linearise, so the march is repeated from a hair to either side.
+    sizes, final = np.abs(to_numpy(piecewise.jets)).max((0, 1)), to_numpy(piecewise.jets)[-1, -1]
+    scales = np.where(sizes > 0, sizes, sizes.max() or 1.0)
+    for sign in (1, -1):
+        moved = start + sign * _NUDGE * np.where(start, np.abs(start), _NUDGE * scales)
+        march = March(scheme, parameters, moved, (origin, end), accuracy)
+        list(march.windows(budget))
+        gaps = np.abs(march.last[0, : scheme.n_jets] - final) / scales
+        if march.failure is None and gaps[scheme.values].max() > 10 * max(tol, accuracy.tolerance):
+            return True
+    return False
