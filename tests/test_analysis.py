@@ -171,7 +171,7 @@ def test_a_description_shows_how_the_file_was_read():
 
 def test_analysis_imports_neither_torch_nor_scipy():
     script = (
-        "import sys; from symode.language import parse; from symode.compiler.analysis import analyse\n"
+        "import sys; from symode.language import parse; from symode.compiler.pipeline import analyse\n"
         f"analyse(parse({RELEASED + '; invariant: x^2 + y^2'!r}).system)\n"
         "assert not {'torch', 'scipy'} & sys.modules.keys()"
     )
