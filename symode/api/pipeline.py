@@ -94,7 +94,7 @@ def _solution(
     verdict = judge(trained, checks, task.tol)
     exact = evidence.against_exact(members, task.tol)
 
-    notes = [*system.notes, *verdict.notes]
+    notes = [*system.notes, *getattr(trained, "notes", ()), *verdict.notes]
     if options.reference and not checks and verdict.failure is None:
         notes.append("no reference solve could be had for this problem, so the verdict is the trainer's alone.")
     if options.deep and options.samples:
