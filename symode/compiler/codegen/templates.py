@@ -1,44 +1,16 @@
-"""The one table from SymPy's functions to code, and their derivatives."""
+"""The code for each SymPy operation, as a template: `{0}` and `{1}` are its operands, and `xp` is NumPy or torch."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Mapping
 from functools import cache
 from typing import Any
 
 import sympy as sp
 
 from symode.system.calculus import slope
+from symode.system.function_table import FUNCTIONS, Function, Varying, record_of
 
-# In a template, `xp` is NumPy or torch and `special` is their module of special functions.
-_SHARED = {
-    **{
-        getattr(sp, name): f"xp.{name}({{0}})"
-        for name in "sin cos tan asin acos atan sinh cosh tanh asinh acosh atanh exp log sign floor".split()  # noqa: SIM905
-    },
-    sp.cot: "1.0 / xp.tan({0})",
-    sp.sec: "1.0 / xp.cos({0})",
-    sp.csc: "1.0 / xp.sin({0})",
-    sp.acot: "xp.atan(1.0 / {0})",
-    sp.asec: "xp.acos(1.0 / {0})",
-    sp.acsc: "xp.asin(1.0 / {0})",
-    sp.coth: "1.0 / xp.tanh({0})",
-    sp.sech: "1.0 / xp.cosh({0})",
-    sp.csch: "1.0 / xp.sinh({0})",
-    sp.acoth: "xp.atanh(1.0 / {0})",
-    sp.asech: "xp.acosh(1.0 / {0})",
-    sp.acsch: "xp.asinh(1.0 / {0})",
-    sp.atan2: "xp.atan2({0}, {1})",
-    sp.sinc: "xp.sinc({0} / xp.pi)",
-    sp.erf: "special.erf({0})",
-    sp.erfc: "special.erfc({0})",
-    sp.loggamma: "special.gammaln({0})",
-    sp.polygamma: "special.polygamma(int({0}), {1})",
-    sp.Abs: "xp.abs({0})",
-    sp.ceiling: "xp.ceil({0})",
-    sp.frac: "{0} - xp.floor({0})",
-    sp.Mod: "xp.remainder({0}, {1})",
-    sp.Max: "xp.maximum({0}, {1})",
-    sp.Min: "xp.minimum({0}, {1})",
-    sp.Heaviside: "xp.where({0} == 0, {1}, (1.0 + xp.sign({0})) / 2)",
+# The operations that are not in the table of functions.
+_OPERATORS = {
     # What SymPy makes of Abs and sign where it cannot tell that an argument is real.
     sp.re: "{0}",
     sp.conjugate: "{0}",
@@ -56,36 +28,43 @@ _SHARED = {
     sp.ITE: "xp.where({0}, {1}, {2})",
 }
 
-# Functions that torch lacks. They pass through SciPy and so carry no gradient, which is why their arguments may
-# hold no variable.
-_OF_TIME = {
-    **{getattr(sp, f"bessel{kind}"): f"sci.{kind}v({{0}}, {{1}})" for kind in "jyik"},
-    **{f: f"sci.airy({{0}})[{i}]" for i, f in enumerate((sp.airyai, sp.airyaiprime, sp.airybi, sp.airybiprime))},
-    sp.LambertW: "sci.lambertw({0}).real",
-    sp.Ei: "sci.expi({0})",
-    sp.Si: "sci.sici({0})[0]",
-    sp.Ci: "sci.sici({0})[1]",
-    sp.erfi: "sci.erfi({0})",
-    sp.fresnels: "sci.fresnel({0})[0]",
-    sp.fresnelc: "sci.fresnel({0})[1]",
-}
+
+def template(operation: object, target: str) -> str | None:
+    """Look up the template of a SymPy class for "numpy" or "torch"; None if it has none."""
+    function = record_of(operation)
+    if function is None or function.code is None:
+        return _OPERATORS.get(operation)
+    code = _torch_code(function, function.code) if target == "torch" else function.code
+    if function.real_from is None:
+        return code
+    return f"xp.where({{0}} < {function.real_from!r}, xp.nan, {code})"
 
 
-def _through_numpy(code: str) -> str:
-    """The torch template for a NumPy one: the result takes the type and the device of the last argument."""
-    last = "{1}" if "{1}" in code else "{0}"
-    return "xp.as_tensor(" + code.replace("}", "}.numpy(force=True)") + f").to({last})"
+def _torch_code(function: Function, numpy_code: str) -> str:
+    if function.varying is not Varying.TIME:
+        return function.torch_code or numpy_code
+    # SciPy computes it, and the result takes the type and the device of the last argument.
+    last = "{1}" if "{1}" in numpy_code else "{0}"
+    return "xp.as_tensor(" + numpy_code.replace("}", "}.numpy(force=True)") + f").to({last})"
 
 
-TEMPLATES: dict[str, dict[Any, str]] = {
-    "numpy": {**_SHARED, **_OF_TIME, sp.gamma: "special.gamma({0})"},
-    "torch": {
-        **_SHARED,
-        **{function: _through_numpy(code) for function, code in _OF_TIME.items()},
-        # torch has only the logarithm of |gamma|; the sign alternates between the poles.
-        sp.gamma: "xp.exp(special.gammaln({0})) * xp.where({0} > 0, 1.0, xp.sign(xp.sin(xp.pi * {0})))",
-    },
-}
+class _Templates(Mapping[Any, str]):
+    def __init__(self, target: str) -> None:
+        self.target = target
+
+    def __getitem__(self, operation: Any) -> str:
+        if (found := template(operation, self.target)) is None:
+            raise KeyError(operation)
+        return found
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter([*(function.symbolic for function in FUNCTIONS.values() if function.code), *_OPERATORS])
+
+    def __len__(self) -> int:
+        return sum(1 for _ in self)
+
+
+TEMPLATES = {target: _Templates(target) for target in ("numpy", "torch")}
 
 _OF_REAL = {sp.re: sp.S.One, sp.conjugate: sp.S.One, sp.im: sp.S.Zero}
 

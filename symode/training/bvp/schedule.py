@@ -87,11 +87,13 @@ class Boundary:
                 )
                 times, hiding = mesh.landmarks(scheme, piecewise, parameters, tolerance / 100)
                 # An unresolved layer spoils all windows a little, so only the worst are halved.
-                edges = np.union1d(mesh.split(piecewise.edges, (excess > max(1.0, excess.max() / 100)) | hiding), times)
+                edges = np.union1d(
+                    mesh.refine(piecewise.edges, (excess > max(1.0, excess.max() / 100)) | hiding), times
+                )
                 if len(edges) == len(piecewise.edges):
                     return Candidate(piecewise, parameters, True)
             elif retries and descent.steps > 1:
-                retries, edges = retries - 1, mesh.split(piecewise.edges, np.ones(len(piecewise.states), dtype=bool))
+                retries, edges = retries - 1, mesh.refine(piecewise.edges, np.ones(len(piecewise.states), dtype=bool))
             else:
                 return None
             if len(edges) > most:

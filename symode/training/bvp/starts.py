@@ -102,7 +102,7 @@ class Starts:
         """Steps that leave the eigenvalue at its start are inverse iteration, which finds the mode nearest to it."""
         edges = curve.piecewise.edges
         for _ in range(2):
-            edges = mesh.split(edges, np.ones(len(edges) - 1, dtype=bool))
+            edges = mesh.refine(edges, np.ones(len(edges) - 1, dtype=bool))
         piecewise = mesh.resample(self.scheme, mesh.shape_of(self.scheme, curve.piecewise), edges)
         coupled = CoupledSystem(self.scheme, piecewise)
         unknowns = coupled.pack(piecewise, curve.parameters)

@@ -1,6 +1,7 @@
 """Choosing the windows of a coupled problem, and moving a curve from one mesh to another."""
 
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 
 import numpy as np
 import sympy as sp
@@ -21,8 +22,9 @@ from symode.training.events.features import AT_END, WindowScan, pulse_suspects
 # Times to jets, (times, jets): any curve that can start a coupled solve.
 Shape = Callable[[Array], Tensor]
 
-# No window is split below this length, relative to the span and to its time.
-_SHORTEST = 1e3 * EPS
+# No window is split below this length, relative to its time; or to this share of the span, near time zero.
+SHORTEST = 1e3 * EPS
+_NEAR_ZERO = 1e-30
 # A starting curve with kinks is never resolved; this many halvings place them well enough.
 _MOST_HALVINGS = 40
 # A switch's argument is resolved when its series ends this small; a staircase yields so many edges in one round.
@@ -64,10 +66,38 @@ def resample(scheme: Scheme, shape: Shape, edges: Array) -> PiecewiseSolution:
     return scheme.piecewise(edges, jets[:, 0, : scheme.n_states], jets[:, 1:, scheme.n_states :])
 
 
-def split(edges: Array, which: Mask) -> Array:
-    """The edges with the chosen windows halved, as far as they can be."""
-    long_enough = np.diff(edges) > _SHORTEST * np.maximum(np.abs(edges[1:]), 1e-6 * (edges[-1] - edges[0]))
-    return np.union1d(edges, ((edges[1:] + edges[:-1]) / 2)[which & long_enough])
+def refine(edges: Array, which: Mask | bool = True, cuts: Array | None = None) -> Array:
+    """Split the chosen windows in two, but for those that are as short as the time axis allows.
+
+    `which` and `cuts` have an entry for each window. A window is split at its cut, which is its middle by default.
+    """
+    long_enough = np.diff(edges) > SHORTEST * np.maximum(np.abs(edges[1:]), _NEAR_ZERO * (edges[-1] - edges[0]))
+    cuts = (edges[1:] + edges[:-1]) / 2 if cuts is None else cuts
+    return np.union1d(edges, cuts[which & long_enough])
+
+
+def refined(scheme: Scheme, piecewise: PiecewiseSolution, which: Mask, onto: Scheme) -> PiecewiseSolution:
+    """Move a curve of `scheme` onto the nodes of another, with the chosen windows halved.
+
+    Unlike `resample`, this keeps its modes, its junctions and its windows of no length.
+    """
+    widths = np.diff(piecewise.edges)
+    counts = 1 + (which & (widths > 0))
+    firsts = counts.cumsum() - counts
+    parents = np.arange(len(counts)).repeat(counts)
+    is_second_half = np.arange(len(parents)) - firsts[parents]
+    edges = np.append(piecewise.edges[parents] + is_second_half * widths[parents] / 2, piecewise.edges[-1])
+
+    # Each new window's start and nodes, as positions in its parent.
+    own_positions = np.append(-1.0, onto.basis.nodes)
+    positions = (own_positions + 1 + 2 * is_second_half[:, None]) / counts[parents, None] - 1
+    sampler = Sampler(scheme, piecewise.edges, parents.repeat(len(own_positions)), positions.ravel())
+    jets = sampler.jets(piecewise).view(len(parents), -1, onto.n_jets)
+    return replace(
+        onto.piecewise(edges, jets[:, 0, : onto.n_states], jets[:, 1:, onto.n_states :]),
+        modes=None if piecewise.modes is None else piecewise.modes[parents],
+        junctions={int(firsts[window]): junction for window, junction in piecewise.junctions.items()},
+    )
 
 
 def output_sizes(scheme: Scheme, piecewise: PiecewiseSolution) -> Array:
@@ -91,7 +121,7 @@ def partition(scheme: Scheme, shape: Shape, edges: Array, tolerance: float, most
         reached = scheme.interpolate(piecewise.states, piecewise.jets, piecewise.half_widths, to_end, to_end)[:, 0]
         misses = to_numpy(reached - shape(scheme.times(edges[:-1], edges[1:], np.ones(1))))[:, : scheme.n_states]
         errors[:, : scheme.n_states] += np.abs(misses)
-        finer = split(edges, (errors - tolerance * output_sizes(scheme, piecewise)).max(1) > 0)
+        finer = refine(edges, (errors - tolerance * output_sizes(scheme, piecewise)).max(1) > 0)
         if not len(edges) < len(finer) <= most:
             break
         edges = finer
@@ -127,7 +157,7 @@ def landmarks(scheme: Scheme, piecewise: PiecewiseSolution, parameters: Array, t
 def _switch_positions(scan: WindowScan, tolerance: float) -> tuple[list[float], bool]:
     """Where switches' arguments pass their levels, not counting the ends; and whether one varies too fast to tell."""
     (switches, arguments), edges = scan.scheme.lowered.mesh_switches, scan.piecewise.edges
-    margin = max(tolerance * (edges[-1] - edges[0]) / (scan.time(1) - scan.time(-1)), _SHORTEST)
+    margin = max(tolerance * (edges[-1] - edges[0]) / (scan.time(1) - scan.time(-1)), SHORTEST)
     found: list[float] = []
     unresolved = False
     for switch, values, terms in zip(switches, *scan.expand(arguments), strict=True):
