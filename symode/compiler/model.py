@@ -5,8 +5,9 @@ from functools import cached_property
 
 import sympy as sp
 
+from symode.compiler.layout import Layout
 from symode.errors import Place
-from symode.system.records import Condition, System, jet
+from symode.system.records import Condition, System
 
 
 @dataclass(frozen=True)
@@ -44,29 +45,26 @@ class Model:
     differentiations: tuple[int, ...]
 
     @cached_property
+    def layout(self) -> Layout:
+        """The order of the columns."""
+        return Layout(self.system, self.orders, [switch.mode for switch in self.switches])
+
+    @property
+    def columns(self) -> tuple[sp.Symbol, ...]:
+        """The arguments of lowered functions, in the order of `layout`."""
+        return self.layout.symbols
+
+    @cached_property
     def states(self) -> tuple[sp.Symbol, ...]:
         """The first-order state: variable by variable, each derivative below the highest."""
-        pairs = zip(self.system.variables, self.orders, strict=True)
-        return tuple(jet(name, k) for name, order in pairs for k in range(order))
+        return self.columns[self.layout.states]
 
     @cached_property
     def highest(self) -> tuple[sp.Symbol, ...]:
         """What the equations determine: each variable's highest derivative, or its value if it is algebraic."""
-        return tuple(map(jet, self.system.variables, self.orders))
+        return self.columns[self.layout.highest]
 
     @cached_property
     def jets(self) -> tuple[sp.Symbol, ...]:
-        return self.states + self.highest
-
-    @cached_property
-    def columns(self) -> tuple[sp.Symbol, ...]:
-        """The arguments of lowered functions: jets, lags, parameters, time, measured inputs, modes."""
-        system = self.system
-        return (
-            *self.jets,
-            *(lag.symbol for lag in system.lags),
-            *(parameter.symbol for parameter in system.parameters),
-            system.time,
-            *(measured.symbol for measured in system.inputs),
-            *(switch.mode for switch in self.switches),
-        )
+        """The states, then the highest derivatives."""
+        return self.columns[self.layout.jets]

@@ -7,15 +7,13 @@ from functools import cached_property, lru_cache
 
 import numpy as np
 import sympy as sp
-from numpy.typing import NDArray
 
 from symode.compiler.analysis.probes import concrete, random_points
+from symode.compiler.layout import Indices as Indices
 from symode.compiler.model import Model
 from symode.compiler.runtime.newton import find_root, invert, newton
 from symode.compiler.runtime.numeric import Numeric, isolate, partial
 from symode.system.records import Array, jet
-
-Indices = NDArray[np.intp]
 
 # A fraction of the span: far enough to leave a singular point or a switch, near enough to change nothing else.
 _NUDGE = 1e-12
@@ -25,29 +23,22 @@ class Dynamics:
     """Solves a model's equations for the highest derivatives. The slices and `time` address the parts of a point."""
 
     def __init__(self, model: Model) -> None:
-        self.model, system = model, model.system
-        sizes = [
-            model.states,
-            model.highest,
-            system.lags,
-            system.parameters,
-            [system.time],
-            system.inputs,
-            model.switches,
-        ]
-        edges = np.cumsum([0, *map(len, sizes)]).tolist()
-        self.states, self.highest, self.lags, self.parameters, time, self.inputs, self.modes = map(
-            slice, edges, edges[1:]
-        )
-        self.time: int = time.start
-        self.jets = slice(0, self.highest.stop)
-        self.column = {symbol: j for j, symbol in enumerate(model.columns)}
-        pairs = zip(system.variables, model.orders, strict=True)
-        # The columns of the variables' values, and of the derivative of each state.
-        self.values: Indices = np.array([self.column[jet(name)] for name in system.variables])
-        self.rates: Indices = np.array(
-            [self.column[jet(name, k + 1)] for name, top in pairs for k in range(top)], dtype=int
-        )
+        system = model.system
+        layout = model.layout
+        self.model = model
+        self.layout = layout
+        # The parts of a point, as `Layout` names them.
+        self.states = layout.states
+        self.highest = layout.highest
+        self.jets = layout.jets
+        self.lags = layout.lags
+        self.parameters = layout.parameters
+        self.time = layout.time
+        self.inputs = layout.inputs
+        self.modes = layout.modes
+        self.column = layout.column
+        self.values = layout.values
+        self.rates = layout.rates
 
         self.equations = Numeric(concrete(model.equations, system), model.columns, self.jets.stop)
         self.constraints = Numeric(concrete(model.constraints, system), model.columns, self.jets.stop)
