@@ -1,7 +1,17 @@
-"""The one Gauss-Newton loop. Its users differ only in how they linearise and solve."""
+"""Gauss-Newton iteration, with three ways to control the step. Its users differ only in how they linearise and solve.
+
+| function              | its step                    | for                                                    |
+|-----------------------|-----------------------------|--------------------------------------------------------|
+| `undamped_newton`     | always taken in full        | a good start, where failure leads to an easier problem |
+| `damped_newton`       | shortened until it helps    | square systems from a poor start                       |
+| `levenberg_marquardt` | regularised until it helps  | least squares                                          |
+
+With as many residuals as unknowns, a Gauss-Newton step is a Newton step.
+"""
 
 import math
 from collections.abc import Callable
+from enum import Enum, auto
 from typing import Any, Generic, NamedTuple, Protocol, Self, TypeVar
 
 from torch import Tensor
@@ -9,37 +19,208 @@ from torch import Tensor
 from symode.system.records import Array
 
 # After a rejected step the damping rises faster than it falls after an accepted one, so that it cannot cycle.
-_RAISE, _LOWER = 4.0, 3.0
-# Past this, steps no longer change the weights.
-_MOST_DAMPING = 1e12
+_RAISE = 4.0
+_LOWER = 3.0
+# Damping stays above zero, from which it could not rise. Past the largest, steps no longer change the weights.
+_MIN_DAMPING = math.ulp(0.0) * _LOWER
+_MAX_DAMPING = 1e12
 # Undamped steps may grow for this many iterations while the weights find their basin.
-_GRACE = 4
+_GRACE_STEPS = 4
+
+
+class Step(NamedTuple):
+    """What a linearisation proposes."""
+
+    # What to subtract from the weights.
+    change: Any
+    # How far the weights are from the optimum, in the units of the tolerance.
+    distance: float
+    # Whether further steps are of no use, as when rounding decides if they are accepted. This one is still taken.
+    stalled: bool = False
+
+
+class NewtonLinearisation(Protocol):
+    """The residuals at some weights. The Jacobian should be left until a step is asked for."""
+
+    def newton_step(self) -> Step:
+        """Return the full Gauss-Newton step."""
+
+
+class DampedLinearisation(NewtonLinearisation, Protocol):
+    """A linearisation that can also judge a shortened step."""
+
+    def improved_by(self, trial: Self) -> bool:
+        """Say whether to accept the step that led to `trial`."""
+
+
+class MarquardtLinearisation(Protocol):
+    """The residuals of a least-squares problem at some weights."""
+
+    def marquardt_step(self, damping: float) -> Step:
+        """Return the step that solves (JᵀJ + damping D) change = Jᵀ r, for a scaling D of the problem's choice."""
+
+    def improved_by(self, trial: Self) -> bool:
+        """Say whether to accept the step that led to `trial`."""
 
 
 W = TypeVar("W", Tensor, Array)
+L = TypeVar("L")
+N = TypeVar("N", bound=NewtonLinearisation)
+D = TypeVar("D", bound=DampedLinearisation)
+M = TypeVar("M", bound=MarquardtLinearisation)
 
 
-class Linearisation(Protocol):
-    """The residuals at some weights. The Jacobian should be left until a step is asked for."""
+class Ending(Enum):
+    """Why an iteration ended."""
 
-    def step(self, damping: float) -> tuple[Any, float]:
-        """What to subtract from the weights, and a distance from the optimum that is compared with the tolerance."""
-
-    def improved_by(self, trial: Self) -> bool:
-        """Whether to accept the last step, given the residuals that it leads to. Asked only under damping."""
-
-
-L = TypeVar("L", bound=Linearisation)
+    CONVERGED = auto()
+    # The linearisation marked its step as `stalled`.
+    STALLED = auto()
+    # Undamped steps grew, or no damping gave an acceptable step.
+    DIVERGED = auto()
+    # The caller's `stop` was true.
+    STOPPED = auto()
+    OUT_OF_STEPS = auto()
 
 
 class Descent(NamedTuple, Generic[W, L]):
-    """Where the loop ended. On convergence `weights` include the last step, and `linearisation` precedes it."""
+    """The result of an iteration.
+
+    If it converged or stalled, `weights` include a last step that `linearisation` precedes. Otherwise `linearisation`
+    is at `weights`. `steps` counts trials, rejected ones too, and `damping` can start a further iteration.
+    """
 
     weights: W
-    converged: bool
+    ending: Ending
     linearisation: L
     damping: float
     steps: int
+
+    @property
+    def converged(self) -> bool:
+        return self.ending is Ending.CONVERGED
+
+
+def undamped_newton(linearise: Callable[[W], N], weights: W, *, tolerance: float, max_steps: int) -> Descent[W, N]:
+    """Take full steps until the error that is predicted to remain is within `tolerance`, or steps stop shrinking."""
+    current = linearise(weights)
+    previous_distance = math.nan
+    for taken in range(1, max_steps + 1):
+        step = current.newton_step()
+        if step.stalled or _remaining_error(step.distance, previous_distance) <= tolerance:
+            ending = Ending.STALLED if step.stalled else Ending.CONVERGED
+            return Descent(weights - step.change, ending, current, 0.0, taken)
+        growing = taken > _GRACE_STEPS and step.distance > previous_distance
+        if growing or not math.isfinite(step.distance):
+            return Descent(weights, Ending.DIVERGED, current, 0.0, taken)
+        previous_distance = step.distance
+        weights = weights - step.change
+        current = linearise(weights)
+    return Descent(weights, Ending.OUT_OF_STEPS, current, 0.0, max_steps)
+
+
+def damped_newton(
+    linearise: Callable[[W], D],
+    weights: W,
+    *,
+    tolerance: float,
+    max_steps: int,
+    min_step_length: float = 1 / _MAX_DAMPING,
+    stop: Callable[[D], object] | None = None,
+) -> Descent[W, D]:
+    """Take Newton steps, each shortened until it is accepted, to no less than the fraction `min_step_length`.
+
+    `stop` sees the linearisation after each accepted step, and ends the iteration by returning something true.
+    """
+
+    def shortened(current: D, divisor: float) -> Step:
+        step = current.newton_step()
+        return step._replace(change=step.change / max(1.0, divisor))
+
+    return _controlled(linearise, weights, shortened, tolerance, max_steps, 1.0, 1 / min_step_length, stop)
+
+
+def levenberg_marquardt(
+    linearise: Callable[[W], M],
+    weights: W,
+    *,
+    tolerance: float | None,
+    max_steps: int,
+    damping: float,
+    stop: Callable[[M], object] | None = None,
+) -> Descent[W, M]:
+    """Minimise a sum of squares, starting with the positive Marquardt parameter `damping`.
+
+    `stop` sees the linearisation after each accepted step, and ends the iteration by returning something true. With
+    `tolerance` None there is no test of convergence, and so no last step that is taken unchecked.
+    """
+
+    def regularised(current: M, damping: float) -> Step:
+        return current.marquardt_step(damping)
+
+    return _controlled(linearise, weights, regularised, tolerance, max_steps, damping, _MAX_DAMPING, stop)
+
+
+def _remaining_error(distance: float, previous_distance: float) -> float:
+    """Predict the distance that is left after a full step, from the contraction between the last two."""
+    if not previous_distance > 0:
+        return distance
+    # A distance above 1 only says that something started from zero.
+    contraction = min(2 * distance / min(previous_distance, 1.0), 1.0)
+    # Near the solution convergence is quadratic, so the next contraction is the square of the last.
+    return distance * contraction ** (2 if previous_distance < 1 else 1)
+
+
+J = TypeVar("J", bound=DampedLinearisation | MarquardtLinearisation)
+
+
+def _controlled(
+    linearise: Callable[[W], J],
+    weights: W,
+    propose: Callable[[J, float], Step],
+    tolerance: float | None,
+    max_steps: int,
+    damping: float,
+    max_damping: float,
+    stop: Callable[[J], object] | None,
+) -> Descent[W, J]:
+    """Try the steps that `propose` gives, with more damping after a rejection and less after a success."""
+    current = linearise(weights)
+    for taken in range(1, max_steps + 1):
+        step = propose(current, damping)
+        moved = weights - step.change
+        if step.stalled:
+            return Descent(moved, Ending.STALLED, current, damping, taken)
+        if tolerance is not None and step.distance <= tolerance:
+            return Descent(moved, Ending.CONVERGED, current, damping, taken)
+        trial: Any = linearise(moved)
+        if current.improved_by(trial):
+            weights = moved
+            current = trial
+            damping = max(damping / _LOWER, _MIN_DAMPING)
+            if stop and stop(current):
+                return Descent(weights, Ending.STOPPED, current, damping, taken)
+        else:
+            damping *= _RAISE
+            if damping > max_damping:
+                return Descent(weights, Ending.DIVERGED, current, damping, taken)
+    return Descent(weights, Ending.OUT_OF_STEPS, current, damping, max_steps)
+
+
+class _ByDamping:
+    """Adapts a linearisation that has one method, `step(damping)`, for all three kinds of step."""
+
+    def __init__(self, inner: Any) -> None:
+        self.inner = inner
+
+    def newton_step(self) -> Step:
+        return Step(*self.inner.step(0.0))
+
+    def marquardt_step(self, damping: float) -> Step:
+        return Step(*self.inner.step(damping))
+
+    def improved_by(self, trial: Self) -> bool:
+        return bool(self.inner.improved_by(trial.inner))
 
 
 def gauss_newton(
@@ -49,33 +230,18 @@ def gauss_newton(
     steps: int,
     damping: float = 0.0,
     stop: Callable[[L], object] | None = None,
-    most_damping: float = _MOST_DAMPING,
+    most_damping: float = _MAX_DAMPING,
 ) -> Descent[W, L]:
-    """Minimise a sum of squares, in at most `steps` trial steps or until `stop` is true of an accepted one.
+    """Iterate on a linearisation with `step(damping)`: in full steps if `damping` is zero, and else in damped ones."""
 
-    With a positive starting `damping` this is Levenberg-Marquardt. With none, every step is taken in full and the loop
-    gives up once steps stop shrinking, for callers that would rather try an easier problem.
-    """
-    current, previous = linearise(weights), math.nan
-    for taken in range(1, steps + 1):
-        change, distance = current.step(damping)
-        # Undamped convergence is quadratic, so the next contraction is the square of the last. A distance above 1
-        # only says that something started from zero.
-        contraction = 2 * distance / min(previous, 1.0) if not damping and previous > 0 else 1.0
-        remaining = distance * min(contraction, 1.0) ** (2 if previous < 1 else 1)
-        if remaining <= tolerance:
-            return Descent(weights - change, True, current, damping, taken)
-        if not damping and (not math.isfinite(distance) or (taken > _GRACE and distance > previous)):
-            break
-        previous, moved = distance, weights - change
-        trial = linearise(moved)
-        if damping and not current.improved_by(trial):
-            damping *= _RAISE
-            if damping > most_damping:
-                break
-            continue
-        weights, current = moved, trial
-        damping = damping and max(damping / _LOWER, math.ulp(0.0) * _LOWER)
-        if stop and stop(current):
-            break
-    return Descent(weights, False, current, damping, taken)
+    def adapted(weights: W) -> _ByDamping:
+        return _ByDamping(linearise(weights))
+
+    if damping:
+        halt = stop and (lambda reached: stop(reached.inner))
+        descent = _controlled(
+            adapted, weights, _ByDamping.marquardt_step, tolerance, steps, damping, most_damping, halt
+        )
+    else:
+        descent = undamped_newton(adapted, weights, tolerance=tolerance, max_steps=steps)
+    return Descent(descent.weights, descent.ending, descent.linearisation.inner, descent.damping, descent.steps)

@@ -6,6 +6,7 @@ from typing import Self
 import torch
 from torch import Tensor
 
+from symode.training.gauss_newton import Step
 from symode.training.mlp.loss import Evaluation, Loss
 
 # Corrections of a step for the curvature of the residuals. Each costs one forward pass, against a Gram matrix a step.
@@ -26,7 +27,7 @@ def _lower_gram(rows: Tensor) -> Tensor:
 
 
 class Marquardt:
-    """The linearisation of a loss that `gauss_newton` asks for."""
+    """The linearisation of a loss that `levenberg_marquardt` asks for."""
 
     def __init__(self, loss: Loss, weights: Tensor) -> None:
         self.here: Evaluation = loss(weights)
@@ -43,7 +44,7 @@ class Marquardt:
         dual = jacobian.shape[0] <= jacobian.shape[1]
         return jacobian, _lower_gram(jacobian if dual else jacobian.T), dual
 
-    def step(self, damping: float) -> tuple[Tensor, float]:
+    def marquardt_step(self, damping: float) -> Step:
         """The damped step, bent to follow the residuals.
 
         The first correction is geodesic acceleration (Transtrum & Sethna, arXiv 1201.5885): it solves again for what
@@ -55,7 +56,7 @@ class Marquardt:
         factor, failed = torch.linalg.cholesky_ex(damped)
         if failed:
             # No step is no improvement, so the loop raises the damping.
-            return torch.zeros_like(here.weights), self.largest
+            return Step(torch.zeros_like(here.weights), self.largest)
 
         def solve(residuals: Tensor) -> Tensor:
             right = residuals if dual else residuals @ jacobian
@@ -72,7 +73,7 @@ class Marquardt:
                 change, reached = corrected, trial
             if not trial.value < _WORTHWHILE * before:
                 break
-        return change, self.largest
+        return Step(change, self.largest)
 
     def improved_by(self, trial: Self) -> bool:
         return trial.here.value < self.here.value

@@ -4,6 +4,7 @@ import copy
 import math
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 
 import torch
 from torch import Tensor
@@ -11,7 +12,7 @@ from torch import Tensor
 from symode import failures
 from symode.failures import Failure
 from symode.networks.deep import DeepNetwork
-from symode.training.gauss_newton import Descent, gauss_newton
+from symode.training.gauss_newton import Descent, levenberg_marquardt
 from symode.training.mlp.history import History, Watch
 from symode.training.mlp.judge import Judge, Judgement
 from symode.training.mlp.loss import Evaluation, Loss
@@ -73,8 +74,8 @@ class Run:
             self.work += cost
             return stop(reached)
 
-        # The loop's own test of convergence would add an unchecked last step, so it is given a tolerance out of reach.
-        return gauss_newton(lambda weights: Marquardt(loss, weights), weights, -1.0, trials, damping, accepted)
+        linearise = partial(Marquardt, loss)
+        return levenberg_marquardt(linearise, weights, tolerance=None, max_steps=trials, damping=damping, stop=accepted)
 
     def assess(self, evaluation: Evaluation) -> Judgement:
         """Judges the curve at these weights, and keeps it if it is the best so far."""
