@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 import sympy as sp
 from numpy.typing import NDArray
+from sympy.core.relational import Relational
 
 from symode.errors import Place
 
@@ -102,9 +103,10 @@ class Input:
 
 @dataclass(frozen=True)
 class Event:
-    """A jump, either `at` a time (again after each `every`) or when `crossing` changes sign while `provided` holds.
+    """A jump, either `at` a time (again after each `every`) or whenever `trigger` turns from false to true.
 
-    `changes` maps jets to their new values, in terms of the values just before.
+    `changes` maps jets to their new values, in terms of the values just before. A trigger is made of comparisons,
+    joined by And and Or; docs/kinds.md has the rules of firing.
     """
 
     place: Place
@@ -114,6 +116,20 @@ class Event:
     every: sp.Expr | None = None
     crossing: sp.Expr | None = None
     provided: sp.Basic = sp.true
+    trigger: sp.Basic | None = None
+
+    @property
+    def guards(self) -> tuple[sp.Expr, ...]:
+        """The left side minus the right side of each comparison in the trigger, without repeats."""
+        if self.trigger is None:
+            return ()
+        return tuple(dict.fromkeys(comparison.lhs - comparison.rhs for comparison in _comparisons(self.trigger)))
+
+
+def _comparisons(trigger: sp.Basic) -> list[Relational]:
+    if isinstance(trigger, Relational):
+        return [trigger]
+    return [comparison for part in trigger.args for comparison in _comparisons(part)]
 
 
 @dataclass(frozen=True, eq=False)

@@ -12,6 +12,7 @@ from symode import failures
 from symode.compiler.model import Model
 from symode.failures import Failure
 from symode.networks.network import Network
+from symode.norm import ErrorNorm
 from symode.system.records import Array
 
 
@@ -27,16 +28,33 @@ class Budget:
     started: float = field(default_factory=time.perf_counter)
 
     def spent(self) -> Failure | None:
-        """The reason to stop now, if there is one."""
+        """Return the reason to stop now, if there is one."""
         if self.interrupted:
             return failures.INTERRUPTED
         if self.seconds is not None and time.perf_counter() - self.started > self.seconds:
             return failures.OUT_OF_TIME.format(seconds=self.seconds)
         return None
 
+    def affords(self, seconds: float) -> bool:
+        """Return whether that many seconds are left."""
+        return self.seconds is None or time.perf_counter() - self.started + seconds <= self.seconds
+
     def progress(self, stage: str, fraction: float | None = None) -> None:
+        """Tell the listener, if there is one, what training is doing."""
         if self.listener:
             self.listener(stage, fraction)
+
+
+@dataclass(frozen=True, eq=False)
+class Firing:
+    """One occurrence of an event."""
+
+    time: float
+    # The index in `system.events`.
+    event: int
+    # The values of `model.jets` just before and just after.
+    before: Array
+    after: Array
 
 
 class Findings(Protocol):
@@ -70,3 +88,11 @@ class Trained:
     findings: Findings | None = None
     # The model that the network solves, where training changed it: a fit puts its learned terms in.
     learned_model: Model | None = None
+    # Remarks for the user, which go into the report's notes.
+    notes: tuple[str, ...] = ()
+    # The events that fired, in order.
+    firings: tuple[Firing, ...] = ()
+    # What each variable's error is relative to.
+    norm: ErrorNorm = field(default_factory=ErrorNorm)
+    # For each output that cannot meet the tolerance everywhere, the closed intervals of time in which it does not.
+    empty_cells: Mapping[str, list[tuple[float, float]]] = field(default_factory=dict)

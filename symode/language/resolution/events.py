@@ -21,7 +21,7 @@ def event(builder: Builder, entry: Entry, orders: Mapping[str, int], span: tuple
     crossing, provided = _trigger(builder, entry.nodes[0])
     for expression in (crossing, provided):
         _check(builder, expression, orders, place)
-    return Event(place, changes, stop, crossing=crossing, provided=provided)
+    return Event(place, changes, stop, crossing=crossing, provided=provided, trigger=builder.test(entry.nodes[0], {}))
 
 
 def _check(builder: Builder, expression: sp.Basic, orders: Mapping[str, int], place: Place) -> None:

@@ -25,7 +25,7 @@ from symode.training.ivp.acceptance import UNSOUND, Acceptance, AcceptanceChecks
 from symode.training.ivp.branch import Branch
 from symode.training.ivp.conservation import Conservation
 from symode.training.ivp.controller import Accuracy, StepController
-from symode.training.outcome import Budget
+from symode.training.outcome import Budget, Firing
 
 # The first window spans this many radians of the fastest mode for each node.
 _FIRST_RADIANS = 0.18
@@ -68,6 +68,8 @@ class March:
         self.checks = AcceptanceChecks(scheme, accuracy, self.breakpoints.delays)
         self.guards = self.checks.guards
         self.failure: Failure | None = None
+        self.firings: list[Firing] = []
+        self.notes: list[str] = []
 
         self.edges, self.junctions = [self.time], dict[int, Junction]()
         self.states: list[Array] = []
@@ -272,7 +274,10 @@ class March:
         state = scheme.lowered.jumps[index](self.last)[0]
         if not np.isfinite(state).all():
             raise Unsolvable(failures.EVENT_NOT_FINITE.format(place=scheme.model.system.events[index].place))
-        self._restart(np.concatenate([state, self.last[0, scheme.n_states : scheme.n_jets]]))
+        before = self.last[0, : scheme.n_jets]
+        after = np.concatenate([state, before[scheme.n_states :]])
+        self.firings.append(Firing(self.time, index, before, after))
+        self._restart(after)
         self.breakpoints.kink(self.time)
         if scheme.model.system.events[index].stop:
             self.end = self.time
