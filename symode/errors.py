@@ -1,5 +1,7 @@
 """The ways in which a solve can fail, and where in the user's text."""
 
+import difflib
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -20,7 +22,7 @@ class Place:
         return ", ".join(filter(None, [self.source, f"line {self.line}" if self.line else ""]))
 
     def excerpt(self) -> str:
-        """The offending text, indented, over a caret."""
+        """Return the offending text, indented, over a caret."""
         first = max(0, (self.column or 0) - _EXCERPT // 2) if len(self.text) > _EXCERPT else 0
         shown = "".join(c if c.isprintable() else " " for c in self.text[first : first + _EXCERPT])
         caret = "" if self.column is None else "\n  " + " " * (self.column - first) + "^"
@@ -31,7 +33,8 @@ class ProblemError(ValueError):
     """Bad input. The text names the cause, the place and the likely fix."""
 
     def __init__(self, message: str, place: Place | None = None) -> None:
-        self.message, self.place = message, place
+        self.message = message
+        self.place = place
         where = f"{place}: " if place and str(place) else ""
         super().__init__(where + message + (place.excerpt() if place else ""))
 
@@ -42,3 +45,16 @@ class NotConverged(RuntimeError):
     def __init__(self, message: str, solution: Any = None) -> None:
         super().__init__(message)
         self.solution = solution
+
+
+def suggestion(name: str, known: Iterable[str]) -> str:
+    """Return ` Did you mean ...?` with the closest known name, or nothing."""
+    by_lower = {other.lower(): other for other in known if other != name}
+    close = difflib.get_close_matches(name.lower()[:40], by_lower, n=1, cutoff=0.6)
+    return f" Did you mean '{by_lower[close[0]]}'?" if close else ""
+
+
+def listing(names: Iterable[str], most: int = 8) -> str:
+    """Join names for a message, cut short if there are many."""
+    shown = list(names)
+    return ", ".join(shown[:most]) + (", ..." if len(shown) > most else "")

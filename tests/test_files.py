@@ -3,6 +3,9 @@
 import json
 import os
 import shutil
+import signal
+import subprocess
+import sys
 
 import numpy as np
 import pandas as pd
@@ -254,3 +257,21 @@ def test_malformed_contents_give_a_solution_or_a_problem_error(saved, data):
     else:
         assert len(loaded.table(points=2)) >= 1
         assert "status" in loaded.report.to_dict()
+
+
+TERMINATED_WRITER = """
+import signal, sys
+from symode.results.files import replacing
+with replacing(sys.argv[1]) as file:
+    file.write(b"half")
+    signal.raise_signal(signal.SIGTERM)
+"""
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX signals")
+def test_termination_leaves_the_old_file_and_no_other(tmp_path):
+    (target := tmp_path / "table.csv").write_text("old")
+    run = subprocess.run([sys.executable, "-c", TERMINATED_WRITER, target])
+    assert run.returncode == -signal.SIGTERM
+    assert list(tmp_path.iterdir()) == [target]
+    assert target.read_text() == "old"

@@ -58,3 +58,20 @@ def test_a_failure_is_kept_as_one():
     solution = load("failure")
     assert "blows up" in solution.report.message
     np.testing.assert_allclose(solution(0.9 * T)[0], 1 / (1 - 0.9 * T), rtol=1e-6)
+
+
+def test_a_model_holds_no_folder_and_no_unused_column(tmp_path):
+    folder = tmp_path / "confidential"
+    folder.mkdir()
+    table = folder / "table.csv"
+    table.write_text("day,y,u,diagnosis\n0,1,0,a\n0.5,0.6,0,b\n1,0.37,0,c\n")
+    text = f"y' = -k*y + u\nt in [0, 1]; input: u from {table}\nfit: k, y(0); data: {table}"
+    (folder / "model.txt").write_text(text)
+    solution = symode.solve(folder / "model.txt")
+    assert "diagnosis" in solution.report.notes[0]
+    solution.report.warnings.append(f"{solution.problem.system.equations[0].place}: a remark on this equation.")
+    solution.save(tmp_path / "model")
+    contents = (tmp_path / "model").read_bytes()
+    assert b"confidential" not in contents
+    assert b"diagnosis" not in contents
+    assert symode.load(tmp_path / "model").problem.system.inputs[0].times.tolist() == [0, 0.5, 1]

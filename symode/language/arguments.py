@@ -5,7 +5,7 @@ from typing import Any
 
 import sympy as sp
 
-from symode.data.sources import table_from
+from symode.data.tables import table_from
 from symode.errors import Place, ProblemError
 from symode.language.draft import Entry, Node
 from symode.language.formulas.grammar import Grammar, formula

@@ -1,11 +1,10 @@
 """A problem as it was written, before any name is looked up. Text and SymPy objects both become a `Draft`."""
 
-import difflib
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any, NamedTuple
 
+from symode.data.tables import Table
 from symode.errors import Place
 
 
@@ -50,15 +49,6 @@ class Node(NamedTuple):
             stack.extend(reversed(node.args))
 
 
-@dataclass(frozen=True)
-class Table:
-    """The text of a table. `name` is for messages; `path` is the file that it came from, if any."""
-
-    name: str
-    text: str = field(repr=False)
-    path: Path | None = None
-
-
 @dataclass(frozen=True, eq=False)
 class Entry:
     """One statement.
@@ -95,16 +85,3 @@ class Draft:
 
     def of(self, *kinds: str) -> list[Entry]:
         return [entry for entry in self.entries if entry.kind in kinds]
-
-
-def suggestion(name: str, known: Iterable[str]) -> str:
-    """` Did you mean ...?` with the closest known name, or nothing."""
-    by_lower = {other.lower(): other for other in known if other != name}
-    close = difflib.get_close_matches(name.lower()[:40], by_lower, 1, 0.6)
-    return f" Did you mean '{by_lower[close[0]]}'?" if close else ""
-
-
-def listing(names: Iterable[str], most: int = 8) -> str:
-    """Names for a message, cut short if there are many."""
-    shown = list(names)
-    return ", ".join(shown[:most]) + (", ..." if len(shown) > most else "")

@@ -4,9 +4,9 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
-from symode.errors import Place, ProblemError
+from symode.errors import Place, ProblemError, listing, suggestion
 from symode.language.arguments import interval
-from symode.language.draft import Draft, Entry, Node, listing, suggestion
+from symode.language.draft import Draft, Entry, Node
 from symode.language.from_sympy import convert
 from symode.language.resolution.roles import Roles
 

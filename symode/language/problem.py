@@ -5,9 +5,10 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from symode.errors import Place, ProblemError
+from symode.data.tables import TextTable
+from symode.errors import Place, ProblemError, listing
 from symode.language import arguments
-from symode.language.draft import Draft, listing
+from symode.language.draft import Draft
 from symode.language.overrides import overridden
 from symode.language.resolution.resolve import resolve
 from symode.options import read_option
@@ -120,7 +121,9 @@ class Problem:
     @property
     def files(self) -> tuple[Path, ...]:
         """The data files that were read."""
-        return tuple({e.table.path: None for e in self._draft.entries if e.table and e.table.path})
+        return tuple(
+            {e.table.path: None for e in self._draft.entries if isinstance(e.table, TextTable) and e.table.path}
+        )
 
     def override(self, overrides: Mapping[Any, Any]) -> "Problem":
         """With other constants, initial values or span: `{"w0": 15, "y(0)": "pi/2", "t": (0, 5)}`.

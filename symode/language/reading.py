@@ -3,7 +3,7 @@
 import os
 from pathlib import Path
 
-from symode.data.sources import read_text
+from symode.data.tables import read_text
 from symode.errors import Place, ProblemError
 from symode.language.draft import Draft, Entry
 from symode.language.problem import Problem

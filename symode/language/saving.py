@@ -12,12 +12,13 @@ from typing import Any
 
 import numpy as np
 
-from symode.data.observations import NOISE
-from symode.data.sources import table_from
+from symode.data.observations import NOISE_SUFFIX
+from symode.data.tables import ArrayTable
 from symode.errors import Place, ProblemError
 from symode.language.draft import Draft, Entry, Node
 from symode.language.formulas.grammar import COMPARISONS
 from symode.language.problem import Problem
+from symode.language.splitting import without_paths
 from symode.options import read_option
 from symode.system import limits
 from symode.system.records import Array, System
@@ -60,7 +61,7 @@ def dump(problem: Problem) -> tuple[str, dict[str, Array]]:
     def place(at: Place) -> list[int | None]:
         # The folder of the file is nobody's business once the model is passed on.
         source = PurePath(at.source).name if at.line else at.source
-        return [lines.setdefault((source, at.line, at.text), len(lines)), at.column]
+        return [lines.setdefault((source, at.line, without_paths(at.text)), len(lines)), at.column]
 
     def node(tree: Node) -> list[Any]:
         return [tree.op, place(tree.place), tree.text, [node(part) for part in tree.args]]
@@ -86,7 +87,7 @@ def _observations(system: System) -> list[dict[str, Array]]:
     for experiment in system.experiments:
         for series in experiment.series:
             columns = {system.time.name: series.times, series.name: series.values}
-            columns |= {} if series.noise is None else {series.name + NOISE: series.noise}
+            columns |= {} if series.noise is None else {series.name + NOISE_SUFFIX: series.noise}
             columns |= {by.name: np.full_like(series.times, value) for by, value in experiment.settings.items()}
             parts.setdefault((series.name, series.noise is None), []).append(columns)
     return [{name: np.concatenate([part[name] for part in group]) for name in group[0]} for group in parts.values()]
@@ -120,7 +121,9 @@ def _draft(saved: Any, arrays: Mapping[str, Array]) -> Draft:
         if kind in ("at", "when"):
             _require(all(len(change.args) == 2 for change in nodes[-1].args))
         columns = {name: np.asarray(arrays[key], dtype=float) for name, key in keys.items()}
-        return Entry(kind, place(*at), nodes, text, table_from(columns, Place("the saved data")) if keys else None)
+        _require(len({column.shape for column in columns.values()}) < 2 and all(c.ndim == 1 for c in columns.values()))
+        table = ArrayTable("the saved data", tuple(columns), tuple(columns.values())) if keys else None
+        return Entry(kind, place(*at), nodes, text, table)
 
     options = dict(read_option(name, value) for name, value in saved["options"].items())
     return Draft(tuple(entry(*parts) for parts in saved["entries"]), options, str(saved["title"]))

@@ -5,9 +5,10 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from itertools import islice, pairwise
 
+from symode.data.characters import plain
 from symode.errors import Place, ProblemError
 from symode.language.formulas.grammar import COMPARISONS
-from symode.language.formulas.tokens import BRACKETS, Token, plain, scan
+from symode.language.formulas.tokens import BRACKETS, Token, scan
 from symode.system import limits
 
 # What follows these keywords is not a formula: paths and options are taken as they are typed.
@@ -31,6 +32,14 @@ class Phrase:
 
 def split(lines: Iterable[Place]) -> list[Phrase]:
     return [phrase for run in _runs(lines) for phrase in _phrases(run)]
+
+
+def without_paths(text: str) -> str:
+    """Blank out what follows `data:` and `input:` in a line. All else keeps its column."""
+    for match in _VERBATIM.finditer(plain(text)):
+        if match[1].lower() != "set":
+            text = text[: match.start(2)] + " " * len(match[2]) + text[match.end(2) :]
+    return text
 
 
 def _line_tokens(line: Place, depth: int) -> Iterator[Token]:

@@ -2,8 +2,8 @@
 
 from collections.abc import Callable, Collection, Iterable, Iterator
 
-from symode.errors import ProblemError
-from symode.language.draft import Entry, Node, suggestion
+from symode.errors import ProblemError, suggestion
+from symode.language.draft import Entry, Node
 from symode.language.formulas.grammar import Grammar
 from symode.language.formulas.tokens import Token
 from symode.language.splitting import VERBATIM, Phrase, items, pieces

@@ -5,11 +5,11 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-from symode.data.sources import table_from_file
+from symode.data.characters import plain
+from symode.data.tables import Table, table_from_file
 from symode.errors import ProblemError
-from symode.language.draft import Entry, Node, Table
+from symode.language.draft import Entry, Node
 from symode.language.formulas.grammar import formula
-from symode.language.formulas.tokens import plain
 from symode.language.splitting import Phrase
 from symode.options import read_option
 

@@ -2,7 +2,9 @@
 
 import os
 import shutil
+import signal
 import tempfile
+import threading
 import uuid
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -15,11 +17,13 @@ FilePath = str | os.PathLike[str]
 
 # The shell may have pointed these at a file with `>>`, and opening them anew would wipe it.
 _STANDARD_STREAMS = {"/dev/stdout": 1, "/dev/stderr": 2}
+# Windows has no SIGHUP.
+_TERMINATING = [number for number in signal.Signals if number.name in ("SIGTERM", "SIGHUP")]
 
 
 @contextmanager
 def explained(path: FilePath) -> Iterator[None]:
-    """Turns a failure to write into bad input that names the path."""
+    """Turn a failure to write into bad input that names the path."""
     try:
         yield
     except BrokenPipeError:
@@ -29,11 +33,12 @@ def explained(path: FilePath) -> Iterator[None]:
 
 
 def is_stream(path: Path) -> bool:
-    """Whether it is a device, a pipe or a standard stream, which is written to and never replaced."""
+    """Tell whether it is a device, a pipe or a standard stream, which is written to and never replaced."""
     return str(path) in _STANDARD_STREAMS or (path.exists() and not path.is_file() and not path.is_dir())
 
 
 def check_writable(path: FilePath, inputs: Iterable[Path] = ()) -> None:
+    """Refuse a path that cannot be written, or that is one of the `inputs`."""
     target = Path(path).expanduser()
     with explained(path):
         if target.is_dir() or os.fspath(path).endswith(("/", os.sep)):
@@ -52,7 +57,7 @@ def check_writable(path: FilePath, inputs: Iterable[Path] = ()) -> None:
 
 @contextmanager
 def replacing(path: FilePath, inputs: Iterable[Path] = ()) -> Iterator[BinaryIO]:
-    """A file that takes the place of `path` only once the block has written all of it."""
+    """Open a file that takes the place of `path` only once the block has written all of it."""
     check_writable(path, inputs)
     target = Path(path).expanduser()
     with explained(path):
@@ -62,14 +67,35 @@ def replacing(path: FilePath, inputs: Iterable[Path] = ()) -> Iterator[BinaryIO]
                 yield stream
             return
         target = Path(os.path.realpath(target))
-        draft = target.with_name(f".symode-{uuid.uuid4().hex}.tmp")
-        try:
-            with draft.open("xb") as file:
+        temporary = target.with_name(f".symode-{uuid.uuid4().hex}.tmp")
+        with _removed_afterwards(temporary):
+            with temporary.open("xb") as file:
                 if target.exists():
-                    shutil.copymode(target, draft)
+                    shutil.copymode(target, temporary)
                 yield file
                 file.flush()
                 os.fsync(file.fileno())
-            draft.replace(target)
-        finally:
-            draft.unlink(missing_ok=True)
+            temporary.replace(target)
+
+
+@contextmanager
+def _removed_afterwards(path: Path) -> Iterator[None]:
+    """Remove a file after the block, also if a signal ends the process there, which would skip any `finally`."""
+
+    def remove_and_terminate(number: int, _frame: object) -> None:
+        path.unlink(missing_ok=True)
+        signal.signal(number, signal.SIG_DFL)
+        signal.raise_signal(number)
+
+    # Only the main thread may set a handler, and a handler of the user's own stays in force.
+    fatal = []
+    if threading.current_thread() is threading.main_thread():
+        fatal = [number for number in _TERMINATING if signal.getsignal(number) is signal.SIG_DFL]
+    try:
+        for number in fatal:
+            signal.signal(number, remove_and_terminate)
+        yield
+    finally:
+        path.unlink(missing_ok=True)
+        for number in fatal:
+            signal.signal(number, signal.SIG_DFL)

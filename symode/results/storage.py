@@ -6,6 +6,7 @@ import pkgutil
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import safetensors
@@ -16,6 +17,7 @@ from torch import Tensor
 import symode.language
 from symode.compiler.passes.terms import as_fitted
 from symode.compiler.pipeline import analyse
+from symode.data.observations import TABLE_NOTE
 from symode.errors import ProblemError
 from symode.language.problem import Problem
 from symode.networks.network import Network
@@ -40,7 +42,7 @@ OWN_MODULE = (
 
 
 def _checksum(metadata: Mapping[str, str], tensors: Mapping[str, Tensor]) -> str:
-    """safetensors checks only the layout, and would load a flipped bit as another solution."""
+    """Hash the contents. safetensors checks only the layout, and would load a flipped bit as another solution."""
     digest = hashlib.sha256(json.dumps({k: v for k, v in metadata.items() if k != "sha256"}, sort_keys=True).encode())
     for name, tensor in sorted(tensors.items()):
         digest.update(json.dumps([name, str(tensor.dtype), list(tensor.shape)]).encode())
@@ -48,7 +50,23 @@ def _checksum(metadata: Mapping[str, str], tensors: Mapping[str, Tensor]) -> str
     return digest.hexdigest()
 
 
+def _shareable(report: Report, problem: Problem) -> Any:
+    """Return the report as plain JSON, without the user's folders and without the notes on the tables' headers."""
+    source = problem.draft.source
+
+    def without_folders(value: Any) -> Any:
+        if isinstance(value, dict):
+            return {key: without_folders(item) for key, item in value.items()}
+        if isinstance(value, list):
+            return [without_folders(item) for item in value]
+        return value.replace(source, Path(source).name) if source and isinstance(value, str) else value
+
+    notes = [note for note in report.notes if not note.startswith(TABLE_NOTE)]
+    return without_folders(plain(vars(report) | {"notes": notes}))
+
+
 def encode(problem: Problem, curve: Curve, report: Report) -> bytes:
+    """Return the contents of the file that `decode` reads."""
     home = f"{type(curve.network).__module__}:{type(curve.network).__name__}"
     kind = next((key for key, known in _NETWORKS.items() if known == home), None)
     if kind is None:
@@ -65,14 +83,14 @@ def encode(problem: Problem, curve: Curve, report: Report) -> bytes:
         "symode_format": str(FORMAT_VERSION),
         "network": kind,
         "problem": text,
-        "report": json.dumps(plain(vars(report))),
+        "report": json.dumps(_shareable(report, problem)),
     }
     return safetensors.torch.save(tensors, metadata | {"sha256": _checksum(metadata, tensors)})
 
 
 @contextmanager
 def refusing_damage(path: FilePath) -> Iterator[None]:
-    """Whatever the contents of a file make fail, the user hears that the file is at fault."""
+    """Report any failure inside the block as damage to the file."""
     try:
         yield
     except (ArithmeticError, AttributeError, LookupError, RuntimeError, TypeError, ValueError) as error:
@@ -81,7 +99,7 @@ def refusing_damage(path: FilePath) -> Iterator[None]:
 
 
 def _read(path: FilePath) -> tuple[dict[str, str], dict[str, Tensor]]:
-    """The metadata and tensors of a file in a format that this version knows."""
+    """Return the metadata and tensors of a file in a format that this version knows."""
     if not Path(path).is_file():
         raise ProblemError(f"cannot read the model '{path}': there is no such file.")
     try:
@@ -107,6 +125,7 @@ def _read(path: FilePath) -> tuple[dict[str, str], dict[str, Tensor]]:
 
 
 def decode(path: FilePath) -> tuple[Problem, Curve, Report]:
+    """Read a saved model, and check that its parts belong together."""
     metadata, tensors = _read(path)
 
     def group(prefix: str) -> dict[str, Tensor]:

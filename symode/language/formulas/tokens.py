@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import NamedTuple
 
+from symode.data.characters import plain, split_dots
 from symode.errors import Place, ProblemError
 
 
@@ -27,27 +28,11 @@ class Token(NamedTuple):
 
 BRACKETS = {"(": ")", "[": "]", "{": "}"}
 
-# One character for one, so that columns keep their meaning.
-_LOOKALIKES = str.maketrans(
-    {
-        **{chr(code): chr(code - 0xFEE0) for code in range(0xFF01, 0xFF5F)},
-        **dict.fromkeys("−–—‐‑‒", "-"),
-        **dict.fromkeys("·×⋅∙•∗\u2062", "*"),
-        **dict.fromkeys("÷∕⁄", "/"),
-        **dict.fromkeys("′’‘´`ʹʼ", "'"),
-        **dict.fromkeys("″”“ʺ", '"'),
-        **dict.fromkeys("\u200b\u200c\u200d\u200e\u200f\u2060\u2061\ufeff", " "),
-        "ˆ": "^",
-    }
-)
 _OPERATORS = {"**": "^", "==": "=", "≤": "<=", "⩽": "<=", "≥": ">=", "⩾": ">=", "≠": "!=", "&&": "&", "||": "|"}
 _OPERATORS |= {"…": "..", "...": "..", ":=": "="}
 _WORDS = {"∈": "in", "∞": "inf"}
 _PRIMES = {"'": 1, '"': 2, "‴": 3, "⁗": 4}
-_DOTS = {"\u0307": 1, "\u0308": 2, "\u20db": 3, "\u20dc": 4}
 _RAISED, _FRACTIONS = "⁰¹²³⁴⁵⁶⁷⁸⁹", "¼½¾⅓⅔⅕⅙⅛"
-# Compatibility forms would merge each of these with the other shape of its letter, which authors use as a second name.
-_DISTINCT = "ϵϑϕϖϱϰ"
 _NOT_LETTERS = f"{_RAISED}{_FRACTIONS}ⁿ"
 _TOKEN = re.compile(
     rf"""\s*(?:
@@ -72,11 +57,6 @@ _HINTS = {
 }
 
 
-def plain(text: str) -> str:
-    """Text with each lookalike of an operator or a prime replaced."""
-    return text if text.isascii() else text.translate(_LOOKALIKES)
-
-
 def scan(line: Place, position: int = 0) -> Iterator[Token]:
     """The tokens of one line, up to its comment."""
     text = plain(line.text)
@@ -93,12 +73,6 @@ def scan(line: Place, position: int = 0) -> Iterator[Token]:
             yield Token(part_kind, part, line, column)
 
 
-def as_name(text: str) -> str:
-    """A name with its primes as a formula would read it: `ẋ` and `x′` are `x'`."""
-    name = plain(text).replace('"', "''")
-    return "".join(part for _, part in _name(name))
-
-
 def _meaning(kind: str, text: str) -> list[tuple[str, str]]:
     if kind == "operator":
         return [(_OPERATORS.get(text, text),) * 2]
@@ -107,7 +81,8 @@ def _meaning(kind: str, text: str) -> list[tuple[str, str]]:
     if text.isascii():
         return [(kind, text)]
     if kind == "name":
-        return _name(text)
+        name, order = split_dots(text)
+        return [("name", name), ("primes", "'" * order)] if order else [("name", name)]
     if text in _WORDS:
         return [("name", _WORDS[text])]
     flat = plain(unicodedata.normalize("NFKC", text))
@@ -115,13 +90,3 @@ def _meaning(kind: str, text: str) -> list[tuple[str, str]]:
         return [("number", flat)]
     size = flat.lstrip("+-")
     return [("^", "^"), *[("-", "-")] * flat.startswith("-"), ("number" if size.isdigit() else "name", size)]
-
-
-def _name(text: str) -> list[tuple[str, str]]:
-    """Dots mean derivatives on a single letter with at most an index (ẋ, ẍ1, θ̇_a), but not inside a word (Zähler)."""
-    letters = "".join(c if c in _DISTINCT else unicodedata.normalize("NFKD", c) for c in text)
-    dots = [mark for mark in letters if mark in _DOTS]
-    bare = "".join(c for c in letters if c not in _DOTS)
-    if dots and re.fullmatch(r".(\d*|_.*)", bare):
-        return [("name", bare), ("primes", "'" * sum(_DOTS[mark] for mark in dots))]
-    return [("name", unicodedata.normalize("NFC", letters))]

@@ -6,8 +6,8 @@ from functools import partial
 
 import sympy as sp
 
-from symode.errors import Place, ProblemError
-from symode.language.draft import Node, suggestion
+from symode.errors import Place, ProblemError, suggestion
+from symode.language.draft import Node
 from symode.language.resolution.hints import undefined_hint
 from symode.language.resolution.quantities import Quantities
 from symode.language.resolution.roles import Roles

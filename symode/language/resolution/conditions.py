@@ -6,8 +6,8 @@ from dataclasses import replace
 import numpy as np
 import sympy as sp
 
-from symode.errors import Place, ProblemError
-from symode.language.draft import Entry, Node, listing
+from symode.errors import Place, ProblemError, listing
+from symode.language.draft import Entry, Node
 from symode.language.resolution.builder import Builder, placed
 from symode.language.resolution.equations import Relations
 from symode.language.resolution.parameters import parameter

@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 import sympy as sp
 
-from symode.errors import Place, ProblemError
-from symode.language.draft import Entry, listing
+from symode.errors import Place, ProblemError, listing
+from symode.language.draft import Entry
 from symode.language.resolution.builder import Builder, placed
 from symode.language.resolution.hints import quotient_hint
 from symode.system.calculus import split_jet

@@ -2,8 +2,7 @@
 
 import re
 
-from symode.errors import Place
-from symode.language.draft import suggestion
+from symode.errors import Place, suggestion
 from symode.language.resolution.roles import Roles
 from symode.system import functions
 

@@ -33,7 +33,10 @@ def resolve(draft: Draft) -> System:
     energy = statements.stated_energy(builder, relations, definitions)
     outputs = [d for d in definitions if d not in energy and not roles.definitions[d.name].nodes[0].args]
     histories = statements.curves(builder, draft.of("history"), orders)
-    inputs = tuple(read_input(entry, roles.time, span) for entry in draft.of("input"))
+    others = {*roles.declared, *orders} - {roles.time}
+    inputs = tuple(
+        read_input(e.nodes[0].name, e.table, roles.time, span, others, e.place) for e in draft.of("input") if e.table
+    )
     conditions = Conditions(builder, relations, span, histories, inputs)
     unknowns = {e: parameter(builder, e, e.nodes[0].text) for e in draft.of("fit") if e.nodes[0].op == "name"}
     unknowns |= conditions.unknowns
@@ -60,7 +63,7 @@ def resolve(draft: Draft) -> System:
         title=draft.title,
     )
     _refuse_strangers(builder, orders)
-    experiments, notes = read_experiments(draft.of("data"), system, definitions)
+    experiments, notes = read_experiments([e.table for e in draft.of("data") if e.table], system, definitions)
     return _with_used(builder, replace(system, experiments=experiments, notes=notes))
 
 

@@ -3,8 +3,8 @@
 from collections.abc import Iterable, Iterator
 from graphlib import CycleError, TopologicalSorter
 
-from symode.errors import Place, ProblemError
-from symode.language.draft import Draft, Entry, Node, listing
+from symode.errors import Place, ProblemError, listing
+from symode.language.draft import Draft, Entry, Node
 from symode.system import limits
 
 _WORDS = {"span": "the independent variable", "fit": "an unknown", "vary": "varied", "input": "a measured input"}

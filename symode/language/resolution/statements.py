@@ -2,8 +2,8 @@
 
 from collections.abc import Collection, Mapping, Sequence
 
-from symode.errors import ProblemError
-from symode.language.draft import Entry, suggestion
+from symode.errors import ProblemError, suggestion
+from symode.language.draft import Entry
 from symode.language.resolution.builder import Builder, placed
 from symode.language.resolution.equations import Relations, refuse_samples
 from symode.system.records import Lag, Statement
