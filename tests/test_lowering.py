@@ -8,14 +8,12 @@ import torch
 from symode.compiler.codegen.blocks import Block
 from symode.compiler.codegen.source import lower, source
 from symode.compiler.codegen.tape import Tape
-from symode.compiler.codegen.templates import TEMPLATES
+from symode.system.function_table import FUNCTIONS
 
 x, y = sp.symbols("x y", real=True)
 POINTS = [(0.3, 1.7), (0.8, 2.25)]
 ABOVE_ONE = (sp.acosh, sp.acoth, sp.asec, sp.acsc)
-UNARY = [
-    f for f in TEMPLATES["torch"] if isinstance(f, sp.FunctionClass) and f.nargs == {1} and f not in (sp.im, sp.Not)
-]
+UNARY = [f.symbolic for f in FUNCTIONS.values() if f.code and f.symbolic.nargs == {1}]
 EXPRESSIONS = [
     *(f(y) if f in ABOVE_ONE else f(x) for f in UNARY),
     sp.log(x * y),

@@ -1,7 +1,10 @@
-"""Derivatives of expressions over jets. All values are real, so no `re`, `im` or `DiracDelta` appears."""
+"""Symbolic differentiation. All values are real, so no `re`, `im` or `DiracDelta` appears.
 
-from collections.abc import Mapping
-from functools import cache
+`_Differentiator` applies the chain rule. Gradients, partial derivatives and total derivatives differ only in the
+derivatives that they assign to the symbols.
+"""
+
+from collections.abc import Callable, Iterable, Mapping
 
 import sympy as sp
 from sympy.core.function import AppliedUndef
@@ -11,18 +14,43 @@ from symode.system import limits
 from symode.system.growth import Gauge
 from symode.system.records import System, jet
 
+# An expression's derivatives that are not zero, each under the symbol that it is taken by.
+Gradient = dict[sp.Symbol, sp.Expr]
+
 _STEPS = (sp.Heaviside, sp.sign, sp.floor, sp.ceiling)
 _JUMPS = (*_STEPS, sp.frac, sp.Mod, sp.Piecewise)
+# What a total derivative is taken by.
+_DIRECTION = sp.Dummy("direction")
 
 
-def split_jet(symbol: sp.Symbol) -> tuple[str, int]:
-    """The inverse of `jet`."""
-    name = symbol.name.rstrip("'")
-    return name, len(symbol.name) - len(name)
+def gradients(symbols: Iterable[sp.Symbol]) -> Callable[[sp.Expr], Gradient]:
+    """Return a function from an expression to its partial derivatives by `symbols`. Jumps count for nothing.
+
+    One pass gives them all, and subexpressions that several calls share are differentiated once.
+    """
+    return _Differentiator({symbol: {symbol: sp.S.One} for symbol in symbols})
+
+
+def partial_derivative(expression: sp.Expr, symbol: sp.Symbol, order: int = 1) -> sp.Expr:
+    """Differentiate `order` times by one symbol. Jumps count for nothing."""
+    for _ in range(order):
+        expression = gradients([symbol])(expression).get(symbol, sp.S.Zero)
+    return expression
+
+
+def differentiate(
+    expression: sp.Expr, rates: Mapping[sp.Symbol, sp.Expr], gauge: Gauge, *, across_jumps: bool = False
+) -> sp.Expr:
+    """Return the total derivative, where `rates` holds the derivatives of the symbols that vary.
+
+    Raises ProblemError if it grows past the limits or, unless `across_jumps`, if it may hold an impulse.
+    """
+    seeds = {symbol: {_DIRECTION: rate} for symbol, rate in rates.items() if rate is not sp.S.Zero}
+    return _CheckedDifferentiator(seeds, gauge, across_jumps)(expression).get(_DIRECTION, sp.S.Zero)
 
 
 def time_derivative(expression: sp.Expr, system: System) -> sp.Expr:
-    """The total derivative by the independent variable, as it is between the jumps of step functions."""
+    """Return the total derivative by the independent variable, as it is between the jumps of step functions."""
     lags = {lag.symbol: lag for lag in system.lags}
     inputs = {measured.symbol: measured for measured in system.inputs}
 
@@ -36,58 +64,121 @@ def time_derivative(expression: sp.Expr, system: System) -> sp.Expr:
                     return other.symbol
             raise ProblemError(f"this problem needs the derivative of the delayed {symbol}: not supported.", lag.place)
         name, order = split_jet(symbol)
-        return jet(name, order + 1) if name in system.variables else sp.Integer(symbol == system.time)
+        if name in system.variables:
+            return jet(name, order + 1)
+        return sp.S.One if symbol == system.time else sp.S.Zero
 
     gauge = Gauge()
-    return differentiate(expression, {s: rate(s) for s in gauge.symbols(expression)}, gauge, across_jumps=True)
+    rates = {symbol: rate(symbol) for symbol in gauge.symbols(expression)}
+    return differentiate(expression, rates, gauge, across_jumps=True)
+
+
+def isolate(expression: sp.Expr, symbol: sp.Symbol) -> sp.Expr | None:
+    """Solve `expression` = 0 for `symbol`. Return None unless the expression is linear in it."""
+    terms = [term for term in sp.Add.make_args(expression) if symbol in term.free_symbols]
+    coefficient = partial_derivative(sp.Add(*terms), symbol)
+    if coefficient == 0 or symbol in coefficient.free_symbols:
+        return None
+    return -expression.xreplace({symbol: sp.S.Zero}) / coefficient
+
+
+def split_jet(symbol: sp.Symbol) -> tuple[str, int]:
+    """Return the variable and the order from which `jet` made this symbol."""
+    name = symbol.name.rstrip("'")
+    return name, len(symbol.name) - len(name)
 
 
 def no_slope(measured: sp.Symbol) -> str:
+    """Word the refusal to differentiate a measured input."""
     return f"the measured input '{measured}' cannot be differentiated. Give its slope as an input of its own."
 
 
-def differentiate(
-    expression: sp.Expr, rates: Mapping[sp.Symbol, sp.Expr], gauge: Gauge, *, across_jumps: bool = False
-) -> sp.Expr:
-    """The chain rule, where `rates` holds the derivatives of the symbols that vary."""
-    terms = 0
+class _Differentiator:
+    """Forward-mode differentiation of an expression tree. `seeds` holds the gradient of each symbol that varies."""
 
-    @cache
-    def visit(node: sp.Expr) -> sp.Expr:
-        nonlocal terms
-        if not node.args or rates.keys().isdisjoint(gauge.symbols(node)):
-            return rates.get(node, sp.S.Zero)
-        if isinstance(node, _JUMPS) and not across_jumps:
-            jumping = sp.Tuple(*(test for _, test in node.args)) if isinstance(node, sp.Piecewise) else node
-            if not rates.keys().isdisjoint(gauge.symbols(jumping)):
+    def __init__(self, seeds: Mapping[sp.Symbol, Gradient]) -> None:
+        self.seeds = seeds
+        self._known: dict[sp.Expr, Gradient] = {}
+
+    def __call__(self, node: sp.Expr) -> Gradient:
+        if not node.args:
+            return self.seeds.get(node, {})
+        if node not in self._known:
+            self._known[node] = self.of_operation(node)
+        return self._known[node]
+
+    def of_operation(self, node: sp.Expr) -> Gradient:
+        """Differentiate a node that has arguments."""
+        if isinstance(node, sp.Piecewise):
+            return self._of_branches(node)
+        varying = {index: gradient for index, argument in enumerate(node.args) if (gradient := self(argument))}
+        return self.chain_rule(node, varying)
+
+    def chain_rule(self, node: sp.Expr, varying: Mapping[int, Gradient]) -> Gradient:
+        """Combine the gradients of the arguments that vary, which are given by position."""
+        terms: dict[sp.Symbol, list[sp.Expr]] = {}
+        for index, gradient in varying.items():
+            outer = _outer_derivative(node, index)
+            for symbol, inner in gradient.items():
+                terms.setdefault(symbol, []).append(outer * inner)
+        sums = {symbol: sp.Add(*parts) for symbol, parts in terms.items()}
+        return {symbol: total for symbol, total in sums.items() if total is not sp.S.Zero}
+
+    def _of_branches(self, node: sp.Piecewise) -> Gradient:
+        branches = [(self(value), condition) for value, condition in node.args]
+        symbols = dict.fromkeys(symbol for gradient, _ in branches for symbol in gradient)
+        return {
+            symbol: sp.Piecewise(*((gradient.get(symbol, 0), when) for gradient, when in branches), evaluate=False)
+            for symbol in symbols
+        }
+
+
+class _CheckedDifferentiator(_Differentiator):
+    """For derivatives that a problem asks for, which may be too large or, unless `across_jumps`, not be functions."""
+
+    def __init__(self, seeds: Mapping[sp.Symbol, Gradient], gauge: Gauge, across_jumps: bool) -> None:
+        super().__init__(seeds)
+        self._gauge = gauge
+        self._across_jumps = across_jumps
+        self._terms = 0
+
+    def of_operation(self, node: sp.Expr) -> Gradient:
+        if not self._varies(node):
+            return {}
+        if isinstance(node, _JUMPS) and not self._across_jumps:
+            cause = sp.Tuple(*(test for _, test in node.args)) if isinstance(node, sp.Piecewise) else node
+            if self._varies(cause):
                 raise ProblemError(
                     f"{type(node).__name__} can jump, so its derivative may be an impulse (DiracDelta). Make the "
                     "expression under the derivative a variable of its own, or state the jump as an event."
                 )
-        if isinstance(node, sp.Piecewise):
-            return sp.Piecewise(*((visit(value), test) for value, test in node.args))
-        changes = {index: change for index, part in enumerate(node.args) if (change := visit(part)) is not sp.S.Zero}
-        work = len(changes) * (1 if node.is_Add else len(node.args))
-        gauge.spend(work)
-        terms += work
-        if terms > limits.DERIVATIVE_WORK:
+        return super().of_operation(node)
+
+    def chain_rule(self, node: sp.Expr, varying: Mapping[int, Gradient]) -> Gradient:
+        terms = len(varying) * (1 if node.is_Add else len(node.args))
+        self._gauge.spend(terms)
+        self._terms += terms
+        if self._terms > limits.DERIVATIVE_WORK:
             raise ProblemError(f"this derivative is past the limit of {limits.DERIVATIVE_WORK:,} terms.")
-        return gauge.check(sp.Add(*(slope(node, index) * change for index, change in changes.items())))
+        return {symbol: self._gauge.check(total) for symbol, total in super().chain_rule(node, varying).items()}
 
-    return visit(expression)
+    def _varies(self, node: sp.Basic) -> bool:
+        return not self.seeds.keys().isdisjoint(self._gauge.symbols(node))
 
 
-def slope(node: sp.Expr, index: int) -> sp.Expr:
-    """The derivative of an operation by one of its arguments."""
-    if node.is_Add:
+def _outer_derivative(node: sp.Expr, index: int) -> sp.Expr:
+    """Differentiate an operation by its argument at `index`."""
+    # SymPy writes Abs and sign with re, im and conjugate where it cannot tell that an argument is real.
+    if node.is_Add or isinstance(node, sp.re | sp.conjugate):
         return sp.S.One
-    argument, others = node.args[index], node.args[:index] + node.args[index + 1 :]
+    if isinstance(node, (*_STEPS, sp.im)):
+        return sp.S.Zero
+    argument = node.args[index]
+    others = node.args[:index] + node.args[index + 1 :]
     if node.is_Mul:
         return sp.Mul(*others)
     if node.is_Pow:
         return node * sp.log(node.base) if index else node.exp * node.base ** (node.exp - 1)
-    if isinstance(node, _STEPS):
-        return sp.S.Zero
     if isinstance(node, sp.Abs):
         return sp.sign(argument, evaluate=False)
     if isinstance(node, sp.frac | sp.Mod):

@@ -12,7 +12,7 @@ from symode.compiler.analysis.probes import random_points, stated_values, time_o
 from symode.compiler.model import Model
 from symode.compiler.passes.reduction import match_highest, signature
 from symode.compiler.runtime.dynamics import Dynamics
-from symode.compiler.runtime.numeric import Numeric
+from symode.compiler.runtime.evaluator import Evaluator
 from symode.errors import ProblemError
 from symode.system.records import Condition, Parameter, Sample, jet
 
@@ -71,7 +71,7 @@ class _Geometry:
         columns = [sample.symbol for sample in condition.samples] + [p.symbol for p in self.model.system.parameters]
         point = np.concatenate([np.linspace(0.37, 0.83, len(keys)), self.points[0, self.dynamics.parameters]])
         keys += sought
-        (row,) = Numeric([condition.expression], columns, len(keys)).rows(point)
+        (row,) = Evaluator([condition.expression], columns, len(keys)).rows(point)
         return {keys[j]: entry if np.isfinite(entry) else 1.0 for j, entry in row.items()}
 
     def relations(self, time: float) -> list[dict[Hashable, float]]:

@@ -9,8 +9,8 @@ from symode.compiler.analysis.probes import random_points, stated_values
 from symode.compiler.model import Model
 from symode.compiler.passes.switches import smooth
 from symode.compiler.runtime.dynamics import dynamics_of
+from symode.compiler.runtime.evaluator import Evaluator
 from symode.compiler.runtime.newton import find_root, invert
-from symode.compiler.runtime.numeric import Numeric
 from symode.compiler.runtime.start import initial_point
 from symode.errors import ProblemError
 from symode.failures import Unsolvable
@@ -58,8 +58,8 @@ class _Check:
         expressions, switches = smooth(model.system.invariants, model.switches)
         self.model = model if switches == model.switches else replace(model, switches=switches)
         self.dynamics = dynamics_of(self.model)
-        self.invariants = Numeric(expressions, self.model.columns, self.dynamics.modes.start)
-        self.equations = Numeric(model.equations, self.model.columns, self.dynamics.modes.start)
+        self.invariants = Evaluator(expressions, self.model.columns, self.dynamics.modes.start)
+        self.equations = Evaluator(model.equations, self.model.columns, self.dynamics.modes.start)
         self.of_highest = any(not e.free_symbols.isdisjoint(model.highest) for e in expressions)
 
     def points(self) -> Array:
@@ -99,7 +99,7 @@ class _Check:
             x = point.copy()
             dynamics.settle(x)
             above = x[column] if switch.staircase else 1.0
-            argument = Numeric([switch.argument - above * switch.staircase], self.model.columns, dynamics.modes.start)
+            argument = Evaluator([switch.argument - above * switch.staircase], self.model.columns, dynamics.modes.start)
             size = np.abs(self.invariants.jacobian(x)[:, dynamics.states]) @ np.abs(x[dynamics.states])
             if not find_root([argument], x, moved) or not first < x[dynamics.time] < last:
                 continue
@@ -127,7 +127,7 @@ class _Check:
         blocks = [dynamics.equations, dynamics.constraints]
         if levels is not None:
             gaps = [e - level for e, level in zip(self.invariants.expressions, levels.tolist(), strict=True)]
-            blocks.append(Numeric(gaps, self.model.columns, dynamics.jets.stop))
+            blocks.append(Evaluator(gaps, self.model.columns, dynamics.jets.stop))
         for x in points.copy():
             dynamics.set_modes(x)
             if levels is not None and not find_root(blocks, x, dynamics.jets, dynamics.set_modes):

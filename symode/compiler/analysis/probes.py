@@ -6,7 +6,8 @@ import numpy as np
 import sympy as sp
 
 from symode.compiler.model import Model
-from symode.compiler.runtime.numeric import Numeric, isolate
+from symode.compiler.runtime.evaluator import Evaluator
+from symode.system.calculus import isolate
 from symode.system.records import Array, Condition, Parameter, System, jet
 
 
@@ -28,7 +29,7 @@ def time_of(condition: Condition) -> float | None:
 def stated_values(system: System, conditions: Sequence[Condition], parameters: Array) -> dict[sp.Symbol, float]:
     """The numbers that the conditions state for jets, the first of each."""
     stated = dict(reversed([pair for pair in map(stated_value, conditions) if pair]))
-    values = Numeric(list(stated.values()), [parameter.symbol for parameter in system.parameters])(parameters)
+    values = Evaluator(list(stated.values()), [parameter.symbol for parameter in system.parameters])(parameters)
     return {symbol: value for symbol, value in zip(stated, values.tolist(), strict=True) if np.isfinite(value)}
 
 

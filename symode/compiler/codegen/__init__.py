@@ -1,1 +1,7 @@
-"""Expressions to code for NumPy and torch."""
+"""Expressions to code for NumPy and torch.
+
+    expressions ─▶ instructions ─┬─▶ source: a Python function
+                                 └─▶ tape: torch calls in place, on one buffer
+
+`blocks` adds partial derivatives, and `sums` takes the linear part of each expression into a matrix.
+"""

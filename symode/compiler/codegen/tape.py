@@ -1,10 +1,9 @@
-"""Expressions as torch calls that work in place on the rows of one buffer, for evaluating them again and again.
+"""A program as torch calls that work in place on the rows of one buffer, for evaluating it again and again.
 
 On a few dozen points, making a tensor costs several times its arithmetic, so a tape makes none. Like operations that
 do not depend on each other become one call, so that a thousand similar equations take about as many calls as one.
 """
 
-import re
 from collections.abc import Callable, Collection, Sequence
 from functools import lru_cache, partial
 from itertools import groupby
@@ -13,128 +12,208 @@ from typing import NamedTuple
 import numpy as np
 import sympy as sp
 import torch
-from sympy.logic.boolalg import BooleanFunction
+from numpy.typing import NDArray
 from torch import Tensor
 
-from symode.compiler.codegen.source import Writer, executed
+from symode.compiler.codegen.instructions import Call, Constant, Instruction, Operand, Product, Sum, translate
+from symode.compiler.codegen.source import constant_code, define
 from symode.system.records import Array
 
-_ARITHMETIC = {"+": "xp.add({0}, {1})", "-": "xp.sub({0}, {1})", "*": "xp.mul({0}, {1})", "/": "xp.div({0}, {1})"}
-_NAME, _ONE_CALL = re.compile(r"[xv]\d+"), re.compile(r"(xp|special)\.\w+\([^()]*\)")
 # From this many like operations on, gathering their operands costs less than a call for each.
-_TOGETHER = 5
-# The parts of the buffer, in order.
-_RESULTS, _GUARDED, _SCRATCH = range(3)
+_MIN_BATCH = 5
+# The operations' rows lie in this order: results, results that are guarded against NaN, and intermediate values.
+_RESULT, _GUARDED, _SCRATCH = range(3)
 
 
-class _Step(NamedTuple):
+class _Operation(NamedTuple):
+    """One torch call. A slot is a value that will get a row of the buffer."""
+
+    # The length of the longest chain of operations that ends in this one.
     depth: int
-    # A statement that sets `out` from the operands `a0`, `a1`, ...
-    code: str
-    operands: list[str]
+    # A statement that sets `out` from `a0`, `a1`, ...
+    statement: str
+    # The slots of `a0`, `a1`, ...
+    operands: list[int]
 
 
-class _Recorder(Writer):
-    """Cuts the expressions into single operations. A number in a sum or product gets a row, so that like ones match."""
+class _Batch(NamedTuple):
+    """Like operations, whose results lie in consecutive rows."""
 
-    def __init__(self, arguments: Sequence[sp.Symbol]) -> None:
-        super().__init__(arguments, "torch")
-        self.steps: dict[str, _Step] = {}
-        self.numbers = {"1.0": None}
-
-    def apply(self, template: str, *operands: str) -> str:
-        rows, written = list[str](), []
-        for operand in operands:
-            name, truth, _ = operand.partition(".bool()")
-            if _NAME.fullmatch(name) or template in _ARITHMETIC.values():
-                operand = f"a{len(rows)}{truth}"
-                rows.append(name)
-            written.append(operand)
-        self.numbers |= dict.fromkeys(row for row in rows if not _NAME.fullmatch(row))
-        code = template.format(*written)
-        direct = _ONE_CALL.fullmatch(template) and "bool" not in code
-        code = f"{code[:-1]}, out=out)" if direct else f"out.copy_({code})"
-        depth = 1 + max((self.steps[row].depth for row in rows if row in self.steps), default=0)
-        self.steps[name := f"v{len(self.steps)}"] = _Step(depth, code, rows)
-        return name
-
-    def operand(self, node: sp.Basic) -> str:
-        # Rows hold floats.
-        return super().operand(node) + ".bool()" * (node.is_Relational or isinstance(node, BooleanFunction))
-
-    def total(self, added: list[str], subtracted: list[str]) -> str:
-        if subtracted:
-            return self.apply(_ARITHMETIC["-"], self.total(added or ["0.0"], []), self.total(subtracted, []))
-        # Added in pairs, a long sum has like operations of its own.
-        if not (half := len(added) // 2):
-            return added[0]
-        return self.apply(_ARITHMETIC["+"], self.total(added[:half], []), self.total(added[half:], []))
-
-    def product(self, above: list[str], below: list[str]) -> str:
-        result = above[0]
-        for operator, factors in (("*", above[1:]), ("/", below)):
-            for factor in factors:
-                result = self.apply(_ARITHMETIC[operator], result, factor)
-        return result
-
-
-@lru_cache(maxsize=1024)
-def _function(code: str, count: int) -> Callable[..., object]:
-    return executed(f"def f(out, {', '.join(f'a{i}' for i in range(count))}): {code}", "torch")
+    function: Callable[..., object]
+    first_row: int
+    # (operands, operations)
+    operand_rows: NDArray[np.int64]
 
 
 class Tape:
-    """The buffer has a row for each column, one of ones, and one for each operation.
+    """The buffer has a row for each column, then one of ones, one for each operation, and one for each other number.
 
-    The expressions' values are in `rows`, all among the first `shown`. Those that are `guarded` count as zero where
-    they are not finite.
+    The expressions' values are in `result_rows`, all among the first `result_height` of its `height` rows. Those
+    whose positions are in `guarded` count as zero where they are not finite.
     """
 
     def __init__(self, expressions: Sequence[sp.Expr], columns: Sequence[sp.Symbol], guarded: Collection[int]) -> None:
-        recorder = _Recorder(columns)
-        results, steps = [recorder.value(expression) for expression in expressions], recorder.steps
-        parts = dict.fromkeys(results, _GUARDED) | {r: _RESULTS for i, r in enumerate(results) if i not in guarded}
+        program = translate(expressions, columns, "torch")
+        recorder = _Recorder(len(columns))
+        for instruction in program.instructions:
+            recorder.record(instruction)
+        results = [recorder.slot(result) for result in program.results]
+        operations = recorder.operations
 
-        def kind(name: str) -> tuple[int, int, str]:
-            return parts.get(name, _SCRATCH), steps[name].depth, steps[name].code
+        regions = dict.fromkeys(results, _GUARDED)
+        regions |= {slot: _RESULT for position, slot in enumerate(results) if position not in guarded}
 
-        one, *numbers = recorder.numbers
-        ordered, first = sorted(steps, key=kind), len(columns) + 1
-        row = {name: i for i, name in enumerate([*(f"x{j}" for j in range(len(columns))), one, *ordered, *numbers])}
-        self.rows, self.height, self._columns = [row[name] for name in results], len(row), len(columns)
-        ends = first + np.searchsorted([kind(name)[0] for name in ordered], [_GUARDED, _SCRATCH])
-        self._guarded, self.shown = slice(*ends.tolist()), int(ends[1])
-        self._numbers = (
-            [row[n] for n in (one, *numbers)],
-            [[float(re.sub(r"[()]|xp\.", "", n))] for n in (one, *numbers)],
-        )
+        def likeness(slot: int) -> tuple[int, int, str]:
+            return regions.get(slot, _SCRATCH), operations[slot].depth, operations[slot].statement
 
-        groups = [list(names) for _, names in groupby(ordered, kind)]
-        groups = [part for g in groups for part in ([g] if len(g) >= _TOGETHER else ([name] for name in g))]
-        # For each call: its function, its first row, and the rows of its operands as (operands, operations).
-        self._calls = [
-            (
-                _function(steps[names[0]].code, len(steps[names[0]].operands)),
-                row[names[0]],
-                np.array([[row[operand] for operand in steps[name].operands] for name in names], np.int64).T,
-            )
-            for names in sorted(groups, key=lambda names: steps[names[0]].depth)
-        ]
+        ordered = sorted(operations, key=likeness)
+        one, *other_numbers = recorder.numbers.values()
+        rows = {slot: row for row, slot in enumerate([*range(len(columns)), one, *ordered, *other_numbers])}
+        region_starts = np.searchsorted([regions.get(slot, _SCRATCH) for slot in ordered], [_GUARDED, _SCRATCH])
+        guarded_start, scratch_start = (len(columns) + 1 + region_starts).tolist()
+
+        self.result_rows = [rows[slot] for slot in results]
+        self.result_height: int = scratch_start
+        self.height = len(rows)
+        self._column_count = len(columns)
+        self._guarded_rows = slice(guarded_start, scratch_start)
+        self._number_rows = [rows[slot] for slot in recorder.numbers.values()]
+        self._numbers = np.array(list(recorder.numbers), float)[:, None]
+
+        groups: list[list[int]] = []
+        for _, group in groupby(ordered, likeness):
+            alike = list(group)
+            groups += [alike] if len(alike) >= _MIN_BATCH else [[slot] for slot in alike]
+        self._batches = []
+        for slots in sorted(groups, key=lambda slots: operations[slots[0]].depth):
+            first = operations[slots[0]]
+            operand_rows = np.array([[rows[operand] for operand in operations[s].operands] for s in slots], np.int64)
+            function = _function(first.statement, len(first.operands))
+            self._batches.append(_Batch(function, rows[slots[0]], operand_rows.T))
 
     def bind(self, points: int) -> tuple[Array, list[Callable[[], object]], Tensor]:
-        """A new buffer: its columns (points, columns) to fill, the calls to make, and its results (points, shown)."""
+        """Make a buffer for this many points.
+
+        Return its columns (points, columns) to fill, the calls to make, and its results (points, result_height).
+        """
         buffer = np.empty((self.height, points))
-        buffer[self._numbers[0]] = self._numbers[1]
+        buffer[self._number_rows] = self._numbers
         calls: list[Callable[[], object]] = []
-        for function, first, operands in self._calls:
-            count = operands.shape[1]
+        for function, first_row, operand_rows in self._batches:
+            count = operand_rows.shape[1]
             if count == 1:
-                rows = [buffer[i] for i in (first, *operands[:, 0].tolist())]
+                arrays = [buffer[row] for row in (first_row, *operand_rows[:, 0].tolist())]
             else:
-                gathered = np.empty((*operands.shape, points))
-                calls.append(partial(buffer.take, operands, 0, gathered, "clip"))
-                rows = [buffer[first : first + count], *gathered]
-            calls.append(partial(function, *map(torch.from_numpy, rows)))
-        if len(guarded := buffer[self._guarded]):
+                gathered = np.empty((*operand_rows.shape, points))
+                calls.append(partial(buffer.take, operand_rows, 0, gathered, "clip"))
+                arrays = [buffer[first_row : first_row + count], *gathered]
+            calls.append(partial(function, *map(torch.from_numpy, arrays)))
+        if len(guarded := buffer[self._guarded_rows]):
             calls.append(partial(torch.from_numpy(guarded).nan_to_num_, 0.0, 0.0, 0.0))
-        return buffer[: self._columns].T, calls, torch.from_numpy(buffer[: self.shown].T)
+        return buffer[: self._column_count].T, calls, torch.from_numpy(buffer[: self.result_height].T)
+
+
+class _Recorder:
+    """Cuts instructions into single operations. The columns have the first slots.
+
+    A number in a sum or a product gets a slot too, so that operations which differ only in their numbers are alike.
+    """
+
+    def __init__(self, column_count: int) -> None:
+        self.operations: dict[int, _Operation] = {}
+        self.numbers = {1.0: column_count}
+        self._slot_count = column_count + 1
+        self._register_slots = list(range(column_count))
+
+    def slot(self, operand: Operand) -> int:
+        """Return the slot that holds an operand."""
+        if not isinstance(operand, Constant):
+            return self._register_slots[operand.number]
+        if operand.value not in self.numbers:
+            self.numbers[operand.value] = self._new_slot()
+        return self.numbers[operand.value]
+
+    def record(self, instruction: Instruction) -> None:
+        """Add the operations of the program's next instruction."""
+        if isinstance(instruction, Sum):
+            result = self._difference(instruction)
+        elif isinstance(instruction, Product):
+            result = self._product(instruction)
+        else:
+            result = self._call(instruction)
+        self._register_slots.append(result)
+
+    def _difference(self, terms: Sum) -> int:
+        added = self._pairwise_sum(terms.added or [Constant(0.0)])
+        if not terms.subtracted:
+            return added
+        return self._operate("xp.sub(a0, a1, out=out)", [added, self._pairwise_sum(terms.subtracted)])
+
+    def _pairwise_sum(self, terms: Sequence[Operand]) -> int:
+        """Add in pairs, which gives a long sum like operations of its own."""
+        if len(terms) == 1:
+            return self.slot(terms[0])
+        half = len(terms) // 2
+        halves = [self._pairwise_sum(terms[:half]), self._pairwise_sum(terms[half:])]
+        return self._operate("xp.add(a0, a1, out=out)", halves)
+
+    def _product(self, product: Product) -> int:
+        result = self.slot(product.factors[0])
+        for factor in product.factors[1:]:
+            result = self._operate("xp.mul(a0, a1, out=out)", [result, self.slot(factor)])
+        for divisor in product.divisors:
+            result = self._operate("xp.div(a0, a1, out=out)", [result, self.slot(divisor)])
+        return result
+
+    def _call(self, call: Call) -> int:
+        fields = []
+        slots: list[int] = []
+        for operand in call.operands:
+            if isinstance(operand, Constant):
+                fields.append(constant_code(operand, "torch"))
+            else:
+                # Rows hold floats, so a truth value has to be converted back.
+                fields.append(f"a{len(slots)}.bool()" if operand.is_boolean else f"a{len(slots)}")
+                slots.append(self.slot(operand))
+        code = call.template.format(*fields)
+        has_truth_values = any(_is_truth_value(operand) for operand in call.operands)
+        if not has_truth_values and _accepts_out(call.template, len(call.operands)):
+            return self._operate(f"{code.removesuffix(')')}, out=out)", slots)
+        return self._operate(f"out.copy_({code})", slots)
+
+    def _operate(self, statement: str, operands: list[int]) -> int:
+        depths = [self.operations[slot].depth for slot in operands if slot in self.operations]
+        result = self._new_slot()
+        self.operations[result] = _Operation(1 + max(depths, default=0), statement, operands)
+        return result
+
+    def _new_slot(self) -> int:
+        self._slot_count += 1
+        return self._slot_count - 1
+
+
+def _is_truth_value(operand: Operand) -> bool:
+    return isinstance(operand.value, bool) if isinstance(operand, Constant) else operand.is_boolean
+
+
+@lru_cache(maxsize=1024)
+def _function(statement: str, operand_count: int) -> Callable[..., object]:
+    """Compile a statement to a function of `out`, `a0`, `a1`, ..."""
+    return define(f"def f(out, {', '.join(f'a{i}' for i in range(operand_count))}): {statement}", "torch")
+
+
+@lru_cache(maxsize=1024)
+def _accepts_out(template: str, operand_count: int) -> bool:
+    """Say whether a template is one call, of a function that can write its result to a given tensor."""
+    function, _, arguments = template.partition("(")
+    if not function.replace(".", "").isidentifier() or "(" in arguments or not arguments.endswith(")"):
+        return False
+    # The signatures of torch's built-in functions cannot be inspected, so the call is tried.
+    code = template.format(*(f"a{i}" for i in range(operand_count)))
+    try:
+        _function(f"{code.removesuffix(')')}, out=out)", operand_count)(
+            *torch.ones(1 + operand_count, 1, dtype=torch.float64, device="cpu")
+        )
+    except (TypeError, RuntimeError):
+        return False
+    return True

@@ -14,7 +14,7 @@ from symode.compiler.export.compiled import departure
 from symode.compiler.model import Model
 from symode.compiler.passes.switches import without_modes
 from symode.compiler.runtime.dynamics import dynamics_of
-from symode.compiler.runtime.numeric import Numeric
+from symode.compiler.runtime.evaluator import Evaluator
 from symode.errors import ProblemError
 from symode.system.display import latex
 from symode.system.records import Array, System, jet
@@ -200,7 +200,7 @@ def _scipy(model: Model) -> str:
     system, dynamics = model.system, dynamics_of(model)
     rest = model.columns[dynamics.jets.stop : dynamics.modes.start]
     explicit = None if dynamics.implicit_switches else dynamics.explicit
-    block: Numeric = explicit or dynamics.equations
+    block: Evaluator = explicit or dynamics.equations
     arguments = (*(model.states if explicit else model.jets), *rest)
     constants = {
         "STATES": repr(tuple(map(str, model.states))),

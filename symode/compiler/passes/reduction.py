@@ -14,7 +14,7 @@ import sympy as sp
 from symode.compiler.analysis.elimination import RowSpace, augment
 from symode.compiler.analysis.probes import concrete, random_points
 from symode.compiler.model import Model, Switch
-from symode.compiler.runtime.numeric import Numeric
+from symode.compiler.runtime.evaluator import Evaluator
 from symode.errors import ProblemError
 from symode.system.calculus import time_derivative
 from symode.system.records import System, jet
@@ -143,7 +143,7 @@ def _dependence(model: Model) -> dict[int, sp.Expr] | None:
     """Weights, by equation, of a combination without highest derivatives; None if the system Jacobian is regular."""
     count, size = len(model.states), len(model.highest)
     columns = model.highest + model.states + model.columns[count + size :]
-    equations = Numeric(concrete(model.equations, model.system), columns, size)
+    equations = Evaluator(concrete(model.equations, model.system), columns, size)
     found = None
     for point, scale in zip(random_points(model, len(_PROBE_SCALES)), _PROBE_SCALES, strict=True):
         point[: count + size] = scale * np.roll(point[: count + size], size)

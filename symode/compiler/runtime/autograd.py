@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from symode.compiler.model import Model
-from symode.compiler.runtime.columns import evaluate
+from symode.compiler.runtime.columns import along_curve
 from symode.errors import ProblemError
 
 
@@ -32,7 +32,7 @@ def residual(model: Model, net: Any, times: Any) -> Tensor:
     def curve(at: Tensor, order: int) -> Tensor:
         return (present if at is times else _Jets(net, at, count))[order]
 
-    return evaluate(model, curve, [equation.expression for equation in model.system.equations], times, np.empty(0))
+    return along_curve(model, curve, [equation.expression for equation in model.system.equations], times, np.empty(0))
 
 
 class _Jets:

@@ -11,8 +11,9 @@ import sympy as sp
 from symode.compiler.analysis.probes import concrete, random_points
 from symode.compiler.layout import Indices as Indices
 from symode.compiler.model import Model
+from symode.compiler.runtime.evaluator import Evaluator
 from symode.compiler.runtime.newton import find_root, invert, newton
-from symode.compiler.runtime.numeric import Numeric, isolate, partial
+from symode.system.calculus import isolate, partial_derivative
 from symode.system.records import Array, jet
 
 # A fraction of the span: far enough to leave a singular point or a switch, near enough to change nothing else.
@@ -40,15 +41,15 @@ class Dynamics:
         self.values = layout.values
         self.rates = layout.rates
 
-        self.equations = Numeric(concrete(model.equations, system), model.columns, self.jets.stop)
-        self.constraints = Numeric(concrete(model.constraints, system), model.columns, self.jets.stop)
-        self.arguments = Numeric(concrete([switch.argument for switch in model.switches], system), model.columns)
+        self.equations = Evaluator(concrete(model.equations, system), model.columns, self.jets.stop)
+        self.constraints = Evaluator(concrete(model.constraints, system), model.columns, self.jets.stop)
+        self.arguments = Evaluator(concrete([switch.argument for switch in model.switches], system), model.columns)
         self.staircase = np.array([switch.staircase for switch in model.switches], dtype=bool)
         self.nudge = max(_NUDGE * (system.span[1] - system.span[0]), 4 * float(np.spacing(np.abs(system.span).max())))
         self._inverse = (b"", np.empty((0, 0)))
 
     @cached_property
-    def explicit(self) -> Numeric | None:
+    def explicit(self) -> Evaluator | None:
         """The highest derivatives as formulas, where each stands alone and linearly in one equation."""
         highest, formulas = set(self.model.highest), {}
         for equation in self.equations.expressions:
@@ -57,7 +58,7 @@ class Dynamics:
             if formula is None:
                 return None
             formulas[held[0]] = formula
-        return Numeric([formulas[symbol] for symbol in self.model.highest], self.model.columns, self.states.stop)
+        return Evaluator([formulas[symbol] for symbol in self.model.highest], self.model.columns, self.states.stop)
 
     @cached_property
     def linear(self) -> bool:
@@ -70,24 +71,24 @@ class Dynamics:
         return any(not switch.argument.free_symbols.isdisjoint(self.model.highest) for switch in self.model.switches)
 
     @cached_property
-    def histories(self) -> Numeric:
+    def histories(self) -> Evaluator:
         """The lags, at a time when they reach back before the span."""
         system = self.model.system
         curves = {history.name: history.expression for history in system.histories}
-        earlier = [partial(curves.get(lag.variable, sp.nan), system.time, lag.order) for lag in system.lags]
+        earlier = [partial_derivative(curves.get(lag.variable, sp.nan), system.time, lag.order) for lag in system.lags]
         shifted = [
             e.xreplace({system.time: system.time - lag.delay}) for e, lag in zip(earlier, system.lags, strict=True)
         ]
-        return Numeric(shifted, self.model.columns)
+        return Evaluator(shifted, self.model.columns)
 
     @cached_property
-    def guesses(self) -> tuple[list[int], Numeric]:
+    def guesses(self) -> tuple[list[int], Evaluator]:
         """The columns for which the user gave a first guess, and its values."""
         system = self.model.system
         curves = {guess.name: guess.expression for guess in system.guesses}
         pairs = zip(system.variables, self.model.orders, strict=True)
         wanted = [(name, k) for name, top in pairs if name in curves for k in range(top + 1)]
-        values = Numeric([partial(curves[name], system.time, k) for name, k in wanted], self.model.columns)
+        values = Evaluator([partial_derivative(curves[name], system.time, k) for name, k in wanted], self.model.columns)
         return [self.column[jet(name, k)] for name, k in wanted], values
 
     def point(self, time: float | Array, parameters: Array) -> Array:

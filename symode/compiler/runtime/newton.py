@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from symode.compiler.runtime.numeric import Numeric
+from symode.compiler.runtime.evaluator import Evaluator
 from symode.system.records import Array
 
 # Enough to walk down a diode's exponential, one thermal voltage a step.
@@ -21,7 +21,9 @@ _NOISE = 1e-5
 _RANK = 1e-14
 
 
-def find_root(blocks: Sequence[Numeric], x: Array, free: Any, update: Callable[[Array], None] = lambda x: None) -> bool:
+def find_root(
+    blocks: Sequence[Evaluator], x: Array, free: Any, update: Callable[[Array], None] = lambda x: None
+) -> bool:
     """Move the columns `free` of the point `x` to a zero of all blocks; if there is none, leave it and return False.
 
     `update` sets whatever else in a point depends on those columns.

@@ -1,0 +1,141 @@
+"""The way to evaluate expressions: an `Evaluator` to keep, or `evaluate` for a single call.
+
+Arrays are computed by NumPy, and tensors by torch, which is not imported until one is given. Each expression is finite
+or not on its own. The residuals in the inner loops of training have a faster form, `codegen.blocks.Block`.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
+from functools import cached_property, lru_cache
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import sympy as sp
+
+from symode.compiler.codegen.instructions import Target, real_value
+from symode.compiler.codegen.source import lower
+from symode.compiler.layout import Indices
+from symode.system.calculus import gradients
+from symode.system.records import Array
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+Generated = Callable[..., list[Any]]
+
+
+class Evaluator:
+    """`expressions` of `columns`, differentiable by the first `differentiate` of them. Code is made on first use.
+
+    `count` is the number of expressions, and `shape` that of their Jacobian.
+    """
+
+    def __init__(self, expressions: Sequence[sp.Expr], columns: Sequence[sp.Symbol], differentiate: int = 0) -> None:
+        self.expressions = tuple(expressions)
+        self.columns = tuple(columns)
+        self.count = len(self.expressions)
+        self.shape = (self.count, differentiate)
+
+    def __call__(self, x: Array) -> Array:
+        """Return the values (expressions,) at a point (columns,), or (expressions, points) at (columns, points)."""
+        if x.ndim == 1:
+            return np.array(self._numpy_values(*x), dtype=float)
+        values = np.empty((self.count, x.shape[1]))
+        for row, value in zip(values, self._numpy_values(*x), strict=True):
+            row[:] = value
+        return values
+
+    def at_points(self, x: "Tensor") -> "Tensor":
+        """Return the values (points, expressions) at a tensor (points, columns), as a `Block` does."""
+        return _stack(self._torch_values(*x.unbind(1)), x.new_empty(len(x)))
+
+    @cached_property
+    def partials(self) -> dict[tuple[int, int], sp.Expr]:
+        """The partial derivatives that are not zero, by (expression, column)."""
+        column_of = {symbol: column for column, symbol in enumerate(self.columns[: self.shape[1]])}
+        gradient = gradients(column_of)
+        return {
+            (row, column_of[symbol]): derivative
+            for row, expression in enumerate(self.expressions)
+            for symbol, derivative in gradient(expression).items()
+        }
+
+    @cached_property
+    def pattern(self) -> tuple[Indices, Indices]:
+        """The rows and the columns of `entries`."""
+        rows, columns = np.array(list(self.partials), dtype=int).reshape(-1, 2).T
+        return rows, columns
+
+    def entries(self, x: Array) -> Array:
+        """Return the values of `partials` at one point."""
+        return np.array(self._numpy_partials(*x), dtype=float)
+
+    def jacobian(self, x: Array) -> Array:
+        """Return the dense (expressions, differentiate) matrix at one point."""
+        matrix = np.zeros(self.shape)
+        matrix[self.pattern] = self.entries(x)
+        return matrix
+
+    def rows(self, x: Array) -> list[dict[int, float]]:
+        """Return the Jacobian at one point, each row as a map from column to entry."""
+        rows: list[dict[int, float]] = [{} for _ in self.expressions]
+        for (row, column), entry in zip(self.partials, self.entries(x).tolist(), strict=True):
+            rows[row][column] = entry
+        return rows
+
+    def linear_in(self, symbols: Sequence[sp.Symbol]) -> bool:
+        """Say whether the expressions are linear in these columns, taken together."""
+        chosen = set(symbols)
+        return all(
+            chosen.isdisjoint(derivative.free_symbols)
+            for (_, column), derivative in self.partials.items()
+            if self.columns[column] in chosen
+        )
+
+    @cached_property
+    def _numpy_values(self) -> Generated:
+        return _generate(self.expressions, self.columns, "numpy")
+
+    @cached_property
+    def _torch_values(self) -> Generated:
+        return _generate(self.expressions, self.columns, "torch")
+
+    @cached_property
+    def _numpy_partials(self) -> Generated:
+        return _generate(tuple(self.partials.values()), self.columns, "numpy")
+
+
+def evaluate(expressions: Sequence[sp.Basic], values: Mapping[sp.Symbol, Any]) -> Any:
+    """Evaluate expressions where each symbol has its value in `values`. The code is cached.
+
+    The values are numbers and arrays that broadcast together, or else tensors of one shape. The result is an array, or
+    a tensor, with a last axis for the expressions added to that shape.
+    """
+    evaluator = _cached_evaluator(tuple(expressions), tuple(values))
+    first = next(iter(values.values()), 0.0)
+    if not isinstance(first, int | float | np.generic | np.ndarray):
+        return _stack(evaluator._torch_values(*values.values()), first)
+    columns = np.array(np.broadcast_arrays(*values.values()), dtype=float)
+    if columns.ndim == 1:
+        return evaluator(columns)
+    return evaluator(columns.reshape(len(values), -1)).T.reshape(*columns.shape[1:], evaluator.count)
+
+
+_cached_evaluator = lru_cache(maxsize=256)(Evaluator)
+
+
+def _generate(expressions: Sequence[sp.Expr], columns: Sequence[sp.Symbol], target: Target) -> Generated:
+    # Generating code takes far longer than most solves of a problem's few constants.
+    if all(isinstance(expression, sp.Number) for expression in expressions):
+        values = [real_value(expression) for expression in expressions]
+        return lambda *_: values
+    return lower(expressions, columns, target)
+
+
+def _stack(values: Sequence[Any], like: "Tensor") -> "Tensor":
+    """Stack numbers and tensors along a new last axis, in the shape, type and device of `like`."""
+    import torch
+
+    if not values:
+        return like.new_zeros(*like.shape, 0)
+    tensors = [torch.as_tensor(value, dtype=like.dtype, device=like.device).expand_as(like) for value in values]
+    return torch.stack(tensors, -1)
