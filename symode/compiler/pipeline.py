@@ -1,9 +1,20 @@
-"""From a system to a model, in four stages.
+"""The compiler's stages, from a stated problem to the model that training and the reference solve start from.
 
-1. `smooth` takes the discontinuities out of the equations, as switches.
-2. `reduce_index` differentiates equations until they determine every highest derivative.
-3. `sort_conditions` finds the conditions that determine the solution, and the origin if they hold at one time.
-4. `check_invariants` refuses an invariant that the equations do not conserve.
+1. Rewrite (`passes.registry`)
+   In: a `System` as the user stated it.
+   Out: a `System` that the core can take, with a `SourceMap` back to the user's variables and time.
+2. Smooth (`passes.switches`)
+   In: the equations, with their jumps and kinks.
+   Out: smooth equations of modes, and the `Switch` that sets each mode.
+3. Reduce the index (`passes.reduction`)
+   In: the system and its smooth equations.
+   Out: a `Model` whose equations determine each variable's highest derivative, with its constraints and `Layout`.
+4. Sort the conditions (`analysis.conditions`)
+   In: that model.
+   Out: the model with the conditions that determine the solution, the surplus ones, and the origin if there is one.
+
+Checks between the stages refuse what cannot be solved. Code is generated later, and only for what is used:
+`runtime.lowered` has the model's torch residuals, `runtime.dynamics` its NumPy functions, and `export` its scripts.
 """
 
 import numpy as np
@@ -13,39 +24,43 @@ from symode.compiler.analysis.conditions import sort_conditions
 from symode.compiler.analysis.invariants import check_invariants
 from symode.compiler.model import Model
 from symode.compiler.passes.reduction import reduce_index
+from symode.compiler.passes.registry import rewrite
 from symode.compiler.passes.switches import smooth
 from symode.errors import ProblemError
-from symode.system.functions import OF_TIME
+from symode.system.function_table import Varying, record_of
 from symode.system.records import System
 
 
 def analyse(system: System) -> Model:
-    """The model of a system. Raises ProblemError where the system does not state a problem that can be solved."""
+    """Run the stages. Raises ProblemError where the system does not state a problem that can be solved."""
     # Probing at random points may overflow or leave a function's domain; such points are passed over.
     with np.errstate(all="ignore"):
-        _check_functions(system)
-        equations, switches = smooth(system.equations)
-        model = sort_conditions(reduce_index(system, equations, switches))
+        rewritten = rewrite(system)
+        _check_functions(rewritten)
+        equations, switches = smooth(rewritten.equations)
+        reduced = reduce_index(rewritten, equations, switches)
+        model = sort_conditions(reduced)
         _check_direction(model)
         check_invariants(model)
     return model
 
 
 def _check_functions(system: System) -> None:
-    """Functions that torch lacks carry no gradient, so no variable may pass through them."""
+    """Refuse a variable inside a function that torch lacks, since that function carries no gradient."""
     given = {system.time, *(p.symbol for p in system.parameters), *(measured.symbol for measured in system.inputs)}
     for equation in system.equations:
         for call in equation.expression.atoms(sp.Function):
-            if (name := type(call).__name__) in OF_TIME and not call.free_symbols <= given:
+            function = record_of(call.func)
+            if function and function.varying is Varying.TIME and not call.free_symbols <= given:
                 raise ProblemError(
-                    f"in an equation, {name} can depend on {system.time} and constants only. "
+                    f"in an equation, {function.name} can depend on {system.time} and constants only. "
                     "State its differential equation instead.",
                     equation.place,
                 )
 
 
 def _check_direction(model: Model) -> None:
-    """Events and delays are defined only forward in time, from a known state."""
+    """Refuse events and delays unless they run forward in time from a known state."""
     system = model.system
     if model.origin == system.span[0]:
         return

@@ -1,1 +1,5 @@
-"""Rewrite passes: each turns a system into an equivalent one that later stages can take."""
+"""Transformations of a system.
+
+`registry` runs the rewrite passes, each from System to System, and `editing` has the changes that they are made of.
+`switches` and `reduction` are later stages of `compiler.pipeline`. A fit applies `terms` once it has chosen its layers.
+"""

@@ -1,0 +1,67 @@
+"""The map from a rewritten system back to what the user wrote.
+
+The user's variables and time are called *stated*, and those of the system that is trained *solved*.
+"""
+
+from dataclasses import dataclass, fields
+
+import sympy as sp
+
+from symode.system.calculus import partial_derivative, time_derivative
+from symode.system.records import System, jet
+
+# The user's time within `SourceMap.solved_time`. A symbol of its own keeps passes from rewriting it.
+STATED_TIME = sp.Symbol("[stated time]", real=True)
+
+
+@dataclass(frozen=True)
+class SourceMap:
+    """The user's variables and time, as expressions of the solved ones and of the parameters."""
+
+    # As in the `System` that the user stated.
+    time: str
+    variables: tuple[str, ...]
+    orders: tuple[int, ...]
+    # For each stated variable, an expression of the solved variables and time. It holds no derivative.
+    values: tuple[sp.Expr, ...]
+    # The stated time as an increasing function of the solved one, and its inverse, of `STATED_TIME`.
+    stated_time: sp.Expr
+    solved_time: sp.Expr = STATED_TIME
+    # The names of the passes that changed the system, in order.
+    passes: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class MappedSystem(System):
+    """A system that has been through the rewrite passes. `dataclasses.replace` carries the map along."""
+
+    source_map: SourceMap
+
+
+def with_source_map(system: System) -> MappedSystem:
+    """Return the system itself if it has a map, and else a copy that is mapped to itself."""
+    if isinstance(system, MappedSystem):
+        return system
+    identity = SourceMap(
+        time=system.time.name,
+        variables=system.variables,
+        orders=system.orders,
+        values=tuple(map(jet, system.variables)),
+        stated_time=system.time,
+    )
+    return MappedSystem(**{field.name: getattr(system, field.name) for field in fields(system)}, source_map=identity)
+
+
+def source_map_of(system: System) -> SourceMap:
+    """Return the system's map, which is the identity if no pass has changed it."""
+    return with_source_map(system).source_map
+
+
+def stated_expressions(system: System, order: int = 0) -> dict[str, sp.Expr]:
+    """Express each stated variable, or its derivative of this order by the stated time, in the system's symbols."""
+    source_map = source_map_of(system)
+    expressions = source_map.values
+    clock_rate = partial_derivative(source_map.stated_time, system.time)
+    for _ in range(order):
+        expressions = tuple(time_derivative(expression, system) / clock_rate for expression in expressions)
+    return dict(zip(source_map.variables, expressions, strict=True))
