@@ -4,7 +4,7 @@
    In: a `System` as the user stated it.
    Out: a `System` that the core can take, with a `SourceMap` back to the user's variables and time.
 2. Smooth (`passes.switches`)
-   In: the equations, with their jumps and kinks.
+   In: the equations and the events' guards, with their jumps and kinks.
    Out: smooth equations of modes, and the `Switch` that sets each mode.
 3. Reduce the index (`passes.reduction`)
    In: the system and its smooth equations.
@@ -28,7 +28,7 @@ from symode.compiler.passes.registry import rewrite
 from symode.compiler.passes.switches import smooth
 from symode.errors import ProblemError
 from symode.system.function_table import Varying, record_of
-from symode.system.records import System
+from symode.system.records import Statement, System
 
 
 def analyse(system: System) -> Model:
@@ -38,6 +38,8 @@ def analyse(system: System) -> Model:
         rewritten = rewrite(system)
         _check_functions(rewritten)
         equations, switches = smooth(rewritten.equations)
+        guards = [Statement(guard, event.place) for event in rewritten.events for guard in event.guards]
+        _, switches = smooth(guards, switches)
         reduced = reduce_index(rewritten, equations, switches)
         model = sort_conditions(reduced)
         _check_direction(model)
