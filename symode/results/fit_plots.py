@@ -10,6 +10,7 @@ from matplotlib.figure import Figure
 from matplotlib.typing import ColorType
 from scipy import special
 
+from symode.compiler.source_map import stated_expressions
 from symode.results.comparison import Comparison
 from symode.results.curve import Curve
 from symode.results.drawing import MOST_PANELS, SHADES, dress, literal, some, spans_decades
@@ -17,7 +18,7 @@ from symode.results.fits import LearnedTerm, learned_terms, residuals, standard_
 from symode.results.panels import evidence_panels
 from symode.results.plots import MOST_LINES, by_magnitude, draw_points, mark, panelled_sheet, timeline_of
 from symode.results.report import Report
-from symode.system.records import Array, Experiment, jet
+from symode.system.records import Array, Experiment
 
 # A band is smooth, and costs a solve for its times.
 _BAND_TIMES = 600
@@ -43,7 +44,7 @@ def _lines(curves: list[tuple[Curve, Experiment]], report: Report, times: Array)
     """What is observed, and then the other variables as far as there is room."""
     system = curves[0][0].system
     shown = {series.name: series.expression for experiment in system.experiments for series in experiment.series}
-    shown |= {name: jet(name) for name in system.variables}
+    shown |= stated_expressions(curves[0][0].model.system)
     names, lines = list(shown)[: MOST_LINES if len(curves) == 1 else MOST_PANELS], []
     expressions, coarse = [shown[name] for name in names], some(times, _BAND_TIMES)
     for k, (curve, experiment) in enumerate(curves):
