@@ -116,6 +116,14 @@ class Family(Network):
         values = (self._amplitudes(coordinates)[:, None] @ self._modes(times, order))[:, 0]
         return values * torch.exp(growth_features(coordinates) @ self.growth)
 
+    def broadcast(self, times: Tensor, order: int, constants: Tensor) -> Tensor:
+        """Evaluate at `times` (...) and `constants` (..., varied), whose leading axes broadcast, as (..., variables)."""
+        coordinates = self._coordinates(constants.reshape(-1, constants.shape[-1]))
+        amplitudes = self._amplitudes(coordinates).reshape(*constants.shape[:-1], -1)
+        scales = torch.exp(growth_features(coordinates) @ self.growth).reshape(*constants.shape[:-1], -1)
+        modes = torch.unflatten(self._modes(times.flatten(), order), 0, times.shape)
+        return torch.einsum("...r,...rv->...v", amplitudes, modes) * scales
+
     def members(self, times: Tensor, constants: Tensor, order: int = 0) -> Tensor:
         coordinates = self._coordinates(constants)
         values: Tensor = torch.tensordot(self._amplitudes(coordinates), self._modes(times, order).permute(1, 2, 0), 1)

@@ -6,6 +6,8 @@
 """
 
 import math
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass
 
 import numpy as np
 import torch
@@ -13,18 +15,20 @@ from torch import Tensor
 
 from symode import failures
 from symode.compiler.model import Model
-from symode.failures import Unsolvable
+from symode.failures import Failure, Unsolvable
 from symode.networks.family import Box, Family, Polynomials
 from symode.options import Options
 from symode.training.arrays import to_numpy
 from symode.training.family.axes import choose_axes, corners, growth_of, middle
-from symode.training.family.checks import Checks, extremes, faint, scatter
+from symode.training.family.checks import Checks, faint, scatter
 from symode.training.family.compression import compress
+from symode.training.family.features import feature_members
 from symode.training.family.interpolant import Interpolant
 from symode.training.family.members import Members, constants_of, largest
 from symode.training.family.mesh import Mesh
 from symode.training.family.obstacles import rule_out_chaos, rule_out_switches
 from symode.training.family.refinement import Refinement
+from symode.training.family.watched import watched_statements
 from symode.training.family.zeros import CLOSEST
 from symode.training.outcome import Budget, Trained
 
@@ -41,39 +45,77 @@ _CHECKS = 16
 _COMPRESSION_SAMPLES = 256
 
 
+@dataclass(frozen=True)
+class FamilyFindings:
+    """The counts of the members that were interpolated, of those that judged the result, and of its modes in time."""
+
+    members: int
+    checks: int
+    modes: int
+
+    def report_entries(self) -> Mapping[str, object]:
+        return {"family": asdict(self)}
+
+
 def train_family(model: Model, options: Options, tol: float, budget: Budget) -> Trained:
-    members, rng = Members(model, tol, budget), np.random.default_rng(options.seed)
-    box, checks, failure = members.box, None, None
+    """Train one network for all values of the varied constants, and estimate its error on the worst member."""
+    members = Members(model, tol, budget)
+    rng = np.random.default_rng(options.seed)
+    centre = to_numpy(middle(members.box))
     with torch.inference_mode():
         try:
-            checks = _survey(members, box, tol, rng)
-            refinement = Refinement(members, checks, _INTERPOLATION * tol, rng)
-            refinement.run()
-            if refinement.near_zero is not None:
-                failure = failures.THROUGH_ZERO.format(member=members.name(refinement.near_zero), share=CLOSEST)
+            checks = _survey(members, members.box, tol, rng)
         except Unsolvable as obstacle:
-            failure = obstacle.failure
-        if checks is None:
-            return Trained(
-                _nothing(model, box), (model.system.span[0],) * 2, failure=failure, parameters=to_numpy(middle(box))
-            )
-
-        interpolant = checks.interpolant
-        axes = interpolant.axes
-        samples = scatter(axes.box, _COMPRESSION_SAMPLES, rng), faint(axes, _COMPRESSION_SAMPLES // 4, rng)
-        constants = torch.cat([constants_of(checks.members), *samples])
-        reached = float(checks.errors().max())
-        # Compression gets what interpolation has left of the tolerance; after a failure, a change that hardly shows.
-        allowed = max(_TOGETHER * tol - reached, _FAINT * min(reached, 1.0))
-        family = compress(interpolant, constants, allowed, rng)
+            start = model.system.span[0]
+            return Trained(_nothing(model, members.box), (start, start), failure=obstacle.failure, parameters=centre)
+        family, failure = _refine(members, checks, tol, rng)
         error = _SAFETY * checks.error_of(family)
+
     if failure is None and not error <= tol:
         failure = failures.IMPRECISE_FAMILY
-    counts = {"members": len(interpolant.terms), "checks": len(checks.members), "modes": family.mixing.shape[1]}
-    details = {"windows": len(family.modes.starts), "family": counts}
-    # The checks say little of a family that they have not passed: its worst member may lie anywhere between them.
-    estimate = math.inf if failure and error <= tol else error
-    return Trained(family, checks.members[0].span, estimate, failure, None, to_numpy(middle(box)), details)
+    if failure and error <= tol:
+        # The checks say little of a family that has not passed them: its worst member may lie anywhere between them.
+        error = math.inf
+    return Trained(
+        family,
+        checks.members[0].span,
+        error,
+        failure,
+        parameters=centre,
+        windows=len(family.modes.starts),
+        findings=FamilyFindings(len(checks.interpolant.terms), len(checks.members), family.mixing.shape[1]),
+    )
+
+
+def _refine(members: Members, checks: Checks, tol: float, rng: np.random.Generator) -> tuple[Family, Failure | None]:
+    """Add members until the family passes its checks, those at its narrow features too. Return it, or say why not."""
+    refinement = Refinement(members, checks, _INTERPOLATION * tol, rng)
+    statements = watched_statements(members.model.system)
+    try:
+        while True:
+            refinement.run()
+            family = _network(checks, tol, rng)
+            for member in feature_members(members, family, statements, checks.members, rng):
+                checks.add([member])
+                if not refinement.holds():
+                    break
+            if refinement.holds():
+                break
+    except Unsolvable as obstacle:
+        return _network(checks, tol, rng), obstacle.failure
+    if refinement.near_zero is not None:
+        return family, failures.THROUGH_ZERO.format(member=members.name(refinement.near_zero), share=CLOSEST)
+    return family, None
+
+
+def _network(checks: Checks, tol: float, rng: np.random.Generator) -> Family:
+    """Compress the interpolant as it stands."""
+    axes = checks.interpolant.axes
+    samples = scatter(axes.box, _COMPRESSION_SAMPLES, rng), faint(axes, _COMPRESSION_SAMPLES // 4, rng)
+    reached = float(checks.errors().max())
+    # Compression gets what interpolation has left of the tolerance; after a failure, a change that hardly shows.
+    allowed = max(_TOGETHER * tol - reached, _FAINT * min(reached, 1.0))
+    return compress(checks.interpolant, torch.cat([constants_of(checks.members), *samples]), allowed, rng)
 
 
 def _survey(members: Members, box: Box, tol: float, rng: np.random.Generator) -> Checks:
@@ -83,7 +125,7 @@ def _survey(members: Members, box: Box, tol: float, rng: np.random.Generator) ->
     rule_out_chaos(members, centre, largest([centre, *outer]))
     axes = choose_axes(members, tol)
     sample = [centre, *outer, *map(members, scatter(axes.box, _CHECKS * (1 + len(box.low)), rng))]
-    special = torch.cat([faint(axes, 2 ** len(box.low), rng), extremes(members.model.system, axes.box, rng)])
+    special = faint(axes, 2 ** len(box.low), rng)
     first = members(axes.knots[0])
     checks = Checks(Interpolant(axes, growth_of(axes, sample), first, max(_WINDOWS * tol, _FINEST)))
     checks.add([*sample, *map(members, special)])

@@ -1,22 +1,17 @@
 """The members that judge a family. They are trained like the others, but only compared with."""
 
 import numpy as np
-import sympy as sp
 import torch
 from torch import Tensor
 
-from symode.compiler.runtime.columns import tabulate
 from symode.networks.family import Box, Family
-from symode.system.records import Condition, Statement, System
 from symode.training.collocation.global_error import sizes_of
-from symode.training.family.axes import Axes, angles, corners
+from symode.training.family.axes import Axes, angles
 from symode.training.family.interpolant import Interpolant
 from symode.training.family.members import Member, constants_of, largest, relative, resolving_times
 
 # A suspect is picked from this many members, each seen at about this many values, by this share of the terms.
 _CANDIDATES, _CANDIDATE_VALUES, _LATER = 256, 400, 0.3
-# Peaks are sought among this many constants, for at most this many parts of the problem.
-_PEAK_SAMPLES, _MOST_PARTS = 16_384, 64
 # One coordinate in about five falls on a face of the box.
 _OVERSHOOT = 1.05
 # So near to where a variable vanishes that its relative error has reached its limit, yet well clear of rounding.
@@ -43,20 +38,6 @@ def faint(axes: Axes, count: int, rng: np.random.Generator) -> Tensor:
         part[0, vanishing] = (knot + inwards * _BESIDE**0.5)[vanishing]
         part[1:, axis] = (knot + inwards * _BESIDE)[axis]
     return axes.box.constants(coordinates)
-
-
-def extremes(system: System, box: Box, rng: np.random.Generator) -> Tensor:
-    """Where the parts of the problem that hold only varied constants peak inside the box, as a narrow spike does."""
-    symbols = [parameter.symbol for parameter in system.varied]
-    statements: list[Statement | Condition] = [*system.equations, *system.conditions, *system.histories]
-    changes = (change for event in system.events for change in event.changes.values())
-    whole = sp.Tuple(*(statement.expression for statement in statements), *changes)
-    parts = [part for part in sp.preorder_traversal(whole) if isinstance(part, sp.Expr) and part.args]
-    parts = [part for part in dict.fromkeys(parts) if part.free_symbols and part.free_symbols <= set(symbols)]
-    constants = torch.cat([corners(box), scatter(box, _PEAK_SAMPLES, rng)])
-    values = tabulate(parts[:_MOST_PARTS], dict(zip(symbols, constants.T, strict=True)), constants[:, 0])
-    # Of equal values the first counts, so what is monotonic gives a corner, which is checked anyway.
-    return constants[torch.unique(torch.cat([values, -values], 1).nan_to_num(-torch.inf).argmax(0))]
 
 
 def suspects(interpolant: Interpolant, count: int, rng: np.random.Generator) -> Tensor:

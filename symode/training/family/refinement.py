@@ -59,11 +59,15 @@ class Refinement:
             hidden = errors.max() > _HIDDEN * importance.sum()
             self._expand(~interpolant.expanded if hidden else importance >= importance.max() / _ROUND)
 
+    def holds(self) -> bool:
+        """Whether the error is within the target on all checks so far."""
+        return bool(self.checks.errors().max() <= self.target)
+
     def _passes(self) -> bool:
         """Whether the error holds on the checks so far, and then on new ones that are sought where it is largest."""
         checks, interpolant, rng = self.checks, self.interpolant, self.rng
         for search in range(1 + _CLIMBS):
-            if not checks.errors().max() <= self.target:
+            if not self.holds():
                 return False
             if search:
                 fresh = around(interpolant, checks.worst(), _FRESH, rng)
@@ -72,7 +76,7 @@ class Refinement:
                 fresh = torch.cat([suspects(interpolant, 2 * _FRESH, rng), faint])
                 self.near_zero = faint[0] if len(faint) else self.near_zero
             checks.add([self.members(constants) for constants in fresh])
-        return bool(checks.errors().max() <= self.target)
+        return self.holds()
 
     def _expand(self, chosen: Tensor) -> None:
         interpolant, known = self.interpolant, len(chosen)

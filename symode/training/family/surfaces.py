@@ -1,0 +1,90 @@
+"""Expressions of the system along a surface, which gives the variables as functions of time and of the constants."""
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+import sympy as sp
+import torch
+from torch import Tensor
+
+from symode.compiler.runtime.columns import lag_histories, tabulate
+from symode.networks.family import Family
+from symode.system.records import Sample, System, jet
+from symode.training.arrays import to_numpy
+from symode.training.family.members import Member
+
+# Times (...), the order of a derivative in time, and constants (..., varied), to values (..., variables). The leading
+# axes of the times and the constants broadcast.
+Surface = Callable[[Tensor, int, Tensor], Tensor]
+
+
+def surface_of(member: Member) -> Surface:
+    """Return one member as a surface that is the same at all constants."""
+
+    def surface(times: Tensor, order: int, _: Tensor) -> Tensor:
+        return member.network.derivative(times.flatten(), order).reshape(*times.shape, -1)
+
+    return surface
+
+
+def corrected(family: Family, member: Member) -> Surface:
+    """Return the family less its error at one member. Near that member, this is far more accurate than the family."""
+    own = surface_of(member)
+
+    def surface(times: Tensor, order: int, constants: Tensor) -> Tensor:
+        error = family.broadcast(times, order, member.constants) - own(times, order, constants)
+        return family.broadcast(times, order, constants) - error
+
+    return surface
+
+
+def evaluate_along(
+    system: System, surface: Surface, expressions: Sequence[sp.Basic], times: Tensor, constants: Tensor
+) -> Tensor:
+    """Evaluate expressions at `times` (...) and `constants` (..., varied), which broadcast, as (..., expressions).
+
+    The expressions may hold jets, lagged values and the conditions' samples at points.
+    """
+    needed = set().union(*(expression.free_symbols for expression in expressions))
+    columns = _known_columns(system, times, constants)
+
+    for order in range(1 + max((symbol.name.count("'") for symbol in needed), default=0)):
+        symbols = [jet(name, order) for name in system.variables]
+        if needed.intersection(symbols):
+            values = surface(times, order, constants)
+            columns |= {symbol: values[..., index] for index, symbol in enumerate(symbols) if symbol in needed}
+
+    for lag, history in zip(system.lags, lag_histories(system), strict=True):
+        if lag.symbol in needed:
+            earlier = times - _tabulate([lag.delay], _known_columns(system, times, constants))[..., 0]
+            before = _tabulate([history], _known_columns(system, earlier, constants))[..., 0]
+            within = surface(earlier.clamp(min=system.span[0]), lag.order, constants)
+            value = within[..., system.variables.index(lag.variable)]
+            columns[lag.symbol] = torch.where(earlier < system.span[0], before, value)
+
+    for sample in point_samples(system):
+        if sample.symbol in needed:
+            moment = times.new_tensor([sample.start])
+            columns[sample.symbol] = evaluate_along(system, surface, [sample.expression], moment, constants)[..., 0]
+    return _tabulate(expressions, columns)
+
+
+def point_samples(system: System) -> list[Sample]:
+    """Return the conditions' samples that are values at a time, as opposed to integrals."""
+    samples = (sample for condition in system.conditions for sample in condition.samples)
+    return [sample for sample in dict.fromkeys(samples) if sample.end is None]
+
+
+def _known_columns(system: System, times: Tensor, constants: Tensor) -> dict[sp.Symbol, Tensor]:
+    """Return the columns that do not depend on the solution: the constants, time and measured inputs."""
+    columns = {parameter.symbol: constants[..., axis] for axis, parameter in enumerate(system.varied)}
+    columns[system.time] = times
+    for measured in system.inputs:
+        columns[measured.symbol] = torch.as_tensor(np.interp(to_numpy(times), measured.times, measured.values))
+    return columns
+
+
+def _tabulate(expressions: Sequence[sp.Basic], columns: dict[sp.Symbol, Tensor]) -> Tensor:
+    """Evaluate expressions of columns that broadcast together, as (..., expressions)."""
+    like, *_ = torch.broadcast_tensors(*columns.values())
+    return tabulate(expressions, columns, like)
