@@ -11,7 +11,7 @@ from scipy.linalg.lapack import dgesv
 from scipy.sparse.linalg import splu
 
 from symode.system.records import Array
-from symode.training.gauss_newton import W
+from symode.training.gauss_newton import Step, W
 
 Solve = Callable[[Array], Array]
 
@@ -62,6 +62,9 @@ class SquareSystem(ABC, Generic[W]):
     def _newton(self) -> tuple[W, float]:
         change = self.correction(self)
         return change, self.distance(change)
+
+    def newton_step(self) -> Step:
+        return Step(*self._newton)
 
     def step(self, damping: float) -> tuple[W, float]:
         if not damping:

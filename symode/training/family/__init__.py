@@ -26,7 +26,7 @@ from symode.training.family.features import feature_members
 from symode.training.family.interpolant import Interpolant
 from symode.training.family.members import Members, constants_of, largest
 from symode.training.family.mesh import Mesh
-from symode.training.family.obstacles import rule_out_chaos, rule_out_switches
+from symode.training.family.obstacles import rule_out_chaos, rule_out_spike, rule_out_switches
 from symode.training.family.refinement import Refinement
 from symode.training.family.watched import watched_statements
 from symode.training.family.zeros import CLOSEST
@@ -98,6 +98,7 @@ def _refine(members: Members, checks: Checks, tol: float, rng: np.random.Generat
             for member in feature_members(members, family, statements, checks.members, rng):
                 checks.add([member])
                 if not refinement.holds():
+                    rule_out_spike(members, checks, member, tol)
                     break
             if refinement.holds():
                 break

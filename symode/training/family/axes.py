@@ -78,6 +78,11 @@ def angles(box: Box, constants: Tensor) -> Tensor:
     return torch.acos(1 - 2 * box(constants).clamp(0, 1))
 
 
+def at_angles(box: Box, angles: Tensor) -> Tensor:
+    """Return the constants (..., varied) at any angles: the inverse of `angles`."""
+    return box.constants(torch.sin(angles / 2).square())
+
+
 def _replaced(values: Tensor, axis: int, value: Tensor | float) -> Tensor:
     values = values.clone()
     values[axis] = value

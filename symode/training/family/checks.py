@@ -6,7 +6,7 @@ from torch import Tensor
 
 from symode.networks.family import Box, Family
 from symode.training.collocation.global_error import sizes_of
-from symode.training.family.axes import Axes, angles
+from symode.training.family.axes import Axes, angles, at_angles
 from symode.training.family.interpolant import Interpolant
 from symode.training.family.members import Member, constants_of, largest, relative, resolving_times
 
@@ -34,8 +34,8 @@ def faint(axes: Axes, count: int, rng: np.random.Generator) -> Tensor:
     knot, vanishing = axes.box(axes.knots[0]), list(axes.vanishing)
     inwards = torch.where(knot < 0.5, 1.0, -1.0)
     for part, axis in zip(coordinates.split(count), vanishing, strict=False):
-        # The first is near the knot on all such axes, for a variable that vanishes only there.
-        part[0, vanishing] = (knot + inwards * _BESIDE**0.5)[vanishing]
+        # The first two are near the knot on all such axes, for a variable that vanishes only there.
+        part[:2, vanishing] = (knot + inwards * _BESIDE**0.5)[vanishing]
         part[1:, axis] = (knot + inwards * _BESIDE)[axis]
     return axes.box.constants(coordinates)
 
@@ -57,7 +57,7 @@ def around(interpolant: Interpolant, member: Member, count: int, rng: np.random.
     """Random constants about half a gap between knots from a member."""
     box, knots = interpolant.axes.box, interpolant.polynomials.degrees.amax(0) + 1
     steps = torch.as_tensor(rng.normal(size=(count, len(knots)))) * (torch.pi / 2) / knots
-    return box.constants((1 - torch.cos(angles(box, member.constants) + steps)) / 2)
+    return at_angles(box, angles(box, member.constants) + steps)
 
 
 class Checks:

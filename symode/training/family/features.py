@@ -39,9 +39,12 @@ _SIDE_WEIGHT = 10.0
 # This many landmarks are always trained. Up to the larger number are, if their surprise is above 1.
 _LEAST_CHECKS = 4
 _MOST_CHECKS = 24
-# A surprising landmark is found again this often on the family as corrected by its member, with steps this much shorter.
+# A surprising landmark is sought again this often, on the family as its member corrects it, in shorter steps.
 _CORRECTIONS = 2
 _CORRECTION_STEPS = 1e-2
+# Relative differences below the first are rounding. The second keeps divisors above zero.
+_ROUNDING = 1e-12
+_TINY = 1e-280
 
 
 class Goal(NamedTuple):
@@ -99,7 +102,7 @@ class Search:
         constants = torch.cat([scatter(box, _GRID_MEMBERS * len(box.low), rng), corners(box)])
         values = evaluate_along(self.system, self.family.broadcast, self.expressions, times[None], constants[:, None])
         values = torch.where(values.isfinite(), values, torch.nan)
-        self.spreads = (values - values.nanmean((0, 1))).abs().nanmean((0, 1)).nan_to_num().clamp(min=1e-300)
+        self.spreads = (values - values.nanmean((0, 1))).abs().nanmean((0, 1)).nan_to_num().clamp(min=_TINY)
         goals = list(itertools.islice(self._goals(values), _MOST_GOALS))
         if not goals:
             return []
@@ -134,7 +137,7 @@ class Search:
         """Yield goals for the arguments alone and together, given their `values` (members, times, arguments)."""
         arguments = self.watched.arguments
         suspects = [index for index, argument in enumerate(arguments) if _is_suspect(argument, values[..., index])]
-        moving = (values - values.nanmean(0)).abs().nan_to_num().amax((0, 1)) > 1e-12 * self.spreads
+        moving = (values - values.nanmean(0)).abs().nan_to_num().amax((0, 1)) > _ROUNDING * self.spreads
         terms = [[index for index in suspects if arguments[index] in term] for term in self.watched.terms]
 
         for index in suspects:
@@ -152,7 +155,7 @@ class Search:
                         yield Goal(below, tuple(index for index in switches if index not in below), zero)
 
     def _masks(self, goals: list[Goal]) -> tuple[Tensor, Tensor]:
-        """Return each argument's wanted side (-1, 1 or 0 for none), and whether it is to be zero; (goals, arguments)."""
+        """Return each argument's side (-1, 1, or 0 for none) and whether it is to be zero, as (goals, arguments)."""
         sides = np.zeros((len(goals), len(self.expressions)))
         zeros = np.zeros(sides.shape, bool)
         for row, goal in enumerate(goals):
@@ -163,7 +166,7 @@ class Search:
 
     def _seeds(self, goals: list[Goal], values: Tensor, box_angles: Tensor) -> tuple[list[Goal], list[int], list[int]]:
         """Choose each search's goal, and the indices of the member and of the time on the grid that it starts from."""
-        n_members, n_times, _ = values.shape
+        n_times = values.shape[1]
         scaled = values / self.spreads
         time_regions = torch.arange(n_times) * _REGIONS // n_times == torch.arange(_REGIONS)[:, None]
         box_regions = torch.cdist(box_angles[:_REGIONS], box_angles).argmin(0) == torch.arange(_REGIONS)[:, None]
@@ -192,11 +195,8 @@ class Search:
         usual = evaluate_along(self.system, surface, effects, times[None], checked[:, None]).nan_to_num()
         low, high = usual.aminmax(dim=0)
         outside = torch.maximum(found - high, low - found).clamp(min=0.0)
-        # The logarithm keeps the order among effects that are exactly zero on all checks.
-        width = high - low + 1e-9 * usual.abs().amax(0) + 1e-300
-        return torch.logaddexp(outside.log() - width.log(), width.new_zeros(())).nan_to_num(torch.inf).amax(
-            1
-        ) / math.log(2)
+        width = high - low + _ROUNDING * usual.abs().amax(0) + _TINY
+        return (outside / width).nan_to_num(torch.inf).amax(1)
 
 
 def feature_members(
@@ -210,7 +210,7 @@ def feature_members(
 
     count = 0
     for landmark in _in_turn(landmarks):
-        is_new = members.distance(checked, landmark.constants).min() > 1e-13
+        is_new = members.distance(checked, landmark.constants).min() > _ROUNDING
         if not is_new or count >= (_MOST_CHECKS if landmark.surprise > 1 else _LEAST_CHECKS):
             continue
         count += 1
@@ -256,13 +256,12 @@ def _is_suspect(argument: Argument, values: Tensor) -> bool:
 
 def _subsets(suspects: list[int], terms: list[list[int]]) -> Iterator[tuple[int, ...]]:
     """Yield the sets of arguments that may act together: all of one term, any two, then more and more of one term."""
-    whole = (tuple(term) for term in terms if len(term) > 2)
-    pairs = itertools.combinations(suspects, 2)
-    sizes = range(3, max(map(len, terms)))
-    parts = (
-        part for size in sizes for term in terms if size < len(term) for part in itertools.combinations(term, size)
-    )
-    return itertools.chain(whole, pairs, parts)
+    yield from (tuple(term) for term in terms if len(term) > 2)
+    yield from itertools.combinations(suspects, 2)
+    for size in range(3, max(map(len, terms))):
+        for term in terms:
+            if size < len(term):
+                yield from itertools.combinations(term, size)
 
 
 def _scores(values: Tensor, sides: Tensor, zeros: Tensor) -> Tensor:

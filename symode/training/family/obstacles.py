@@ -9,8 +9,8 @@ from symode.compiler.model import Model
 from symode.compiler.runtime.columns import tabulate
 from symode.failures import Unsolvable
 from symode.networks.family import Box
-from symode.training.family.axes import HIGHEST_DEGREE, angles, corners
-from symode.training.family.checks import scatter
+from symode.training.family.axes import HIGHEST_DEGREE, angles, at_angles, corners
+from symode.training.family.checks import Checks, scatter
 from symode.training.family.members import Member, Members, gap
 
 # A change within this share of the box is beyond the highest degree, even at a face, where the knots are densest.
@@ -18,6 +18,8 @@ _ABRUPT = 2e-5
 # Over this many halvings a smooth difference falls 16 times; one that has not even halved is a jump.
 _HALVINGS = 4
 _SWITCH_SAMPLES = 4096
+# A spike stands this many times above the tolerance, and above its surroundings.
+_SPIKE = 10.0
 
 
 def rule_out_switches(model: Model, box: Box, rng: np.random.Generator) -> None:
@@ -53,6 +55,20 @@ def rule_out_jump(members: Members, first: Member, second: Member, sizes: Tensor
             raise _abrupt(members, first)
     if len(gaps) > _HALVINGS and gaps[-1] > max(2 * tol, gaps[-1 - _HALVINGS] / 2):
         raise _abrupt(members, first)
+
+
+def rule_out_spike(members: Members, checks: Checks, member: Member, tol: float) -> None:
+    """Raise if the error on this check is far above `tol`, yet all but gone at the nearest knots that there can be."""
+    error = float(checks.errors()[checks.members.index(member)])
+    if error < _SPIKE * tol:
+        return
+    centre = angles(members.box, member.constants)
+    for step in torch.eye(len(centre), dtype=centre.dtype) * (torch.pi / HIGHEST_DEGREE):
+        beside = [members(at_angles(members.box, centre + side * step)) for side in (-1, 1)]
+        checks.add(beside)
+        errors = checks.errors()[[checks.members.index(each) for each in beside]]
+        if errors.max() < error / _SPIKE:
+            raise _abrupt(members, member)
 
 
 def _too_steep(members: Members, first: Member, second: Member, change: float) -> bool:
