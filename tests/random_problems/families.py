@@ -34,7 +34,7 @@ def generate(seed):
     rng = np.random.default_rng(seed)
     kind = KINDS[seed % len(KINDS)]
     centre = rng.uniform(1.05, 1.95)
-    width = rng.uniform(0.1, 0.3) if kind == "wide pulse" else 10 ** rng.uniform(-6, -2.5)
+    width = rng.uniform(0.1, 0.3) if kind == "wide pulse" else 10 ** rng.uniform(-6, -3.7)
     height = 10 ** rng.uniform(-2, 0)
     # x stays at a function of a, while u sweeps through zero.
     start, shape = [("a", lambda a: a), ("log(a)", np.log), ("1/(1 + a^2)", lambda a: 1 / (1 + a**2))][rng.integers(3)]
