@@ -117,7 +117,7 @@ class Family(Network):
         return values * torch.exp(growth_features(coordinates) @ self.growth)
 
     def broadcast(self, times: Tensor, order: int, constants: Tensor) -> Tensor:
-        """Evaluate at `times` (...) and `constants` (..., varied), whose leading axes broadcast, as (..., variables)."""
+        """Evaluate at `times` (...) and `constants` (..., varied), which broadcast, as (..., variables)."""
         coordinates = self._coordinates(constants.reshape(-1, constants.shape[-1]))
         amplitudes = self._amplitudes(coordinates).reshape(*constants.shape[:-1], -1)
         scales = torch.exp(growth_features(coordinates) @ self.growth).reshape(*constants.shape[:-1], -1)
