@@ -1,4 +1,4 @@
-"""The standard errors of fitted curves, at any times."""
+"""The standard errors of fitted curves at any times, by the delta method."""
 
 from collections.abc import Sequence
 
@@ -10,8 +10,11 @@ from symode.compiler.model import Model
 from symode.failures import Unsolvable
 from symode.networks.network import Network
 from symode.system.records import Array, Experiment, Series
-from symode.training.fit import solutions
-from symode.training.fit.study import FitProblem
+from symode.training.fit import forward
+from symode.training.fit.noise import NoiseModel
+from symode.training.fit.problem import FitProblem
+from symode.training.fit.scaling import Sizes
+from symode.training.fit.sensitivities import sensitivities
 from symode.training.outcome import Budget
 
 # Far more digits than a standard error has.
@@ -21,23 +24,22 @@ _ACCURACY = 1e-7
 def curve_errors(
     model: Model, network: Network, parameters: Array, root: Array, expressions: Sequence[sp.Expr], times: Array
 ) -> Array:
-    """(expressions, times), for the curve `network` and the covariance `root` @ `root`.T; NaN if there are none."""
-    system, count = model.system, len(root)
-    series = tuple(Series(str(k), expression, times, np.ones(len(times))) for k, expression in enumerate(expressions))
+    """Return the standard errors of expressions of the curve `network`, (expressions, times); NaN if there are none.
+
+    `root` @ `root`.T is the covariance of the unknowns, which come first in `parameters`.
+    """
+    unknowns, settings = np.split(parameters, [len(root)])
+    # The sensitivities are those of an experiment that observes the expressions at the times.
     experiment = Experiment(
-        series, {s.symbol: value for s, value in zip(system.settings, parameters[count:], strict=True)}
+        tuple(Series(str(k), expression, times, np.ones(len(times))) for k, expression in enumerate(expressions)),
+        {setting.symbol: value for setting, value in zip(model.system.settings, settings, strict=True)},
     )
+    sizes = Sizes(unknowns=np.abs(unknowns) + np.linalg.norm(root, axis=1), variables=np.zeros(0))
+    problem = FitProblem.of(model, Budget(), _ACCURACY, NoiseModel.name, sizes)
     with torch.inference_mode(), np.errstate(all="ignore"):
-        study = FitProblem.of(
-            model,
-            Budget(),
-            _ACCURACY,
-            "constant",
-            (np.abs(parameters[:count]) + np.linalg.norm(root, axis=1), np.zeros(0)),
-        )
         try:
-            track = solutions.solve(study, experiment, parameters[:count], _ACCURACY, network)
-            slopes = solutions.sensitivities(study, track, parameters[:count])[:, :-1]
+            trajectory = forward.solve(problem, experiment, unknowns, _ACCURACY, network)
+            _, jacobian = sensitivities(problem, [trajectory], unknowns)
         except Unsolvable:
             return np.full((len(expressions), len(times)), np.nan)
-    return np.asarray(np.linalg.norm(slopes @ root, axis=1).reshape(len(expressions), len(times)))
+    return np.asarray(np.linalg.norm(jacobian @ root, axis=1).reshape(len(expressions), len(times)))

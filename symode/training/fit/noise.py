@@ -1,97 +1,138 @@
-"""The noise models, and the test of whether residuals look like noise."""
+"""Noise models: how observations scatter about the predictions.
 
-from typing import NamedTuple, Self
+The rest of the fit sees noise only through `NoiseModel`. It minimises the squares of (prediction - observation) /
+sigma with the sigmas held fixed, and asks for new sigmas until the optimum stays put (iteratively reweighted least
+squares). To add a model, derive a class here and list it in `NOISE_MODELS` and among the choices of the option `noise`.
+"""
+
+from functools import cached_property
 
 import numpy as np
 
 from symode.system.records import Array
 from symode.training.arrays import Indices
-from symode.training.fit.study import FitProblem
+from symode.training.fit.observations import Observations
 
-# No noise level is estimated below this share of its column's size, where the solver's own error would set it.
-_QUIETEST = 1e-9
-# A miss below this share of its column is the error of the solver or of a table: it has a pattern, but is no misfit.
-_EXACT = 1e-4
+# No noise level is estimated below this share of the signal, where the solver's own error would set it.
+_MIN_LEVEL = 1e-9
+# Before there is a fit, the noise is taken to be this share of the signal.
+FIRST_LEVEL = 0.05
 # While curves are still rough, relative noise gives small values at most this many times the weight of typical ones.
-_MOST_EMPHASIS = 30.0
-# Before there is a fit, the noise is taken to be this share of the data.
-_GUESS = 0.05
+_MAX_EMPHASIS = 30.0
 
 
-def proportions(study: FitProblem, predictions: Array) -> Array:
-    """What the noise of cells without an `_sd` is in proportion to."""
-    if study.noise != "relative":
+class NoiseModel:
+    """Gaussian noise with one level for all columns, which gives ordinary least squares.
+
+    An observation's sigma is the level of its group times its scale, unless the data state it. Arrays have the shape
+    (observations,).
+    """
+
+    name = "constant"
+
+    def __init__(self, observed: Observations) -> None:
+        self.observed = observed
+
+    def groups(self) -> Indices:
+        """Number the sets of observations that share a level."""
+        return np.zeros_like(self.observed.columns)
+
+    def scales(self, predictions: Array) -> Array:
+        """Return what each sigma is in proportion to."""
         return np.ones(len(predictions))
-    # A prediction of zero would take all the weight, so none counts as far smaller than every observation.
-    least = np.full(len(study.names), np.inf)
-    np.minimum.at(least, study.columns, np.where(study.values != 0, np.abs(study.values), study.magnitudes))
-    return np.asarray(np.maximum(np.abs(predictions), least[study.columns] / 10))
+
+    def signal_sizes(self, predictions: Array) -> Array:
+        """Return the sizes beside which noise counts as large or small."""
+        return self.observed.magnitudes
+
+    @cached_property
+    def level_count(self) -> int:
+        """The number of levels that are estimated with the fit."""
+        return len(np.unique(self.groups()[np.isnan(self.observed.stated_sigmas)]))
+
+    @property
+    def has_fixed_weights(self) -> bool:
+        """Whether the ratios of the sigmas are the same for all predictions, so that no reweighting is needed."""
+        any_stated = not np.isnan(self.observed.stated_sigmas).all()
+        return self.level_count + any_stated == 1
+
+    def sigmas(self, predictions: Array, min_level: float = _MIN_LEVEL) -> Array:
+        """Estimate the standard deviations by maximum likelihood."""
+        squares = (predictions - self.observed.values) ** 2 + (min_level * self.signal_sizes(predictions)) ** 2
+        return self._pooled(squares, self.scales(predictions))
+
+    def first_sigmas(self) -> Array:
+        """Guess the standard deviations before there are predictions."""
+        values = self.observed.values
+        return self._pooled((FIRST_LEVEL * self.signal_sizes(values)) ** 2, self.scales(values))
+
+    def rough_sigmas(self, predictions: Array) -> Array:
+        """Choose the standard deviations to go on with from predictions that may be far off."""
+        return self.sigmas(predictions)
+
+    def balanced_sigmas(self) -> Array:
+        """Choose standard deviations that give every column a say, whatever its units."""
+        observed = self.observed
+        spreads = np.array([observed.values[observed.columns == k].std() for k in range(len(observed.names))])
+        return np.asarray(np.clip(2 * spreads[observed.columns], observed.magnitudes / 10, observed.magnitudes))
+
+    def deviance(self, predictions: Array, min_level: float = _MIN_LEVEL) -> float:
+        """Return minus twice the logarithm of the likelihood, at the levels that maximise it."""
+        sigmas = self.sigmas(predictions, min_level)
+        squares = (predictions - self.observed.values) ** 2
+        is_estimated = np.isnan(self.observed.stated_sigmas)
+        squares += is_estimated * (min_level * self.signal_sizes(predictions)) ** 2
+        return float(np.sum(squares / sigmas**2 + np.log(2 * np.pi * sigmas**2)))
+
+    def _pooled(self, squares: Array, scales: Array) -> Array:
+        """Turn squared residuals into sigmas, by their mean in each group."""
+        sigmas = self.observed.stated_sigmas.copy()
+        is_estimated = np.isnan(sigmas)
+        groups = self.groups()[is_estimated]
+        totals = np.bincount(groups, (squares / scales**2)[is_estimated])
+        sigmas[is_estimated] = np.sqrt(totals[groups] / np.bincount(groups)[groups]) * scales[is_estimated]
+        return sigmas
 
 
-def groups(study: FitProblem) -> Indices:
-    """For each cell, which of the estimated noise levels it has; -1 where its noise is known."""
-    own = study.columns if study.noise == "per-column" else 0 * study.columns
-    return np.where(np.isnan(study.known_noise), own, -1)
+class PerColumnNoise(NoiseModel):
+    """Gaussian noise with a level for each column."""
+
+    name = "per-column"
+
+    def groups(self) -> Indices:
+        return self.observed.columns
 
 
-def is_fixed(study: FitProblem) -> bool:
-    """Whether the cells' weights, relative to each other, do not depend on the fit."""
-    kinds = np.unique(groups(study))
-    return len(kinds) == 1 and (kinds[0] < 0 or study.noise != "relative")
+class RelativeNoise(NoiseModel):
+    """Gaussian noise that is one share of the prediction."""
+
+    name = "relative"
+
+    @cached_property
+    def _min_scales(self) -> Array:
+        """A tenth of the column's smallest observation, since a prediction of zero would take all the weight."""
+        observed = self.observed
+        sizes = np.where(observed.values != 0, np.abs(observed.values), observed.magnitudes)
+        smallest = np.full(len(observed.names), np.inf)
+        np.minimum.at(smallest, observed.columns, sizes)
+        return smallest[observed.columns] / 10
+
+    def scales(self, predictions: Array) -> Array:
+        return np.asarray(np.maximum(np.abs(predictions), self._min_scales))
+
+    def signal_sizes(self, predictions: Array) -> Array:
+        return self.scales(predictions)
+
+    @property
+    def has_fixed_weights(self) -> bool:
+        return not self.level_count
+
+    def rough_sigmas(self, predictions: Array) -> Array:
+        return self.first_sigmas()
+
+    def balanced_sigmas(self) -> Array:
+        typical = super().balanced_sigmas()
+        return np.asarray(np.clip(np.abs(self.observed.values), typical / _MAX_EMPHASIS, typical))
 
 
-def deviations(study: FitProblem, predictions: Array | None = None) -> Array:
-    """Each cell's noise by maximum likelihood; before there are predictions, a guess from the size of the data."""
-    pattern = proportions(study, study.values if predictions is None else predictions)
-    misses = _GUESS * study.magnitudes if predictions is None else predictions - study.values
-    if predictions is None and study.noise == "relative":
-        misses = _GUESS * pattern
-    squares = (misses**2 + (_QUIETEST * (pattern if study.noise == "relative" else study.magnitudes)) ** 2) / pattern**2
-    group = groups(study) + 1
-    levels = np.sqrt(np.bincount(group, squares) / np.maximum(np.bincount(group), 1))
-    return np.where(group > 0, levels[group] * pattern, study.known_noise)
-
-
-def deviance(study: FitProblem, predictions: Array) -> float:
-    """Minus twice the logarithm of the Gaussian likelihood."""
-    noise = deviations(study, predictions)
-    return float(np.sum(((predictions - study.values) / noise) ** 2 + np.log(2 * np.pi * noise**2)))
-
-
-def balanced(study: FitProblem) -> Array:
-    """Sizes for the cells' residuals that give every column a say, whatever its units."""
-    spreads = np.array([study.values[study.columns == k].std() for k in range(len(study.names))])[study.columns]
-    sizes = np.maximum(study.magnitudes / 10, np.minimum(2 * spreads, study.magnitudes))
-    if study.noise == "relative":
-        sizes = np.clip(np.abs(study.values), sizes / _MOST_EMPHASIS, sizes)
-    return np.asarray(sizes)
-
-
-class Pattern(NamedTuple):
-    """How far residuals are from noise. The arrays are by column, and zero for one that has no say in the fit."""
-
-    # The correlation of neighbouring residuals, and the same in units of what chance gives.
-    correlations: Array
-    scores: Array
-    # The share of the data's variance that the fit leaves unexplained.
-    unexplained: float
-    # The columns that are so small beside the noise of the others that they have no say.
-    drowned: list[str]
-
-    @classmethod
-    def of(cls, study: FitProblem, predictions: Array) -> Self:
-        noise = deviations(study, predictions)
-        residuals, variance, drowned = (predictions - study.values) / noise, 0.0, []
-        correlations, scores = np.zeros((2, len(study.names)))
-        for k, name in enumerate(study.names):
-            cells = study.columns == k
-            values, size = study.values[cells], study.magnitudes[cells][0]
-            variance += np.sum(((values - np.average(values, weights=noise[cells] ** -2)) / noise[cells]) ** 2)
-            if size < noise[cells].min() and size < study.magnitudes.max() / 10:
-                drowned.append(name)
-            elif np.abs(predictions[cells] - values).max() > max(_EXACT, 10 * study.tol) * size:
-                own = [r for r, s in zip(study.by_series(residuals), study.series, strict=True) if s.name == name]
-                products = np.concatenate([r[1:] * r[:-1] for r in own])
-                correlations[k] = products.sum() / np.sum(residuals[cells] ** 2)
-                scores[k] = products.sum() / (np.linalg.norm(products) or 1.0)
-        return cls(correlations, scores, float(residuals @ residuals / (variance or np.inf)), drowned)
+NOISE_MODELS = {model.name: model for model in (NoiseModel, PerColumnNoise, RelativeNoise)}

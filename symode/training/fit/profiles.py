@@ -1,91 +1,132 @@
 """Profile-likelihood intervals: how far one unknown can move, with the others refitted, before the fit is worse."""
 
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
 from symode.failures import Unsolvable
-from symode.training.fit.exact import optimum_near
-from symode.training.fit.points import AT_OPTIMUM, Point
-from symode.training.fit.statistics import Uncertainty
-from symode.training.fit.steps import Coordinates
-from symode.training.fit.study import FitProblem
+from symode.training.fit.constrained import optimum_near
+from symode.training.fit.iterate import Iterate
+from symode.training.fit.problem import FitProblem, OutOfBudget
+from symode.training.fit.transform import ParameterTransform
+from symode.training.fit.uncertainty import Uncertainty
 
-_MOST_TRIALS = 50
-# An end is found when the root of the rise in the sum of squares is within this share of its limit.
+_MAX_TRIALS = 50
+# An end is found when the rise is this close to 1.
 _CLOSE = 1e-3
-# A trial goes at most this many times as far as the last, so that each refit starts near its optimum.
-_STRIDE = 2.5
+# A refit counts if it ends within this many standard errors of its optimum.
+_REFITTED = 0.3
+# The first trial goes at most this far in the transformed unknown. Later ones go at most so many times as far as the
+# last, and so much further, so that each refit starts near its optimum.
+_FIRST_OFFSET = 0.5
+_MAX_STRIDE = 2.5
+_MAX_ADVANCE = 2.0
 # An interval is open if it goes on to this many times the unknown's size.
 _OPEN = 1e4
 
-
-def _with_fixed_noise(point: Point) -> FitProblem:
-    """The study with the noise of the optimum taken as known."""
-    levels = iter(point.study.by_series(point.deviations))
-    experiments = [
-        replace(e, series=tuple(replace(s, noise=next(levels)) for s in e.series)) for e in point.study.experiments
-    ]
-    return replace(point.study, experiments=tuple(experiments))
+Intervals = dict[str, tuple[float, float] | None]
 
 
-def _held(study: FitProblem, near: Point, index: int, value: float) -> Point | None:
-    own = np.arange(len(near.unknowns)) == index
-    held = replace(study, low=np.where(own, value, study.low), high=np.where(own, value, study.high))
+class _ProfilePoint(NamedTuple):
+    # The distance from the optimum in the transformed unknown.
+    offset: float
+    # The root of the rise in the sum of squares, over the root of the rise that the F test rejects.
+    rise: float
+
+
+def _with_stated_noise(optimum: Iterate) -> FitProblem:
+    """Return the problem with the sigmas of the optimum taken as known."""
+    problem = optimum.problem
+    sigmas = iter(problem.observed.by_series(optimum.sigmas))
+    experiments = []
+    for experiment in problem.experiments:
+        all_series = tuple(replace(series, noise=next(sigmas)) for series in experiment.series)
+        experiments.append(replace(experiment, series=all_series))
+    return replace(problem, experiments=tuple(experiments))
+
+
+def _refit(problem: FitProblem, near: Iterate, index: int, value: float) -> Iterate | None:
+    """Fit the other unknowns with one held at `value`. Return None if that fails."""
+    is_held = np.arange(len(near.unknowns)) == index
+
+    def held_at(held: float) -> FitProblem:
+        return replace(problem, low=np.where(is_held, held, problem.low), high=np.where(is_held, held, problem.high))
+
     # The others start where the linearised fit would put them.
-    jacobian = near.factor[:, :-1] * near.chart.units
-    chart = Coordinates(
-        near.unknowns,
-        near.chart.knees,
-        np.where(own, near.unknowns, study.low),
-        np.where(own, near.unknowns, study.high),
-    )
-    shift = np.arcsinh(value / chart.knees[index]) - np.arcsinh(near.unknowns[index] / chart.knees[index])
-    start = np.where(own, value, chart.moved(chart.solve(jacobian, jacobian[:, index] * shift, near.unit**2 / 100)))
+    unmoved = held_at(near.unknowns[index])
+    others = ParameterTransform(near.unknowns, near.transform.linear_ranges, unmoved.low, unmoved.high)
+    shift = near.transform.change_to(np.where(is_held, value, near.unknowns))
+    change = others.bounded_step(near.reduced_jacobian, near.reduced_jacobian @ shift, near.noise_level**2 / 100)
+    start = np.where(is_held, value, others.moved(change))
     try:
-        point = optimum_near(held, near.tracks, start, near.deviations)
+        refitted = optimum_near(held_at(value), near.trajectories, start, near.sigmas)
     except Unsolvable:
-        study.check_budget()
+        problem.check_budget()
         return None
-    return point if point.distance < 10 * AT_OPTIMUM else None
+    return refitted if refitted.distance < _REFITTED else None
 
 
-def _end(uncertainty: Uncertainty, study: FitProblem, index: int, sign: int) -> float:
-    """One end of the interval: a bound or infinity if the data set none before it, and NaN if it was not found."""
-    best = near = uncertainty.point
-    chart, direction = best.chart, sign * (np.arange(len(best.unknowns)) == index)
-    bound = (study.low if sign < 0 else study.high)[index]
-    size = max(chart.units[index], study.typical[index])
-    # Distances are in the chart's coordinate, each with its rise over the limit; `outer` is the nearest one beyond it.
-    inner, outer = (0.0, 0.0), None
-    trial = float(np.fmin(uncertainty.quantile * uncertainty.errors[index] / chart.units[index], 0.5))
-    for _ in range(_MOST_TRIALS):
+def _secant(a: _ProfilePoint, b: _ProfilePoint) -> float:
+    """Return the offset at which the line through two points rises to 1, or infinity if it does not rise."""
+    return a.offset + (b.offset - a.offset) * (1 - a.rise) / (b.rise - a.rise) if b.rise > a.rise else np.inf
+
+
+def _end(uncertainty: Uncertainty, problem: FitProblem, index: int, sign: int) -> float:
+    """Find one end of an interval by the secant method. It is the bound if the data set none, and NaN if not found."""
+    optimum = near = uncertainty.optimum
+    transform = optimum.transform
+    direction = sign * (np.arange(len(optimum.unknowns)) == index)
+    bound = (problem.low if sign < 0 else problem.high)[index]
+    size = max(transform.units[index], problem.sizes.unknowns[index])
+    linearised_end = uncertainty.quantile * uncertainty.standard_errors[index] / transform.units[index]
+    offset = float(np.fmin(linearised_end, _FIRST_OFFSET))
+    # The last two points inside the interval, and the nearest one outside.
+    before = inside = _ProfilePoint(0.0, 0.0)
+    outside = None
+    for _ in range(_MAX_TRIALS):
         if near.unknowns[index] == bound or sign * near.unknowns[index] > _OPEN * size:
             return float(bound)
-        value = float(chart.moved(direction * trial)[index])
-        trial = abs(np.arcsinh(value / chart.knees[index]) - np.arcsinh(best.unknowns[index] / chart.knees[index]))
-        if (point := _held(study, near, index, value)) is None:
-            trial = (inner[0] + trial) / 2
+        moved = transform.moved(direction * offset)
+        # A bound may have cut the step short.
+        offset = abs(transform.change_to(moved)[index])
+        refitted = _refit(problem, near, index, moved[index])
+        if refitted is None:
+            offset = (inside.offset + offset) / 2
             continue
-        rise = float(np.sqrt(max(point.cost - best.cost, 0.0) / uncertainty.variance) / uncertainty.quantile)
-        if abs(rise - 1) < _CLOSE:
-            return value
-        previous = inner
-        if rise < 1:
-            inner, near = (trial, rise), point
+
+        excess = max(refitted.cost - optimum.cost, 0.0) / uncertainty.variance_factor
+        point = _ProfilePoint(offset, float(np.sqrt(excess) / uncertainty.quantile))
+        if abs(point.rise - 1) < _CLOSE:
+            return float(moved[index])
+        if point.rise < 1:
+            before = inside
+            inside = point
+            near = refitted
         else:
-            outer = trial, rise
-        (a, at_a), (b, at_b) = (previous, inner) if outer is None else (inner, outer)
-        secant = a + (b - a) * (1 - at_a) / (at_b - at_a) if at_b > at_a else np.inf
-        trial = (
-            min(secant, _STRIDE * b, b + 2)
-            if outer is None
-            else float(np.clip(secant, a + (b - a) / 50, b - (b - a) / 50))
-        )
+            outside = point
+
+        if outside is None:
+            offset = min(_secant(before, inside), _MAX_STRIDE * inside.offset, inside.offset + _MAX_ADVANCE)
+        else:
+            margin = (outside.offset - inside.offset) / 50
+            offset = float(np.clip(_secant(inside, outside), inside.offset + margin, outside.offset - margin))
     return np.nan
 
 
-def interval(uncertainty: Uncertainty, index: int) -> list[float]:
-    """The values of one unknown that an F test at 95% does not reject."""
-    study = _with_fixed_noise(uncertainty.point)
-    return [_end(uncertainty, study, index, sign) for sign in (-1, 1)]
+def profile_intervals(uncertainty: Uncertainty) -> tuple[Intervals, list[str]]:
+    """Find, by name, the values of each unknown that an F test at 95% does not reject. Return them and any warnings."""
+    problem = _with_stated_noise(uncertainty.optimum)
+    intervals: Intervals = {}
+    warnings: list[str] = []
+    for index, name in enumerate(uncertainty.names):
+        problem.budget.progress(f"profiling {name}", index / len(uncertainty.names))
+        try:
+            ends = _end(uncertainty, problem, index, -1), _end(uncertainty, problem, index, 1)
+        except OutOfBudget as failure:
+            warnings.append(f"the profiles from {name} on are missing: {failure}.")
+            break
+        intervals[name] = None if np.isnan(ends).any() else ends
+        if intervals[name] is None:
+            warnings.append(f"the profile of {name} could not be followed to its ends.")
+    return intervals, warnings

@@ -1,184 +1,252 @@
-"""The search for the best optimum: attempts from the user's start and then from others, until one can be believed."""
+"""The multistart search: carry out the attempts of the plan until the best optimum can be believed."""
 
-import contextlib
-from collections.abc import Iterator
-from typing import NamedTuple
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
+from symode import failures
 from symode.failures import Failure, Unsolvable
-from symode.system.records import Array
-from symode.training.fit import exact, noise, scans, solutions, starts
-from symode.training.fit.points import AT_OPTIMUM, Point
-from symode.training.fit.relaxed import relax
-from symode.training.fit.study import FitProblem
-from symode.training.fit.tracks import Trajectory
+from symode.system.records import Array, Series
+from symode.training.arrays import Indices
+from symode.training.fit import forward, scans, starts
+from symode.training.fit.constrained import optimum_near
+from symode.training.fit.diagnostics import POOR_FIT
+from symode.training.fit.exchanges import exchanged_starts
+from symode.training.fit.frequencies import FrequencyMatcher
+from symode.training.fit.iterate import Iterate
+from symode.training.fit.optima import Optima
+from symode.training.fit.penalty import penalty_method
+from symode.training.fit.plan import Attempt, Centre, MatchedFrequencies, Penalty, Refinement, Shooting, plan_for
+from symode.training.fit.problem import FitProblem
+from symode.training.fit.shooting import SingleShooting, grow_horizon
+from symode.training.fit.trajectory import Trajectory
 
-_MOST_ATTEMPTS = 16
 # The search uses a random sample of a longer series, and only its optimum meets all rows.
-_MOST_ROWS = 1500
-# Optima whose deviances differ by less than this are equally good.
-_SAME = 0.02
-# Residuals pass for noise if neighbours correlate by less than this many times what chance gives ...
-_CHANCE = 2.5
-# ... and there are this many more cells than unknowns to tell by. A fit that leaves this share unexplained is suspect.
-_ENOUGH_CELLS, _POOR = 25, 0.25
-# The least spread of further starts, in decades.
-_SCATTER = 0.3
-# The shares of the data that an attempt by exact solutions takes in, one after another.
-_HORIZONS = (0.125, 0.25, 0.5)
+_MAX_ROWS = 1500
 # The windows that the solutions of one attempt may add up to, for each experiment. Only the best attempt goes on.
-_PATIENCE = 400
-# Curves are not worth a second phase if their mean square miss, in balanced units, is this many times the best
-# optimum's and this much more; nor, in the first attempts, if it is about what a constant leaves.
-_FAR_WORSE, _NEAR, _LOST = 2.0, 1e-4, 0.2
+_WORK_PER_ATTEMPT = 400
+# The penalty method's curves are dropped if their mean square residual, in balanced units, is this many times the best
+# optimum's and this much more. Before there is an optimum, they are dropped if it is about what a constant leaves.
+_FAR_WORSE = 2.0
+_SLIGHTLY_WORSE = 1e-4
+_MISFIT_OF_CONSTANT = 0.2
+# The number of starts from which an attempt matches frequencies, and their spread in decades.
+_MATCHES = 6
+_SPREAD_OF_MATCHES = 0.5
 
 
-class _Recipe(NamedTuple):
-    """How an attempt from the data begins: the equations' weight, and the windows as a multiple of the usual."""
-
-    weight: float
-    fineness: int
-    keeps_signs: bool
-    scans: bool
-
-
-_RECIPES = (
-    _Recipe(1.0, 1, keeps_signs=True, scans=False),
-    _Recipe(5.0, 2, keeps_signs=False, scans=True),
-    _Recipe(1.0, 2, keeps_signs=True, scans=True),
-    _Recipe(5.0, 1, keeps_signs=True, scans=False),
-    _Recipe(0.2, 1, keeps_signs=False, scans=False),
-)
+@dataclass(frozen=True)
+class SearchResult:
+    problem: FitProblem
+    start: Array
+    # The best result, which is there whenever `failure` is None.
+    best: Iterate | None
+    # The unknowns of the other attempts that ended at an optimum as good.
+    ties: Sequence[Array]
+    attempts: int
+    failure: Failure | None
 
 
-def _confirmations(point: Point) -> int:
-    """How many attempts have to end at an optimum like this one before it is believed."""
-    study, found = point.study, noise.Pattern.of(point.study, point.predictions)
-    patterned = found.scores.max() > _CHANCE
-    if found.unexplained > _POOR:
-        return _MOST_ATTEMPTS if patterned else 4
-    bounded = ((point.unknowns <= study.low) | (point.unknowns >= study.high)).any()
-    weak = np.linalg.svd(point.factor[:, :-1] * point.chart.units, compute_uv=False)[-1] < point.unit
-    doubts = [patterned, patterned, bounded or weak, len(study.values) < len(point.unknowns) + _ENOUGH_CELLS]
-    return 1 + sum(map(bool, doubts))
+def _linearised_misfit(iterate: Iterate) -> float:
+    """Return the share of the data's variation that would be left after a full step, if the problem were linear."""
+    count = len(iterate.unknowns)
+    return float(iterate.factor[count, count] ** 2 / (iterate.problem.observed.variation(iterate.sigmas) or np.inf))
+
+
+def _is_unpromising(iterate: Iterate) -> bool:
+    return _linearised_misfit(iterate) > POOR_FIT
 
 
 class Search:
-    """`best` is the best optimum so far, and `failure` says why the first attempt that failed did."""
+    """A search that begins at `start`, which by default is the user's. `seed` fixes its random starts."""
 
-    def __init__(self, study: FitProblem, seed: int, first: Array | None = None) -> None:
-        self.study, self.random = study, np.random.default_rng(seed)
-        self.first = starts.first_unknowns(study) if first is None else first
-        self._sample = study.restricted(lambda series: np.sort(self.random.permutation(len(series.times))[:_MOST_ROWS]))
-        self._patience = _PATIENCE * len(study.experiments)
-        self.best: Point | None = None
-        self.failure: Failure | None = None
-        self.attempts = 0
+    def __init__(self, problem: FitProblem, seed: int, start: Array | None = None) -> None:
+        self._whole = problem
+        self._random = np.random.default_rng(seed)
+        self._start = starts.first_unknowns(problem) if start is None else start
+        self._problem = problem.restricted(self._sampled_rows)
+        self._max_work = _WORK_PER_ATTEMPT * len(problem.experiments)
+        self._optima = Optima(problem, self._start)
+        self._paused_refinement: SingleShooting | None = None
+        self._attempts = 0
+        self._first_failure: Failure | None = None
 
-    def latest(self) -> tuple[list[Trajectory], Array]:
-        """Where training left off, if it found no optimum."""
-        return self.study.latest[-1] if self.study.latest else ([], self.first)
+    def _sampled_rows(self, series: Series) -> Indices:
+        return np.sort(self._random.permutation(len(series.times))[:_MAX_ROWS])
 
-    def run(self) -> None:
-        """Raises Unsolvable when the budget is spent."""
-        found = 0
-        while self.attempts < _MOST_ATTEMPTS:
-            self.attempts += 1
-            self.study.budget.progress("fitting" + (f", start {self.attempts}" if self.attempts > 1 else ""))
-            with self._failure_noted():
-                found = self._count(self._attempt(self.attempts - 1), found)
-            if self.best and found >= _confirmations(self.best):
-                break
-        self._finish()
-        if (best := self.best) and len(best.predictions) < len(self.study.values):
-            self.study.budget.progress("fitting all rows")
-            tracks = [
-                Trajectory(t.scheme, t.piecewise, e) for t, e in zip(best.tracks, self.study.experiments, strict=True)
-            ]
-            deviations = noise.deviations(self.study, solutions.predict(self.study, tracks, best.unknowns))
-            self.best = exact.optimum_near(self.study, tracks, best.unknowns, deviations)
-
-    def _finish(self) -> None:
-        """Take the best point on to its optimum, if its attempt ran out of patience."""
-        if (best := self.best) and best.distance > AT_OPTIMUM:
-            self.best = exact.anew(best.study, best.tracks, best.unknowns, best.deviations)
-
-    @contextlib.contextmanager
-    def _failure_noted(self) -> Iterator[None]:
+    def run(self) -> SearchResult:
+        failure = None
         try:
-            yield
+            self._follow_plan()
+            self._finish_best()
+            self._try_exchanges()
+            best = self._on_all_rows(self._optima.best)
         except Unsolvable as error:
-            self.study.check_budget()
-            self.failure = self.failure or error.failure
+            best = self._optima.best
+            failure = error.failure
+        ties = [tie.unknowns for tie in self._optima.ties()[1:] if tie.is_optimum]
+        return SearchResult(self._whole, self._start, best, ties, self._attempts, failure)
 
-    def _count(self, point: Point | None, found: int) -> int:
-        """Keep the point if it is the best, and count how often the best was found."""
-        if point is None:
-            return found
-        best = self.best
-        if best is None or point.deviance < best.deviance - _SAME:
-            self.best = point
-            pattern = noise.Pattern.of(point.study, point.predictions)
-            if pattern.unexplained < _POOR and pattern.scores.max() < _CHANCE:
-                self._finish()
-            return int(self.best.distance < AT_OPTIMUM)
-        if point.deviance > best.deviance + _SAME:
-            return found
-        self.best = point if point.distance < AT_OPTIMUM < best.distance else best
-        return found + 1
+    def _follow_plan(self) -> None:
+        problem = self._problem
+        for attempt in plan_for(problem):
+            if not self._applies(attempt):
+                continue
+            self._attempts += 1
+            problem.budget.progress("fitting" if self._attempts == 1 else f"fitting, start {self._attempts}")
+            try:
+                if result := self._carry_out(attempt):
+                    self._optima.results.append(result)
+                    if result is self._optima.best and not (result.pattern.is_poor or result.pattern.is_patterned):
+                        self._finish_best()
+            except Unsolvable as error:
+                problem.check_budget()
+                self._first_failure = self._first_failure or error.failure
+            if self._optima.is_confirmed():
+                return
 
-    def _start(self, attempt: int) -> Array:
-        """The user's start or the natural sizes; later a widening scatter around these or around the best optimum."""
-        study = self._sample
-        natural = np.clip(np.copysign(study.typical, self.first), study.low, study.high)
-        natural = np.where(study.ridge > 0, self.first, natural)
-        if attempt < 4:
-            return natural if attempt == 2 else self.first
-        centre = (natural, self.first, natural if self.best is None else self.best.unknowns)[attempt % 3]
-        return starts.scattered(study, centre, _SCATTER + attempt / _MOST_ATTEMPTS, self.random)
+    def _finish_best(self) -> None:
+        """Take the best result on to its optimum, if its attempt ran out of work."""
+        best = self._optima.best
+        if best and not best.is_optimum:
+            results = self._optima.results
+            results[results.index(best)] = SingleShooting.continuing(best).run()
 
-    def _attempt(self, attempt: int) -> Point | None:
-        study, unknowns = self._sample, self._start(attempt)
-        if any(event.crossing is not None for event in study.model.system.events):
-            # A curve on the data would not know when its events fire.
-            unknowns = starts.scattered(study, unknowns, _SCATTER, self.random) if attempt == 1 else unknowns
-            return self._by_solutions(unknowns, growing=attempt != 3)
-        # A boundary problem is slow to find that it has no solution, so it is tried this way only once.
-        if attempt % 4 == 3 and (solutions.marches(study) or attempt == 7):
-            return self._by_solutions(unknowns, growing=True)
-        return self._from_the_data(unknowns, attempt, _RECIPES[attempt % len(_RECIPES)])
+    def _try_exchanges(self) -> None:
+        """Look for mirror images of the best optimum, which scattered starts seldom meet."""
+        best = self._optima.best
+        if best is None:
+            return
+        allowed = _FAR_WORSE * _linearised_misfit(best) + _SLIGHTLY_WORSE
+        for start in exchanged_starts(best):
+            try:
+                shooting = SingleShooting(self._problem, start, best.sigmas)
+                if _linearised_misfit(shooting.iterate) < allowed:
+                    self._attempts += 1
+                    self._optima.results.append(shooting.run(max_work=self._max_work))
+            except Unsolvable:
+                self._problem.check_budget()
+        self._finish_best()
 
-    def _from_the_data(self, unknowns: Array, attempt: int, recipe: _Recipe) -> Point | None:
-        study = self._sample
-        tracks = [starts.track_on_data(study, own, unknowns, recipe.fineness) for own in study.experiments]
-        unstarted = np.array([unknown.start is None for unknown in study.model.system.unknowns])
-        chosen = scans.rugged(study) & (study.ridge == 0) & (recipe.scans or (attempt == 0 and unstarted))
-        if chosen.any():
-            unknowns = scans.scanned(study, tracks, unknowns, chosen)
-            tracks = [starts.track_on_data(study, own, unknowns, recipe.fineness) for own in study.experiments]
-        # Constants mostly have the sign that they start with; an initial value need not.
-        signed = study.among(list(study.model.equations)) & (study.ridge == 0) & recipe.keeps_signs
-        balanced = noise.balanced(study)
-        tracks, unknowns = relax(study, tracks, unknowns, balanced, recipe.weight, signed)
+    def _on_all_rows(self, best: Iterate | None) -> Iterate:
+        """Move from the optimum of the sample to that of all the data. Raises Unsolvable if there is none."""
+        if best is None:
+            finding = self._first_failure.finding if self._first_failure else ""
+            raise Unsolvable(failures.NO_FIT.format(finding=finding))
+        whole = self._whole
+        if len(best.predictions) == len(whole.observed):
+            return best
+        whole.budget.progress("fitting all rows")
+        trajectories = [
+            Trajectory(sampled.scheme, sampled.piecewise, experiment)
+            for sampled, experiment in zip(best.trajectories, whole.experiments, strict=True)
+        ]
+        sigmas = whole.noise.sigmas(forward.predict(whole, trajectories, best.unknowns))
+        return optimum_near(whole, trajectories, best.unknowns, sigmas)
 
-        predictions = solutions.predict(study, tracks, unknowns)
-        allowed = _LOST if attempt < 3 else np.inf
-        if self.best:
-            allowed = _FAR_WORSE * np.mean(((self.best.predictions - study.values) / balanced) ** 2) + _NEAR
-        if np.mean(((predictions - study.values) / balanced) ** 2) > allowed:
+    @cached_property
+    def _matcher(self) -> FrequencyMatcher | None:
+        try:
+            return FrequencyMatcher.of(self._problem, self._start)
+        except Unsolvable:
             return None
-        deviations = noise.deviations(study, None if study.noise == "relative" else predictions)
-        return exact.optimum_near(study, tracks, unknowns, deviations, self._patience)
 
-    def _by_solutions(self, unknowns: Array, growing: bool) -> Point:
-        """Exact solutions throughout, which suits sparse data and jumps; if `growing`, on ever more of the span."""
-        study, near = self._sample, [None] * len(self._sample.experiments)
-        times = np.concatenate([series.times for series in study.series])
-        for end in np.quantile(times, _HORIZONS) if growing and solutions.marches(study) else ():
-            early = study.until(end)
-            if len(early.values) > 2 * len(unknowns):
-                unknowns = exact.anew(
-                    early, near, unknowns, noise.balanced(early), exact.LOOSEST, 1.0, self._patience / 4
-                ).unknowns
-        return exact.anew(study, near, unknowns, noise.deviations(study), patience=self._patience)
+    def _applies(self, attempt: Attempt) -> bool:
+        if isinstance(attempt, Refinement):
+            return attempt.while_promising or self._paused_refinement is not None
+        if isinstance(attempt, MatchedFrequencies):
+            return self._matcher is not None
+        return True
+
+    def _carry_out(self, attempt: Attempt) -> Iterate | None:
+        """Return the attempt's last iterate, or None if it was dropped. Raises Unsolvable."""
+        match attempt:
+            case Refinement():
+                return self._refine(attempt)
+            case MatchedFrequencies():
+                start = self._matched(self._start_of(attempt))
+                return None if start is None else self._shoot(attempt, start)
+            case Shooting():
+                return self._shoot(attempt, self._start_of(attempt))
+            case Penalty():
+                return self._penalise(attempt, self._start_of(attempt))
+        raise NotImplementedError(attempt)
+
+    def _start_of(self, attempt: Attempt) -> Array:
+        problem = self._problem
+        best = self._optima.best
+        if attempt.centre is Centre.START:
+            centre = self._start
+        elif attempt.centre is Centre.BEST and best:
+            centre = best.unknowns
+        else:
+            natural = np.clip(np.copysign(problem.sizes.unknowns, self._start), problem.low, problem.high)
+            centre = np.where(problem.is_term_weight, self._start, natural)
+        return starts.scattered(problem, centre, attempt.decades, self._random) if attempt.decades else centre
+
+    def _refine(self, attempt: Refinement) -> Iterate | None:
+        shooting = self._paused_refinement or SingleShooting(self._problem, self._start)
+        if not attempt.while_promising:
+            return shooting.run()
+        result = shooting.run(max_work=self._max_work, give_up=_is_unpromising)
+        if result.is_optimum and not _is_unpromising(result):
+            return result
+        self._paused_refinement = shooting
+        return None
+
+    def _shoot(self, attempt: Shooting, start: Array) -> Iterate:
+        problem = self._problem
+        if attempt.growing_horizon and problem.is_initial_value:
+            start = grow_horizon(problem, start, self._max_work)
+        return SingleShooting(problem, start, problem.noise.first_sigmas()).run(max_work=self._max_work)
+
+    def _matched(self, centre: Array) -> Array | None:
+        """Match the frequencies from several starts, since the tones can be shared out among the modes in several ways.
+
+        Return the unknowns whose linearised fit is the best, or None if no start led to a match.
+        """
+        problem = self._problem
+        assert self._matcher is not None
+        candidates = []
+        for index in range(_MATCHES):
+            start = starts.scattered(problem, centre, _SPREAD_OF_MATCHES, self._random) if index else centre
+            if (unknowns := self._matcher.matched(start)) is None:
+                continue
+            try:
+                candidates.append(SingleShooting(problem, unknowns, problem.noise.balanced_sigmas()).iterate)
+            except Unsolvable:
+                problem.check_budget()
+        return min(candidates, key=_linearised_misfit).unknowns if candidates else None
+
+    def _penalise(self, attempt: Penalty, start: Array) -> Iterate | None:
+        problem = self._problem
+
+        def on_data(unknowns: Array) -> list[Trajectory]:
+            return [starts.trajectory_on_data(problem, own, unknowns, attempt.fineness) for own in problem.experiments]
+
+        is_first = attempt == Penalty()
+        trajectories = on_data(start)
+        to_scan = scans.multimodal(problem) & (attempt.scans or (is_first and ~problem.has_start))
+        if to_scan.any():
+            start = scans.scanned(problem, trajectories, start, to_scan)
+            trajectories = on_data(start)
+
+        # Constants mostly have the sign that they start with. An initial value need not.
+        keep_sign = problem.occurring_in(problem.model.equations) & ~problem.is_term_weight & attempt.keeps_signs
+        balanced = problem.noise.balanced_sigmas()
+        trajectories, unknowns = penalty_method(problem, trajectories, start, balanced, attempt.weight, keep_sign)
+
+        def misfit(predictions: Array) -> float:
+            return float(np.mean(((predictions - problem.observed.values) / balanced) ** 2))
+
+        predictions = forward.predict(problem, trajectories, unknowns)
+        if best := self._optima.best:
+            allowed = _FAR_WORSE * misfit(best.predictions) + _SLIGHTLY_WORSE
+        else:
+            # By the time of the scattered starts, any optimum is better than none.
+            allowed = np.inf if attempt.decades else _MISFIT_OF_CONSTANT
+        if misfit(predictions) > allowed:
+            return None
+        return optimum_near(problem, trajectories, unknowns, problem.noise.rough_sigmas(predictions), self._max_work)

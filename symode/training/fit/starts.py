@@ -14,64 +14,77 @@ from symode.training.collocation import mesh
 from symode.training.collocation.piecewise import Junction
 from symode.training.collocation.scheme import Scheme, scheme_for
 from symode.training.events.breakpoints import Breakpoints
-from symode.training.fit.study import FitProblem
-from symode.training.fit.tracks import Trajectory
+from symode.training.fit.problem import FitProblem
+from symode.training.fit.trajectory import Trajectory
 
 # The first curves only have to lead to the optimum's basin, so they have the smallest basis.
 _NODES = 8
 # A window holds about this many times of observation: enough to smooth noise, few enough to follow the signal.
 _TIMES_PER_WINDOW = 5
-_FEWEST_WINDOWS = 6
-# Dense data get fewer windows, as long as averages over their times miss the data by no more than the noise does.
-_EXCESS_OVER_NOISE, _CLOSE_ENOUGH = 1.5, 0.02
+_MIN_WINDOWS = 6
+# Dense data are averaged, as long as the averages miss them by no more than this many times the noise's variance, plus
+# this share of their own spread.
+_EXCESS_OVER_NOISE = 1.5
+_CLOSE_ENOUGH = 0.02
 # No window is longer than this many times the mean, so that a gap in the data is bridged by the equations.
-_LONGEST = 2.0
+_LONGEST_WINDOW = 2.0
 # Gaussian noise has this many times the median square of its second differences as its variance.
 _MEDIAN_TO_VARIANCE = 1 / (6 * 0.455)
 
-
-def first_unknowns(study: FitProblem) -> Array:
-    """The user's starts; else an initial value's nearest observation; else the natural size, within the bounds."""
-    system, low, high = study.model.system, study.low, study.high
-    inside = np.where(
-        np.isfinite(high - low), (low + high) / 2, np.where(np.isfinite(low), low + study.typical, high - study.typical)
-    )
-    natural = np.where(high > 0, study.typical, -study.typical)
-    values = dict(
-        zip(
-            (u.symbol for u in system.unknowns),
-            np.where((low < natural) & (natural < high), natural, inside),
-            strict=True,
-        )
-    )
-    observed = {series.expression: series for series in study.series}
-    for condition in study.model.conditions:
-        pair = stated_value(condition)
-        if pair and pair[0] in observed and pair[1] in values:
-            values[pair[1]] = np.interp(condition.samples[0].start, observed[pair[0]].times, observed[pair[0]].values)
-    return np.clip([values[u.symbol] if u.start is None else u.start for u in system.unknowns], low, high)
+# The times and values of a polygon.
+Polygon = tuple[Array, Array]
 
 
-def scattered(study: FitProblem, centre: Array, decades: float, random: np.random.Generator) -> Array:
-    """Another start: each unknown times a random factor, or anywhere between its bounds if that leaves them."""
-    low, high = study.low, study.high
-    moved = np.where(centre != 0, centre, study.typical) * 10 ** (decades * random.normal(size=len(centre)))
+def _guess(size: float, low: float, high: float) -> float:
+    """Choose a value of this size, or else one inside the bounds."""
+    value = size if high > 0 else -size
+    if low < value < high:
+        return value
+    if np.isfinite(high - low):
+        return (low + high) / 2
+    return low + size if np.isfinite(low) else high - size
+
+
+def first_unknowns(problem: FitProblem) -> Array:
+    """Return the user's starts. Without one, an observed initial value starts on its data, and all else at its size."""
+    unknowns = problem.model.system.unknowns
+    guesses = {
+        unknown.symbol: _guess(size, unknown.low, unknown.high)
+        for unknown, size in zip(unknowns, problem.sizes.unknowns, strict=True)
+    }
+    observed = {series.expression: series for series in problem.observed.series}
+    for condition in problem.model.conditions:
+        variable, value = stated_value(condition) or (None, None)
+        if variable in observed and value in guesses:
+            series = observed[variable]
+            guesses[value] = float(np.interp(condition.samples[0].start, series.times, series.values))
+    values = [guesses[unknown.symbol] if unknown.start is None else unknown.start for unknown in unknowns]
+    return np.asarray(np.clip(values, problem.low, problem.high))
+
+
+def scattered(problem: FitProblem, centre: Array, decades: float, random: np.random.Generator) -> Array:
+    """Multiply each unknown by a lognormal factor. One that leaves its bounds is put anywhere between them."""
+    low = problem.low
+    high = problem.high
+    moved = np.where(centre != 0, centre, problem.sizes.unknowns) * 10 ** (decades * random.normal(size=len(centre)))
     anywhere = np.where(np.isfinite(high - low), low + random.uniform(size=len(centre)) * (high - low), centre)
-    return np.where(study.ridge > 0, centre, np.where((low <= moved) & (moved <= high), moved, anywhere))
+    moved = np.where((low <= moved) & (moved <= high), moved, anywhere)
+    return np.where(problem.is_term_weight, centre, moved)
 
 
-def _averaged(series: Series, count: int) -> tuple[Array, Array]:
-    """Means over `count` runs of the distinct times."""
-    distinct, which = np.unique(series.times, return_inverse=True)
-    runs = which * min(count, len(distinct)) // len(distinct)
-    return np.bincount(runs, series.times) / np.bincount(runs), np.bincount(runs, series.values) / np.bincount(runs)
+def _averaged(series: Series, count: int) -> Polygon:
+    """Average the series over `count` runs of its distinct times."""
+    distinct, ranks = np.unique(series.times, return_inverse=True)
+    runs = ranks * min(count, len(distinct)) // len(distinct)
+    lengths = np.bincount(runs)
+    return np.bincount(runs, series.times) / lengths, np.bincount(runs, series.values) / lengths
 
 
-def _outline(series: Series) -> tuple[Array, Array]:
-    """Few points whose polygon follows the signal in the series."""
-    noise = _MEDIAN_TO_VARIANCE * np.median(np.diff(series.values, 2) ** 2) if len(series.values) > 2 else 0.0
-    allowed = _EXCESS_OVER_NOISE * noise + _CLOSE_ENOUGH**2 * series.values.var()
-    count = _FEWEST_WINDOWS * _TIMES_PER_WINDOW
+def _smoothed(series: Series) -> Polygon:
+    """Find a polygon of few points that follows the signal in the series."""
+    variance = _MEDIAN_TO_VARIANCE * np.median(np.diff(series.values, 2) ** 2) if len(series.values) > 2 else 0.0
+    allowed = _EXCESS_OVER_NOISE * variance + _CLOSE_ENOUGH**2 * series.values.var()
+    count = _MIN_WINDOWS * _TIMES_PER_WINDOW
     while True:
         times, values = _averaged(series, count)
         if len(times) < count or np.mean((np.interp(series.times, times, values) - series.values) ** 2) <= allowed:
@@ -79,9 +92,9 @@ def _outline(series: Series) -> tuple[Array, Array]:
         count = count * 3 // 2
 
 
-def _required_edges(study: FitProblem, parameters: Array) -> tuple[list[float], list[tuple[float, int]]]:
+def _required_edges(problem: FitProblem, parameters: Array) -> tuple[list[float], list[tuple[float, int]]]:
     """The times at which something jumps or kinks, and the timed events as (time, index)."""
-    model, (time, end) = study.model, study.model.system.span
+    model, (time, end) = problem.model, problem.model.system.span
     stops, events = Breakpoints(model, parameters, time, end), []
     times = [t for c in model.conditions for sample in c.samples for t in (sample.start, sample.end) if t is not None]
     while True:
@@ -95,60 +108,75 @@ def _required_edges(study: FitProblem, parameters: Array) -> tuple[list[float], 
 
 
 def _edges(times: Array, required: Array, fineness: int) -> Array:
-    """Windows with equal shares of `times`, but none very long, between the required edges."""
-    start, end = required[0], required[-1]
-    count = fineness * max(_FEWEST_WINDOWS, round(len(times) / _TIMES_PER_WINDOW))
+    """Lay windows between the required edges that hold equal shares of `times`, though none is very long."""
+    start = required[0]
+    end = required[-1]
+    count = fineness * max(_MIN_WINDOWS, round(len(times) / _TIMES_PER_WINDOW))
+    # Equidistribute a measure that grows by one for each window.
     marks = np.union1d(times, [start, end])
-    steps = np.maximum(1 / (len(marks) - 1), np.diff(marks) / (end - start) / _LONGEST)
-    measure = np.append(0, steps.cumsum()) * count
-    levels = np.interp(required, marks, measure)
-    inner = [np.linspace(a, b, max(1, round(b - a)) + 1)[1:-1] for a, b in pairwise(levels)]
-    return np.union1d(required, np.interp(np.concatenate(inner), measure, marks))
+    shares = np.maximum(1 / (len(marks) - 1), np.diff(marks) / (end - start) / _LONGEST_WINDOW)
+    measure = np.append(0, shares.cumsum()) * count
+    at_required = np.interp(required, marks, measure)
+    between = [np.linspace(a, b, max(1, round(b - a)) + 1)[1:-1] for a, b in pairwise(at_required)]
+    return np.union1d(required, np.interp(np.concatenate(between), measure, marks))
 
 
-def _shape(
-    scheme: Scheme, study: FitProblem, outlines: dict[sp.Expr, tuple[Array, Array]], parameters: Array
+def _first_shape(
+    scheme: Scheme, problem: FitProblem, polygons: dict[sp.Expr, Polygon], parameters: Array
 ) -> mesh.Shape:
-    """Observed variables on their outlines; the others on their guesses, or level at what the conditions state."""
-    system = study.model.system
+    """Put observed variables on their polygons, and the others on their guesses or level at their stated values."""
+    system = problem.model.system
     stated = stated_values(system, system.conditions, parameters)
-    curves = {guess.name: guess.expression for guess in system.guesses}
-    guessed = mesh.shape_from(scheme, curves, parameters) if curves else None
+    guesses = {guess.name: guess.expression for guess in system.guesses}
+    guessed = mesh.shape_from(scheme, guesses, parameters) if guesses else None
 
     def shape(times: Array) -> Tensor:
         jets = np.zeros((len(times), scheme.n_jets)) if guessed is None else guessed(times).numpy(force=True).copy()
-        for name, index, size in zip(system.variables, scheme.values, study.sizes, strict=True):
-            if jet(name) not in outlines:
-                jets[:, index] += 0 if name in curves else stated.get(jet(name), size) or size / 10
-                continue
-            knots, values = outlines[jet(name)]
-            jets[:, index] = np.interp(times, knots, values)
-            while index < scheme.n_states and len(knots) > 1:
-                index, values = scheme.successor[index], np.gradient(values, knots)
-                jets[:, index] = np.interp(times, knots, values, 0.0, 0.0)
+        for name, index, size in zip(system.variables, scheme.values, problem.sizes.variables, strict=True):
+            if jet(name) in polygons:
+                knots, values = polygons[jet(name)]
+                jets[:, index] = np.interp(times, knots, values)
+                while index < scheme.n_states and len(knots) > 1:
+                    index = scheme.successor[index]
+                    values = np.gradient(values, knots)
+                    jets[:, index] = np.interp(times, knots, values, left=0.0, right=0.0)
+            elif name not in guesses:
+                # A level of zero would hide the unknowns that multiply the variable.
+                jets[:, index] = stated.get(jet(name), size) or size / 10
         return torch.as_tensor(jets)
 
     return shape
 
 
-def track_on_data(study: FitProblem, experiment: Experiment, unknowns: Array, fineness: int = 1) -> Trajectory:
-    scheme, parameters = scheme_for(study.model, _NODES, True), study.parameters(experiment, unknowns)
-    outlines = {series.expression: _outline(series) for series in experiment.series}
-    shape = _shape(scheme, study, outlines, parameters)
-    times = max((knots for knots, _ in outlines.values()), key=len)
-    required, events = _required_edges(study, parameters)
-    edges = _edges(times, np.unique(required), fineness)
-    if scheme.lowered.guards and not scheme.lowered.crossing_events:
-        switches = mesh.landmarks(scheme, mesh.resample(scheme, shape, edges), parameters, study.tol)[0]
-        edges = _edges(times, np.union1d(required, switches), fineness)
+def _with_events(edges: Array, events: list[tuple[float, int]]) -> tuple[Array, dict[int, Junction]]:
+    """Make a junction of each timed event, given as (time, index).
 
-    # An event needs a window on either side, which has no length at an end of the span or between two at one time.
+    A junction needs a window on either side. At an end of the span, or between two events at one time, that window is
+    added with no length.
+    """
     junctions: dict[int, Junction] = {}
     for time, event in events:
         window = int(np.searchsorted(edges, time, "right")) - 1
         if window == 0 or window in junctions:
-            edges, window = np.insert(edges, window, time), window + 1
+            edges = np.insert(edges, window, time)
+            window += 1
         junctions[window] = Junction(event=event)
     if len(edges) - 1 in junctions:
         edges = np.append(edges, edges[-1])
+    return edges, junctions
+
+
+def trajectory_on_data(problem: FitProblem, experiment: Experiment, unknowns: Array, fineness: int = 1) -> Trajectory:
+    """Build a curve that follows the observations, on `fineness` times the usual number of windows."""
+    scheme = scheme_for(problem.model, _NODES, True)
+    parameters = problem.parameters(experiment, unknowns)
+    polygons = {series.expression: _smoothed(series) for series in experiment.series}
+    shape = _first_shape(scheme, problem, polygons, parameters)
+    times = max((knots for knots, _ in polygons.values()), key=len)
+    required, events = _required_edges(problem, parameters)
+    edges = _edges(times, np.unique(required), fineness)
+    if problem.model.switches and not any(event.guards for event in problem.model.system.events):
+        switches = mesh.landmarks(scheme, mesh.resample(scheme, shape, edges), parameters, problem.tol)[0]
+        edges = _edges(times, np.union1d(required, switches), fineness)
+    edges, junctions = _with_events(edges, events)
     return Trajectory(scheme, replace(mesh.resample(scheme, shape, edges), junctions=junctions), experiment)

@@ -1,0 +1,74 @@
+"""Tests of whether the residuals of a fit look like independent noise."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from symode.system.records import Array
+from symode.training.fit.periodogram import strongest_peak
+from symode.training.fit.problem import FitProblem
+
+# A misfit below this share of its column is the error of the solver or of a table. Its pattern means nothing.
+NEGLIGIBLE_MISFIT = 1e-4
+# The search doubts residuals whose neighbours correlate by this many times what chance gives, ...
+_DOUBTFUL_SCORE = 2.5
+# ... or which hold an oscillation that chance would give less often than this.
+_DOUBTFUL_PEAK = 1e-3
+# It takes a fit as poor if this share of the data's variation is left.
+POOR_FIT = 0.25
+
+
+@dataclass(frozen=True, eq=False)
+class ResidualPattern:
+    """How far residuals are from noise. The arrays have the shape (columns,)."""
+
+    # The correlation of neighbouring residuals, and the same in units of what chance gives.
+    correlations: Array
+    scores: Array
+    # The angular frequency of the strongest oscillation, and how often noise would give one as strong.
+    peak_frequencies: Array
+    false_alarms: Array
+    # The share of the data's variation about the mean of each column that the fit leaves.
+    unexplained: float
+    # The columns that are so small beside the noise of the others that they have no say in the fit.
+    drowned: list[str]
+
+    @classmethod
+    def of(cls, problem: FitProblem, predictions: Array) -> Self:
+        observed = problem.observed
+        sigmas = problem.noise.sigmas(predictions)
+        misses = predictions - observed.values
+        residuals = misses / sigmas
+        by_series = list(zip(observed.series, observed.by_series(residuals), strict=True))
+
+        correlations, scores, peak_frequencies = np.zeros((3, len(observed.names)))
+        false_alarms = np.ones(len(observed.names))
+        drowned = []
+        for column, name in enumerate(observed.names):
+            rows = observed.columns == column
+            size = observed.magnitudes[rows][0]
+            if size < sigmas[rows].min() and size < observed.magnitudes.max() / 10:
+                drowned.append(name)
+            elif np.abs(misses[rows]).max() > max(NEGLIGIBLE_MISFIT, 10 * problem.tol) * size:
+                runs = [(series.times, run) for series, run in by_series if series.name == name]
+                products = np.concatenate([run[1:] * run[:-1] for _, run in runs])
+                correlations[column] = products.sum() / np.sum(residuals[rows] ** 2)
+                scores[column] = products.sum() / (np.linalg.norm(products) or 1.0)
+                peaks = [strongest_peak(times, run) for times, run in runs]
+                peak_frequencies[column], false_alarm = min(peaks, key=lambda peak: peak[1])
+                false_alarms[column] = false_alarm * len(peaks)
+
+        # Data that are constant up to rounding have no variation to explain.
+        variation = observed.variation(sigmas)
+        is_constant = variation < np.sum((NEGLIGIBLE_MISFIT * observed.values / sigmas) ** 2) * NEGLIGIBLE_MISFIT
+        unexplained = 0.0 if is_constant or not variation else float(residuals @ residuals / variation)
+        return cls(correlations, scores, peak_frequencies, false_alarms, unexplained, drowned)
+
+    @property
+    def is_patterned(self) -> bool:
+        return bool(self.scores.max() > _DOUBTFUL_SCORE or self.false_alarms.min() < _DOUBTFUL_PEAK)
+
+    @property
+    def is_poor(self) -> bool:
+        return self.unexplained > POOR_FIT

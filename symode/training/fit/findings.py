@@ -1,0 +1,100 @@
+"""What a fit finds out besides its curves, and the entries that this makes in the report."""
+
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, field
+
+import numpy as np
+
+from symode.compiler.passes.terms import Layer
+from symode.system.records import Array
+
+# A learned function of one argument is tabulated at this many points.
+_TABLE_POINTS = 21
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """The value of one unknown. What could not be found out about it is None."""
+
+    value: float
+    stderr: float | None = None
+    ci95: tuple[float, float] | None = None
+    identifiable: bool | None = None
+    at_bound: bool = False
+
+
+@dataclass(frozen=True)
+class Statistics:
+    """What is known of an optimum as a whole."""
+
+    # By two names of unknowns.
+    correlation: Mapping[str, Mapping[str, float]]
+    aic: float | None
+    observations: int
+    degrees_of_freedom: float
+    noise_model: str
+    # By column, for those whose noise was estimated.
+    noise_levels: Mapping[str, float]
+
+    def report_entries(self) -> dict[str, object]:
+        return {
+            "correlation": self.correlation,
+            "aic": self.aic,
+            "observations": self.observations,
+            "degrees_of_freedom": self.degrees_of_freedom,
+            "noise": {"model": self.noise_model, "levels": self.noise_levels},
+        }
+
+
+@dataclass(frozen=True, eq=False)
+class TermEstimate:
+    """An unknown function as it was learned."""
+
+    arguments: tuple[str, ...]
+    ranges: Array  # (arguments, 2): the values that the curves visit
+    layer: Layer
+    weights: Array  # (layer.width,)
+    covariance_root: Array  # (layer.width, any): times its transpose, the covariance of the weights
+
+    def report_entry(self) -> dict[str, object]:
+        entry: dict[str, object] = {"arguments": self.arguments, "range": self.ranges}
+        if len(self.arguments) == 1:
+            points = np.linspace(self.ranges[0, 0], self.ranges[0, 1], _TABLE_POINTS)
+            features = self.layer.features(points[:, None])
+            entry["at"] = points
+            entry["values"] = features @ self.weights
+            entry["stderr"] = np.linalg.norm(features @ self.covariance_root, axis=1)
+        entry["network"] = self.layer._asdict() | {"weights": self.weights}
+        return entry
+
+
+@dataclass(frozen=True)
+class FitFindings:
+    """The findings of a fit. The mappings are by the name of an unknown or of an unknown function."""
+
+    # The unweighted sum of squares; None if the curves do not reach all the data.
+    sse: float | None
+    # None, like `starts`, where experiments without unknowns were only compared with their data.
+    parameters: Mapping[str, Estimate] | None = None
+    starts: int | None = None
+    # None where the fit did not end at an optimum.
+    statistics: Statistics | None = None
+    # The profile intervals that were asked for; None for one that could not be followed to its ends.
+    profiles: Mapping[str, tuple[float, float] | None] = field(default_factory=dict)
+    terms: Mapping[str, TermEstimate] = field(default_factory=dict)
+
+    def report_entries(self) -> dict[str, object]:
+        entries: dict[str, object] = {}
+        if self.parameters is not None:
+            parameters = {name: asdict(estimate) for name, estimate in self.parameters.items()}
+            for name, ends in self.profiles.items():
+                parameters[name]["profile95"] = ends
+            entries["parameters"] = parameters
+        entries["sse"] = self.sse
+        if self.statistics is not None:
+            entries |= self.statistics.report_entries()
+        if self.starts is not None:
+            entries["starts"] = self.starts
+        if self.terms:
+            entries["terms"] = {name: term.report_entry() for name, term in self.terms.items()}
+        return entries

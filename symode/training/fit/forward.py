@@ -1,0 +1,106 @@
+"""The forward problem: solve the equations for given values of the unknowns, and predict the observations."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from symode import failures
+from symode.compiler.runtime.start import initial_jets
+from symode.failures import Unsolvable
+from symode.networks.network import Network
+from symode.system.records import Array, Experiment
+from symode.training.bvp import Boundary, Candidate
+from symode.training.collocation import mesh
+from symode.training.collocation.scheme import scheme_for
+from symode.training.fit.problem import FitProblem
+from symode.training.fit.trajectory import Trajectory
+from symode.training.ivp.controller import Accuracy
+from symode.training.ivp.marching import March
+
+# A trial that needs this many times the windows of the last solution, and this many more, is too far off to pursue.
+_WINDOW_GROWTH = 4
+_SPARE_WINDOWS = 100
+# Before there is a last solution, it counts as having this many windows and one for each row of data or input.
+_FIRST_WINDOWS = 100
+_NODES = 16
+# The local accuracy of curves: as a share of the standard error of the data's mean, and at the loosest.
+_SHARE_OF_NOISE = 2e-3
+LOOSEST_ACCURACY = 1e-5
+
+
+def max_windows(before: float) -> float:
+    """Return the most windows that a solution may have, if the last one had `before`."""
+    return _SPARE_WINDOWS + _WINDOW_GROWTH * before
+
+
+def accuracy_for(problem: FitProblem, predictions: Array) -> float:
+    """Choose the local accuracy at which the curves' own error does not move the optimum."""
+    observed = problem.observed
+    error_of_mean = np.sqrt(np.mean(((predictions - observed.values) / observed.magnitudes) ** 2) / len(observed))
+    return float(np.clip(_SHARE_OF_NOISE * error_of_mean, min(problem.tol / 10, LOOSEST_ACCURACY), LOOSEST_ACCURACY))
+
+
+def solve(
+    problem: FitProblem, experiment: Experiment, unknowns: Array, accuracy: float, near: Trajectory | Network | None
+) -> Trajectory:
+    """Solve one experiment as far as its data reach, to a local accuracy. Raises Unsolvable.
+
+    `near` is an earlier solution. It limits the windows, and keeps a boundary problem on its branch.
+    """
+    if isinstance(near, Trajectory):
+        window_limit = max_windows(near.windows)
+    elif near is None:
+        rows = max(len(table.times) for table in (*experiment.series, *problem.model.system.inputs))
+        window_limit = max_windows(_FIRST_WINDOWS + rows)
+    else:
+        window_limit = np.inf
+    parameters = problem.parameters(experiment, unknowns)
+    if problem.is_initial_value:
+        return _march(problem, experiment, parameters, accuracy, window_limit)
+    return _solve_boundary(problem, experiment, parameters, accuracy, window_limit, near)
+
+
+def _march(
+    problem: FitProblem, experiment: Experiment, parameters: Array, accuracy: float, window_limit: float
+) -> Trajectory:
+    model = problem.model
+    scheme = scheme_for(model, _NODES, True)
+    start, end = model.system.span
+    last = max(series.times.max(initial=start) for series in experiment.series)
+    span = start, last if last > start else end
+    march = March(scheme, parameters, initial_jets(model, parameters), span, Accuracy(accuracy, 1e-3))
+    for _ in march.windows(problem.budget):
+        if len(march.states) > window_limit:
+            raise Unsolvable(failures.MORE_DETAIL_THAN_DATA)
+    if march.failure or march.time < last:
+        raise Unsolvable(march.failure or failures.STOPS_BEFORE_DATA)
+    return Trajectory(scheme, march.piecewise(), experiment)
+
+
+def _solve_boundary(
+    problem: FitProblem,
+    experiment: Experiment,
+    parameters: Array,
+    accuracy: float,
+    window_limit: float,
+    near: Trajectory | Network | None,
+) -> Trajectory:
+    boundary = Boundary(problem.model, problem.budget)
+    if isinstance(near, Trajectory):
+        shape = mesh.shape_of(near.scheme, near.piecewise)
+        start = Candidate(mesh.resample(boundary.scheme, shape, near.piecewise.edges), parameters)
+    else:
+        start = boundary.first(parameters, near)
+    curve = boundary.settle(start, accuracy, most=int(min(window_limit, boundary.most)))
+    if curve is None or not curve.resolved:
+        raise Unsolvable(failures.NO_NEARBY_SOLUTION)
+    return Trajectory(boundary.scheme, curve.piecewise, experiment)
+
+
+def predict(problem: FitProblem, trajectories: Sequence[Trajectory], unknowns: Array) -> Array:
+    """Return what the curves predict for their experiments, (observations,)."""
+    pieces = []
+    for trajectory in trajectories:
+        parameters = problem.parameters(trajectory.experiment, unknowns)
+        pieces += [rows.values for rows in trajectory.observation_rows(trajectory.piecewise, parameters)]
+    return np.concatenate(pieces)

@@ -1,0 +1,109 @@
+"""The attempts of the search, in their order. It ends as soon as an optimum has been found often enough."""
+
+from dataclasses import dataclass
+from enum import Enum, auto
+
+from symode.training.fit.problem import FitProblem
+
+
+class Centre(Enum):
+    """The values that an attempt starts at, or near."""
+
+    # The user's start, with first guesses for the unknowns that have none.
+    START = auto()
+    # The sizes that balance the terms of the equations.
+    NATURAL = auto()
+    # The best optimum so far.
+    BEST = auto()
+
+
+@dataclass(frozen=True)
+class Attempt:
+    """A start, whose unknowns are those of `centre` times random factors with a spread of `decades`."""
+
+    centre: Centre = Centre.START
+    decades: float = 0.0
+
+
+@dataclass(frozen=True)
+class Refinement(Attempt):
+    """Single shooting from the user's start, which is what plain least squares would do.
+
+    With `while_promising`, it pauses once even its linearisation fits poorly, and the next `Refinement` resumes it.
+    """
+
+    while_promising: bool = False
+
+
+@dataclass(frozen=True)
+class Shooting(Attempt):
+    """Single shooting, which suits sparse data and jumps."""
+
+    growing_horizon: bool = False
+
+
+@dataclass(frozen=True)
+class MatchedFrequencies(Shooting):
+    """Single shooting from the nearest unknowns at which the model has the frequencies of the data."""
+
+
+@dataclass(frozen=True)
+class Penalty(Attempt):
+    """The penalty method from curves on the data, and then least squares with the equations as constraints."""
+
+    # The first weight of the equations.
+    weight: float = 1.0
+    # The number of windows, as a multiple of the usual.
+    fineness: int = 1
+    # Whether the constants keep their signs while the weight is small.
+    keeps_signs: bool = True
+    # Whether frequencies, delays and switching times are scanned first even if they have a start.
+    scans: bool = False
+
+
+PLAN = (
+    Refinement(while_promising=True),
+    Penalty(),
+    Refinement(),
+    MatchedFrequencies(),
+    Penalty(weight=5.0, fineness=2, keeps_signs=False, scans=True),
+    Penalty(Centre.NATURAL, fineness=2, scans=True),
+    Shooting(growing_horizon=True),
+    MatchedFrequencies(Centre.NATURAL, 0.5),
+    Penalty(Centre.START, 0.55, weight=0.2, keeps_signs=False),
+    Penalty(Centre.BEST, 0.6),
+    Penalty(Centre.NATURAL, 0.7, weight=5.0, fineness=2, keeps_signs=False, scans=True),
+    Shooting(Centre.START, 0.75, growing_horizon=True),
+    MatchedFrequencies(Centre.NATURAL, 0.8, growing_horizon=True),
+    Penalty(Centre.BEST, 0.8, weight=5.0),
+    Penalty(Centre.NATURAL, 0.85, weight=0.2, keeps_signs=False),
+    Penalty(Centre.START, 0.9),
+    Shooting(Centre.BEST, 1.0, growing_horizon=True),
+    Penalty(Centre.NATURAL, 1.05, fineness=2, scans=True),
+    Penalty(Centre.START, 1.1, weight=5.0),
+    Penalty(Centre.BEST, 1.2, weight=0.2, keeps_signs=False),
+    Shooting(Centre.NATURAL, 1.25, growing_horizon=True),
+)
+
+# A curve on the data would not know when its `when` events fire, so such models are fitted by shooting alone.
+PLAN_WITH_TRIGGERS = (
+    Refinement(while_promising=True),
+    Shooting(growing_horizon=True),
+    Refinement(),
+    Shooting(Centre.START, 0.3, growing_horizon=True),
+    Shooting(Centre.NATURAL, growing_horizon=True),
+    *(Shooting(attempt.centre, attempt.decades, growing_horizon=True) for attempt in PLAN if attempt.decades),
+)
+
+
+def plan_for(problem: FitProblem) -> list[Attempt]:
+    """Return the attempts that suit a problem."""
+    has_triggers = any(event.trigger is not None for event in problem.model.system.events)
+    plan: list[Attempt] = list(PLAN_WITH_TRIGGERS if has_triggers else PLAN)
+    if problem.is_term_weight.any() or not problem.has_start.any():
+        plan = [attempt for attempt in plan if not isinstance(attempt, Refinement)]
+    if not problem.is_initial_value:
+        # A boundary problem is slow to find that it has no solution, so it is shot from only one scattered start.
+        shots = [attempt for attempt in plan if type(attempt) is Shooting]
+        plan = [attempt for attempt in plan if attempt not in shots or attempt is shots[1]]
+    return plan

@@ -1,0 +1,146 @@
+"""From the result of a search to what training hands back: one network for all experiments, and the findings."""
+
+import contextlib
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import cast
+
+import numpy as np
+import torch
+
+from symode import failures
+from symode.failures import Failure, Unsolvable
+from symode.networks.fitted import Fitted
+from symode.networks.windows import Windows
+from symode.norm import ErrorNorm
+from symode.system.records import Array
+from symode.training.fit.findings import Estimate, FitFindings
+from symode.training.fit.problem import Checkpoint, FitProblem
+from symode.training.fit.profiles import profile_intervals
+from symode.training.fit.search import SearchResult
+from symode.training.fit.starts import trajectory_on_data
+from symode.training.fit.uncertainty import Uncertainty
+from symode.training.fit.verification import predictions_of, solve_experiments, verified
+from symode.training.fit.warnings import warnings_for
+from symode.training.outcome import Trained
+
+
+@dataclass(frozen=True, eq=False)
+class FitResult:
+    problem: FitProblem
+    # One for each experiment.
+    solutions: Sequence[Trained]
+    # (unknowns, any): times its transpose, the covariance of the unknowns. NaN where that is not known.
+    covariance_root: Array
+    findings: FitFindings
+    # Why the fit itself failed, apart from any failure of its solutions.
+    failure: Failure | None = None
+    warnings: Sequence[str] = ()
+
+    def trained(self) -> Trained:
+        """Join the solutions into one result, which is as good as the worst of them."""
+        solutions = self.solutions
+        networks = [cast(Windows, solution.network) for solution in solutions]
+        settings = np.array([solution.parameters[len(self.problem.low) :] for solution in solutions])
+        starts, ends = zip(*(solution.span for solution in solutions), strict=True)
+        empty_cells: dict[str, list[tuple[float, float]]] = {}
+        for solution in solutions:
+            for name, intervals in solution.empty_cells.items():
+                empty_cells.setdefault(name, []).extend(intervals)
+        return Trained(
+            Fitted(networks, torch.tensor(settings), torch.tensor(self.covariance_root)),
+            span=(max(starts), min(ends)),
+            error=max(solution.error for solution in solutions),
+            failure=self.failure or self._failure_of_solutions(),
+            trusted=solutions[0].trusted if len(solutions) == 1 and not self.failure else None,
+            parameters=solutions[0].parameters,
+            warnings=tuple(self.warnings),
+            windows=sum(len(network.starts) for network in networks),
+            findings=self.findings,
+            notes=tuple(dict.fromkeys(note for solution in solutions for note in solution.notes)),
+            # Each experiment has its own firings, and a result has room for one list.
+            firings=solutions[0].firings if len(solutions) == 1 else (),
+            norm=ErrorNorm.covering([solution.norm for solution in solutions]),
+            empty_cells=empty_cells,
+        )
+
+    def _failure_of_solutions(self) -> Failure | None:
+        """Return the first failure, and name its experiment if the cause lies there."""
+        problem = self.problem
+        for solution, experiment in zip(self.solutions, problem.experiments, strict=True):
+            if solution.failure is None:
+                continue
+            settings = [f"{own.name} = {experiment.settings[own.symbol]:g}" for own in problem.model.system.settings]
+            if not settings or problem.budget.spent():
+                return solution.failure
+            return solution.failure.within(f"in the experiment with {', '.join(settings)}")
+        return None
+
+
+def _sum_of_squares(problem: FitProblem, solutions: Sequence[Trained]) -> float | None:
+    predictions = predictions_of(problem, solutions)
+    return None if predictions is None else problem.observed.sum_of_squares(predictions)
+
+
+def compare_with_data(problem: FitProblem) -> FitResult:
+    """Solve experiments that have no unknowns, and compare them with their data."""
+    solutions = solve_experiments(problem, np.zeros(0))
+    return FitResult(problem, solutions, np.zeros((0, 0)), FitFindings(_sum_of_squares(problem, solutions)))
+
+
+def conclude(search: SearchResult, profile: bool) -> FitResult:
+    """Verify the best optimum of a search and find its statistics, with profile intervals if `profile`."""
+    if search.failure:
+        return _without_optimum(search, search.failure, _last_curves(search))
+    assert search.best is not None
+    try:
+        optimum, solutions = verified(search.best)
+    except Unsolvable as error:
+        return _without_optimum(search, error.failure, _last_curves(search))
+    if not optimum.is_optimum:
+        return _without_optimum(search, failures.NO_OPTIMUM, solutions)
+
+    uncertainty = Uncertainty(optimum)
+    sse = optimum.problem.observed.sum_of_squares(optimum.predictions)
+    findings = FitFindings(sse, uncertainty.estimates(), search.attempts, uncertainty.statistics())
+    warnings = warnings_for(uncertainty, search.ties)
+    if profile and np.isfinite(uncertainty.variance_factor):
+        intervals, about_profiles = profile_intervals(uncertainty)
+        findings = replace(findings, profiles=intervals)
+        warnings += about_profiles
+    return FitResult(search.problem, solutions, uncertainty.wide_root, findings, warnings=warnings)
+
+
+def _last_curves(search: SearchResult) -> list[Trained]:
+    """Return the best curves of a search that failed, or else its last. They need not solve the equations."""
+    problem = search.problem
+    last = search.best or problem.checkpoint
+    if last.unknowns is None and problem.budget.spent():
+        # There is no time to solve anything, so the curves lie on the data.
+        with contextlib.suppress(Unsolvable):
+            on_data = [trajectory_on_data(problem, experiment, search.start) for experiment in problem.experiments]
+            last = Checkpoint(on_data, search.start)
+    if last.unknowns is None:
+        return solve_experiments(problem, search.start)
+    return [
+        Trained(
+            trajectory.network(),
+            span=(trajectory.piecewise.edges[0], trajectory.piecewise.edges[-1]),
+            parameters=problem.parameters(trajectory.experiment, last.unknowns),
+        )
+        for trajectory in last.trajectories
+    ]
+
+
+def _without_optimum(search: SearchResult, failure: Failure, solutions: Sequence[Trained]) -> FitResult:
+    """Report values that are no optimum, and so have no statistics."""
+    problem = search.problem
+    values = solutions[0].parameters[: len(problem.low)]
+    at_bound = problem.on_bound(values)
+    estimates = {
+        unknown.name: Estimate(float(values[index]), at_bound=bool(at_bound[index]))
+        for index, unknown in enumerate(problem.model.system.unknowns)
+        if not problem.is_term_weight[index]
+    }
+    findings = FitFindings(_sum_of_squares(problem, solutions), estimates, search.attempts)
+    return FitResult(problem, solutions, np.full((len(values), 1), np.nan), findings, failure)

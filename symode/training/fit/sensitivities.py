@@ -1,0 +1,124 @@
+"""Forward sensitivities: the derivatives of the predictions by the unknowns, along solutions of the equations."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+import sympy as sp
+
+from symode.compiler.analysis.probes import stated_value
+from symode.compiler.model import Model
+from symode.compiler.runtime.columns import lag_histories
+from symode.system.records import Array, jet
+from symode.training.arrays import Mask
+from symode.training.collocation.piecewise import PiecewiseSolution
+from symode.training.collocation.solvers import factorise
+from symode.training.fit import forward
+from symode.training.fit.problem import FitProblem
+from symode.training.fit.trajectory import Trajectory
+
+# The step of a central difference in a time, relative to that time or to the span, and the accuracy of its solutions.
+_TIME_STEP = 1e-6
+_DIFFERENCE_ACCURACY = 1e-11
+# Two one-sided differences that disagree by this share of the predictions have a jump between them.
+_JUMP = 1e-3
+
+
+class Tangent(NamedTuple):
+    """One Newton step of curves onto the equations, and the derivatives along the solutions by the unknowns."""
+
+    newton_step: Array  # (weights,)
+    weights_jacobian: Array  # (weights, unknowns)
+    predictions: Array  # (observations,), of the curves as they are
+    corrected_predictions: Array  # (observations,), after the Newton step
+    jacobian: Array  # (observations, unknowns)
+
+
+def _tangent(problem: FitProblem, trajectory: Trajectory, curve: PiecewiseSolution, unknowns: Array) -> Tangent:
+    """Linearise one experiment: with collocation equations F(w, u) = 0, solve F_w [dw/du, step] = -[F_u, F]."""
+    parameters = problem.parameters(trajectory.experiment, unknowns)
+    size = trajectory.size
+    count = len(unknowns)
+    equations = trajectory.coupled.rows(curve, parameters)
+    partials = equations.jacobian()
+    solver = factorise(partials[:, :size], trajectory.coupled.scales(curve, parameters)[:size])
+    responses = -solver(np.column_stack([partials[:, size : size + count].toarray(), equations.values]))
+
+    # The same directions in the weights and all parameters: each unknown moves itself, and the Newton step moves none.
+    directions = np.vstack([responses, np.zeros((len(parameters), count + 1))])
+    directions[size : size + count, :count] = np.eye(count)
+    values = []
+    changes = []
+    for rows in trajectory.observation_rows(curve, parameters):
+        values.append(rows.values)
+        changes.append(rows.jacobian() @ directions)
+    predictions = np.concatenate(values)
+    change = np.vstack(changes)
+    return Tangent(responses[:, -1], responses[:, :-1], predictions, predictions + change[:, -1], change[:, :-1])
+
+
+def tangent(
+    problem: FitProblem, trajectories: Sequence[Trajectory], curves: Sequence[PiecewiseSolution], unknowns: Array
+) -> Tangent:
+    """Linearise all experiments about `curves`, which lie on the meshes of the trajectories."""
+    parts = [_tangent(problem, *pair, unknowns) for pair in zip(trajectories, curves, strict=True)]
+    return Tangent(*map(np.concatenate, zip(*parts, strict=True)))
+
+
+def sensitivities(problem: FitProblem, trajectories: Sequence[Trajectory], unknowns: Array) -> tuple[Array, Array]:
+    """Return the predictions of solutions, (observations,), and their Jacobian, (observations, unknowns)."""
+    found = tangent(problem, trajectories, [trajectory.piecewise for trajectory in trajectories], unknowns)
+    for index in np.flatnonzero(_times_of_jumps(problem) & (problem.low < problem.high)).tolist():
+        found.jacobian[:, index] = _central_difference(problem, trajectories, unknowns, index)
+    return found.corrected_predictions, found.jacobian
+
+
+def jumps_move(problem: FitProblem) -> bool:
+    """Say whether the edges that a solution needs may depend on the unknowns."""
+    has_triggers = any(event.trigger is not None for event in problem.model.system.events)
+    return bool(problem.model.switches or has_triggers or _times_of_jumps(problem).any())
+
+
+def _times_of_jumps(problem: FitProblem) -> Mask:
+    """Say which unknowns move a jump in a way that the tangent does not show: as an event's time, or as a delay."""
+    system = problem.model.system
+    times = [time for event in system.events for time in (event.at, event.every) if time is not None]
+    if system.lags and _lags_jump(problem.model):
+        times += [lag.delay for lag in system.lags]
+    return problem.occurring_in(times)
+
+
+def _lags_jump(model: Model) -> bool:
+    """Say whether a lagged value may have a jump, which then moves with its delay."""
+    system = model.system
+    lagged = [jet(lag.variable, lag.order) for lag in system.lags]
+    histories = lag_histories(system)
+    if system.events or not set(lagged) <= set(model.states):
+        return True
+    if sp.Tuple(*histories).has(sp.Piecewise, sp.Heaviside, sp.sign, sp.floor, sp.Mod):
+        return True
+    initial_values = dict(filter(None, map(stated_value, model.conditions)))
+    return not all(
+        (initial_values.get(state, sp.nan) - history.subs(system.time, system.span[0])).is_zero
+        for state, history in zip(lagged, histories, strict=True)
+    )
+
+
+def _central_difference(problem: FitProblem, trajectories: Sequence[Trajectory], unknowns: Array, index: int) -> Array:
+    """Differentiate the predictions by the time of a jump, (observations,)."""
+    start, end = problem.model.system.span
+    step = _TIME_STEP * min(end - start, max(abs(unknowns[index]), problem.sizes.unknowns[index]))
+
+    def predictions_after(shift: float) -> Array:
+        moved = unknowns.copy()
+        moved[index] += shift
+        solutions = [forward.solve(problem, own.experiment, moved, _DIFFERENCE_ACCURACY, own) for own in trajectories]
+        return forward.predict(problem, solutions, moved)
+
+    here = forward.predict(problem, trajectories, unknowns)
+    ahead = predictions_after(step) - here
+    behind = here - predictions_after(-step)
+    # An observation that the jump passes over changes on one side only, and by far more than any slope.
+    is_passed = np.abs(ahead - behind) > _JUMP * np.abs(here).max()
+    smooth_side = np.where(np.abs(ahead) < np.abs(behind), ahead, behind)
+    return np.asarray(np.where(is_passed, smooth_side, (ahead + behind) / 2) / step)

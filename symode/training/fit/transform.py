@@ -1,0 +1,63 @@
+"""The step in the unknowns: damped, within their bounds, and in logarithms wherever an unknown is clear of zero."""
+
+import numpy as np
+from scipy.optimize import lsq_linear
+
+from symode.system.records import Array
+
+# No step changes an unknown by more than this many factors of e.
+_MAX_STEP = 2.0
+# Keeps an unknown that does not matter at all from being divided by zero.
+_MIN_LINEAR_RANGE = 1e-30
+
+
+class ParameterTransform:
+    """The coordinates u = asinh(unknown / linear range) about some values of the unknowns.
+
+    They are linear near zero and logarithmic beyond, so an unknown can cross decades and still change its sign. All
+    arrays have the shape (unknowns,).
+    """
+
+    def __init__(self, unknowns: Array, linear_ranges: Array, low: Array, high: Array) -> None:
+        self.unknowns = unknowns
+        self.low = low
+        self.high = high
+        self.linear_ranges = np.maximum(linear_ranges, _MIN_LINEAR_RANGE * (np.abs(unknowns) + _MIN_LINEAR_RANGE))
+        # The derivative of each unknown by its u.
+        self.units = np.hypot(unknowns, self.linear_ranges)
+        self._u = np.arcsinh(unknowns / self.linear_ranges)
+        self._to_low = self.change_to(low)
+        self._to_high = self.change_to(high)
+
+    def change_to(self, unknowns: Array) -> Array:
+        """Return the change in u that leads to these values."""
+        return np.asarray(np.arcsinh(unknowns / self.linear_ranges) - self._u)
+
+    def moved(self, change: Array) -> Array:
+        """Return the unknowns after a change in u. One that reaches a bound lies exactly on it."""
+        # The difference of two sinh as a product, which keeps the digits of a small change.
+        moved = self.unknowns + 2 * self.linear_ranges * np.cosh(self._u + change / 2) * np.sinh(change / 2)
+        moved = np.where(change >= self._to_high, self.high, moved)
+        moved = np.where(change <= self._to_low, self.low, moved)
+        return np.asarray(np.clip(moved, self.low, self.high))
+
+    def bounded_step(self, jacobian: Array, residuals: Array, damping: float) -> Array:
+        """Find the change in u that minimises |residuals + jacobian @ change|² + damping |change|² within the bounds.
+
+        `jacobian` (residuals, unknowns) is by u. The result is NaN if the input is not finite.
+        """
+        lower = np.maximum(self._to_low, -_MAX_STEP)
+        upper = np.minimum(self._to_high, _MAX_STEP)
+        free = lower < upper
+        count = int(free.sum())
+        matrix = np.vstack([jacobian[:, free], np.sqrt(damping) * np.eye(count)])
+        right = -np.append(residuals, np.zeros(count))
+        if not (np.isfinite(matrix).all() and np.isfinite(right).all()):
+            return np.full(len(free), np.nan)
+
+        change = np.zeros(len(free))
+        change[free] = np.linalg.lstsq(matrix, right, rcond=1e-15)[0]
+        if ((change < lower) | (change > upper)).any():
+            scale = np.linalg.norm(right) or 1.0
+            change[free] = lsq_linear(matrix / scale, right / scale, (lower[free], upper[free]), "bvls", tol=1e-14).x
+        return change
