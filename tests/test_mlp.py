@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from symode.networks.custom import Custom
-from symode.networks.deep import Pin
+from symode.networks.deep import ExactConditions
 from symode.networks.mlp import MLP
 
 TIMES = torch.linspace(-1, 2, 7, dtype=torch.float64)
@@ -17,7 +17,7 @@ def random_mlp(activation="tanh", pinned=False):
     network.scale.copy_(torch.tensor([2.0, 0.5]))
     if pinned:
         values = TIMES.new_tensor([[1.5, -2.0], [0.25, 0.0], [-3.0, 0.0]])
-        network.pin = Pin(TIMES.new_tensor(0.5), TIMES.new_tensor(0.7), values, torch.tensor([3, 1]))
+        network.pin = ExactConditions(TIMES.new_tensor(0.5), TIMES.new_tensor(0.7), values, torch.tensor([3, 1]))
     return network
 
 

@@ -21,12 +21,12 @@ SLOPES = {8: 0.08, 12: 0.3, 16: 0.6, 20: 0.95, 24: 1.3, 28: 2.0}
 _OVERHANG = 3.0
 _SPARE_NEURONS = 8
 # Windows are looked at in the same places again and again, so the matrices for up to this many are kept.
-_FEW_POSITIONS = 64
+_MAX_CACHED_POSITIONS = 64
 
 
 @cache
 def tanh_derivative(order: int) -> tuple[float, ...]:
-    """The coefficients, highest first, of the polynomial in tanh that is this derivative of tanh."""
+    """Return the coefficients, highest first, of the polynomial in tanh that is this derivative of tanh."""
     polynomial = Polynomial([0, 1])
     for _ in range(order):
         polynomial = polynomial.deriv() * Polynomial([1, 0, -1])
@@ -34,7 +34,7 @@ def tanh_derivative(order: int) -> tuple[float, ...]:
 
 
 def fractions(s: Tensor, slope: Tensor | float, centres: Tensor) -> tuple[Tensor, Tensor]:
-    """Gains (neurons,) and fractions (neurons, points), such that each neuron is 1 + gain * fraction.
+    """Return gains (neurons,) and fractions (neurons, points), such that each neuron is 1 + gain * fraction.
 
     tanh(x - c) = 1 - 2 exp(2 c) / (exp(2 c) + exp(2 x)). With one slope for all neurons, each point needs one
     exponential, and an output layer can take the gains into its weights.
@@ -44,11 +44,12 @@ def fractions(s: Tensor, slope: Tensor | float, centres: Tensor) -> tuple[Tensor
 
 
 def neurons(s: Tensor, slope: Tensor | float, centres: Tensor, order: int = 0) -> Tensor:
-    """A derivative by s of the hidden layer: (points,) to (points, neurons)."""
+    """Evaluate a derivative by s of the hidden layer: (points,) to (points, neurons)."""
     gains, parts = fractions(s, slope, centres)
     activation = 1 + gains * parts.T
     if order == 0:
         return activation
+    # Horner's rule, in which every other coefficient is zero.
     first, *rest = tanh_derivative(order)
     total = first * activation
     for coefficient in rest[:-1]:
@@ -65,21 +66,26 @@ class Basis:
     """
 
     def __init__(self, size: int, closed: bool) -> None:
-        self.size, self.closed, self.slope = size, closed, SLOPES[size]
+        self.size = size
+        self.closed = closed
+        self.slope = SLOPES[size]
         reach = 1 + _OVERHANG / self.slope
         self.centres = torch.linspace(-reach, reach, size + _SPARE_NEURONS, dtype=torch.float64)
-        self.nodes = np.sort(legendre.legroots([0] * (size - 1) + [-float(closed), 1]).real)
+        # Gauss's nodes are the roots of the Legendre polynomial P(size), and Radau's those of P(size) - P(size - 1).
+        coefficients = np.zeros(size + 1)
+        coefficients[-2:] = (-1.0 if closed else 0.0), 1.0
+        self.nodes = np.sort(legendre.legroots(coefficients).real)
         if closed:
             self.nodes[-1] = 1.0
 
         # Modes are orthonormal in their rates, strongest first, after the constant rate that the term in s gives.
         grid = torch.cos(torch.pi * (torch.arange(4 * size, dtype=torch.float64) + 0.5) / (4 * size))
         rates = neurons(grid, self.slope, self.centres, 1)
-        self._mean = rates.mean(0)
-        _, strengths, directions = torch.linalg.svd((rates - self._mean) / (2 * size) ** 0.5, full_matrices=False)
+        self._mean_rates = rates.mean(0)
+        _, strengths, directions = torch.linalg.svd((rates - self._mean_rates) / (2 * size) ** 0.5, full_matrices=False)
         self.strengths = strengths[: size - 1]
-        self._mixing = directions[: size - 1].T / self.strengths
-        self._left = neurons(grid.new_tensor([-1.0]), self.slope, self.centres)[0]
+        self._modes_to_neurons = directions[: size - 1].T / self.strengths
+        self._left_values = neurons(grid.new_tensor([-1.0]), self.slope, self.centres)[0]
 
         nodes = torch.as_tensor(self.nodes)
         # (modes, nodes): from rates at the nodes to the coefficients of the modes.
@@ -88,20 +94,21 @@ class Basis:
         self.weakest = self.to_modes[-2:]
         # (nodes, nodes): from rates at the nodes to the rise since s = -1 at the nodes.
         self.integral = self.integrals(nodes)
-        self._recent = lru_cache(16)(lambda key: self._matrices(np.frombuffer(key)))
+        self._cached_matrices = lru_cache(16)(lambda key: self._matrices(np.frombuffer(key)))
 
     def _modes(self, s: Tensor, order: int) -> Tensor:
+        """Evaluate the modes' rise since s = -1 (`order` 0) or their rates (`order` 1), as (points, modes)."""
         hidden = neurons(s, self.slope, self.centres, order)
         line = torch.ones_like(s[:, None]) if order else s[:, None] + 1
-        centred = hidden - self._mean if order else hidden - line * self._mean - self._left
-        return torch.cat([line, centred.mm(self._mixing)], 1)
+        centred = hidden - self._mean_rates if order else hidden - line * self._mean_rates - self._left_values
+        return torch.cat([line, centred.mm(self._modes_to_neurons)], 1)
 
     def rates(self, s: Tensor) -> Tensor:
-        """(points, nodes): from rates at the nodes to rates at `s`."""
+        """Return the matrix (points, nodes) from rates at the nodes to rates at `s`."""
         return self._modes(s, 1) @ self.to_modes
 
     def integrals(self, s: Tensor) -> Tensor:
-        """(points, nodes): from rates at the nodes to the rise between -1 and `s`."""
+        """Return the matrix (points, nodes) from rates at the nodes to the rise between -1 and `s`."""
         return self._modes(s, 0) @ self.to_modes
 
     def _matrices(self, positions: NDArray[np.float64]) -> tuple[Tensor, Tensor]:
@@ -109,12 +116,10 @@ class Basis:
         return self.integrals(s), self.rates(s)
 
     def matrices(self, positions: NDArray[np.float64]) -> tuple[Tensor, Tensor]:
-        """`integrals` and `rates` at these positions."""
-        return (
-            self._recent(positions.astype(float).tobytes())
-            if len(positions) <= _FEW_POSITIONS
-            else self._matrices(positions)
-        )
+        """Return `integrals` and `rates` at these positions."""
+        if len(positions) > _MAX_CACHED_POSITIONS:
+            return self._matrices(positions)
+        return self._cached_matrices(positions.astype(float).tobytes())
 
     @cached_property
     def halves(self) -> tuple[Tensor, Tensor]:
@@ -129,16 +134,16 @@ class Basis:
         return np.asarray(np.stack([1 + self.nodes, 1 - self.nodes])[..., None] * slopes)
 
     def output_weights(self, values: Tensor, rates: Tensor) -> Tensor:
-        """The weights of the neurons, of s + 1 and of 1, as (..., neurons + 2).
+        """Return the weights of the neurons, of s + 1 and of 1, as (..., neurons + 2).
 
         `values` (...) are at s = -1 and `rates` are (..., nodes). The two products stay apart: only the modes'
-        coefficients are small enough to meet the large entries of the mixing matrix.
+        coefficients are small enough to meet the large entries of the map to the neurons.
         """
         modes = rates @ self.to_modes.T
-        hidden = modes[..., 1:] @ self._mixing.T
-        return torch.cat(
-            [hidden, modes[..., :1] - hidden @ self._mean[:, None], (values - hidden @ self._left)[..., None]], -1
-        )
+        hidden = modes[..., 1:] @ self._modes_to_neurons.T
+        line = modes[..., :1] - hidden @ self._mean_rates[:, None]
+        bias = values - hidden @ self._left_values
+        return torch.cat([hidden, line, bias[..., None]], -1)
 
 
 shared_basis = cache(Basis)

@@ -7,7 +7,7 @@ from typing import Self
 import torch
 from torch import Tensor
 
-from symode.networks.deep import DeepNetwork, Sweep, Sweeper
+from symode.networks.deep import DeepNetwork, ForwardFunction, ForwardPass
 
 _NOT_PORTABLE = "a module of the user's own is code, which tensors cannot describe"
 
@@ -28,7 +28,7 @@ class Custom(DeepNetwork):
     def flat_weights(self) -> Tensor:
         return torch.cat([parameter.flatten() for parameter in self._trainable().values()])
 
-    def _bare_at(self, times: Tensor, order: int) -> Sweeper:
+    def _unconstrained_at(self, times: Tensor, order: int) -> ForwardFunction:
         shapes = {name: parameter.shape for name, parameter in self._trainable().items()}
         lengths = [shape.numel() for shape in shapes.values()]
 
@@ -48,14 +48,14 @@ class Custom(DeepNetwork):
         def at_one_time(weights: Tensor, time: Tensor, cotangent: Tensor) -> Tensor:
             return (jets(weights, time[None])[:, 0] * cotangent).sum()
 
-        def sweep(weights: Tensor) -> Sweep:
-            values, pull, *_ = torch.func.vjp(lambda weights: jets(weights, times), weights)
-            rows = torch.func.vmap(torch.func.grad(at_one_time), (None, 0, 1))
-            return Sweep(
-                values, lambda cotangent: pull(cotangent)[0], lambda cotangent: rows(weights, times, cotangent)
+        def forward(weights: Tensor) -> ForwardPass:
+            values, pull_back, *_ = torch.func.vjp(lambda weights: jets(weights, times), weights)
+            by_time = torch.func.vmap(torch.func.grad(at_one_time), (None, 0, 1))
+            return ForwardPass(
+                values, lambda cotangent: pull_back(cotangent)[0], lambda cotangent: by_time(weights, times, cotangent)
             )
 
-        return sweep
+        return forward
 
     def tensors(self) -> dict[str, Tensor]:
         raise ValueError(_NOT_PORTABLE)
@@ -66,6 +66,8 @@ class Custom(DeepNetwork):
 
 
 def _one_order_more(jets: Callable[[Tensor], Tensor]) -> Callable[[Tensor], Tensor]:
+    """Extend a function from times to (orders, n, variables) by its next derivative."""
+
     def extended(times: Tensor) -> Tensor:
         values, slopes, *_ = torch.func.jvp(jets, (times,), (torch.ones_like(times),))
         return torch.cat([values, slopes[-1:]])

@@ -8,30 +8,34 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from symode.networks.jets import ACTIVATIONS, Jet, leibniz, pull_product
+from symode.networks.jets import ACTIVATIONS, Jet, leibniz, linear_jet, pull_product
 from symode.networks.network import Network
 
 # Times evaluated at once: the layers' values for this many stay in the cache.
-_BATCH = 2048
+_BATCH_TIMES = 2048
 
 
-class Sweep(NamedTuple):
+class ForwardPass(NamedTuple):
     """A network's derivatives at n times, and the way back from them to its weights."""
 
     # (orders, n, variables)
     jets: Tensor
-    # From a cotangent shaped as `jets`: summed over the times, (weights,), and time by time, (n, weights).
+    # From a cotangent shaped as `jets` to its vector-Jacobian product, (weights,).
     gradient: Callable[[Tensor], Tensor]
+    # The same, time by time and not summed, (n, weights).
     jacobian: Callable[[Tensor], Tensor]
 
 
-Sweeper = Callable[[Tensor], Sweep]
+# From the flat weights to the forward pass at fixed times.
+ForwardFunction = Callable[[Tensor], ForwardPass]
 
 
-class Pin(torch.nn.Module):
-    """Makes initial conditions hold for any weights: y = T + tanh((t - origin) / reach)^m (N - T).
+class ExactConditions(torch.nn.Module):
+    """Hard constraints: initial conditions that hold for any weights.
 
-    T is the Taylor polynomial of the m conditions of a variable, and N the bare network. `values` is
+    y = T + tanh((t - origin) / reach)^m (N - T).
+
+    T is the Taylor polynomial of the m conditions of a variable, and N the unconstrained network. `values` is
     (highest m, variables), padded with zeros; `counts` holds each m.
     """
 
@@ -48,13 +52,15 @@ class Pin(torch.nn.Module):
             self.register_buffer(name, tensor)
 
     def at(self, times: Tensor, order: int) -> tuple[Jet, Tensor]:
-        """The jets of the gate g and of (1 - g) T, each (orders, n, variables)."""
+        """Return the jets of the gate g, which is the power of tanh, and of (1 - g) T, each (orders, n, variables)."""
         elapsed = (times - self.origin)[:, None].expand(-1, len(self.counts))
-        zero, one, orders = torch.zeros_like(elapsed), torch.ones_like(elapsed), range(order + 1)
-        step, _ = ACTIVATIONS["tanh"]([elapsed / self.reach, one / self.reach, *[zero] * order][: order + 1])
+        zero = torch.zeros_like(elapsed)
+        one = torch.ones_like(elapsed)
+        orders = range(order + 1)
+        tanh, _ = ACTIVATIONS["tanh"](linear_jet(elapsed / self.reach, one / self.reach, order))
         gate = [one, *[zero] * order]
         for power in range(len(self.values)):
-            gate = [torch.where(power < self.counts, leibniz(gate, step, k), gate[k]) for k in orders]
+            gate = [torch.where(power < self.counts, leibniz(gate, tanh, k), gate[k]) for k in orders]
         taylor = [
             sum((value * elapsed**j / math.factorial(j) for j, value in enumerate(self.values[k:])), zero)
             for k in orders
@@ -67,41 +73,42 @@ class DeepNetwork(Network):
 
     def __init__(self) -> None:
         super().__init__()
-        self.pin: Pin | None = None
+        # Saved models hold its tensors under this name.
+        self.pin: ExactConditions | None = None
 
     @abstractmethod
     def flat_weights(self) -> Tensor:
-        """The trainable weights as one vector, through which gradients reach the module's parameters."""
+        """Return the trainable weights as one vector, through which gradients reach the module's parameters."""
 
     @abstractmethod
-    def _bare_at(self, times: Tensor, order: int) -> Sweeper:
-        """As `at`, without the built-in conditions."""
+    def _unconstrained_at(self, times: Tensor, order: int) -> ForwardFunction:
+        """Do as `at` does, without the built-in conditions."""
 
     def assign(self, weights: Tensor) -> None:
-        """The inverse of `flat_weights`."""
+        """Set the trainable weights from one vector."""
         trainable = [parameter for parameter in self.parameters() if parameter.requires_grad]
         for parameter, part in zip(trainable, weights.split_with_sizes([p.numel() for p in trainable]), strict=True):
             parameter.detach().copy_(part.view_as(parameter))
 
-    def at(self, times: Tensor, order: int) -> Sweeper:
-        """A function from weights to the derivatives up to `order` at the (n,) times."""
-        bare = self._bare_at(times, order)
+    def at(self, times: Tensor, order: int) -> ForwardFunction:
+        """Return the function from weights to the derivatives up to `order` at the (n,) times."""
+        unconstrained = self._unconstrained_at(times, order)
         if self.pin is None:
-            return bare
+            return unconstrained
         gate, shift = self.pin.at(times, order)
 
-        def pinned(weights: Tensor) -> Sweep:
-            sweep = bare(weights)
-            jets = sweep.jets.unbind()
-            return Sweep(
+        def constrained(weights: Tensor) -> ForwardPass:
+            inner = unconstrained(weights)
+            jets = inner.jets.unbind()
+            return ForwardPass(
                 shift + torch.stack([leibniz(gate, jets, k) for k in range(order + 1)]),
-                lambda cotangent: sweep.gradient(pull_product(gate, cotangent)),
-                lambda cotangent: sweep.jacobian(pull_product(gate, cotangent)),
+                lambda cotangent: inner.gradient(pull_product(gate, cotangent)),
+                lambda cotangent: inner.jacobian(pull_product(gate, cotangent)),
             )
 
-        return pinned
+        return constrained
 
     def derivative(self, times: Tensor, order: int = 0, constants: Tensor | None = None) -> Tensor:
         weights = self.flat_weights()
-        parts = [times] if torch.compiler.is_compiling() else torch.split(times, _BATCH)
+        parts = [times] if torch.compiler.is_compiling() else torch.split(times, _BATCH_TIMES)
         return torch.cat([self.at(part, order)(weights).jets[order] for part in parts])

@@ -12,8 +12,14 @@ from torch import Tensor
 Jet = Sequence[Tensor]
 
 
+def linear_jet(value: Tensor, slope: Tensor, order: int) -> Jet:
+    """Return the jet, up to `order`, of a quantity that is linear in time."""
+    zeros = [torch.zeros_like(value) for _ in range(order - 1)]
+    return [value, slope, *zeros][: order + 1]
+
+
 def leibniz(f: Jet, g: Jet, order: int) -> Tensor:
-    """The derivative of the given order of the product f g."""
+    """Return the derivative of the given order of the product f g."""
     total = f[0] * g[order]
     for j in range(1, order + 1):
         total = torch.addcmul(total, f[j], g[order - j], value=comb(order, j))
@@ -21,19 +27,22 @@ def leibniz(f: Jet, g: Jet, order: int) -> Tensor:
 
 
 def _tanh(z: Jet) -> tuple[Jet, Jet]:
+    """Apply Leibniz's rule to value' = slope z' and slope' = -2 value value'."""
     value = [torch.tanh(z[0])]
     slope = [torch.addcmul(z[0].new_ones(()), value[0], value[0], value=-1)]
-    falling = [-2 * value[0]] if len(z) > 1 else []
+    minus_twice = [-2 * value[0]] if len(z) > 1 else []
     for k in range(len(z) - 1):
         value.append(leibniz(slope, z[1:], k))
-        slope.append(leibniz(falling, value[1:], k))
+        slope.append(leibniz(minus_twice, value[1:], k))
         if k + 2 < len(z):
-            falling.append(-2 * value[-1])
+            minus_twice.append(-2 * value[-1])
     return value, slope
 
 
 def _sin(z: Jet) -> tuple[Jet, Jet]:
-    value, slope = [torch.sin(z[0])], [torch.cos(z[0])]
+    """Apply Leibniz's rule to value' = slope z' and slope' = -value z'."""
+    value = [torch.sin(z[0])]
+    slope = [torch.cos(z[0])]
     for k in range(len(z) - 1):
         value.append(leibniz(slope, z[1:], k))
         slope.append(-leibniz(value, z[1:], k))
@@ -41,6 +50,7 @@ def _sin(z: Jet) -> tuple[Jet, Jet]:
 
 
 def _sigmoid(z: Jet) -> tuple[Jet, Jet]:
+    """Use sigmoid(z) = (1 + tanh(z / 2)) / 2."""
     value, slope = _tanh([entry / 2 for entry in z])
     return [(1 + value[0]) / 2, *(entry / 2 for entry in value[1:])], [entry / 4 for entry in slope]
 
@@ -50,9 +60,10 @@ ACTIVATIONS: dict[str, Callable[[Jet], tuple[Jet, Jet]]] = {"tanh": _tanh, "sin"
 
 
 def pull_product(factor: Jet, cotangent: Tensor) -> Tensor:
-    """The transpose of the map from the jet of x to the jet of `factor` x; `cotangent` is (orders, ...)."""
+    """Pull a cotangent (orders, ...) of the jet of `factor` x back to one of the jet of x."""
     pulled = cotangent * factor[0]
-    rows, sources = pulled.unbind(), cotangent.unbind()
+    rows = pulled.unbind()
+    sources = cotangent.unbind()
     for k in range(1, len(sources)):
         for j in range(k):
             rows[j].addcmul_(factor[k - j], sources[k], value=comb(k, j))

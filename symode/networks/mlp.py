@@ -8,8 +8,8 @@ from typing import Self
 import torch
 from torch import Tensor
 
-from symode.networks.deep import DeepNetwork, Pin, Sweep, Sweeper
-from symode.networks.jets import ACTIVATIONS, Jet, pull_product
+from symode.networks.deep import DeepNetwork, ExactConditions, ForwardFunction, ForwardPass
+from symode.networks.jets import ACTIVATIONS, Jet, linear_jet, pull_product
 
 
 class MLP(DeepNetwork):
@@ -24,7 +24,8 @@ class MLP(DeepNetwork):
 
     def __init__(self, sizes: Sequence[int], activation: str = "tanh", centre: float = 0.0, unit: float = 1.0) -> None:
         super().__init__()
-        self.sizes, self.activation = tuple(sizes), activation
+        self.sizes = tuple(sizes)
+        self.activation = activation
         self._shapes = list(pairwise(sizes))
         self._lengths = [length for inputs, outputs in self._shapes for length in (inputs * outputs, outputs)]
         self.weights = torch.nn.Parameter(torch.zeros(sum(self._lengths), dtype=torch.float64))
@@ -39,65 +40,71 @@ class MLP(DeepNetwork):
         return self.weights
 
     def layers(self, weights: Tensor) -> list[tuple[Tensor, Tensor]]:
-        """Each layer's matrix and bias, as views of `weights`."""
+        """Return each layer's matrix and bias, as views of `weights`."""
         parts = weights.split_with_sizes(self._lengths)
         return [(parts[2 * i].view(shape), parts[2 * i + 1]) for i, shape in enumerate(self._shapes)]
 
     def randomise(self, generator: torch.Generator) -> None:
-        """Draws the weights as `torch.nn.Linear` does: uniformly within 1 / sqrt(inputs)."""
+        """Draw the weights as `torch.nn.Linear` does: uniformly within 1 / sqrt(inputs)."""
         for matrix, bias in self.layers(self.weights.detach()):
             bound = 1 / math.sqrt(len(matrix))
             for part in (matrix, bias):
                 part.copy_(torch.empty_like(part, device=generator.device).uniform_(-bound, bound, generator=generator))
 
     def rescale(self, weights: Tensor, scale: Tensor) -> Tensor:
-        """Adopts a new output scale, and returns the weights that keep the curve as it was."""
+        """Adopt a new output scale, and return the weights that keep the curve as it was."""
         weights = weights.clone()
         for part in self.layers(weights)[-1]:
             part.mul_(self.scale / scale)
         self.scale.copy_(scale)
         return weights
 
-    def _bare_at(self, times: Tensor, order: int) -> Sweeper:
-        clock = [(times - self.centre) / self.unit, torch.ones_like(times) / self.unit]
-        start = torch.stack([*clock, *[torch.zeros_like(times)] * order][: order + 1])[..., None]
-        activate, scale = ACTIVATIONS[self.activation], self.scale
+    def _unconstrained_at(self, times: Tensor, order: int) -> ForwardFunction:
+        scaled_time = linear_jet((times - self.centre) / self.unit, torch.ones_like(times) / self.unit, order)
+        first_input = torch.stack(tuple(scaled_time))[..., None]
+        activate = ACTIVATIONS[self.activation]
+        scale = self.scale
 
-        def sweep(weights: Tensor) -> Sweep:
+        def forward(weights: Tensor) -> ForwardPass:
             layers = self.layers(weights)
-            inputs: list[Tensor] = [start]
+            inputs: list[Tensor] = [first_input]
             slopes: list[Jet] = []
             for matrix, bias in layers[:-1]:
                 z = (inputs[-1] @ matrix).unbind()
                 value, slope = activate([z[0] + bias, *z[1:]])
                 inputs.append(torch.stack(tuple(value)))
                 slopes.append(slope)
-            jets = inputs[-1] @ layers[-1][0]
-            jets[0].add_(layers[-1][1])
+            output_matrix, output_bias = layers[-1]
+            jets = inputs[-1] @ output_matrix
+            jets[0].add_(output_bias)
 
             def backwards(cotangent: Tensor) -> Iterator[tuple[Tensor, Tensor]]:
-                """From the last layer to the first: its input and the cotangent of its output, (orders, n, neurons)."""
+                """Yield each layer's input and its output's cotangent, (orders, n, neurons), from last to first."""
                 cotangent = cotangent * scale
                 for i in range(len(layers) - 1, 0, -1):
                     yield inputs[i], cotangent
                     cotangent = pull_product(slopes[i - 1], cotangent @ layers[i][0].T)
-                yield start, cotangent
+                yield first_input, cotangent
 
             def gradient(cotangent: Tensor) -> Tensor:
                 parts = []
-                for given, pulled in backwards(cotangent):
-                    parts += [pulled[0].sum(0), torch.mm(given.flatten(0, 1).T, pulled.flatten(0, 1)).view(-1)]
+                for layer_input, pulled in backwards(cotangent):
+                    by_bias = pulled[0].sum(0)
+                    by_matrix = torch.mm(layer_input.flatten(0, 1).T, pulled.flatten(0, 1))
+                    parts += [by_bias, by_matrix.view(-1)]
                 return torch.cat(parts[::-1])
 
             def jacobian(cotangent: Tensor) -> Tensor:
                 parts = []
-                for given, pulled in backwards(cotangent):
-                    parts += [pulled[0], torch.bmm(given.permute(1, 2, 0), pulled.transpose(0, 1)).flatten(1)]
+                for layer_input, pulled in backwards(cotangent):
+                    by_bias = pulled[0]
+                    by_matrix = torch.bmm(layer_input.permute(1, 2, 0), pulled.transpose(0, 1))
+                    parts += [by_bias, by_matrix.flatten(1)]
                 return torch.cat(parts[::-1], 1)
 
-            return Sweep(jets * scale, gradient, jacobian)
+            return ForwardPass(jets * scale, gradient, jacobian)
 
-        return sweep
+        return forward
 
     def tensors(self) -> dict[str, Tensor]:
         activation = list(ACTIVATIONS).index(self.activation)
@@ -106,13 +113,15 @@ class MLP(DeepNetwork):
     @classmethod
     def from_tensors(cls, tensors: Mapping[str, Tensor]) -> Self:
         state = dict(tensors)
-        sizes, activation = state.pop("sizes").long().flatten().tolist(), int(state.pop("activation"))
+        sizes = state.pop("sizes").long().flatten().tolist()
+        activation = int(state.pop("activation"))
         count = sum((inputs + 1) * outputs for inputs, outputs in pairwise(sizes))
         if len(sizes) < 3 or sizes[0] != 1 or min(sizes) < 1 or count != state["weights"].numel():
             raise ValueError("the weights do not fit the sizes of the layers")
         network = cls(sizes, dict(enumerate(ACTIVATIONS))[activation])
         if "pin.origin" in state:
-            network.pin = Pin(*(state[f"pin.{name}"].clone() for name in ("origin", "reach", "values", "counts")))
+            parts = [state[f"pin.{name}"].clone() for name in ("origin", "reach", "values", "counts")]
+            network.pin = ExactConditions(*parts)
         try:
             network.load_state_dict(state)
         except RuntimeError as error:

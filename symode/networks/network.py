@@ -20,29 +20,29 @@ class Network(torch.nn.Module, ABC):
 
     @abstractmethod
     def derivative(self, times: Tensor, order: int = 0, constants: Tensor | None = None) -> Tensor:
-        """The time derivative of the given order, in closed form: (n,) times to (n, variables).
+        """Return the time derivative of the given order, in closed form: (n,) times to (n, variables).
 
         A family takes `constants`: (varied,) for one member, or (n, varied) for a member at each time. A fit of several
         experiments takes those of one experiment.
         """
 
     def members(self, times: Tensor, constants: Tensor, order: int = 0) -> Tensor:
-        """Every member at every time: (n,) times and (members, constants) to (members, n, variables)."""
+        """Evaluate every member at every time: (n,) times and (members, constants) to (members, n, variables)."""
         return torch.stack([self.derivative(times, order, row) for row in constants])
 
     def forward(self, times: Tensor, constants: Tensor | None = None) -> Tensor:
-        """(n, 1) or (n,) times to (n, variables)."""
+        """Map (n, 1) or (n,) times to (n, variables)."""
         return self.derivative(times.reshape(-1).to(torch.float64), 0, constants).contiguous()
 
     def sample_times(self) -> Tensor | None:
-        """Increasing times that resolve every feature of the curve, where evenly spaced ones may not."""
+        """Return increasing times that resolve every feature of the curve, where evenly spaced ones may not."""
         return None
 
     @abstractmethod
     def tensors(self) -> dict[str, Tensor]:
-        """Everything that `from_tensors` needs to rebuild the network."""
+        """Return everything that `from_tensors` needs to rebuild the network."""
 
     @classmethod
     @abstractmethod
     def from_tensors(cls, tensors: Mapping[str, Tensor]) -> Self:
-        """The inverse of `tensors`. Raises ValueError or KeyError where they do not fit together."""
+        """Rebuild a network from its `tensors`. Raises ValueError or KeyError where they do not fit together."""

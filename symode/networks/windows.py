@@ -10,9 +10,10 @@ from torch import Tensor
 from symode.networks.basis import fractions, neurons
 from symode.networks.network import Network, hold
 
-# Times are evaluated in batches whose intermediate results, of about this many numbers, stay in the cache. Values
-# within one window have a single such result, and take batches this many times as large.
-_BATCH_NUMBERS, _VALUE_BATCHES = 131_072, 4
+# Times are evaluated in batches whose intermediate results, of about this many numbers, stay in the cache.
+_BATCH_NUMBERS = 131_072
+# Values within one window have a single such result, and take batches this many times as large.
+_VALUE_BATCHES = 4
 # From this many values in each window, a matrix product per window beats gathering the weights for each time.
 _VALUES_PER_WINDOW = 800
 _SAMPLES_PER_WINDOW = 24
@@ -45,14 +46,18 @@ class Windows(Network):
         hold(self, starts=starts, lengths=lengths, weights=weights, centres=centres, slope=slope, edges=edges)
 
     def locate(self, times: Tensor) -> Tensor:
-        """Each time's window."""
+        """Find each time's window."""
         return torch.bucketize(times.detach().contiguous(), self.edges, right=True)
 
     def sources(self, order: int) -> dict[int, tuple[list[int], list[int]]]:
-        """Where a time derivative comes from: for each count of derivatives by s, the variables and outputs."""
-        firsts = accumulate((max(m, 1) for m in self.orders), initial=0)
+        """Say which outputs give the variables' time derivative of this order.
+
+        The keys count how often an output is still to be differentiated, and the values list variables and outputs.
+        """
+        first_outputs = accumulate((max(m, 1) for m in self.orders), initial=0)
         groups: dict[int, tuple[list[int], list[int]]] = {}
-        for variable, (m, first) in enumerate(zip(self.orders, firsts, strict=False)):
+        for variable, (m, first) in enumerate(zip(self.orders, first_outputs, strict=False)):
+            # The highest derivative up to `order` that is an output. That is -1, an integral, if algebraic.
             level = min(order, m - 1)
             variables, outputs = groups.setdefault(order - level, ([], []))
             variables.append(variable)
@@ -60,26 +65,35 @@ class Windows(Network):
         return groups
 
     def _outputs(self, s: Tensor, weights: Tensor, count: int) -> Tensor:
-        """A derivative by s, (outputs, points), from weights (outputs, neurons + 2) or one such for each point."""
-        inner, line, bias = weights[..., :-2], weights[..., -2], weights[..., -1]
+        """Differentiate `count` times by s: (outputs, points), from weights (outputs, neurons + 2) for all or each."""
+        inner = weights[..., :-2]
+        line = weights[..., -2]
+        bias = weights[..., -1]
         if count:
-            hidden, line, bias = neurons(s, self.slope, self.centres, count).T, 0 * line, line * float(count == 1)
+            hidden = neurons(s, self.slope, self.centres, count).T
+            bias = line if count == 1 else 0 * line
+            line = 0 * line
         else:
             gains, hidden = fractions(s, self.slope, self.centres)
-            inner, bias = inner * gains, bias + line + inner.sum(-1)
+            bias = bias + line + inner.sum(-1)
+            inner = inner * gains
         if weights.dim() == 3:
             return ((inner @ hidden.T[..., None])[..., 0] + bias + line * s[:, None]).T
         return torch.addmm(torch.addcmul(bias[:, None], line[:, None], s), inner, hidden)
 
     def _within(self, times: Tensor, windows: Tensor | int, order: int) -> Tensor:
-        """The derivative as (variables, times), where all times are in one window or each has its own."""
-        scales, weights = 2 / self.lengths[windows], self.weights[windows]
-        s, groups = (times - self.starts[windows]) * scales - 1, self.sources(order)
+        """Return the derivative as (variables, times), where all times are in one window or each has its own."""
+        scales = 2 / self.lengths[windows]
+        weights = self.weights[windows]
+        s = (times - self.starts[windows]) * scales - 1
+        groups = self.sources(order)
         result = times.new_empty(len(self.orders), times.shape[0])
         for count, (variables, outputs) in groups.items():
-            values = self._outputs(s, weights if len(outputs) == weights.shape[-2] else weights[..., outputs, :], count)
+            own_weights = weights if len(outputs) == weights.shape[-2] else weights[..., outputs, :]
+            values = self._outputs(s, own_weights, count)
             # An algebraic variable's first derivative by s is its value, not a derivative in time.
-            values = values * scales ** min(count, order) if count and order else values
+            if count and order:
+                values = values * scales ** min(count, order)
             if len(groups) == 1:
                 return values
             result[variables] = values
@@ -94,14 +108,14 @@ class Windows(Network):
             return torch.cat([self._within(part, self.locate(part), order) for part in parts], 1).T
         if bool((times[1:] >= times[:-1]).all()):
             cuts = torch.searchsorted(times.detach().contiguous(), self.edges)
-            return self._in_turn(torch.tensor_split(times, cuts.tolist()), order).T
+            return self._window_by_window(torch.tensor_split(times, cuts.tolist()), order).T
         windows = self.locate(times)
-        places = windows.argsort(stable=True)
-        values = self._in_turn(torch.split(times[places], windows.bincount().tolist()), order)
-        return torch.empty_like(values).index_copy_(1, places, values).T
+        by_window = windows.argsort(stable=True)
+        values = self._window_by_window(torch.split(times[by_window], windows.bincount().tolist()), order)
+        return torch.empty_like(values).index_copy_(1, by_window, values).T
 
-    def _in_turn(self, groups: Sequence[Tensor], order: int) -> Tensor:
-        """`_within` for the times of one window after another."""
+    def _window_by_window(self, groups: Sequence[Tensor], order: int) -> Tensor:
+        """Apply `_within` to the times of each window, which `groups` holds in order."""
         batch = _BATCH_NUMBERS // self.weights.shape[2] * (1 if order else _VALUE_BATCHES)
         parts = ((part, k) for k, times in enumerate(groups) if len(times) for part in torch.split(times, batch))
         return torch.cat([self._within(part, k, order) for part, k in parts], 1)
@@ -122,7 +136,8 @@ class Windows(Network):
         )
         orders = tuple(int(m) for m in tensors["orders"].reshape(-1).tolist())
         shape = (starts.numel(), sum(max(m, 1) for m in orders), centres.numel() + 2)
-        vectors = starts.dim() == centres.dim() == 1 and lengths.shape == starts.shape and slope.dim() == 0
-        if not (vectors and weights.shape == shape and weights.numel() and centres.numel() and min(orders) >= 0):
+        ranks_fit = starts.dim() == centres.dim() == 1 and slope.dim() == 0
+        shapes_fit = lengths.shape == starts.shape and weights.shape == shape
+        if not (ranks_fit and shapes_fit and weights.numel() and centres.numel() and min(orders) >= 0):
             raise ValueError("the windows' tensors do not fit together")
         return cls(starts, lengths, weights, centres, slope, orders)

@@ -1,16 +1,21 @@
-"""The loss of a deep network at fixed points, as a sum of squared, weighted residuals."""
+"""The loss of a deep network at fixed points, as a sum of squared, weighted residuals.
+
+A row is one expression at one time. Each row is a residual, but for the last ones in a boundary problem: those are
+readings of the curve, which `BoundaryConditions` combines into one residual for each condition.
+"""
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
-from symode.networks.deep import DeepNetwork, Sweeper
+from symode.networks.deep import DeepNetwork, ForwardFunction
 from symode.training.mlp.scales import Scales
 from symode.training.mlp.terms import Terms
 
-NAMES = ("data", "equation", "invariant")
+TERM_NAMES = ("data", "equation", "invariant")
 DATA, EQUATION, INVARIANT = range(3)
 
 
@@ -18,8 +23,8 @@ DATA, EQUATION, INVARIANT = range(3)
 class Weighting:
     """How residuals add up to the loss."""
 
-    # The weight of each term, in the order of NAMES.
-    weights: tuple[float, float, float]
+    # The weight of each term, in the order of TERM_NAMES.
+    term_weights: tuple[float, float, float]
     # Whether each expression counts by its mean square, as in the usual PINN loss, or by its sum of squares.
     mean: bool = True
     # With scales, each residual is measured against what a change of the curve by its own size would do to it.
@@ -28,120 +33,159 @@ class Weighting:
     invariant_stride: int = 1
     # An invariant is flat near an equilibrium, where scaling would give it a huge weight. Its slope is therefore taken
     # as at least this share of its slope at the origin.
-    least_slope: float = 1.0
+    min_slope: float = 1.0
 
 
-def _rows(terms: Terms, n: int, invariant_stride: int) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-    """The point, entry and target of each row, for n collocation points, and the expression of each residual.
-
-    Rows and residuals differ only at the end, where a boundary's readings are joined into its conditions.
-    """
-    count, observation = terms.physics.count, torch.arange(len(terms.times))
-    point, expression = torch.arange(n).repeat_interleave(count), torch.arange(count).repeat(n)
-    kept = (expression < terms.equations) | (point % invariant_stride == 0)
-    point, expression = point[kept], expression[kept]
-    entry = torch.cat([point * count + expression, n * count + observation * terms.observed.count + terms.which])
-    target = torch.cat([terms.targets.new_zeros(len(point)), terms.targets])
-    expression = torch.cat([expression, count + terms.which])
-    if terms.boundary:
-        joined = count + terms.observed.count + torch.arange(terms.boundary.block.count)
-        expression = torch.cat([expression[: -terms.boundary.count], joined])
-    return torch.cat([point, n + observation]), entry, target, expression
+class _Rows(NamedTuple):
+    # (rows,): each row's time, as a position among the collocation points followed by the observations.
+    point: Tensor
+    # (rows,): its position in the flattened table of all expressions at all times.
+    entry: Tensor
+    # (rows,): the value that it should have.
+    target: Tensor
+    # (residuals,): each residual's expression, counted through equations, invariants, observed ones and conditions.
+    expression: Tensor
 
 
 class Loss:
-    """One row for each expression at each of its points. Any scaling is fixed by the curve at `weights`."""
+    """The loss at the points `collocation`, as a function of the weights. The curve at `weights` fixes any scaling.
+
+    Attributes:
+        term: (residuals,) DATA, EQUATION or INVARIANT.
+        factors: (residuals,) What each raw residual is multiplied by.
+    """
 
     def __init__(
         self, terms: Terms, network: DeepNetwork, collocation: Tensor, weighting: Weighting, weights: Tensor
     ) -> None:
-        self.terms, self.network, self.collocation = terms, network, collocation
-        self.times = torch.cat([collocation, terms.times])
-        self.sweep, self.known = network.at(self.times, terms.order), terms.known(self.times)
+        self.terms = terms
+        self.network = network
+        self.collocation = collocation
+        self.times = torch.cat([collocation, terms.observed_times])
+        self.forward = network.at(self.times, terms.order)
+        self.known_columns = terms.known_columns(self.times)
+        self.rows = _rows(terms, len(collocation), weighting.invariant_stride)
 
-        # For each row: its time, its place among all expressions at all times, and the value that it should have.
-        self.point, self.entry, self.target, expression = _rows(terms, len(collocation), weighting.invariant_stride)
-        # For each residual: its term, its share of its expression's mean, and its scaling.
-        self.term = torch.where(expression < terms.equations, EQUATION, INVARIANT)
+        expression = self.rows.expression
+        self.term = torch.where(expression < terms.equation_count, EQUATION, INVARIANT)
         self.term[expression >= terms.physics.count] = DATA
+        # Each residual's share in the mean of its expression.
         self._share = 1 / expression.bincount()[expression].double()
-        self._unit = torch.ones_like(self._share)
         if weighting.scales:
-            typical = weighting.scales.of_jets(terms.order).flatten()
-            sizes, held = self(weights).sizes(typical), self.term == INVARIANT
-            least = weighting.least_slope * (terms.initial_slopes @ typical)[expression[held] - terms.equations]
-            sizes[held] = torch.where(least > 0, torch.maximum(sizes[held], least), torch.inf)
-            self._unit = (1 / sizes).nan_to_num(0.0, 0.0)
-        self._weights = self._share.new_tensor(weighting.weights)
-        self.weight = self._unit * (self._weights[self.term] * (self._share if weighting.mean else 1.0)).sqrt()
+            self._scaling = self._scaling_at(weights, weighting.scales, weighting.min_slope)
+        else:
+            self._scaling = torch.ones_like(self._share)
+        self._term_weights = self._share.new_tensor(weighting.term_weights)
+        share = self._share if weighting.mean else 1.0
+        self.factors = self._scaling * (self._term_weights[self.term] * share).sqrt()
 
     def __call__(self, weights: Tensor) -> "Evaluation":
         return Evaluation(self, weights)
 
     @cached_property
-    def row_sweep(self) -> Sweeper:
-        """The network with a point of its own for each row."""
-        return self.network.at(self.times[self.point], self.terms.order)
+    def forward_by_row(self) -> ForwardFunction:
+        """The network with a time of its own for each row."""
+        return self.network.at(self.times[self.rows.point], self.terms.order)
 
     def breakdown(self, evaluation: "Evaluation") -> dict[str, float]:
-        """The mean square of each term that is present, before weighting, and the weighted total of those."""
-        squares = (evaluation.raw * self._unit).square() * self._share
-        sums = torch.zeros_like(self._weights).index_add(0, self.term, squares)
-        present = {NAMES[term]: float(sums[term]) for term in sorted(set(self.term.tolist()))}
-        return present | {"total": float(sums @ self._weights)}
+        """Return the mean square of each term that is present, before weighting, and the weighted total of those."""
+        squares = (evaluation.raw * self._scaling).square() * self._share
+        sums = torch.zeros_like(self._term_weights).index_add(0, self.term, squares)
+        present = {TERM_NAMES[term]: float(sums[term]) for term in sorted(set(self.term.tolist()))}
+        return present | {"total": float(sums @ self._term_weights)}
+
+    def _scaling_at(self, weights: Tensor, scales: Scales, min_slope: float) -> Tensor:
+        """Return one over each residual's typical change, or zero where it has none."""
+        typical_jets = scales.of_jets(self.terms.order).flatten()
+        changes = self(weights).changes(typical_jets)
+        is_invariant = self.term == INVARIANT
+        invariant = self.rows.expression[is_invariant] - self.terms.equation_count
+        least = min_slope * (self.terms.initial_slopes @ typical_jets)[invariant]
+        changes[is_invariant] = torch.where(least > 0, torch.maximum(changes[is_invariant], least), torch.inf)
+        return (1 / changes).nan_to_num(0.0, 0.0)
 
 
 class Evaluation:
-    """The residuals of a loss at some weights, and their derivatives on demand."""
+    """The residuals of a loss at some weights, and their derivatives on demand. `raw` is before any weighting."""
 
     def __init__(self, loss: Loss, weights: Tensor) -> None:
-        self.loss, self.weights = loss, weights
-        terms, n = loss.terms, len(loss.collocation)
-        self.sweep = loss.sweep(weights)
-        self.columns = terms.columns(self.sweep.jets, loss.known)
-        parts = ((terms.physics, self.columns[:n]), (terms.observed, self.columns[n:]))
+        self.loss = loss
+        self.weights = weights
+        self._forward_pass = loss.forward(weights)
+        terms = loss.terms
+        count = len(loss.collocation)
+        columns = torch.cat([*self._forward_pass.jets.unbind(), loss.known_columns], 1)
+        parts = ((terms.physics, columns[:count]), (terms.observed, columns[count:]))
         table = torch.cat([block.table(x).flatten(0, 1) for block, x in parts if block.count and len(x)])
-        table = table.index_select(0, loss.entry)
-        # (rows,) and (rows, jets)
-        self.raw, self.partials = table[:, 0] - loss.target, table[:, 1:]
-        self.mixing: Tensor | None = None
+        table = table.index_select(0, loss.rows.entry)
+
+        self.raw = table[:, 0] - loss.rows.target
+        # (rows, jets)
+        self._partials = table[:, 1:]
+        # (conditions, readings): the derivatives of a boundary problem's conditions.
+        self._by_readings: Tensor | None = None
         if terms.boundary:
-            conditions, self.mixing = terms.boundary.linearise(self.raw[-terms.boundary.count :])
-            self.raw = torch.cat([self.raw[: -terms.boundary.count], conditions])
+            first_reading = -terms.boundary.reading_count
+            conditions, self._by_readings = terms.boundary.linearise(self.raw[first_reading:])
+            self.raw = torch.cat([self.raw[:first_reading], conditions])
 
     @cached_property
     def residuals(self) -> Tensor:
-        return self.raw * self.loss.weight
+        return self.raw * self.loss.factors
 
     @cached_property
     def value(self) -> float:
+        """The loss."""
         return float(self.residuals @ self.residuals)
 
-    def _cotangent(self, by_jets: Tensor) -> Tensor:
-        """(n, jets) as the network takes it, (orders, n, variables)."""
-        return by_jets.reshape(len(by_jets), self.loss.terms.order + 1, -1).transpose(0, 1)
-
     def gradient(self) -> Tensor:
-        """Of `value`, by the weights."""
-        by_row = 2 * self.residuals * self.loss.weight
-        if self.mixing is not None:
-            by_row = torch.cat([by_row[: -len(self.mixing)], by_row[-len(self.mixing) :] @ self.mixing])
-        by_jets = self.partials.new_zeros(len(self.columns), self.partials.shape[1])
-        by_jets.index_add_(0, self.loss.point, self.partials * by_row[:, None])
-        return self.sweep.gradient(self._cotangent(by_jets).contiguous())
+        """Differentiate the loss by the weights, (weights,)."""
+        by_rows = 2 * self.residuals * self.loss.factors
+        if self._by_readings is not None:
+            first_condition = -len(self._by_readings)
+            by_rows = torch.cat([by_rows[:first_condition], by_rows[first_condition:] @ self._by_readings])
+        by_jets = self._partials.new_zeros(len(self.loss.times), self._partials.shape[1])
+        by_jets.index_add_(0, self.loss.rows.point, self._partials * by_rows[:, None])
+        return self._forward_pass.gradient(self._cotangent(by_jets))
 
     def jacobian(self) -> Tensor:
-        """Of `residuals`, by the weights: (residuals, weights)."""
-        rows = self.loss.row_sweep(self.weights).jacobian(self._cotangent(self.partials).contiguous())
-        return (rows if self.mixing is None else _join(rows, self.mixing)).mul_(self.loss.weight[:, None])
+        """Differentiate the residuals by the weights, (residuals, weights)."""
+        rows = self.loss.forward_by_row(self.weights).jacobian(self._cotangent(self._partials))
+        if self._by_readings is not None:
+            rows = _combine_readings(rows, self._by_readings)
+        return rows.mul_(self.loss.factors[:, None])
 
-    def sizes(self, typical: Tensor) -> Tensor:
-        """How much each residual changes when every jet changes by its typical size."""
-        sizes = self.partials.abs() @ typical
-        return sizes if self.mixing is None else _join(sizes, self.mixing.abs())
+    def changes(self, typical_jets: Tensor) -> Tensor:
+        """Bound the change of each raw residual when every jet changes by its typical size."""
+        changes = self._partials.abs() @ typical_jets
+        return changes if self._by_readings is None else _combine_readings(changes, self._by_readings.abs())
+
+    def _cotangent(self, by_jets: Tensor) -> Tensor:
+        """Rearrange (n, jets) as the network takes it, (orders, n, variables)."""
+        return by_jets.reshape(len(by_jets), self.loss.terms.order + 1, -1).transpose(0, 1).contiguous()
 
 
-def _join(rows: Tensor, mixing: Tensor) -> Tensor:
-    """Replaces the rows of the boundary's readings by those of its conditions."""
-    readings = mixing.shape[1]
-    return torch.cat([rows[:-readings], mixing @ rows[-readings:]])
+def _rows(terms: Terms, point_count: int, invariant_stride: int) -> _Rows:
+    """List the rows: the equations and invariants at each collocation point, and then the observations."""
+    physics_count = terms.physics.count
+    point = torch.arange(point_count).repeat_interleave(physics_count)
+    expression = torch.arange(physics_count).repeat(point_count)
+    kept = (expression < terms.equation_count) | (point % invariant_stride == 0)
+    point = point[kept]
+    expression = expression[kept]
+
+    observation = torch.arange(len(terms.observed_times))
+    observed_entry = point_count * physics_count + observation * terms.observed.count + terms.observed_expression
+    entry = torch.cat([point * physics_count + expression, observed_entry])
+    target = torch.cat([terms.observed_values.new_zeros(len(point)), terms.observed_values])
+    expression = torch.cat([expression, physics_count + terms.observed_expression])
+    if terms.boundary:
+        conditions = physics_count + terms.observed.count + torch.arange(terms.boundary.block.count)
+        expression = torch.cat([expression[: -terms.boundary.reading_count], conditions])
+    return _Rows(torch.cat([point, point_count + observation]), entry, target, expression)
+
+
+def _combine_readings(rows: Tensor, by_readings: Tensor) -> Tensor:
+    """Replace the rows of a boundary problem's readings by those of its conditions."""
+    count = by_readings.shape[1]
+    return torch.cat([rows[:-count], by_readings @ rows[-count:]])

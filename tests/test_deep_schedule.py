@@ -1,0 +1,121 @@
+"""The parts of the deep network's default schedule, each of which another could otherwise cover for."""
+
+import numpy as np
+import pytest
+import torch
+
+import symode
+from symode.compiler.pipeline import analyse
+from symode.options import resolve_options
+from symode.training.mlp import adaptive, marquardt, run
+from symode.training.mlp.loss import Loss, Weighting
+from symode.training.mlp.marquardt import LossLinearisation
+from symode.training.mlp.setup import Setup
+
+HARMONIC = "y'' + 25*y = 0; y(0) = 1, y'(0) = 0; t in [0, 1]"
+
+
+def solve(text, **options):
+    try:
+        return symode.solve(symode.parse(text), **{"network": "mlp", "reference": False, **options})
+    except symode.NotConverged as refusal:
+        return refusal.solution
+
+
+def setup_of(text, **options):
+    return Setup(analyse(symode.parse(text).system), resolve_options({"network": "mlp", **options}))
+
+
+def linearisation(width):
+    setup = setup_of(HARMONIC, width=width, depth=1)
+    network = setup.network(torch.Generator().manual_seed(0))
+    weights = network.weights.detach()
+    loss = Loss(setup.terms, network, setup.probes[::40], Weighting((1.0, 1.0, 1.0), scales=setup.scales), weights)
+    return LossLinearisation(loss, weights)
+
+
+@pytest.mark.parametrize("width", [3, 30], ids=["primal", "dual"])
+def test_an_uncorrected_step_solves_the_damped_normal_equations(width, monkeypatch):
+    monkeypatch.setattr(marquardt, "_MAX_CORRECTIONS", 0)
+    here = linearisation(width)
+    jacobian, residuals = here.evaluation.jacobian(), here.evaluation.residuals
+    normal = jacobian.T @ jacobian + 0.1 * torch.eye(jacobian.shape[1], dtype=torch.float64)
+    torch.testing.assert_close(here.marquardt_step(0.1).change, torch.linalg.solve(normal, jacobian.T @ residuals))
+
+
+def test_corrections_for_curvature_lower_the_loss(monkeypatch):
+    here = linearisation(30)
+    loss, weights = here.evaluation.loss, here.evaluation.weights
+    corrected = loss(weights - here.marquardt_step(1e-3).change).value
+    monkeypatch.setattr(marquardt, "_MAX_CORRECTIONS", 0)
+    assert corrected < 0.8 * loss(weights - here.marquardt_step(1e-3).change).value
+
+
+def test_a_matrix_that_cannot_be_factorised_gives_no_step():
+    assert not linearisation(30).marquardt_step(-1e9).change.any()
+
+
+@pytest.mark.parametrize(
+    ("text", "size", "rate"),
+    [
+        ("y'' = -400*y; y(0) = 3, y'(0) = 0; t in [0, 1]", 3, 20),
+        ("y' = 300*cos(30*t); y(0) = 0; t in [0, 1]", 10, 30),
+        ("y'' = -100*y; y(0) = 0, y(1) = 1e6; t in [0, 1]", 1e6, 10),
+    ],
+)
+def test_the_first_scales_come_from_the_equations(text, size, rate):
+    scales = setup_of(text).scales
+    assert (scales.size.item(), scales.rate) == pytest.approx((size, rate), rel=0.4)
+
+
+def test_a_failed_extension_is_undone_and_tried_shorter(monkeypatch):
+    # The first extension covers all ten periods with seven points.
+    monkeypatch.setattr(adaptive, "_FIRST_EXTENSION", 1e3)
+    monkeypatch.setattr(adaptive, "_RESIDUAL_GOALS", adaptive._RESIDUAL_GOALS[:1])
+    fractions = []
+    solution = solve(
+        "y'' = -y; y(0) = 1, y'(0) = 0; t in [0, 60]",
+        tol=1e-2,
+        progress=lambda stage, fraction: fractions.append(fraction) if stage.startswith("growing") else None,
+    )
+    assert fractions[:2] == [0, 0]
+    assert solution(np.arange(60.0))[0] == pytest.approx(np.cos(np.arange(60.0)), abs=1e-2)
+
+
+def test_points_gather_where_the_solution_is_steep():
+    solution = solve("y' = 20*sech(20*(t - 1/2))^2; y(0) = -tanh(10); t in [0, 1]", tol=1e-3)
+    t = np.linspace(0, 1, 101)
+    assert solution(t)[0] == pytest.approx(np.tanh(20 * (t - 0.5)), abs=1e-3)
+    points = np.array(solution.report.details["collocation"])
+    gaps = np.diff(points)
+    assert gaps.min() < gaps.max() / 3
+    assert abs(points[gaps.argmin()] - 0.5) < 0.25
+
+
+def test_training_starts_afresh_and_hands_back_the_best_attempt(monkeypatch):
+    errors, converge = [], adaptive._Attempt.converge
+
+    def spoiling_the_last(attempt, setbacks):
+        if len(errors) == 3:
+            attempt.weights = attempt.weights + 1
+        errors.append(converge(attempt, 0))
+        return errors[-1]
+
+    monkeypatch.setattr(adaptive._Attempt, "converge", spoiling_the_last)
+    solution = solve("y' = -y; y(0) = 1; t in [0, 1]", depth=1, width=4, tol=1e-11)
+    assert len(errors) == 4
+    assert solution.report.error_estimate == min(errors) < errors[-1]
+    assert solution(1.0)[0] == pytest.approx(np.exp(-1), abs=min(errors))
+
+
+def test_a_run_without_a_limit_on_steps_has_one_on_work(monkeypatch):
+    monkeypatch.setattr(run, "_MAX_WORK", 3e8)
+    report = solve(HARMONIC, tol=1e-9).report
+    assert not report.converged
+    assert report.details["steps"] <= 5
+
+
+def test_a_module_that_mixes_its_rows_is_refused():
+    mixing = torch.nn.Sequential(torch.nn.Linear(1, 8), torch.nn.Softmax(dim=0), torch.nn.Linear(8, 1))
+    with pytest.raises(symode.ProblemError, match="that row's time alone"):
+        solve(HARMONIC, network=mixing)
