@@ -6,15 +6,19 @@ from scipy import special
 
 from symode.compiler.pipeline import analyse
 from symode.language import parse, read
-from symode.reference import solve_reference
+from symode.reference import WorkLimit, reference_solves
 
 pytestmark = pytest.mark.filterwarnings("error")
 
 TOL = 1e-7
 
 
-def reference(text, *parameters, seconds=60, guess=None, tol=TOL):
-    return solve_reference(analyse(parse(text).system), np.array(parameters), tol, seconds, guess)
+def references(text, *parameters, work=2e6, guess=None, tol=TOL):
+    return reference_solves(analyse(parse(text).system), np.array(parameters), tol, WorkLimit(work), guess)
+
+
+def reference(*arguments, **keywords):
+    return next(references(*arguments, **keywords), None)
 
 
 def error(found, truth):
@@ -204,7 +208,7 @@ def test_a_neutral_delay_carries_its_kinks():
 def test_a_measured_input_is_linear_between_its_rows(tmp_path):
     (tmp_path / "u.csv").write_text("t,u\n0,0\n5,0\n5.001,1000\n5.002,0\n10,0\n")
     (tmp_path / "p.txt").write_text("y' = u; y(0) = 0; input: u from u.csv; t in [0, 10]")
-    found = solve_reference(analyse(read(tmp_path / "p.txt").system), np.empty(0), TOL, 60)
+    found = next(reference_solves(analyse(read(tmp_path / "p.txt").system), np.empty(0), TOL, WorkLimit(1e6)))
     np.testing.assert_allclose(found([5, 5.001, 10])[0], [0, 0.5, 1], atol=TOL)
 
 
@@ -234,7 +238,7 @@ def test_a_guess_shows_where_to_look_but_not_what_to_find(height):
         return np.array([1 + height * ((t - 6.137) * 1e4).clip(0, 1), t])
 
     text = "y' = 1e4*Heaviside((x - 6.137)*(6.1371 - x)); x' = 1; y(0) = 1, x(0) = 0; t in [0, 10]"
-    found = reference(text, guess=lambda t, _: curve(t, height))
+    *_, found = references(text, guess=lambda t, _: curve(t, height))
     assert error(found, lambda t: curve(t, 1)) < TOL
 
 
@@ -258,5 +262,5 @@ def test_there_is_no_reference_where_the_solve_fails(text):
     assert reference(text + "\nt in [0, 4]") is None
 
 
-def test_there_is_no_reference_without_time():
-    assert reference(KINDS["oscillator"][0], seconds=-1) is None
+def test_there_is_no_reference_without_work():
+    assert reference(KINDS["oscillator"][0], work=100) is None

@@ -10,7 +10,7 @@ import torch
 from threadpoolctl import threadpool_info
 
 import symode
-from symode.api import evidence, pipeline
+from symode.api import pipeline, reference_runner
 from symode.compiler.pipeline import analyse
 
 HARMONIC = """# Harmonic oscillator
@@ -147,8 +147,8 @@ def test_the_reference_vetoes_a_wrong_curve(misled):
     report = best_effort("y' = y; y(0) = 1; t in [0, 1]").report
     assert report.error_estimate <= 1e-6 < report.reference["error"]
     assert "differs" in report.message
-    # The difference is about 1e-3 t^9 / 9, and passes 1e-6 e near t = 0.66.
-    assert report.trusted == pytest.approx([0, 0.66], abs=0.02)
+    # The difference is about 1e-3 t^9 / 9, and passes 1e-6 exp(t) near t = 0.63.
+    assert report.trusted == pytest.approx([0, 0.63], abs=0.02)
 
 
 def test_the_reference_vetoes_a_stop_that_comes_too_soon(misled):
@@ -156,12 +156,13 @@ def test_the_reference_vetoes_a_stop_that_comes_too_soon(misled):
     assert "the reference solve at 2" in best_effort("y' = 1; y(0) = 0; t in [0, 3]\nwhen y = 2: stop").report.message
 
 
-def test_an_inaccurate_reference_has_no_veto(misled, monkeypatch):
-    solve_reference = evidence.solve_reference
-    monkeypatch.setattr(evidence, "solve_reference", lambda *a: replace(solve_reference(*a), accuracy=1e-4))
+def test_a_reference_that_is_itself_at_fault_is_left_out(misled, monkeypatch):
+    solves = reference_runner.reference_solves
+    monkeypatch.setattr(reference_runner, "reference_solves", lambda *a: [replace(next(solves(*a)), accuracy=1e-4)])
     misled("y' = y + 1e-3*t^8; y(0) = 1; t in [0, 1]")
     report = symode.solve(symode.parse("y' = y; y(0) = 1; t in [0, 1]")).report
     assert "accurate only to 1.0e-04" in report.notes[0]
+    assert report.reference is None
 
 
 def test_a_failure_says_how_far_it_holds_and_writes_what_there_is(tmp_path):
@@ -192,7 +193,7 @@ def test_ctrl_c_stops_with_what_there_is_and_a_second_aborts(monkeypatch):
 
     before = signal.signal(signal.SIGINT, signal.default_int_handler)
     try:
-        monkeypatch.setattr(evidence, "solve_reference", pressing(1, evidence.solve_reference))
+        monkeypatch.setattr(reference_runner, "reference_solves", pressing(1, reference_runner.reference_solves))
         assert best_effort(HARMONIC).report.trusted == [0, 2]
         monkeypatch.setattr(pipeline, "train", pressing(1, pipeline.train))
         assert "training was interrupted" in best_effort(HARMONIC).report.message

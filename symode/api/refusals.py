@@ -1,4 +1,4 @@
-"""Statements and options that are sound alone, and that no trainer takes together."""
+"""Refuses the combinations of statements and options that are sound alone, but that no trainer takes together."""
 
 import sympy as sp
 
@@ -13,6 +13,7 @@ _SWEEP = "or solve the members one by one with `symode sweep`"
 
 
 def refuse_unsupported(model: Model, options: Options) -> None:
+    """Raise ProblemError if no trainer takes this model with these options."""
     system = model.system
     if options.deep and options.samples is not None:
         within(options.samples, system.span, f"the option 'samples': {system.time}")
@@ -70,7 +71,8 @@ def _refuse_family(system: System) -> None:
     if len(varied) > _MOST_VARIED:
         message = f"a family can vary at most {_MOST_VARIED} constants. Give this one a value, {_SWEEP}."
         raise ProblemError(message, varied[_MOST_VARIED].place)
-    if places := [p.place for p in system.unknowns + system.settings] + [term.place for term in system.unknown_terms]:
+    places = [p.place for p in system.unknowns + system.settings] + [term.place for term in system.unknown_terms]
+    if places:
         if system.experiments:
             raise ProblemError(
                 "a family (vary:) cannot be fitted to data. Where the data hold several values of a constant, "
@@ -79,7 +81,8 @@ def _refuse_family(system: System) -> None:
             )
         raise ProblemError(f"a family cannot have unknowns. Remove this line, {_SWEEP}.", places[0])
     for event in system.events:
-        for symbol in sp.Tuple(event.at or 0, event.every or 0).free_symbols:
+        if symbols := sp.Tuple(event.at or 0, event.every or 0).free_symbols:
+            symbol = min(symbols, key=str)
             raise ProblemError(
                 f"the time of this event depends on '{symbol}', which is varied, and a family cannot follow a jump "
                 f"that moves. Give '{symbol}' a value, {_SWEEP}.",

@@ -39,7 +39,8 @@ def solve(
     """
     problem, inputs = stated(problem, overrides, data)
     task = prepare(problem, options)
-    system, outputs = task.model.system, Outputs(out, plot, save)
+    system = problem.system
+    outputs = Outputs(out, plot, save)
     times = table_times(system.span, str(system.time), at, points)
     member_grid(system, None, len(times))  # refuses a table that is too large
     outputs.check(inputs)
@@ -53,7 +54,8 @@ def solve(
     solution = replace(run(task, progress, catch_interrupt=True), inputs=inputs)
 
     reached = reached_times(solution.span, at, points)
-    if at is not None and (beyond := len(times) - len(reached)):
+    beyond = len(times) - len(reached)
+    if at is not None and beyond:
         left_out = f"{beyond} of the times asked for lie beyond the solution, and are left out of the table."
         solution = replace(solution, report=replace(solution.report, warnings=[*solution.report.warnings, left_out]))
     outputs.write(solution, reached)

@@ -1,4 +1,4 @@
-"""What is asked of a solve, settled. Everything that can refuse it happens here, before torch is imported."""
+"""Turns a problem and options into a task. Everything that can refuse them happens here, before torch is imported."""
 
 import os
 import time
@@ -16,12 +16,13 @@ from symode.language.problem import Problem
 from symode.options import DEFAULT_TOL, LOOSE_TOL, Options, resolve_options
 from symode.results.files import FilePath
 
+# Is told of progress: a short phrase, and the fraction done if that is known.
 Listener = Callable[[str, float | None], None]
 
 
 @dataclass(frozen=True)
 class Task:
-    """A problem that was found fit to solve, with its options settled."""
+    """A problem that has passed every check, with its analysed model and its resolved options."""
 
     problem: Problem
     model: Model
@@ -33,7 +34,7 @@ class Task:
 def stated(
     problem: Problem | FilePath, overrides: Mapping[Any, Any] | None, data: Any
 ) -> tuple[Problem, tuple[Path, ...]]:
-    """The problem itself or the one in a file, with the caller's changes; and every file that was read for it."""
+    """Read the problem if it is a path, and apply the caller's changes. Returns it with every file read for it."""
     if isinstance(problem, str | os.PathLike):
         problem = read(problem)
     elif not isinstance(problem, Problem):
@@ -44,6 +45,7 @@ def stated(
 
 
 def prepare(problem: Problem, options: Mapping[str, Any]) -> Task:
+    """Analyse a problem and resolve its options. Raises ProblemError for what cannot be solved."""
     started = time.perf_counter()
     system = problem.system
     resolved = resolve_options(system.options, options)

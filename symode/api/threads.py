@@ -21,16 +21,17 @@ def _pools() -> Any:
 
 @contextmanager
 def one_thread() -> Iterator[None]:
-    """Unlike `torch.set_num_threads`, this leaves nothing changed afterwards."""
+    """Limit torch and BLAS to one thread within the block. Unlike `torch.set_num_threads`, this is undone after it."""
     # torch sets up a thread's pool on first use, which would undo the limit.
     torch.get_num_threads()
     with _lock:
-        _running.append(_running[0] if _running else _pools().select(user_api="blas").limit(limits=1))
+        limit = _running[0] if _running else _pools().select(user_api="blas").limit(limits=1)
+        _running.append(limit)
     try:
         with _pools().select(user_api="openmp").limit(limits=1):
             yield
     finally:
         with _lock:
-            limit = _running.pop()
+            _running.pop()
             if not _running:
                 limit.restore_original_limits()

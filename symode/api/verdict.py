@@ -1,32 +1,22 @@
-"""The verdict: the trainer's own yes, unless a reference solve that can be believed says no."""
+"""The verdict: the trainer's own yes, unless the reference solve contradicts it or shows the problem too sensitive."""
 
 import math
 from dataclasses import dataclass, field
 from decimal import ROUND_CEILING, ROUND_FLOOR, Decimal
 
 from symode import failures
-from symode.api.evidence import Check
+from symode.api.reference_check import MARGIN, Interval, ReferenceCheck
+from symode.api.reference_runner import ReferenceOutcome
 from symode.failures import Failure
+from symode.reference.result import UNRELATED
 from symode.results.comparison import Comparison
+from symode.results.curve import Curve
 from symode.results.members import choosers
-from symode.results.report import CONVERGED, NOT_CONVERGED
+from symode.results.report import CONVERGED, NOT_CONVERGED, opening
 from symode.training.outcome import Trained
 
-# The reference's accuracy is itself an estimate, so a difference counts only beyond this multiple of it.
-_MARGIN = 3.0
-# A reference that knows fewer digits than this cannot be sure even of that (chaos, unstable modes).
-_LEAST_ACCURACY = 1e-3
-# Of the length of an interval in a message.
+# A message gives the length of an interval to this many digits.
 _DIGITS = 5
-
-Interval = tuple[float, float]
-
-
-def _inwards(interval: Interval) -> str:
-    """Rounded towards its middle, so that what holds almost up to a singularity is not said to reach it."""
-    low, high = (Decimal(repr(float(end))) for end in interval)
-    unit = Decimal(1).scaleb((high - low).adjusted() - _DIGITS + 1)
-    return f"[{float(low.quantize(unit, ROUND_CEILING)):.15g}, {float(high.quantize(unit, ROUND_FLOOR)):.15g}]"
 
 
 @dataclass
@@ -36,22 +26,63 @@ class Verdict:
     failure: Failure | None
     trusted: Interval | None
     notes: list[str] = field(default_factory=list)
+    # The check that the report shows: that of the member furthest from its reference.
+    check: ReferenceCheck | None = None
 
     @property
     def status(self) -> str:
         return CONVERGED if self.failure is None else NOT_CONVERGED
 
     def message(self, time: str, tol: float) -> str:
+        """Put the verdict in a sentence or two. `time` is the name of the independent variable."""
         if self.failure is None:
-            return f"{self.status}: the estimated error is within the tolerance of {tol:g}."
+            return f"{opening(self.status)}the estimated error is within the tolerance of {tol:g}."
         if self.trusted is None or self.trusted[0] == self.trusted[1]:
             reach = f"No part of the solution is known to be within the tolerance of {tol:g}"
         else:
-            reach = f"The solution can be trusted for {time} in {_inwards(self.trusted)}"
-        return f"{self.status}: {self.failure}. {reach}."
+            reach = f"The solution can be trusted for {time} in {_rounded_inwards(self.trusted)}"
+        return f"{opening(self.status)}{self.failure}. {reach}."
 
 
-def _trainers_failure(trained: Trained, tol: float) -> Failure | None:
+def judge(trained: Trained, outcome: ReferenceOutcome | None, time: str, tol: float) -> Verdict:
+    """Reach the verdict from training's own and, if the reference ran, from its `outcome`."""
+    failure = _training_failure(trained, tol)
+    verdict = Verdict(failure, trained.span if failure is None else trained.trusted)
+    if outcome is None:
+        return verdict
+    if outcome.pole is not None:
+        return Verdict(failure or failures.THROUGH_POLE.format(moment=f"{time} = {outcome.pole:.6g}"), None)
+
+    checks = sorted(outcome.checks, key=lambda check: -check.comparison.error)
+    for check in checks:
+        verdict.failure = verdict.failure or _veto(check, tol)
+    if verdict.failure is None:
+        # What is left of a large difference is the reference's fault, and such a reference is none at this tolerance.
+        telling = [check for check in checks if _is_close(check, tol)]
+        verdict.check = next(iter(telling), None)
+        verdict.notes += _coverage_notes(outcome, tol)
+    else:
+        verdict.check = next(iter(checks), None)
+        for check in checks:
+            verdict.trusted = check.confirmed_part(verdict.trusted)
+        if failure is None and verdict.trusted:
+            # A curve that runs on past the reference's stop is confirmed only that far.
+            end = min(check.reference.span[1] for check in checks)
+            verdict.trusted = (verdict.trusted[0], min(verdict.trusted[1], end))
+    if outcome.limit_reached:
+        verdict.notes.append("the reference solve reached its limit of work.")
+    return verdict
+
+
+def exact_warnings(exact: Comparison | None, verdict: Verdict, tol: float) -> list[str]:
+    """Warn of an `exact:` line that a converged solution contradicts. It is the user's claim, and so in doubt."""
+    if exact is None or verdict.failure is not None or exact.error <= MARGIN * tol:
+        return []
+    name = exact.names[exact.errors.max(axis=1).argmax()]
+    return [f"the exact solution given for {name} differs from the solution by {exact.error:.1e}; check that line."]
+
+
+def _training_failure(trained: Trained, tol: float) -> Failure | None:
     if trained.failure is not None or trained.error <= tol:
         return trained.failure
     if math.isfinite(trained.error):
@@ -59,58 +90,53 @@ def _trainers_failure(trained: Trained, tol: float) -> Failure | None:
     return failures.NO_ESTIMATE
 
 
-def _allowed_difference(check: Check, tol: float) -> float:
-    accuracy = check.reference.accuracy
-    return tol + _MARGIN * accuracy if accuracy <= _LEAST_ACCURACY else math.inf
+def _is_close(check: ReferenceCheck, tol: float) -> bool:
+    """Say whether the difference is one that a right curve and a reference within the tolerance could have."""
+    return check.difference <= tol + MARGIN * min(check.reference.accuracy, tol)
 
 
-def _member(check: Check) -> str:
-    system = check.curve.system
-    values = dict(zip(system.parameters, check.curve.parameters, strict=True))
-    return " at " + ", ".join(f"{p.name} = {values[p]:.6g}" for p in choosers(system)) if choosers(system) else ""
-
-
-def _overlap(a: Interval | None, b: Interval | None) -> Interval | None:
-    if a is None or b is None:
+def _veto(check: ReferenceCheck, tol: float) -> Failure | None:
+    """Return why the curve cannot stand beside this reference, unless it is close or the reference is at fault."""
+    if _is_close(check, tol):
         return None
-    low, high = max(a[0], b[0]), min(a[1], b[1])
-    return (low, high) if low < high else None
+    accuracy = check.reference.accuracy
+    facts = {"error": check.difference, "member": _member_phrase(check.curve), "accuracy": accuracy}
+    if accuracy > UNRELATED:
+        return failures.REFERENCE_SENSITIVE.format(**facts)
+    if check.end_gap > tol + MARGIN * accuracy:
+        ends = {"end": check.curve.span[1], "reference_end": check.reference.span[1]}
+        return failures.REFERENCE_ENDS_ELSEWHERE.format(**ends)
+    if check.difference > tol + MARGIN * accuracy:
+        return failures.REFERENCE_DIFFERS.format(**facts)
+    return failures.REFERENCE_SENSITIVE.format(**facts) if check.is_sensitive else None
 
 
-def _veto(verdict: Verdict, check: Check, tol: float) -> None:
-    comparison, origin, bound = check.comparison, check.curve.model.origin, _allowed_difference(check, tol)
-    (start, end), reference_end = check.curve.span, check.reference.span[1]
-    if comparison.error > bound:
-        # Only an initial-value problem is right up to where it goes wrong, and one member says nothing of others.
-        agreed = None if origin is None or choosers(check.curve.system) else comparison.agrees_until(bound, origin)
-        verdict.trusted = _overlap(verdict.trusted, agreed)
-        verdict.failure = verdict.failure or (
-            failures.REFERENCE_DIFFERS.format(
-                error=comparison.error, member=_member(check), accuracy=check.reference.accuracy
-            )
-        )
-    elif verdict.failure is None and abs(reference_end - end) > math.sqrt(bound) * (end - start):
-        # The square root is how far an error moves a crossing that only just happens.
-        verdict.failure = failures.REFERENCE_ENDS_ELSEWHERE.format(end=end, reference_end=reference_end)
-        verdict.trusted = _overlap(verdict.trusted, check.reference.span)
+def _coverage_notes(outcome: ReferenceOutcome, tol: float) -> list[str]:
+    """Say where a converged solution lacks the backing of a reference within the tolerance."""
+    notes = []
+    if not outcome.checks:
+        notes.append("no reference solve could be had for this problem, so the verdict is the trainer's alone.")
+    elif outcome.unchecked:
+        members = outcome.unchecked + len(outcome.checks)
+        notes.append(f"no reference solve could be had for {outcome.unchecked} of the {members} members checked.")
+    accuracy = max((check.reference.accuracy for check in outcome.checks), default=0.0)
+    if accuracy > tol:
+        note = f"the reference solve is itself accurate only to {accuracy:.1e}, short of the tolerance."
+        if not all(_is_close(check, tol) for check in outcome.checks):
+            note += " It agrees that far, and is left out: beyond that, the verdict is the trainer's alone."
+        notes.append(note)
+    return notes
 
 
-def judge(trained: Trained, checks: list[Check], tol: float) -> Verdict:
-    failure = _trainers_failure(trained, tol)
-    verdict = Verdict(failure, trained.span if failure is None else trained.trusted)
-    for check in checks:
-        _veto(verdict, check, tol)
-    vague = [check.reference.accuracy for check in checks if check.reference.accuracy > tol]
-    if vague and verdict.failure is None:
-        verdict.notes.append(
-            f"the reference solve is itself accurate only to {max(vague):.1e}, short of the tolerance."
-        )
-    return verdict
+def _member_phrase(curve: Curve) -> str:
+    """Name the member of a family or of a fit, as " at k = 2". A lone curve needs no name."""
+    values = dict(zip(curve.system.parameters, curve.parameters, strict=True))
+    settings = [f"{parameter.name} = {values[parameter]:.6g}" for parameter in choosers(curve.system)]
+    return " at " + ", ".join(settings) if settings else ""
 
 
-def exact_warnings(exact: Comparison | None, verdict: Verdict, tol: float) -> list[str]:
-    """`exact:` is the user's claim, so where a converged solution contradicts it, the claim is in doubt."""
-    if exact is None or verdict.failure is not None or exact.error <= _MARGIN * tol:
-        return []
-    name = exact.names[exact.errors.max(axis=1).argmax()]
-    return [f"the exact solution given for {name} differs from the solution by {exact.error:.1e}; check that line."]
+def _rounded_inwards(interval: Interval) -> str:
+    """Round an interval towards its middle, so that what holds almost up to a singularity is not said to reach it."""
+    low, high = (Decimal(repr(float(end))) for end in interval)
+    unit = Decimal(1).scaleb((high - low).adjusted() - _DIGITS + 1)
+    return f"[{float(low.quantize(unit, ROUND_CEILING)):.15g}, {float(high.quantize(unit, ROUND_FLOOR)):.15g}]"

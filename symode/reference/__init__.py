@@ -1,34 +1,48 @@
 """The independent check: a classical SciPy solve of the same model, which knows nothing of networks."""
 
-import warnings
+from collections.abc import Iterator
 
 import numpy as np
 
 from symode.compiler.model import Model
 from symode.failures import Unsolvable
+from symode.norm import ErrorNorm
 from symode.reference.boundary import solve_boundary
 from symode.reference.initial import solve_initial
-from symode.reference.result import Deadline, GaveUp, Guess, Reference
+from symode.reference.marching import Stiff
+from symode.reference.poles import PoleCrossed
+from symode.reference.result import GaveUp, Guess, Reference
+from symode.reference.threads import quiet_solvers
+from symode.reference.work import WorkLimit
 from symode.system.records import Array
 
-__all__ = ["Reference", "solve_reference"]
+__all__ = ["PoleCrossed", "Reference", "WorkLimit", "reference_solves"]
 
 
-def solve_reference(
-    model: Model, parameters: Array, tol: float, seconds: float, guess: Guess | None = None
-) -> Reference | None:
-    """A solution with an error well below `tol` if that can be had; None if the solve fails or runs out of time.
+def reference_solves(
+    model: Model,
+    parameters: Array,
+    tol: float,
+    work: WorkLimit,
+    guess: Guess | None = None,
+    norm: ErrorNorm | None = None,
+) -> Iterator[Reference]:
+    """Yield a solution whose error is well below `tol`, if that can be had, and then ever more careful ones.
 
-    `guess` maps (times, order of the derivative) to (variables, times). It starts the search in a boundary problem,
-    so that the reference lies on the same branch. In an initial-value problem it only shows where to take short steps.
+    Each is computed only when it is asked for. There are none if SciPy fails or the `work` runs out.
+
+    `guess` is the curve under test. It starts the search in a boundary problem, so that the reference lies on the same
+    branch; PoleCrossed is raised if it runs through a pole. In an initial-value problem it only shows where to take
+    short steps. `norm` says which variables stay at zero, so that no work is spent on their noise.
     """
     if not model.states or model.system.unknown_terms:
-        return None
-    parameters, deadline = np.asarray(parameters, dtype=float), Deadline(seconds)
-    with np.errstate(all="ignore"), warnings.catch_warnings(action="ignore"):
+        return
+    solver = solve_boundary if model.origin is None else solve_initial
+    references = solver(model, np.asarray(parameters, dtype=float), tol, work, guess, norm)
+    while True:
         try:
-            if model.origin is None:
-                return solve_boundary(model, parameters, tol, deadline, guess)
-            return solve_initial(model, parameters, tol, deadline, guess)
-        except (GaveUp, Unsolvable):
-            return None
+            with np.errstate(all="ignore"), quiet_solvers():
+                reference = next(references)
+        except (StopIteration, GaveUp, Stiff, Unsolvable):
+            return
+        yield reference

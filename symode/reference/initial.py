@@ -1,140 +1,230 @@
 """The reference for initial-value problems: choose a method, then tighten it until two solves agree."""
 
-from dataclasses import replace
+import heapq
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass, replace
 
 import numpy as np
-import sympy as sp
-from numpy.typing import NDArray
 
 from symode.compiler.model import Model
+from symode.compiler.passes.switches import smooth
 from symode.compiler.runtime.dynamics import dynamics_of
-from symode.compiler.runtime.numeric import Numeric, partial
 from symode.compiler.runtime.start import initial_point
 from symode.failures import Unsolvable
-from symode.reference.landmarks import landmarks, pulse_finder
-from symode.reference.marching import SPARSE, Course, Stiff, march
-from symode.reference.parting import parting, restarts
-from symode.reference.path import Path
-from symode.reference.result import AIM, NEGLIGIBLE, Deadline, GaveUp, Guess, Reference, distance
-from symode.reference.watch import Events
-from symode.system.records import Array
+from symode.norm import ErrorNorm
+from symode.reference.breakpoints import StatePulses, breakpoints
+from symode.reference.difference import own_error, peaks
+from symode.reference.divergence import first_divergence, restarts_after
+from symode.reference.events import Events
+from symode.reference.marching import SPARSE, Incomplete, Integration, Stiff, march
+from symode.reference.result import AIM, UNRELATED, GaveUp, Guess, Reference
+from symode.reference.scales import PURELY_RELATIVE, decayed_states, fitted_scales, initial_scales, regrowing_states
+from symode.reference.trajectory import Trajectory
+from symode.reference.work import WorkLimit
+from symode.system.records import Array, Statement
 
-# The relative tolerances of successive solves. SciPy goes no lower than the last.
+# The relative tolerances of successive solves. SciPy's constructors take none below the last.
 _RTOLS = (2.5e-14 * 30.0 ** np.arange(6))[::-1]
+# DOP853 can go one further, at which its error is mostly rounding.
+_LEAST_RTOL = _RTOLS[-1] / 30
 # The first solve asks for this fraction of `tol`, which on most problems makes the second one the last.
 _FIRST = 1e-3
-# Errors are relative down to this fraction of a state's size, or to the second for one that starts at zero.
-_RELATIVE_DOWN_TO, _FROM_ZERO = 1e-2, 1e-6
-# A scale that makes errors relative at any size, and still leaves room for the tolerance within a double.
-_TINY = 1e-280
+# A first solve is repeated if the scale of a state turns out to be this many times too large.
+_OVERSIZED = 1e8
 # A tighter solve that takes this many times the steps of the last is fighting rounding error.
 _MORE_STEPS = 10
-# Solves that still differ by the first figure at the second tolerance are chaotic or unstable, past all tightening.
-_LOST, _HOPELESS = 0.1, 1e-12
+# Solves that are still unrelated at this relative tolerance are chaotic or unstable, past all tightening.
+_HOPELESS = 1e-12
+# Two solves are compared in at most about so many steps.
 _COMPARED = 200
-# Around a jump, this fraction of the span is left out of the comparison.
-_BESIDE_JUMP = 1e-8
-_UNIFORM = 201
+_UNIFORM_TIMES = 201
+# The logarithm of the growth that an implicit method may damp unnoticed.
+_MISSED_GROWTH = 7.0
 # What a power t^p with p >= 0.05 gains over the first of equal steps, at most, in units of its second difference.
 _SINGULAR_GAIN = 100
 
 
+@dataclass(frozen=True)
+class _Result:
+    """A reference, with its finest solve and the settings of that."""
+
+    reference: Reference
+    trajectory: Trajectory
+    integration: Integration
+
+
 def solve_initial(
-    model: Model, parameters: Array, tol: float, deadline: Deadline, guess: Guess | None
-) -> Reference | None:
+    model: Model, parameters: Array, tol: float, work: WorkLimit, guess: Guess | None, norm: ErrorNorm | None
+) -> Iterator[Reference]:
+    """Yield a reference and then, for a caller whom it does not satisfy, more careful ones.
+
+    Each of those mends one way in which the reference may be at fault: it stepped over something, it lost the digits
+    of a small state that mattered later, or its tolerance was too loose for a sensitive problem.
+    """
+    guards = [Statement(guard, event.place) for event in model.system.events for guard in event.guards]
+    switches = smooth(guards, model.switches)[1]
+    if switches != model.switches:
+        model = replace(model, switches=switches)
     dynamics = dynamics_of(model)
+    origin = initial_point(model, parameters)
     events = Events(dynamics, parameters)
-    course = Course(events, initial_point(model, parameters), landmarks(dynamics, parameters), deadline)
-    reference, origin, settled = _solve(course, tol), float(course.origin[dynamics.time]), 0.0
-    # Before it contradicts the guess, the reference looks again, closely, at the place where they part.
-    while guess and reference and reference.accuracy <= tol:
-        time = parting(reference, guess, origin, tol)
-        if time is None or abs(time - origin) <= settled:
+    integration = Integration(
+        events=events,
+        origin=origin,
+        breakpoints=breakpoints(dynamics, parameters),
+        scales=initial_scales(events, origin),
+        work=work,
+    )
+    best = _solve(integration, tol, norm)
+    if best is None:
+        return
+    yield best.reference
+
+    start = float(origin[model.layout.time])
+    examined = 0.0
+    while guess and best.reference.accuracy <= tol:
+        time = first_divergence(best.reference, guess, start, tol)
+        if time is None or abs(time - start) <= examined:
             break
-        course = replace(course, landmarks=np.union1d(course.landmarks, restarts(time, origin, model.system.span)))
-        closer = _solve(course, tol)
-        if closer is None or distance(reference(closer.times), closer(closer.times)) <= tol:
+        examined = abs(time - start)
+        restarts = np.union1d(integration.breakpoints, restarts_after(time, start, model.system.span))
+        integration = replace(integration, breakpoints=restarts)
+        closer = _solve(integration, tol, norm)
+        if closer is None or _difference(best.trajectory, closer.trajectory, norm, tol)[0] <= tol:
             break
-        reference, settled = closer, abs(time - origin)
-    return reference
+        best = closer
+        yield best.reference
+
+    decayed = decayed_states(best.trajectory, best.integration.scales)
+    if decayed.any():
+        rescaled = _solve(
+            replace(integration, scales=np.where(decayed, PURELY_RELATIVE, integration.scales)), tol, norm
+        )
+        if rescaled and rescaled.reference.accuracy <= max(tol, best.reference.accuracy):
+            best = rescaled
+            yield best.reference
+
+    if best.reference.accuracy > tol and best.integration.method == "DOP853":
+        tightest = replace(best.integration, rtol=_LEAST_RTOL)
+        fine = march(tightest, _step_limit(best.trajectory))
+        yield _reference(best.trajectory, best.integration, fine, tol, norm)
 
 
-def _solve(course: Course, tol: float) -> Reference | None:
-    model = course.events.dynamics.model
-    try:
-        return _tighten(course, "DOP853", tol)
-    except Stiff:
-        # LSODA is much the faster, but Radau is the more robust and takes a sparse Jacobian.
-        quick = _tighten(course, "LSODA", tol) if len(model.states) <= SPARSE else None
-    if quick and quick.accuracy <= tol:
-        return quick
-    found = filter(None, [quick, _tighten(course, "Radau", tol)])
-    return min(found, key=lambda reference: reference.accuracy, default=None)
+def _solve(integration: Integration, tol: float, norm: ErrorNorm | None) -> _Result | None:
+    """Solve with DOP853 or, if the problem is stiff, with an implicit method."""
+    with suppress(Stiff):
+        return _tighten(replace(integration, method="DOP853"), tol, norm)
+    # LSODA is much the faster, but Radau is the more robust and takes a sparse Jacobian.
+    methods = ["LSODA", "Radau"] if len(integration.scales) <= SPARSE else ["Radau"]
+    results = []
+    for method in methods:
+        result = _tighten(replace(integration, method=method), tol, norm)
+        # Where LSODA's solves differ, Radau's may agree only because it damps what makes the problem sensitive.
+        if result is None or (results and _steps_over_growth(result.trajectory)):
+            continue
+        results.append(result)
+        if result.reference.accuracy <= tol:
+            break
+    return min(results, key=lambda result: result.reference.accuracy, default=None)
 
 
-def _tighten(course: Course, method: str, tol: float) -> Reference | None:
-    """The last of ever tighter solves, if at least two succeed."""
-    dynamics = course.events.dynamics
-    sizes = np.abs(course.origin[dynamics.states])
-    scales = np.where(sizes > 0, _RELATIVE_DOWN_TO * sizes, _FROM_ZERO * min(sizes[sizes > 0], default=1.0))
+def _steps_over_growth(trajectory: Trajectory) -> bool:
+    """Say whether modes of the linearised equations grow much during steps that are too long to follow them."""
+    dynamics = trajectory.dynamics
+    longest = heapq.nlargest(_COMPARED, trajectory.steps, key=lambda step: step.high - step.low)
+    missed = 0.0
+    for step in longest:
+        jacobian = np.nan_to_num(dynamics.rate_jacobian(step.point), posinf=0.0, neginf=0.0)
+        exponents = (step.high - step.low) * np.linalg.eigvals(jacobian)
+        missed += exponents.real.max(initial=0.0, where=np.abs(exponents) > 1)
+    return missed > _MISSED_GROWTH
+
+
+def _tighten(integration: Integration, tol: float, norm: ErrorNorm | None) -> _Result | None:
+    """Solve at ever tighter tolerances until two solves agree. Returns None unless at least two succeed."""
     first = min(int((tol * _FIRST < _RTOLS).sum()), len(_RTOLS) - 2)
-    coarse, reference = None, None
-    fixed, centres = course.landmarks, pulse_finder(dynamics)
-    for rtol in _RTOLS[first:]:
-        try:
-            fine = march(course, method, rtol, scales, _MORE_STEPS * (len(coarse.starts) + 100) if coarse else np.inf)
-            # Every solve would miss these in the same way, so that their agreement would prove nothing.
-            pulses, reviving = centres(fine), _reviving(fine, scales)
-            course, scales = replace(course, landmarks=np.union1d(fixed, pulses)), np.where(reviving, _TINY, scales)
-            if coarse:
-                times = np.union1d(fine.times, np.linspace(fine.first, fine.last, _UNIFORM))
-                name = f"{method}, method of steps" if fine.lagged else method
-                reference = Reference(
-                    name, max(_difference(coarse, fine), _left_out(fine)), times, fine.parameters, fine
-                )
-            elif pulses.size or reviving.any():
-                fine = march(course, method, rtol, scales, np.inf)
-        except (GaveUp, Unsolvable):
-            break
-        if reference and (reference.accuracy <= AIM * tol or (reference.accuracy > _LOST and rtol < _HOPELESS)):
-            break
-        coarse = fine
-        peaks = np.abs(np.array(fine.points)[:, dynamics.states]).max(axis=0)
-        scales = np.where(peaks > NEGLIGIBLE * peaks.max(), np.minimum(scales, _RELATIVE_DOWN_TO * peaks), scales)
-    return reference
+    pulses = StatePulses(integration.events.dynamics)
+    fixed = integration.breakpoints
+
+    def informed_by(trajectory: Trajectory, last: Integration) -> Integration:
+        """Put into the settings what every solve would miss alike, so that their agreement would prove nothing."""
+        scales = fitted_scales(trajectory, last.scales, norm)
+        scales[regrowing_states(trajectory, last.scales)] = PURELY_RELATIVE
+        return replace(last, scales=scales, breakpoints=np.union1d(fixed, pulses.centres(trajectory)))
+
+    result = None
+    with suppress(GaveUp, Unsolvable):
+        coarse, blind = _first_solve(replace(integration, rtol=_RTOLS[first]))
+        integration = informed_by(coarse, blind)
+        if len(integration.breakpoints) > len(fixed) or (_OVERSIZED * integration.scales < blind.scales).any():
+            coarse = march(integration)
+            integration = informed_by(coarse, integration)
+        for rtol in _RTOLS[first + 1 :]:
+            tighter = replace(integration, rtol=rtol)
+            fine = march(tighter, _step_limit(coarse))
+            result = _Result(_reference(coarse, integration, fine, tol, norm), fine, tighter)
+            accuracy = result.reference.accuracy
+            if accuracy <= AIM * tol or (accuracy > UNRELATED and rtol < _HOPELESS):
+                break
+            coarse = fine
+            integration = informed_by(fine, tighter)
+    return result
 
 
-def _reviving(path: Path, scales: Array) -> NDArray[np.bool_]:
-    """The states that fall below their scale and grow again in proportion to themselves, as between two epidemics."""
-    dynamics, points = path.dynamics, np.array(path.points).T
-    states, found = dynamics.model.states, np.zeros(len(scales), dtype=bool)
-    if dynamics.explicit is None:
-        return found
-    small = (np.abs(points[dynamics.states]) < scales[:, None]) & points[dynamics.states, :1].astype(bool)
-    rates = [(*states, *dynamics.explicit.expressions)[column] for column in dynamics.rates]
-    dying = [i for i in np.flatnonzero(small.any(axis=1)) if rates[i].xreplace({states[i]: sp.S.Zero}) == 0]
-    growths = Numeric([partial(rates[i], states[i]) for i in dying], dynamics.model.columns)(points)
-    found[dying] = (small[dying] & (growths > 0)).any(axis=1)
-    return found
+def _first_solve(integration: Integration) -> tuple[Trajectory, Integration]:
+    """Integrate with nothing known of the solution. Returns it with the settings that succeeded."""
+    try:
+        return march(integration), integration
+    except Incomplete as error:
+        # A state that has lost its digits may turn negative and run away, as an epidemic's does in a deep trough.
+        decayed = error.trajectory.steps and decayed_states(error.trajectory, integration.scales)
+        if not np.any(decayed):
+            raise
+    integration = replace(integration, scales=np.where(decayed, PURELY_RELATIVE, integration.scales))
+    return march(integration), integration
 
 
-def _left_out(path: Path) -> float:
-    """A bound on the error from stopping just short of a singular end, which all solves share."""
-    dynamics, bound = path.dynamics, 0.0
-    for end, inwards in ((path.first, 1), (path.last, -1)):
-        if dynamics.singular_at(end):
-            values = path(path.times)
-            bend = np.diff(path(end + inwards * dynamics.nudge * np.arange(1, 4)), 2)
-            bound = max(bound, distance(values + _SINGULAR_GAIN * bend, values))
-    return bound
+def _step_limit(coarse: Trajectory) -> int:
+    return _MORE_STEPS * (len(coarse.steps) + 100)
 
 
-def _difference(coarse: Path, fine: Path) -> float:
+def _reference(
+    coarse: Trajectory, settings: Integration, fine: Trajectory, tol: float, norm: ErrorNorm | None
+) -> Reference:
+    """Make a reference of two solves, the coarse one of which had these settings."""
+    difference, norm = _difference(coarse, fine, norm, tol)
+    shared_error = _singular_end_error(fine, norm)
+    return Reference(
+        method=f"{settings.method}, method of steps" if fine.lag_columns else settings.method,
+        fine=fine,
+        coarse=coarse,
+        accuracy=max(difference, shared_error),
+        norm=norm,
+        times=np.union1d(fine.times, np.linspace(fine.first, fine.last, _UNIFORM_TIMES)),
+        parameters=fine.parameters,
+        rounding_share=float(np.finfo(float).eps / settings.rtol),
+        shared_error=shared_error,
+    )
+
+
+def _difference(coarse: Trajectory, fine: Trajectory, norm: ErrorNorm | None, tol: float) -> tuple[float, ErrorNorm]:
+    """Measure how far two solves differ, in their values or in where they stop. Also returns the norm used."""
     edges = fine.times
     middles = (edges[1:] + edges[:-1]) / 2
-    times = np.append(middles[:: 1 + len(middles) // _COMPARED], edges[[0, -1]])
-    jumps = np.sort([-np.inf, *coarse.jumps, *fine.jumps, np.inf])
-    after = np.searchsorted(jumps, times)
-    length = fine.last - fine.first
-    times = times[np.minimum(jumps[after] - times, times - jumps[after - 1]) >= _BESIDE_JUMP * length]
-    return max(distance(coarse(times), fine(times)), abs(coarse.last - fine.last) / (length or 1.0))
+    times = np.concatenate([edges[:1], middles[:: 1 + len(middles) // _COMPARED], edges[-1:]])
+    error, norm = own_error(fine.dynamics.model, coarse, fine, times, norm, AIM * tol)
+    covered = (fine.last - fine.first) or 1.0
+    return max(error, abs(coarse.last - fine.last) / covered), norm
+
+
+def _singular_end_error(trajectory: Trajectory, norm: ErrorNorm) -> float:
+    """Bound the error from stopping just short of a singular end, by the curvature there."""
+    dynamics = trajectory.dynamics
+    bound = 0.0
+    for end, inwards in ((trajectory.first, 1), (trajectory.last, -1)):
+        if dynamics.singular_at(end):
+            scales = norm.scales(peaks(trajectory(trajectory.times)))
+            bend = np.diff(trajectory(end + inwards * dynamics.nudge * np.arange(1, 4)), 2)
+            bound = max(bound, float((_SINGULAR_GAIN * peaks(bend) / scales).max()))
+    return bound

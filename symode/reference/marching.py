@@ -1,257 +1,345 @@
-"""One integration at one tolerance: a SciPy solver, restarted at every landmark, switch, event and travelling kink."""
+"""One integration at one tolerance: a SciPy solver, restarted at every breakpoint, switch, event and delayed kink."""
 
 import heapq
 from collections import deque
+from contextlib import nullcontext
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
-from scipy import integrate, sparse
+from scipy import integrate
 
 from symode.compiler.runtime.start import first_step
-from symode.reference.branches import Branches
-from symode.reference.path import Path
-from symode.reference.result import Deadline, GaveUp
-from symode.reference.watch import Events, Watch
+from symode.reference.branches import BranchCheck
+from symode.reference.events import Events
+from symode.reference.locator import first_change
+from symode.reference.result import GaveUp
+from symode.reference.right_side import RightSide
+from symode.reference.threads import LSODA_LOCK
+from symode.reference.trajectory import Step, Trajectory
+from symode.reference.triggers import Passage, Triggers
+from symode.reference.work import WorkLimit
 from symode.system.records import Array
 
 # Above this many states the Jacobian is given to Radau in sparse form.
 SPARSE = 60
+
 # Each delay makes a kink one derivative smoother; after this many it is beyond the order of every method.
 _KINK_ORDER = 8
-# The explicit method is checked for stiffness this often. It gives way where step * |largest eigenvalue| shows that
-# stability limits the step, and many steps remain.
-_STIFFNESS_INTERVAL, _STIFF_STEP, _MANY_STEPS = 25, 1.5, 200
-_POWER_ITERATIONS = 10
-# This many changes in a row, each within this many nudges of the last, are a switch that chatters.
-_PILE_UP, _CLOSE = 12, 100
+# The explicit method is checked for stiffness after every so many steps. It gives way where step * |largest eigenvalue|
+# shows that stability limits the step, and many steps remain.
+_STIFFNESS_INTERVAL = 25
+_STIFF_STEP = 1.5
+_MANY_STEPS = 200
+# So many restarts in a row, each within so many nudges of the last, are chattering or Zeno behaviour.
+_MOST_CLOSE_RESTARTS = 12
+_CLOSE = 100
+# A guard that crosses again within this many nudges belongs to events that pile up.
+_RECURS = 1e3
 # No step is longer than this fraction of the span, lest it leap over a feature that only the state leads to.
 _LONGEST = 1 / 16
 # A jump may move the state this far off the constraints, relative to its size.
 _ON_CONSTRAINTS = 1e-7
 # A step that has changed branch is tried again at this fraction of its length.
 _RETRY = 0.25
+# An integrator has stalled when its step is this share of what its clock shows. The clock is then reset to zero, which
+# resolves a front too steep for the time axis; but only so often at one place, which is otherwise a singularity.
+_STALLED = 1e-14
+_MOST_CLOCK_RESETS = 2
+# SciPy's constructors warn of a smaller relative tolerance than this, and raise it.
+_LEAST_ACCEPTED_RTOL = 2.3e-14
+# The error of a state, in units of the tolerance of one step. An interpolant may be this far off.
+_STATE_NOISE = 300
+# In units of work: a step apart from its evaluations, and the search for events in it.
+_STEP_COST = 3
+_LOCATOR_COST = 15
 
 
 class Stiff(Exception):
     """The explicit method is held back by stability."""
 
 
+class Incomplete(GaveUp):
+    """An integration gave up on the way, after the steps of `trajectory`."""
+
+    def __init__(self, trajectory: Trajectory) -> None:
+        super().__init__("the integration is incomplete")
+        self.trajectory = trajectory
+
+
 @dataclass(frozen=True)
-class Course:
-    """What all integrations of one problem share; `origin` is the point that they start from."""
+class Integration:
+    """The settings of one integration."""
 
     events: Events
+    # The point (columns,) that it starts from.
     origin: Array
-    landmarks: Array
-    deadline: Deadline
+    # Times at which the solver restarts.
+    breakpoints: Array
+    # (states,): the absolute tolerances are `rtol` times these.
+    scales: Array
+    work: WorkLimit
+    method: str = "DOP853"
+    rtol: float = 1e-6
 
 
-def march(course: Course, method: str, rtol: float, scales: Array, most_steps: float) -> Path:
-    """The whole solution, from the origin in both directions. `scales` (states,) turn `rtol` into absolute terms."""
-    dynamics = course.events.dynamics
-    path = Path(dynamics, course.origin[dynamics.parameters])
-    origin = course.origin[dynamics.time]
-    if origin > path.first:
-        _Leg(course, path, method, rtol, scales, most_steps, -1).run()
-        path.reverse()
-    if origin < path.last:
-        _Leg(course, path, method, rtol, scales, most_steps, 1).run()
-    return path
+def march(integration: Integration, most_steps: float = np.inf) -> Trajectory:
+    """Integrate from the origin to both ends of the span."""
+    dynamics = integration.events.dynamics
+    trajectory = Trajectory(dynamics, integration.origin[dynamics.layout.parameters])
+    origin = integration.origin[dynamics.layout.time]
+    with LSODA_LOCK if integration.method == "LSODA" else nullcontext():
+        try:
+            if origin > trajectory.first:
+                _Leg(integration, trajectory, most_steps, -1).run()
+                trajectory.reverse()
+            if origin < trajectory.last:
+                _Leg(integration, trajectory, most_steps, 1).run()
+        except GaveUp as error:
+            raise Incomplete(trajectory) from error
+    return trajectory
 
 
 class _Leg:
     """The integration from the origin to one end. Modes stay fixed between restarts, so that every step is smooth."""
 
-    def __init__(
-        self, course: Course, path: Path, method: str, rtol: float, scales: Array, most_steps: float, direction: int
-    ) -> None:
-        self.course, self.path, self.method, self.rtol, self.scales = course, path, method, rtol, scales
-        self.most_steps, self.direction = most_steps, direction
-        self.dynamics = dynamics = course.events.dynamics
-        self.x = first_step(dynamics.model, course.origin, direction)
-        self.end = path.last if direction > 0 else path.first
+    def __init__(self, integration: Integration, trajectory: Trajectory, most_steps: float, direction: int) -> None:
+        events = integration.events
+        dynamics = events.dynamics
+        self.integration = integration
+        self.trajectory = trajectory
+        self.most_steps = most_steps
+        self.direction = direction
+        self.dynamics = dynamics
+        self.layout = dynamics.layout
+        # The present point, which `right_side` works in.
+        self.x = first_step(dynamics.model, integration.origin, direction)
+        self.right_side = RightSide(events, trajectory, self.x, integration.work)
+        self.triggers = Triggers(events, self._guard_noise, self.right_side.ahead)
+        self.branch_check = None if dynamics.linear else BranchCheck(dynamics)
+
+        self.end = trajectory.last if direction > 0 else trajectory.first
         if dynamics.singular_at(self.end):
             self.end -= direction * dynamics.nudge
-        self.watch, self.timed = Watch(course.events), deque(course.events.timed)
+        self.schedule = deque(events.schedule)
         # The restarts to come, as (direction * time, the order of the derivative that jumps there).
-        self.stops = [(direction * time, _KINK_ORDER - 1) for time in course.landmarks.tolist()]
-        self.stops += [(time, 0) for time, _ in self.timed]
-        heapq.heapify(self.stops)
-        self.segment = (self.time, self.time)
-        self.step: float | None = None
-        self.floors, self.branches = path.floors, None if dynamics.linear else Branches(dynamics)
+        self.restarts = [(direction * time, _KINK_ORDER - 1) for time in integration.breakpoints.tolist()]
+        self.restarts += [(time, 0) for time, _ in self.schedule]
+        heapq.heapify(self.restarts)
+        self.last_step: float | None = None
+        self.last_crossings = np.full(events.n_guards, -np.inf)
 
     @property
     def time(self) -> float:
-        return float(self.x[self.dynamics.time])
+        return float(self.x[self.layout.time])
 
     def run(self) -> None:
-        dynamics, close = self.dynamics, 0
-        self.watch.reset(self.x)
-        stopped, order = self._jump([]), 0
+        """Integrate from one restart to the next, until the end or a `stop` event."""
+        dynamics = self.dynamics
+        trajectory = self.trajectory
+        self._settle()
+        self.triggers.start(self.x)
+        stopped = self._instant({})
+        kink_order = 0
+        close_restarts = 0
         while not stopped and self.direction * (self.end - self.time) > dynamics.nudge:
             start = self.time
-            bound, next_order = self._next_stop(order)
-            crossed = self._integrate(bound)
-            order = next_order if crossed is None else 0
-            if crossed is not None:
-                self.path.jumps.append(self.time)
-            close = close + 1 if abs(self.time - start) < _CLOSE * dynamics.nudge else 0
-            if close > _PILE_UP + len(dynamics.model.switches):
+            bound, order_at_bound = self._next_restart(kink_order)
+            passages = self._integrate(bound)
+            kink_order = order_at_bound if passages is None else 0
+            close_restarts = close_restarts + 1 if abs(self.time - start) < _CLOSE * dynamics.nudge else 0
+            if close_restarts > _MOST_CLOSE_RESTARTS + len(dynamics.model.switches):
                 raise GaveUp("a switch chatters")
-            stopped = self._jump(crossed or [])
+            stopped = self._instant(passages or {})
         if self.direction > 0:
-            self.path.reached = self.time
+            trajectory.reached = self.time
         if stopped:
-            self.path.last = self.time
-        if self.course.events.events:
-            final = self.x[dynamics.states].copy()
-            self.path.append(self.time, lambda times: np.multiply.outer(final, np.ones_like(times)), self.x.copy())
+            trajectory.last = self.time
+        if self.integration.events.records:
+            trajectory.append_final(self.x)
 
-    def _next_stop(self, order: int) -> tuple[float, int]:
-        """Send the present kink on by each delay; return the next restart, and the order of its kink."""
-        now, nudge = self.direction * self.time, self.dynamics.nudge
-        while self.stops and self.stops[0][0] <= now + nudge:
-            passed, passed_order = heapq.heappop(self.stops)
-            order = min(order, passed_order) if passed >= now - nudge else order
+    def _next_restart(self, order: int) -> tuple[float, int]:
+        """Send the present kink on by each delay. Returns the next restart, and the order of its kink."""
+        now = self.direction * self.time
+        nudge = self.dynamics.nudge
+        while self.restarts and self.restarts[0][0] <= now + nudge:
+            passed, passed_order = heapq.heappop(self.restarts)
+            if passed >= now - nudge:
+                order = min(order, passed_order)
         if order < _KINK_ORDER:
-            for delay in set(self.path.delays.tolist()):
-                heapq.heappush(self.stops, (now + delay, order + (not self.path.neutral)))
-        if self.stops and self.stops[0][0] < self.direction * self.end - nudge:
-            return self.direction * self.stops[0][0], self.stops[0][1]
+            # A neutral equation hands a kink on as it is.
+            next_order = order if self.trajectory.neutral else order + 1
+            for delay in set(self.trajectory.delays.tolist()):
+                heapq.heappush(self.restarts, (now + delay, next_order))
+        if self.restarts and self.restarts[0][0] < self.direction * self.end - nudge:
+            return self.direction * self.restarts[0][0], self.restarts[0][1]
         return self.end, _KINK_ORDER
 
-    def _jump(self, crossed: list[int]) -> bool:
-        """Fire the events that are due, renew the modes, and say whether to stop."""
-        dynamics, x = self.dynamics, self.x
-        before, due = x.copy(), set(crossed)
-        while self.timed and self.timed[0][0] <= self.time + dynamics.nudge:
-            due.add(self.timed.popleft()[1])
-        stopped = any(self.course.events.fire(index, x) for index in sorted(due))
-        if dynamics.model.system.lags:
-            self.path.set_lags(x, self.time + dynamics.nudge)
-        dynamics.settle(x)
+    def _instant(self, passages: dict[int, Passage]) -> bool:
+        """Renew the modes and fire the events that are due, given what the guards do now. Returns whether to stop."""
+        dynamics = self.dynamics
+        triggers = self.triggers
+        x = self.x
+        scheduled = set()
+        while self.schedule and self.schedule[0][0] <= self.time + dynamics.nudge:
+            scheduled.add(self.schedule.popleft()[1])
+        arriving = set(triggers.arrivals(x, stalled=False)) - set(passages)
+        emptied = set(passages) & set(self.integration.events.root_states)
+        passages = passages | triggers.onto_level(x, arriving | emptied)
+
+        before = x.copy()
+        self._settle()
+        switched = (x[self.layout.modes] != before[self.layout.modes]).any()
+        if dynamics.model.constraints and switched and not scheduled:
+            dynamics.absorb_impulse(x)
+        passages |= triggers.passages_at_switch(before, x)
+        stopped = triggers.fire(x, scheduled, passages)
         if dynamics.model.constraints:
-            if not due and (x[dynamics.modes] != before[dynamics.modes]).any():
-                dynamics.absorb_impulse(x)
             slopes = np.abs(dynamics.constraints.jacobian(x)).sum(axis=1)
-            if not (
-                np.abs(dynamics.constraints(x)) <= _ON_CONSTRAINTS * np.abs(x[dynamics.states]).max() * slopes
-            ).all():
+            allowed = _ON_CONSTRAINTS * np.abs(x[self.layout.states]).max() * slopes
+            if not (np.abs(dynamics.constraints(x)) <= allowed).all():
                 raise GaveUp("a jump leaves the constraints, which do not say where it ends")
-        self.watch.reset(x, before)
         return stopped
 
-    def _integrate(self, bound: float) -> list[int] | None:
-        """Advance to `bound` and return None, or to the first change before it and return the events that cross."""
-        dynamics, path, start = self.dynamics, self.path, self.time
-        self.segment = (start + dynamics.nudge, bound - dynamics.nudge)
-        solver = self._solver(start, bound, self.step if self.method == "DOP853" else None)
+    def _settle(self) -> None:
+        """Set the lags, the modes and the highest derivatives for what comes after the present instant."""
+        self.right_side.segment = (self.time + self.dynamics.nudge, np.inf)
+        if self.trajectory.lag_columns:
+            self.right_side.set_lags(self.x, self.time)
+        self.dynamics.settle(self.x)
+
+    def _integrate(self, bound: float) -> dict[int, Passage] | None:
+        """Advance to `bound` and return None, or to the first change before it and return what the guards do there."""
+        right_side = self.right_side
+        right_side.segment = (self.time + self.dynamics.nudge, bound - self.dynamics.nudge)
+        right_side.time_offset = 0.0
+        explicit = self.integration.method == "DOP853"
+        solver = self._solver(self.time, bound, self.last_step if explicit else None)
         solved = self.x.copy()
+        resets = 0
         while solver.status == "running":
-            self.course.deadline.check()
+            self.integration.work.spend(_STEP_COST)
             solver.step()
-            if solver.status == "failed" or len(path.starts) > self.most_steps or not np.isfinite(solver.y).all():
+            if len(self.trajectory.steps) > self.most_steps or not np.isfinite(solver.y).all():
                 raise GaveUp("the integrator failed")
-            interpolant = solver.dense_output()
-            if self.branches:
-                self._rates(solver.t, solver.y)
-                if self.branches.differ(solved, self.x):
-                    if solver.step_size < dynamics.nudge:
-                        raise GaveUp("the branch ends")
-                    self.x[:] = solved
-                    solver = self._solver(solver.t_old, bound, _RETRY * solver.step_size)
+            if solver.status != "failed":
+                if self.branch_check:
+                    right_side(solver.t, solver.y)
+                    if self.branch_check.changed(solved, self.x):
+                        solver = self._retry(solver, solved, bound)
+                        continue
+                    solved = self.x.copy()
+                passages = self._accept(solver)
+                if passages is not None:
+                    return passages
+                if solver.status == "finished":
+                    break
+                self.last_step = solver.step_size
+                if explicit and len(self.trajectory.steps) % _STIFFNESS_INTERVAL == 0:
+                    self._check_stiffness(solver)
+                if solver.step_size > _STALLED * abs(solver.t):
                     continue
-                solved = self.x.copy()
-            if solver.status == "running":
-                self.step = solver.step_size
-            change = None
-            if self.watch.needed:
-                change = self.watch.first_change(lambda t, f=interpolant: self._points(t, f(t)), solver.t_old, solver.t)  # type: ignore[misc]
-            reached, states = (change[0][dynamics.time], change[0][dynamics.states]) if change else (solver.t, solver.y)
-            if (states[self.floors] < -np.sqrt(self.rtol) * self.scales[self.floors]).any():
-                raise GaveUp("the solution leaves the domain of a root")
-            self.x[dynamics.states] = states
-            if change or solver.status != "running":
-                self._rates(reached, states)
-            path.append(min(solver.t_old, reached), interpolant, self.x.copy())
-            if change:
-                return change[1]
-            if self.method == "DOP853" and len(path.starts) % _STIFFNESS_INTERVAL == 0 and solver.status == "running":
-                self._check_stiffness(solver.t, solver.y, solver.step_size)
+
+            right_side(solver.t, solver.y)
+            resets = resets + 1 if abs(solver.t) < _CLOSE * self.dynamics.nudge else 1
+            arriving = self.triggers.arrivals(self.x, stalled=True)
+            # A level that is reached flatly, or at an infinite slope, takes ever shorter steps.
+            if arriving and (resets > _MOST_CLOCK_RESETS or self._is_flat_at(arriving)):
+                self.last_step = None
+                return self.triggers.onto_level(self.x, arriving)
+            if resets > _MOST_CLOCK_RESETS:
+                raise GaveUp("the integrator failed")
+            right_side.time_offset = self.time
+            solver = self._solver(0.0, bound, None)
+        self.x[self.layout.time] = bound
         return None
 
+    def _is_flat_at(self, guards: list[int]) -> bool:
+        """Say whether these guards are states under a root that have all but vanished."""
+        root_states = self.integration.events.root_states
+        if not all(guard in root_states for guard in guards):
+            return False
+        columns = [root_states[guard] for guard in guards]
+        largest = max(np.abs(step.point[columns]).max() for step in self.trajectory.steps[-1000:])
+        return bool((self.x[columns] <= self.integration.rtol * largest).all())
+
+    def _accept(self, solver: Any) -> dict[int, Passage] | None:
+        """Keep the solver's step, up to the first change in it. If there is one, return what the guards do there."""
+        integration = self.integration
+        right_side = self.right_side
+        interpolant = solver.dense_output()
+        change = None
+        if right_side.has_events:
+            integration.work.spend(_LOCATOR_COST)
+            change = first_change(self.triggers, partial(right_side.points, interpolant), solver.t_old, solver.t)
+        reached = change.time if change else solver.t
+        states = change.point[self.layout.states] if change else solver.y
+
+        nonnegative = self.trajectory.nonnegative
+        if nonnegative.size and not (change and change.passages):
+            allowed = np.sqrt(integration.rtol) * integration.scales[nonnegative]
+            if (states[nonnegative] < -allowed).any():
+                raise GaveUp("the solution leaves the domain of a root")
+        self.x[self.layout.states] = states
+        if change or solver.status != "running":
+            right_side(reached, states)
+        low, high = sorted((solver.t_old, reached))
+        self.trajectory.append(Step(interpolant, right_side.time_offset, low, high, self.x.copy()))
+        if change is None:
+            return None
+        crossed = [guard for guard in change.passages if self.triggers.sides[guard]]
+        if (self.time - self.last_crossings[crossed] < _RECURS * self.dynamics.nudge).any():
+            raise GaveUp("events pile up")
+        self.last_crossings[crossed] = self.time
+        return change.passages
+
+    def _retry(self, solver: Any, start: Array, bound: float) -> Any:
+        """Go back to the point `start`, where the solver's last step began, and return a solver with a shorter one."""
+        if solver.step_size < self.dynamics.nudge:
+            raise GaveUp("the branch ends")
+        self.x[:] = start
+        return self._solver(solver.t_old, bound, _RETRY * solver.step_size)
+
     def _solver(self, start: float, bound: float, step: float | None) -> Any:
-        path = self.path
+        """Make a solver that goes from the present states, at the reading `start` of its clock, to the time `bound`."""
+        integration = self.integration
+        trajectory = self.trajectory
+        bound -= self.right_side.time_offset
         options = {
-            "rtol": self.rtol,
-            "atol": self.rtol * self.scales,
-            "max_step": min([_LONGEST * (path.last - path.first), *path.delays]),
+            "rtol": max(integration.rtol, _LEAST_ACCEPTED_RTOL),
+            "atol": integration.rtol * integration.scales,
+            "max_step": min([_LONGEST * (trajectory.last - trajectory.first), *trajectory.delays]),
         }
-        if self.method != "DOP853":
-            options["jac"] = self._jacobian
+        if integration.method != "DOP853":
+            sparse = integration.method == "Radau" and len(integration.scales) > SPARSE
+            options["jac"] = partial(self.right_side.jacobian, sparse=sparse)
         if step:
             options["first_step"] = min(step, abs(bound - start))
-        states = self.x[self.dynamics.states].copy()
-        if not np.isfinite([states, self._rates(start, states)]).all():
+        states = self.x[self.layout.states].copy()
+        if not np.isfinite([states, self.right_side(start, states)]).all():
             raise GaveUp("the equations are not defined where the integrator starts")
-        return getattr(integrate, self.method)(self._rates, start, states, bound, **options)
+        solver = getattr(integrate, integration.method)(self.right_side, start, states, bound, **options)
+        if integration.rtol < _LEAST_ACCEPTED_RTOL:
+            # DOP853 reads this attribute at every step.
+            solver.rtol = integration.rtol
+        return solver
 
-    def _rates(self, time: float, states: Array) -> Array:
-        dynamics, x = self.dynamics, self.x
-        x[dynamics.states] = states
-        if self.floors.size:
-            x[self.floors] = np.maximum(x[self.floors], 0.0)
-        dynamics.set_time(x, time)
-        if self.path.lagged:
-            self._set_lags(x, time)
-        if dynamics.explicit is not None and not self.watch.needed:
-            dynamics.solve(x)
-            return x[dynamics.rates]
-        previous = x[dynamics.highest].copy()
-        dynamics.solve(x)
-        if np.isfinite(x[dynamics.highest]).all():
-            return x[dynamics.rates]
-        # A branch such as sqrt(Abs(y)) has no continuation past its switch, so the next branch stands in for it.
-        x[dynamics.highest] = previous
-        beyond = x.copy()
-        dynamics.settle(beyond)
-        return beyond[dynamics.rates]
+    def _guard_noise(self, x: Array) -> Array:
+        integration = self.integration
+        state_errors = _STATE_NOISE * integration.rtol * (np.abs(x[self.layout.states]) + integration.scales)
+        # A state is known no better than the reading of the clock at which it is taken.
+        reading = x[self.layout.time] - self.right_side.time_offset
+        state_errors += 4 * np.spacing(abs(reading)) * np.nan_to_num(np.abs(self.x[self.layout.rates]), posinf=0.0)
+        return integration.events.guard_noise(x, state_errors, self.dynamics.nudge)
 
-    def _set_lags(self, x: Array, time: float) -> None:
-        # Just inside the segment, a lag that jumps at one of its ends is seen from the right side.
-        first, last = self.segment
-        self.path.set_lags(x, min(max(time, first), last))
-
-    def _jacobian(self, time: float, states: Array) -> Any:
-        self._rates(time, states)
-        matrix = np.nan_to_num(self.dynamics.rate_jacobian(self.x), posinf=0.0, neginf=0.0)
-        return sparse.csc_matrix(matrix) if self.method == "Radau" and len(matrix) > SPARSE else matrix
-
-    def _points(self, times: Array, states: Array) -> Array:
-        dynamics, events = self.dynamics, self.course.events
-        x = np.repeat(self.x[:, None], len(times), axis=1)
-        x[dynamics.states] = states
-        dynamics.set_time(x, times)
-        if events.of_lags and self.path.lagged:
-            for point, time in zip(x.T, times, strict=True):
-                self._set_lags(point, time)
-        if events.of_highest:
-            dynamics.solve(x)
-        return x
-
-    def _check_stiffness(self, time: float, states: Array, step: float) -> None:
-        """Estimate the largest eigenvalue by a power iteration on differences of the rates."""
-        if abs(self.end - time) < _MANY_STEPS * step:
+    def _check_stiffness(self, solver: Any) -> None:
+        """Raise Stiff if stability limits the explicit method's step, and many steps remain."""
+        remaining = abs(self.end - self.right_side.time_offset - solver.t)
+        if remaining < _MANY_STEPS * solver.step_size:
             return
-        sizes = np.sqrt(np.finfo(float).eps) * (np.abs(states) + self.scales)
-        rates, direction = self._rates(time, states), np.random.default_rng(0).normal(size=len(states))
-        growths = []
-        for _ in range(_POWER_ITERATIONS):
-            direction = (self._rates(time, states + sizes * direction) - rates) / sizes
-            growths.append(np.linalg.norm(direction))
-            direction /= growths[-1]
-        # Two growths together, since a pair of complex eigenvalues makes them alternate.
-        if step * np.sqrt(growths[-1] * growths[-2]) > _STIFF_STEP:
+        if (
+            solver.step_size * self.right_side.spectral_radius(solver.t, solver.y, self.integration.scales)
+            > _STIFF_STEP
+        ):
             raise Stiff

@@ -1,40 +1,58 @@
-"""A reference solution, and what its solvers share: the measure of error and the clock."""
+"""A reference solution, and the types that its solvers share."""
 
-import time
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Protocol
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from symode.norm import ErrorNorm
 from symode.system.records import Array
 
-# (times, order of the derivative) to (variables, times).
+# The curve under test: it maps (n,) times and the order of a derivative to (variables, n).
 Guess = Callable[[Array, int], Array]
 
 # The reference is refined until its own error is below this fraction of the tolerance that it has to check.
 AIM = 0.1
-# No comparison of two solves vouches for less than this, since they share their rounding errors.
-_ROUNDING = 1e-14
-# A variable this small beside the largest stays at zero.
-NEGLIGIBLE = 1e-13
+# Two solves that differ by this share of their size have nothing in common, and could differ no further.
+UNRELATED = 0.1
 
 
 class GaveUp(Exception):
     """The reference solve cannot go on. That says nothing about the trained solution."""
 
 
+class DenseOutput(Protocol):
+    """The result of one solve, at any time."""
+
+    def __call__(self, times: Array) -> Array:
+        """Map (n,) times to (variables, n)."""
+
+    def points(self, times: Array, solved: bool) -> Array:
+        """Map (n,) times to points (columns, n). Only `solved` ones need have highest derivatives and lags."""
+
+
 @dataclass(frozen=True, eq=False)
 class Reference:
-    """`accuracy` is its distance from a coarser solve, and so a cautious bound on its own error."""
+    """The finest of a series of solves, with the one before it, whose difference from it bounds its error."""
 
     method: str
+    fine: DenseOutput
+    coarse: DenseOutput
+    # That difference, or `shared_error` if it is larger.
     accuracy: float
+    # What each variable's error is relative to.
+    norm: ErrorNorm
     # Increasing, from one end of `span` to the other, and close enough to resolve the solution.
     times: Array
     # Those that it was given, but for eigenvalues, which are its own.
     parameters: Array
-    curve: Callable[[Array], Array]
+    # The share of the difference that would remain if the coarse solve made no error but rounding. That part
+    # shows how sensitive the problem is; the rest shows only how far the solver got.
+    rounding_share: float
+    # A bound on the error that both solves share, since both stop just short of a singular point.
+    shared_error: float = 0.0
 
     @property
     def span(self) -> tuple[float, float]:
@@ -42,29 +60,6 @@ class Reference:
         return float(self.times[0]), float(self.times[-1])
 
     def __call__(self, times: ArrayLike) -> Array:
-        """The variables, (variables, times)."""
+        """Map (n,) times to (variables, n)."""
         with np.errstate(all="ignore"):
-            return self.curve(np.atleast_1d(np.asarray(times, dtype=float)))
-
-
-def distance(coarse: Array, fine: Array) -> float:
-    """The worst variable's largest difference over its largest magnitude, for two (variables, times) arrays."""
-    if not (np.isfinite(coarse).all() and np.isfinite(fine).all()):
-        raise GaveUp("the reference is not finite")
-    return max(float((np.abs(coarse - fine) / magnitudes(fine)).max()), _ROUNDING)
-
-
-def magnitudes(values: Array) -> Array:
-    """What the error of each variable is relative to, (variables, 1), from its values (variables, times)."""
-    scales = np.abs(values).max(axis=1, keepdims=True)
-    largest = scales.max() or 1.0
-    return np.where(scales > NEGLIGIBLE * largest, scales, largest)
-
-
-class Deadline:
-    def __init__(self, seconds: float) -> None:
-        self._end = time.monotonic() + seconds
-
-    def check(self) -> None:
-        if time.monotonic() > self._end:
-            raise GaveUp("the reference ran out of time")
+            return self.fine(np.atleast_1d(np.asarray(times, dtype=float)))

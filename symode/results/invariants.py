@@ -6,30 +6,33 @@ import sympy as sp
 from symode.results.curve import Curve
 from symode.system.records import Array, System
 
-# This share of a time before it is clear of the rounding by which a time still counts as that of an event.
+# A time counts as that of an event to within rounding. Earlier by this fraction of itself, it lies before the event.
 _INSTANT = 1e-14
 
 
 def invariant_names(system: System) -> list[str]:
-    numbered = len(system.invariants) > 1
-    return [each.name or (f"invariant {i}" if numbered else "invariant") for i, each in enumerate(system.invariants, 1)]
+    """Name each invariant: as the user did, or else by its number."""
+    if len(system.invariants) == 1:
+        return [system.invariants[0].name or "invariant"]
+    return [invariant.name or f"invariant {i}" for i, invariant in enumerate(system.invariants, 1)]
 
 
-def _size(expression: sp.Expr) -> sp.Expr:
-    """What the expression would come to if none of its terms cancelled."""
+def _size_of_terms(expression: sp.Expr) -> sp.Expr:
+    """Return what the expression would come to if none of its terms cancelled."""
     if expression.is_Add or expression.is_Mul:
-        return expression.func(*map(_size, expression.args), evaluate=False)
+        return expression.func(*map(_size_of_terms, expression.args), evaluate=False)
     return abs(expression) if expression.is_Number else sp.Abs(expression, evaluate=False)
 
 
 def drifts(curve: Curve, times: Array) -> tuple[Array, Array]:
-    """Each invariant's value where the conditions hold, (invariants,), and its departure from it, (invariants, n).
+    """Measure the drift of the invariants at (n,) times.
 
-    The departure is relative to the size of the invariant's terms, since its value may well be zero.
+    Returns their values where the conditions hold, (invariants,), and their departures from those, (invariants, n).
+    A departure is relative to the size of the invariant's terms, since its value may be zero.
     """
     expressions = [invariant.expression for invariant in curve.system.invariants]
     with np.errstate(all="ignore"):
-        values, sizes = np.split(curve.evaluate([*expressions, *map(_size, expressions)], times), 2)
+        values, sizes = np.split(curve.evaluate([*expressions, *map(_size_of_terms, expressions)], times), 2)
         origin = 0 if curve.model.origin is None else np.abs(times - curve.model.origin).argmin()
         change = values - values[:, origin, None]
         if curve.system.events:

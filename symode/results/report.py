@@ -9,8 +9,13 @@ CONVERGED = "converged"
 NOT_CONVERGED = "not converged"
 
 
+def opening(status: str) -> str:
+    """Return the start of every message that has this status."""
+    return f"{status}: "
+
+
 def plain(value: Any) -> Any:
-    """A copy in strict JSON: arrays and tuples become lists, and a number that is not finite becomes None."""
+    """Copy a value as strict JSON: arrays and tuples become lists, and a number that is not finite becomes None."""
     if hasattr(value, "tolist"):
         value = value.tolist()
     if isinstance(value, Mapping):
@@ -34,13 +39,13 @@ class Report:
     # Where the solution has values, and where they are within `tol`.
     span: list[float]
     trusted: list[float] | None
-    # compile, train, reference
+    # The time of each stage: compile, train, reference.
     seconds: dict[str, float]
-    # method, error, accuracy (its own), span; None where none ran.
+    # The reference solve's method, the error against it, its own accuracy and its span; None where there is none.
     reference: dict[str, Any] | None
     # The error against the `exact:` lines.
     exact_error: float | None
-    # name, value and drift of each.
+    # The name, value and drift of each.
     invariants: list[dict[str, Any]]
     notes: list[str]
     warnings: list[str]
@@ -54,6 +59,11 @@ class Report:
         return self.status == CONVERGED
 
     @property
+    def explanation(self) -> str:
+        """The message without the status that it starts with."""
+        return self.message[len(opening(self.status)) :]
+
+    @property
     def parameters(self) -> dict[str, dict[str, Any]]:
         """The unknowns that were found, by name."""
         return dict(self.details.get("parameters") or {})
@@ -64,7 +74,7 @@ class Report:
         return self.details.get("sse")
 
     def to_dict(self) -> dict[str, Any]:
-        """What `--json` prints."""
+        """Return what `--json` prints."""
         entries: dict[str, Any] = plain(vars(self))
         details = entries.pop("details")
         return entries | {name: value for name, value in details.items() if name not in entries}

@@ -12,13 +12,16 @@ from symode.results.text import printable
 
 # Longer lists are cut, so that a large system still fits on a screen.
 _MOST_LISTED = 6
-# Unknowns that correlate by this much are worth a line.
+# Unknowns that correlate by this much are worth a line, which names this many pairs at most.
 _CORRELATED = 0.9
+_MOST_PAIRS = 3
 
+# A label and its text.
 Row = tuple[str, str]
 
 
 def _listed(items: Sequence[str]) -> str:
+    """Join items with commas, and cut a long list short."""
     rest = len(items) - _MOST_LISTED
     return ", ".join(items) if rest <= 1 else f"{', '.join(items[:_MOST_LISTED])} and {rest} more"
 
@@ -36,6 +39,7 @@ def _duration(seconds: float) -> str:
 
 
 def _errors(report: Report) -> str:
+    """Give each measure of the error: estimated, against SciPy and against the exact solution."""
     parts = ["no estimate" if report.error_estimate is None else f"{report.error_estimate:.1e} estimated"]
     if reference := report.reference:
         how = f"{reference['method']}, own error {_figure(reference['accuracy'], '.0e')}"
@@ -46,13 +50,15 @@ def _errors(report: Report) -> str:
 
 
 def _unknown(found: Mapping[str, Any]) -> str:
-    text = _figure(found["value"], ".10g" if found.get("stderr") is None and found.get("identifiable") else ".6g")
+    """Describe one entry of `report.parameters`."""
+    # An eigenvalue has no statistical error, and deserves all its digits.
+    is_exact = found.get("stderr") is None and found.get("identifiable")
+    text = _figure(found["value"], ".10g" if is_exact else ".6g")
     if found.get("stderr") is not None:
         text += f" ± {float(format(found['stderr'], '.2g')):g}, 95% in {_interval(found['ci95'])}"
     if found.get("profile95"):
-        text += ", by profile " + _interval(
-            [far if end is None else end for end, far in zip(found["profile95"], (-np.inf, np.inf), strict=True)]
-        )
+        low, high = found["profile95"]
+        text += ", by profile " + _interval([-np.inf if low is None else low, np.inf if high is None else high])
     if found.get("at_bound"):
         text += ", on a bound"
     elif found.get("identifiable") is False:
@@ -60,38 +66,47 @@ def _unknown(found: Mapping[str, Any]) -> str:
     return text
 
 
+def _learned_range(term: Mapping[str, Any]) -> str:
+    """Say for which arguments a term was learned."""
+    ranges = zip(term["arguments"], term["range"], strict=True)
+    return "learned for " + ", ".join(f"{argument} in {_interval(ends)}" for argument, ends in ranges)
+
+
+def _correlations(table: Mapping[str, Mapping[str, Any]]) -> list[str]:
+    """Name the pairs of unknowns that correlate strongly, the strongest first."""
+    pairs = [(a, b) for a, b in itertools.combinations(table, 2) if abs(table[a][b] or 0) >= _CORRELATED]
+    pairs.sort(key=lambda pair: -abs(table[pair[0]][pair[1]]))
+    return [f"{a} with {b} {table[a][b]:+.3f}" for a, b in pairs[:_MOST_PAIRS]]
+
+
+def _noise(noise: Mapping[str, Any]) -> str:
+    """Give the estimated level of noise: one for all columns, or one for each."""
+    levels = noise["levels"]
+    form = ".2%" if noise["model"] == "relative" else ".3g"
+    if not levels:
+        return "as stated"
+    if len(set(levels.values())) == 1:
+        return _figure(next(iter(levels.values())), form)
+    return _listed([f"{_figure(level, form)} in {name}" for name, level in levels.items()])
+
+
 def _fit_rows(report: Report) -> Iterator[Row]:
     details = report.details
     for name, term in details.get("terms", {}).items():
-        ranges = (
-            f"{argument} in {_interval(ends)}" for argument, ends in zip(term["arguments"], term["range"], strict=True)
-        )
-        yield f"{name}({', '.join(term['arguments'])})", f"learned for {', '.join(ranges)}"
-    table = details.get("correlation", {})
-    pairs = [(table[a][b], a, b) for a, b in itertools.combinations(table, 2) if abs(table[a][b] or 0) >= _CORRELATED]
-    if pairs:
-        yield (
-            "correlated",
-            _listed([f"{a} with {b} {r:+.3f}" for r, a, b in sorted(pairs, key=lambda p: -abs(p[0]))][:3]),
-        )
+        yield f"{name}({', '.join(term['arguments'])})", _learned_range(term)
+    if correlations := _correlations(details.get("correlation", {})):
+        yield "correlated", _listed(correlations)
     if "aic" in details:
-        levels = details["noise"]["levels"]
-        form = ".2%" if details["noise"]["model"] == "relative" else ".3g"
-        each = [f"{_figure(level, form)} in {name}" for name, level in levels.items()]
-        noise = (
-            _figure(next(iter(levels.values())), form)
-            if len(set(levels.values())) == 1
-            else _listed(each) or "as stated"
-        )
-        counted = f"{details['observations']:,} observations, noise {noise}"
+        counted = f"{details['observations']:,} observations, noise {_noise(details['noise'])}"
         yield "data", f"{counted}, sse {_figure(report.sse, '.6g')}, AIC {_figure(details['aic'], '.6g')}"
     elif report.sse is not None:
         yield "data", f"sse {report.sse:.6g}"
 
 
 def _values(curve: Curve, report: Report) -> Row:
-    """The last values; of a boundary problem, whose conditions mostly give those, the ranges."""
-    system, end = curve.system, curve.span[1]
+    """Give the last values or, for a boundary problem, whose conditions mostly state those, the ranges."""
+    system = curve.system
+    end = curve.span[1]
     if curve.model.origin is not None:
         last = zip(system.variables, curve(np.array([end]))[:, 0], strict=True)
         return f"at {system.time} = {end:.6g}", _listed([f"{name} = {value:.6g}" for name, value in last])
@@ -125,7 +140,7 @@ def _rows(curve: Curve, report: Report) -> Iterator[Row]:
 
 
 def summary(curve: Curve, report: Report) -> str:
-    """The title, the verdict and the figures."""
+    """Lay out the title, the verdict and the figures."""
     rows = list(_rows(curve, report))
     width = max(len(label) for label, _ in rows)
     lines = [curve.system.title, report.message, *(f"  {label:{width}}  {text}" for label, text in rows)]
@@ -133,4 +148,7 @@ def summary(curve: Curve, report: Report) -> str:
 
 
 def remarks(notes: Sequence[str], warnings: Sequence[str]) -> list[str]:
-    return [printable(line) for line in (*(f"note: {n}" for n in notes), *(f"warning: {w}" for w in warnings))]
+    """Return one printable line for each note and each warning."""
+    lines = [f"note: {note}" for note in notes]
+    lines += [f"warning: {warning}" for warning in warnings]
+    return [printable(line) for line in lines]

@@ -6,18 +6,21 @@ from typing import Any
 
 from symode.results.files import FilePath, explained, is_stream
 
+# The swept constants of one member.
 Values = tuple[float, ...]
+# The result of one member, as plain JSON: its "verdict", and its own "columns" of the table.
 Record = dict[str, Any]
 
 
 class Journal:
-    """One line of JSON a member. The fingerprint of the sweep is in the file's name, so no other sweep reads it."""
+    """A file with one line of JSON for each member. Its name holds the sweep's fingerprint, so no other reads it."""
 
     def __init__(self, out: FilePath | None, fingerprint: str) -> None:
         table = None if out is None else Path(out).expanduser()
         self.path = None if table is None or is_stream(table) else Path(f"{table}.{fingerprint}.partial")
 
     def finished(self) -> dict[Values, Record]:
+        """Read the members that an earlier run of this sweep finished."""
         if self.path is None or not self.path.exists():
             return {}
         records = {}
@@ -31,11 +34,13 @@ class Journal:
         return records
 
     def add(self, values: Values, record: Record) -> None:
+        """Append one finished member."""
         if self.path is not None:
             with explained(self.path), self.path.open("a", encoding="utf-8") as file:
                 # The line break comes first, to end any line that was cut short.
                 file.write("\n" + json.dumps([values, record]))
 
     def discard(self) -> None:
+        """Remove the file."""
         if self.path is not None:
             self.path.unlink(missing_ok=True)

@@ -13,6 +13,7 @@ import numpy as np
 
 import symode
 from symode.api.task import Listener, Task, prepare, stated
+from symode.compiler.passes.registry import PASSES, Pass, register_pass
 from symode.errors import ProblemError
 from symode.language import dump, restore
 from symode.language.problem import Problem
@@ -24,13 +25,16 @@ from symode.results.outputs import Outputs, read_values, table_times, write_tabl
 from symode.results.report import CONVERGED
 from symode.sweeps.journal import Journal, Record, Values
 from symode.sweeps.workers import workers
+from symode.system import function_table
+from symode.system.function_table import Function, register
 from symode.system.records import Array
 
 if TYPE_CHECKING:
     import pandas as pd
 
 # Statuses of a member, besides those of a solve.
-BAD_INPUT, FAILED = "bad input", "failed"
+BAD_INPUT = "bad input"
+FAILED = "failed"
 
 _DEFAULT_POINTS = 101
 _MOST_MEMBERS = 1_000_000
@@ -49,31 +53,44 @@ class _Plan:
     options: dict[str, Any]
     at: list[float] | None
     points: int | None
+    # What the program has registered, which a fresh process lacks.
+    passes: tuple[Pass, ...]
+    functions: tuple[Function, ...]
 
     def fingerprint(self) -> str:
+        """Hash all that decides the members' results."""
         arrays = [(name, array.shape, array.tobytes()) for name, array in sorted(self.arrays.items())]
         facts = symode.__version__, self.text, arrays, self.names, sorted(self.options.items()), self.at, self.points
         return hashlib.sha256(repr(facts).encode()).hexdigest()[:16]
 
     def prepare(self, problem: Problem, values: Values) -> tuple[Task, Array]:
+        """Return one member's task, and the times of its rows."""
         task = prepare(problem.override(dict(zip(self.names, values, strict=True))), self.options)
-        system = task.model.system
+        system = task.problem.system
         return task, table_times(system.span, str(system.time), self.at, self.points)
 
     def __call__(self, values: Values) -> Record:
+        """Solve one member."""
         from symode.api.pipeline import run
 
+        for rewrite_pass in self.passes:
+            register_pass(rewrite_pass)
+        for function in self.functions:
+            register(function)
         try:
             task, times = self.prepare(restore(self.text, self.arrays), values)
             solution = run(task)
         except ProblemError as error:
             return _record(BAD_INPUT, error.message)
-        report, reached = solution.report, inside(times, solution.span)
-        table = solution.table(times[reached]).set_axis(np.flatnonzero(reached)).reindex(range(len(times)))
-        table[str(task.model.system.time)] = times
+        report = solution.report
+        reached = inside(times, solution.span)
+        table = solution.table(times[reached])
+        # The times beyond the solution get empty rows.
+        table = table.set_axis(np.flatnonzero(reached)).reindex(range(len(times)))
+        table[str(task.problem.system.time)] = times
         for name, found in report.parameters.items():
             table[name] = found["value"]
-        message = " ".join(report.warnings) if report.converged else report.message.removeprefix(f"{report.status}: ")
+        message = " ".join(report.warnings) if report.converged else report.explanation
         return _record(report.status, message, report.error_estimate, table.to_dict("list"))
 
 
@@ -82,21 +99,31 @@ def _record(status: str, message: str, error: float | None = None, columns: dict
     return {"verdict": verdict, "columns": columns or {}}
 
 
+def _added_functions() -> tuple[Function, ...]:
+    """List the functions that the program has registered, beyond the package's own."""
+    built_in = getattr(function_table, "BUILT_IN", function_table.FUNCTIONS)
+    return tuple(function for name, function in function_table.FUNCTIONS.items() if function is not built_in.get(name))
+
+
 def _grid(over: Mapping[Any, Any]) -> list[Values]:
+    """List every combination of the swept values, each once."""
     if not isinstance(over, Mapping) or not over:
         raise ProblemError("'over' must name at least one constant with its values, such as w0=10:20:11.")
-    axes = [
-        list(dict.fromkeys(read_values(values, f"the values of '{name}'").tolist())) for name, values in over.items()
-    ]
-    if (count := math.prod(map(len, axes))) > _MOST_MEMBERS:
+    axes = []
+    for name, values in over.items():
+        numbers = read_values(values, f"the values of '{name}'").tolist()
+        axes.append(list(dict.fromkeys(numbers)))
+    count = math.prod(map(len, axes))
+    if count > _MOST_MEMBERS:
         raise ProblemError(f"the grid has {count:,} members, and the limit is {_MOST_MEMBERS:,}. Consider 'vary:'.")
     return list(itertools.product(*axes))
 
 
-def _trial(plan: _Plan, problem: Problem, grid: Sequence[Values]) -> Task:
-    """The first sound one of a few members. A mistake that they all share is raised, before any is solved."""
+def _first_valid_task(plan: _Plan, problem: Problem, grid: Sequence[Values]) -> Task:
+    """Prepare a few members until one is valid. A mistake that they all share is raised, before any is solved."""
     errors = []
-    for values in grid[:: -(-len(grid) // _TRIAL_MEMBERS)]:
+    stride = math.ceil(len(grid) / _TRIAL_MEMBERS)
+    for values in grid[::stride]:
         try:
             task, _ = plan.prepare(problem, values)
             break
@@ -113,10 +140,11 @@ def _trial(plan: _Plan, problem: Problem, grid: Sequence[Values]) -> Task:
 
 
 def _table(names: Sequence[str], grid: Sequence[Values], records: Mapping[Values, Record]) -> "pd.DataFrame":
-    """The swept constants, each member's own columns, and three for its verdict, which yield a name that is taken."""
+    """Gather the swept constants, the members' own columns and, last, the three columns of their verdicts."""
     import pandas as pd
 
     ordered = [records[values] for values in grid]
+    # A member that was not solved has no columns, and gets one row.
     rows = [len(next(iter(record["columns"].values()), [None])) for record in ordered]
     columns = dict(zip(names, np.repeat(grid, rows, axis=0).T, strict=True))
     for name in dict.fromkeys(name for record in ordered for name in record["columns"]):
@@ -124,7 +152,8 @@ def _table(names: Sequence[str], grid: Sequence[Values], records: Mapping[Values
         columns[name] = np.array(list(itertools.chain(*parts)), float)
     for name in ordered[0]["verdict"]:
         verdicts = pd.Series([record["verdict"][name] for record in ordered])
-        columns[f"member {name}" if name in columns else name] = verdicts.repeat(rows).to_numpy()
+        heading = f"member {name}" if name in columns else name
+        columns[heading] = verdicts.repeat(rows).to_numpy()
     return pd.DataFrame(columns)
 
 
@@ -151,20 +180,22 @@ def sweep(
     that were kept from an interrupted sweep with the same `out`. Members run on `jobs` local processes, on any
     `executor`, or on the Dask `scheduler` at an address. The other arguments are those of `solve`.
     """
-    (base, inputs), grid = stated(problem, overrides, data), _grid(over)
+    base, inputs = stated(problem, overrides, data)
+    grid = _grid(over)
     times = None if at is None else read_values(at, "'at'").tolist()
     points = _DEFAULT_POINTS if at is None and points is None else points
     given = dict(read_option(name, value) for name, value in options.items() if value is not None)
-    plan = _Plan(*dump(base), tuple(map(str, over)), given, times, points)
-    system = _trial(plan, base, grid).model.system
+    plan = _Plan(*dump(base), tuple(map(str, over)), given, times, points, tuple(PASSES.values()), _added_functions())
+    system = _first_valid_task(plan, base, grid).problem.system
     check_table_size(system, len(grid), len(times) if times else points or 0)
     Outputs(out, plot).check(inputs)
 
     journal = Journal(out, plan.fingerprint())
     records = journal.finished()
     missing = [values for values in grid if values not in records]
+    resumed = len(grid) - len(missing)
     with workers(len(missing), jobs, executor, scheduler) as pool:
-        for done, (values, result) in enumerate(pool.map(plan, missing), len(grid) - len(missing) + 1):
+        for done, (values, result) in enumerate(pool.map(plan, missing), resumed + 1):
             if isinstance(result, BaseException):
                 records[values] = _record(FAILED, " ".join(f"{type(result).__name__}: {result}".split()))
             else:
@@ -175,14 +206,16 @@ def sweep(
 
     table = _table(plan.names, grid, records)
     statuses = Counter(records[values]["verdict"]["status"] for values in grid)
-    table.attrs = {"statuses": dict(statuses), "resumed": len(grid) - len(missing)}
+    table.attrs = {"statuses": dict(statuses), "resumed": resumed}
     if out is not None:
         write_table(table, out, inputs)
     if plot is not None:
         from symode.results.drawing import write_figure
         from symode.results.sweep_plot import plot_sweep
 
-        converged, shown = table.iloc[:, -3] == CONVERGED, [*system.variables, *(u.name for u in system.unknowns)]
+        # The status is found by its place, since a variable may have taken its name.
+        converged = table.iloc[:, -3] == CONVERGED
+        shown = [*system.variables, *(unknown.name for unknown in system.unknowns)]
         write_figure(plot_sweep(table, converged, system.title, plan.names, str(system.time), shown), plot, inputs)
     if FAILED not in statuses:
         # After a failure of the machinery the journal stays, so that another run tries those members alone.

@@ -27,14 +27,18 @@ _REMOTE_BACKLOG = 1024
 
 @dataclass(frozen=True)
 class Workers:
+    """Somewhere to submit calls."""
+
     submit: Submit
     # How many items to have under way at once.
     backlog: int
 
-    def _once(
+    def _completed(
         self, f: Callable[[Item], Result], items: Iterable[Item], backlog: int
     ) -> Iterator[tuple[Item, Future[Result]]]:
-        waiting, running = iter(items), dict[Future[Result], Item]()
+        """Submit the items, at most `backlog` at once, and yield each with its future when that is done."""
+        waiting = iter(items)
+        running: dict[Future[Result], Item] = {}
         try:
             while True:
                 for item in itertools.islice(waiting, backlog - len(running)):
@@ -48,25 +52,25 @@ class Workers:
                 future.cancel()
 
     def map(self, f: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[tuple[Item, Result | BaseException]]:
-        """Each item with its result, or with what it raised, as they finish.
+        """Yield each item with its result, or with what it raised, as they finish.
 
         A worker that dies takes other items with it, so those that fail are tried once more, each on its own.
         """
         lost = []
-        for item, future in self._once(f, items, self.backlog):
-            if _failure(future) is None:
+        for item, future in self._completed(f, items, self.backlog):
+            if _exception_of(future) is None:
                 yield item, future.result()
             else:
                 lost.append(item)
-        for item, future in self._once(f, lost, 1):
-            yield item, _failure(future) or future.result()
+        for item, future in self._completed(f, lost, 1):
+            yield item, _exception_of(future) or future.result()
 
 
-def _failure(future: Future[Any]) -> BaseException | None:
+def _exception_of(future: Future[Any]) -> BaseException | None:
     return CancelledError() if future.cancelled() else future.exception()
 
 
-def _here(f: Callable[[Any], Any], item: Any) -> Future[Any]:
+def _run_in_process(f: Callable[[Any], Any], item: Any) -> Future[Any]:
     future: Future[Any] = Future()
     try:
         future.set_result(f(item))
@@ -76,13 +80,19 @@ def _here(f: Callable[[Any], Any], item: Any) -> Future[Any]:
 
 
 @contextmanager
-def _local(jobs: int) -> Iterator[Workers]:
+def _local_processes(jobs: int) -> Iterator[Workers]:
     # Unlike the standard pool, loky's neither forks a process that has torch's threads nor reruns the user's script.
     from loky import ProcessPoolExecutor
 
     def start() -> Any:
-        ignore_ctrl_c = {"initializer": signal.signal, "initargs": (signal.SIGINT, signal.SIG_IGN)}
-        return ProcessPoolExecutor(jobs, timeout=_IDLE_SECONDS, env=_ONE_THREAD, **ignore_ctrl_c)
+        # The workers ignore Ctrl-C, which this process handles.
+        return ProcessPoolExecutor(
+            jobs,
+            timeout=_IDLE_SECONDS,
+            env=_ONE_THREAD,
+            initializer=signal.signal,
+            initargs=(signal.SIGINT, signal.SIG_IGN),
+        )
 
     pool = start()
 
@@ -116,7 +126,7 @@ def _dask(address: str) -> Iterator[Workers]:
 
 @contextmanager
 def workers(count: int, jobs: int | None, executor: Executor | None, scheduler: str | None) -> Iterator[Workers]:
-    """Somewhere to run `count` items."""
+    """Open the workers that the arguments ask for, to run `count` items, and close them after the block."""
     if sum(choice is not None for choice in (jobs, executor, scheduler)) > 1:
         raise ProblemError("give only one of 'jobs', 'executor' and 'scheduler'.")
     if jobs is not None and (not isinstance(jobs, int) or jobs < 1):
@@ -131,7 +141,7 @@ def workers(count: int, jobs: int | None, executor: Executor | None, scheduler: 
 
         processes = min(count, jobs or min(cpu_count(), _MOST_DEFAULT_JOBS))
         if processes <= 1:
-            yield Workers(_here, 1)
+            yield Workers(_run_in_process, 1)
         else:
-            with _local(processes) as local:
+            with _local_processes(processes) as local:
                 yield local

@@ -1,4 +1,4 @@
-"""What a deep network gets from the reference solve before training: samples on request, and a gauge to watch."""
+"""What a deep network gets from the reference solve before training: samples on request, and a monitor."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -14,14 +14,16 @@ from symode.results.arguments import inside
 from symode.system.records import Experiment, Series, jet
 
 # As in Baty & Baty (arXiv 2302.12260).
-_WATCHED_POINTS = 1000
+_MONITORED_POINTS = 1000
 
-Watch = Callable[[Callable[[Tensor], Tensor]], float]
+# Takes a curve, (n,) times to (n, variables), and gives one figure for the history of training.
+Monitor = Callable[[Callable[[Tensor], Tensor]], float]
 
 
 def with_samples(model: Model, reference: Reference | None, samples: Sequence[float]) -> Model:
-    """The model with the reference's values at those times as further data."""
-    system, times = model.system, np.sort(samples)
+    """Return the model with the reference's values at those times as further data."""
+    system = model.system
+    times = np.sort(samples)
     if reference is None or not inside(times, reference.span).all():
         raise ProblemError(
             "the option 'samples' needs a reference solve, and none reaches those times. Use data: instead."
@@ -32,13 +34,14 @@ def with_samples(model: Model, reference: Reference | None, samples: Sequence[fl
     return replace(model, system=replace(system, experiments=(Experiment(observed + sampled),)))
 
 
-def watcher(reference: Reference, device: torch.device) -> Watch:
-    """The mean squared difference of a curve from the reference: one number, through which no gradient flows."""
-    points = np.linspace(*reference.span, _WATCHED_POINTS)
-    times, truth = torch.tensor(points, device=device), torch.tensor(reference(points).T, device=device)
+def error_monitor(reference: Reference, device: torch.device) -> Monitor:
+    """Make a monitor of the mean squared difference from the reference. No gradient flows through it."""
+    points = np.linspace(*reference.span, _MONITORED_POINTS)
+    times = torch.tensor(points, device=device)
+    truth = torch.tensor(reference(points).T, device=device)
 
     @torch.no_grad()
-    def watch(curve: Callable[[Tensor], Tensor]) -> float:
+    def monitor(curve: Callable[[Tensor], Tensor]) -> float:
         return float((curve(times) - truth).square().mean())
 
-    return watch
+    return monitor

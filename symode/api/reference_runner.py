@@ -1,0 +1,113 @@
+"""Runs the reference solves for the members of a solution, within a limit of work."""
+
+import itertools
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from symode.api.reference_check import ReferenceCheck
+from symode.api.task import Task
+from symode.compiler.model import Model
+from symode.norm import MOST_NOISE, ErrorNorm
+from symode.reference import PoleCrossed, Reference, WorkLimit, reference_solves
+from symode.reference.difference import peaks
+from symode.reference.work import UNITS_PER_SECOND
+from symode.results.curve import Curve
+from symode.training.outcome import Trained
+
+# The reference may do this much work, and more for a solution of very many windows.
+_WORK = 10 * UNITS_PER_SECOND
+_WORK_PER_WINDOW = 200
+# After a failure it only adds to the picture, and often meets the same obstacle.
+_WORK_AFTER_FAILURE = 3 * UNITS_PER_SECOND
+
+
+@dataclass
+class ReferenceOutcome:
+    """What the reference found out about a solution."""
+
+    # One for each member that has a reference.
+    checks: list[ReferenceCheck] = field(default_factory=list)
+    # The number of members that have none.
+    unchecked: int = 0
+    limit_reached: bool = False
+    # A time at which the curve runs through a pole of the equations.
+    pole: float | None = None
+
+
+class ReferenceRunner:
+    """Runs the reference solves of one task, and keeps their time."""
+
+    def __init__(self, task: Task) -> None:
+        self.task = task
+        self.seconds = 0.0
+        self._before_training: Reference | None = None
+
+    def solve_before_training(self) -> Reference | None:
+        """Solve a problem that has no parameters, for a deep network to take samples from or be monitored by."""
+        started = time.perf_counter()
+        work = WorkLimit(self._capped(_WORK))
+        self._before_training = next(reference_solves(self.task.model, np.zeros(0), self.task.tol, work), None)
+        self.seconds += time.perf_counter() - started
+        return self._before_training
+
+    def check(self, members: list[Curve], trained: Trained) -> ReferenceOutcome:
+        """Compare each member with a reference solve."""
+        started = time.perf_counter()
+        passed = trained.failure is None and trained.error <= self.task.tol
+        units = max(_WORK, _WORK_PER_WINDOW * (trained.windows or 0)) if passed else _WORK_AFTER_FAILURE
+        model = members[0].model
+        if not passed and model.origin is not None:
+            # There is nothing to compare beyond the point at which training gave up.
+            model = replace(model, system=replace(model.system, span=trained.span))
+        outcome = ReferenceOutcome()
+        try:
+            for member in members:
+                work = WorkLimit(self._capped(units) / len(members))
+                check = self._check_member(model, member, trained, passed, work)
+                outcome.limit_reached |= work.reached
+                if check is None:
+                    outcome.unchecked += 1
+                else:
+                    outcome.checks.append(check)
+        except PoleCrossed as crossed:
+            outcome.pole = crossed.time
+        finally:
+            self.seconds += time.perf_counter() - started
+        return outcome
+
+    def _capped(self, units: float) -> float:
+        """Lower a limit to the work that `max_seconds` stands for."""
+        seconds = self.task.options.max_seconds
+        return units if seconds is None else min(units, seconds * UNITS_PER_SECOND)
+
+    def _check_member(
+        self, model: Model, curve: Curve, trained: Trained, passed: bool, work: WorkLimit
+    ) -> ReferenceCheck | None:
+        """Take ever more careful references until one confirms what training claims. Failing that, the last counts."""
+        tol = self.task.tol
+        # A boundary problem may have several solutions, and the one to check is the one that was found.
+        references: Iterator[Reference]
+        references = reference_solves(model, curve.parameters, tol, work, curve, _norm_for_reference(curve, trained))
+        if self._before_training and model.origin is not None:
+            references = itertools.chain([self._before_training], references)
+        last = None
+        for reference in references:
+            check = ReferenceCheck(curve, reference, trained.empty_cells, tol)
+            if len(check.times) < 2:
+                continue
+            last = check
+            if check.agrees if passed else check.confirmed_part(trained.trusted) == trained.trusted:
+                break
+        return last
+
+
+def _norm_for_reference(curve: Curve, trained: Trained) -> ErrorNorm | None:
+    """Allow for the reference's own noise, which is far above rounding, in the variables that stay at zero."""
+    if not np.any(trained.norm.reach):
+        return None
+    norm = trained.norm.coarsened()
+    at_zero = norm.stays_at_zero(peaks(curve(curve.times())))
+    return replace(norm, resolution=np.maximum(norm.resolution, MOST_NOISE * norm.reach * at_zero))

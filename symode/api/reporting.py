@@ -1,0 +1,90 @@
+"""Gathers the verdict and the figures of a solve into its report."""
+
+from typing import Any
+
+import numpy as np
+
+from symode.api.checks import against_exact, invariant_entries, sum_of_squares
+from symode.api.reference_check import ReferenceCheck
+from symode.api.task import Task
+from symode.api.verdict import Verdict, exact_warnings
+from symode.results.curve import Curve
+from symode.results.report import Report, plain
+from symode.results.solution import Solution
+from symode.results.stated import stated_results
+from symode.system.records import System
+from symode.training.outcome import Trained
+
+
+def reported_solution(
+    task: Task, members: list[Curve], trained: Trained, verdict: Verdict, seconds: dict[str, float]
+) -> Solution:
+    """Make the solution that the user gets. `members` are the curves that were checked, and `seconds` the stages'."""
+    options = task.options
+    exact = against_exact(members, trained.norm if np.any(trained.norm.reach) else None, task.tol)
+    entries = {
+        "status": verdict.status,
+        "cause": verdict.failure and verdict.failure.cause.value,
+        "message": verdict.message(str(task.model.system.time), task.tol),
+        "error_estimate": trained.error,
+        "tol": task.tol,
+        "network": options.network if isinstance(options.network, str) else type(options.network).__name__,
+        "optimizer": options.optimizer if options.deep else "gauss-newton",
+        "span": trained.span,
+        "trusted": verdict.trusted,
+        "seconds": seconds,
+        "reference": verdict.check and _reference_entry(verdict.check),
+        "exact_error": exact and exact.error,
+        "invariants": invariant_entries(members),
+        "notes": _notes(task, trained, verdict),
+        "warnings": [*trained.warnings, *exact_warnings(exact, verdict, task.tol)],
+        "details": _details(task.model.system, members[0], trained),
+    }
+    comparisons = list(filter(None, [verdict.check and verdict.check.comparison, exact]))
+    return Solution(task.problem, *stated_results(members[0], Report(**plain(entries)), comparisons))
+
+
+def _reference_entry(check: ReferenceCheck) -> dict[str, Any]:
+    reference = check.reference
+    return {
+        "method": reference.method,
+        "error": check.comparison.error,
+        "accuracy": reference.accuracy,
+        "span": reference.span,
+    }
+
+
+def _notes(task: Task, trained: Trained, verdict: Verdict) -> list[str]:
+    system = task.model.system
+    notes = [*system.notes, *trained.notes]
+    for name, intervals in trained.empty_cells.items():
+        low, high = intervals[0]
+        where = f"near {system.time} = {low:.6g}"
+        if f"{low:.6g}" != f"{high:.6g}":
+            where = f"for {system.time} in [{low:.6g}, {high:.6g}]"
+        if len(intervals) > 1:
+            where += f" and in {len(intervals) - 1} more place(s)"
+        notes.append(
+            f"the output {name} cannot be had to the tolerance {where} (a pole, 0/0 or lost digits), "
+            "so its cells there are empty."
+        )
+    notes += verdict.notes
+    if task.options.deep and task.options.samples:
+        count = len(task.options.samples)
+        notes.append(f"the network was trained on samples of the reference solve at {count} time(s).")
+    return notes
+
+
+def _details(system: System, curve: Curve, trained: Trained) -> dict[str, Any]:
+    """Collect the entries that only some kinds of problem have."""
+    details = dict(trained.details)
+    if trained.windows is not None:
+        details["windows"] = trained.windows
+    if trained.findings is not None:
+        details |= trained.findings.report_entries()
+    if trained.empty_cells:
+        details["empty_cells"] = trained.empty_cells
+    data = [series for experiment in system.experiments for series in experiment.series]
+    if data and not system.parameters and not system.unknown_terms:
+        details["sse"] = sum_of_squares(curve, data)
+    return details

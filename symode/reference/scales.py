@@ -1,0 +1,85 @@
+"""The absolute tolerances of an integration, as the size of each state down to which its error is relative."""
+
+import numpy as np
+import sympy as sp
+from numpy.typing import NDArray
+
+from symode.compiler.runtime.evaluator import Evaluator
+from symode.norm import ErrorNorm
+from symode.reference.difference import given_norm, peaks
+from symode.reference.events import Events
+from symode.reference.trajectory import Trajectory
+from symode.system.calculus import partial_derivative
+from symode.system.records import Array
+
+# A scale that makes errors relative at any size, and still leaves room for the tolerance within a double.
+PURELY_RELATIVE = 1e-280
+
+# Errors are relative down to this fraction of a state's size.
+_RELATIVE_DOWN_TO = 1e-2
+# A state that starts at zero is taken to have this fraction of the size of the smallest that does not.
+_FROM_ZERO = 1e-6
+# A derivative that changes its variable by less than this share over the span is noise.
+_NEGLIGIBLE = 1e-13
+# A state has decayed once it has been below this fraction of its scale in this many steps.
+_DECAYED = 1e-2
+_DECAYED_STEPS = 3
+
+
+def initial_scales(events: Events, origin: Array) -> Array:
+    """Choose the scales (states,) for a first solve from the point `origin` (columns,)."""
+    sizes = np.abs(origin[events.dynamics.layout.states])
+    smallest = min(sizes[sizes > 0], default=1.0)
+    scales = np.where(sizes > 0, _RELATIVE_DOWN_TO * sizes, _FROM_ZERO * smallest)
+    # A state under a root reaches zero in a finite time, but flatly: an event there is timed by its smallest values.
+    scales[list(events.root_states.values())] = PURELY_RELATIVE
+    return scales
+
+
+def fitted_scales(trajectory: Trajectory, scales: Array, norm: ErrorNorm | None) -> Array:
+    """Lower the scales (states,) to suit the sizes that a solve found, but not for states that are only noise."""
+    layout = trajectory.dynamics.layout
+    sizes = peaks(trajectory.step_points[layout.jets])
+    variable_sizes = sizes[layout.values]
+    at_zero = given_norm(norm, variable_sizes).stays_at_zero(variable_sizes)
+    changes = sizes * (trajectory.last - trajectory.first) ** layout.order_of
+    has_size = ~at_zero[layout.variable_of] & (changes > _NEGLIGIBLE * variable_sizes[layout.variable_of])
+    lowered = np.clip(_RELATIVE_DOWN_TO * sizes[layout.states], PURELY_RELATIVE, scales)
+    return np.where(has_size[layout.states], lowered, scales)
+
+
+def decayed_states(trajectory: Trajectory, scales: Array) -> NDArray[np.bool_]:
+    """Find the states (states,) that fall from above their scale to far below it, where they lose their digits."""
+    sizes = np.abs(trajectory.step_points[trajectory.dynamics.layout.states])
+    large = sizes > scales[:, None]
+    # Marching goes away from the origin, which may be anywhere in the span.
+    origin = np.searchsorted(trajectory.starts, trajectory.dynamics.model.origin or 0.0)
+    was_large = np.hstack(
+        [
+            np.logical_or.accumulate(large[:, :origin][:, ::-1], axis=1)[:, ::-1],
+            np.logical_or.accumulate(large[:, origin:], axis=1),
+        ]
+    )
+    small = was_large & (sizes < _DECAYED * scales[:, None])
+    return np.asarray(small.sum(axis=1) >= _DECAYED_STEPS)
+
+
+def regrowing_states(trajectory: Trajectory, scales: Array) -> NDArray[np.bool_]:
+    """Find the states (states,) that grow in proportion to themselves from below their scale, as in an epidemic."""
+    dynamics = trajectory.dynamics
+    model = dynamics.model
+    regrowing = np.zeros(len(scales), dtype=bool)
+    if dynamics.explicit is None:
+        return regrowing
+    points = trajectory.step_points
+    values = points[model.layout.states]
+    small = (np.abs(values) < scales[:, None]) & (values[:, :1] != 0)
+    formulas = (*model.states, *dynamics.explicit.expressions)
+    rates = [formulas[column] for column in model.layout.rates]
+    candidates = np.flatnonzero(small.any(axis=1))
+    homogeneous = [i for i in candidates if rates[i].xreplace({model.states[i]: sp.S.Zero}) == 0]
+    growth_rates = Evaluator([partial_derivative(rates[i], model.states[i]) for i in homogeneous], model.columns)(
+        points
+    )
+    regrowing[homogeneous] = (small[homogeneous] & (growth_rates > 0)).any(axis=1)
+    return regrowing

@@ -1,0 +1,31 @@
+"""What SciPy's solvers share across a process, and how solves on several threads keep out of each other's way."""
+
+import re
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from threading import Lock
+from typing import Any
+
+# Before SciPy 1.17, LSODA keeps its state in Fortran common blocks, so that only one integration may be under way.
+LSODA_LOCK = Lock()
+
+# The solvers warn of these, and then report the failure or recover from it. The layout is that of `warnings.filters`.
+_SOLVER_WARNINGS = ("ignore", re.compile("lsoda: |Diagonal number"), Warning, re.compile(r"scipy\."), 0)
+
+
+@contextmanager
+def quiet_solvers() -> Iterator[None]:
+    """Hide the warnings of SciPy's solvers, and no others, within the block.
+
+    `warnings.catch_warnings` puts back the whole list of filters that it found, which on threads may hold another
+    solve's filter, for good. Here each solve adds one entry and takes one away, so their order does not matter.
+    """
+    filters: Any = warnings.filters
+    filters.insert(0, _SOLVER_WARNINGS)
+    try:
+        yield
+    finally:
+        # The program may have reset its filters meanwhile.
+        with suppress(ValueError):
+            filters.remove(_SOLVER_WARNINGS)
