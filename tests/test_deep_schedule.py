@@ -11,6 +11,7 @@ from symode.training.mlp import adaptive, marquardt, run
 from symode.training.mlp.loss import Loss, Weighting
 from symode.training.mlp.marquardt import LossLinearisation
 from symode.training.mlp.setup import Setup
+from symode.training.outcome import Budget
 
 HARMONIC = "y'' + 25*y = 0; y(0) = 1, y'(0) = 0; t in [0, 1]"
 
@@ -82,14 +83,14 @@ def test_a_failed_extension_is_undone_and_tried_shorter(monkeypatch):
     assert solution(np.arange(60.0))[0] == pytest.approx(np.cos(np.arange(60.0)), abs=1e-2)
 
 
-def test_points_gather_where_the_solution_is_steep():
-    solution = solve("y' = 20*sech(20*(t - 1/2))^2; y(0) = -tanh(10); t in [0, 1]", tol=1e-3)
-    t = np.linspace(0, 1, 101)
-    assert solution(t)[0] == pytest.approx(np.tanh(20 * (t - 0.5)), abs=1e-3)
-    points = np.array(solution.report.details["collocation"])
-    gaps = np.diff(points)
-    assert gaps.min() < gaps.max() / 3
-    assert abs(points[gaps.argmin()] - 0.5) < 0.25
+def test_only_a_gap_with_a_large_residual_is_halved():
+    setup = setup_of("y' = exp(-(50*(t - 0.43))^2); y(0) = 1; t in [0, 1]")
+    attempt = adaptive._Attempt(run.Run(setup, 1e-4, Budget(), None))
+    # The curve is constant, so its residual is the pulse, which the points miss.
+    attempt.weights = 0 * attempt.weights
+    attempt.times = torch.linspace(0, 1, 11, dtype=torch.float64)
+    assert attempt._refine(1e-3) == 1
+    assert attempt.times[4:7].tolist() == pytest.approx([0.4, 0.45, 0.5])
 
 
 def test_training_starts_afresh_and_hands_back_the_best_attempt(monkeypatch):
