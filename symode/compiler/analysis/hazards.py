@@ -1,94 +1,165 @@
-"""The parts of expressions that sampling can get wrong: roots, which have a domain, and functions that hide pulses."""
+"""The parts of expressions that sampling can get wrong: roots, pulses and poles.
+
+A sum or product of functions that a window's nodes resolve is resolved itself. So only a function call or a power can
+hide something narrow, and only where its argument passes a few special values, which the table of functions gives.
+"""
 
 from collections.abc import Callable, Iterable, Iterator
+from enum import Enum, auto
 from functools import partial
 from typing import NamedTuple
 
 import sympy as sp
 
-# Functions that are flat but for a stretch of order 1 in their argument, which a window could step over.
-_LOCALISED = (sp.tanh, sp.sech, sp.erf, sp.erfc, sp.atan, sp.sinc)
-# A power from this exponent on is as localised as they are.
+from symode.compiler.model import Model
+from symode.system.function_table import record_of
+
+# From this exponent on, a power is all but flat away from the extrema of its base.
 _STEEP_POWER = 16
 
-Wrapper = Callable[[sp.Expr], sp.Expr]
+# Makes an expression 1 wherever a `Piecewise` does not use the branch that it came from.
+Masking = Callable[[sp.Expr], sp.Expr]
+
+
+class Kind(Enum):
+    """What a function does at the zeros of a `Pulse.argument`."""
+
+    # It changes there, or at an extremum, and may be flat everywhere else: tanh(u), exp(u), u^100.
+    CENTRE = auto()
+    # It is not analytic: sqrt(u), log(u).
+    BRANCH_POINT = auto()
+    # It is infinite, unless a numerator cancels that.
+    POLE = auto()
 
 
 class Pulse(NamedTuple):
-    """`function` shows where something narrow happens, at a zero or an extremum of the smooth `argument`."""
+    """`function` may do something narrow at a zero or an extremum of `argument`, which is smoother than it.
+
+    For a pole, `function` is the whole product that holds it, since the other factors may cancel it.
+    """
 
     function: sp.Expr
     argument: sp.Expr
-    # The size of the exponent, if the function is a power of the argument.
+    kind: Kind = Kind.CENTRE
+    # The function goes as about this power of the argument, in magnitude; 0 if it is no power law.
     power: float = 0.0
+
+
+class _Part(NamedTuple):
+    """A subexpression, the product of which it is a factor (else itself), and its place in any `Piecewise`."""
+
+    node: sp.Expr
+    product: sp.Expr
+    masked: Masking
+
+
+def clamp_roots(node: sp.Basic) -> sp.Basic:
+    """Make roots of negative numbers zero: a level that drains to zero dips below it by rounding."""
+    arguments = tuple(map(clamp_roots, node.args))
+    if _is_root(node):
+        return sp.Pow(sp.Max(arguments[0], 0, evaluate=False), node.exp, evaluate=False)
+    if arguments == node.args:
+        return node
+    if isinstance(node, sp.Piecewise):
+        return node.func(*arguments, evaluate=False)
+    return node.func(*arguments)
+
+
+def radicands(expressions: Iterable[sp.Expr], fixed: set[sp.Symbol]) -> list[sp.Expr]:
+    """List what must not turn negative, since its root is taken. The symbols `fixed` do not change within a window."""
+    found = [
+        part.masked(part.node.base)
+        for expression in expressions
+        for part in _parts(expression)
+        if _is_root(part.node) and part.node.free_symbols - fixed
+    ]
+    return list(dict.fromkeys(found))
+
+
+def pulses(expressions: Iterable[sp.Expr], fixed: set[sp.Symbol]) -> list[Pulse]:
+    """List the places where the expressions may do something narrow. The symbols `fixed` are as for `radicands`."""
+    found = [
+        pulse._replace(function=part.masked(pulse.function), argument=part.masked(pulse.argument))
+        for expression in expressions
+        for part in _parts(expression)
+        for pulse in _pulses_of(part.node, part.product)
+        if pulse.argument.free_symbols - fixed
+    ]
+    return list(dict.fromkeys(found))
+
+
+def divided_by_leading(model: Model) -> list[sp.Expr]:
+    """Solve for its highest derivative each equation in which the coefficient of that depends on the state.
+
+    `(K + c)*c' = -c` has the same pole as `c' = -c/(K + c)`, and shows it only in that form.
+    """
+    highest = set(model.highest)
+    states = set(model.states)
+    quotients = []
+    for equation in model.equations:
+        held = equation.free_symbols & highest
+        if len(held) != 1:
+            continue
+        (leading,) = held
+        rest, terms = equation.as_independent(leading, as_Add=True)
+        coefficient = sp.Add(*(term / leading for term in sp.Add.make_args(terms)))
+        if not coefficient.has(leading) and coefficient.free_symbols & states:
+            quotients.append(rest / coefficient)
+    return quotients
+
+
+def _pulses_of(node: sp.Expr, product: sp.Expr) -> Iterator[Pulse]:
+    """Yield the pulses of one operation, without those inside its arguments."""
+    if node.is_Pow:
+        yield from _pulses_of_power(node, product)
+    elif function := record_of(node.func):
+        for argument in function.centres(*node.args):
+            yield Pulse(node, argument)
+        for argument in function.branch_points(*node.args):
+            if not _is_logistic(argument):
+                yield Pulse(node, argument, Kind.BRANCH_POINT, 1.0)
+        for argument in function.denominators(*node.args):
+            yield Pulse(product, argument, Kind.POLE, 1.0)
+
+
+def _pulses_of_power(node: sp.Pow, product: sp.Expr) -> Iterator[Pulse]:
+    base, exponent = node.args
+    if not exponent.is_number:
+        yield Pulse(node, exponent * sp.log(base))
+    elif (exponent.is_Integer and 0 <= exponent < _STEEP_POWER) or node.is_number or _is_logistic(base):
+        return
+    elif exponent < 0:
+        yield Pulse(product, base, Kind.POLE, float(-exponent))
+    elif exponent >= _STEEP_POWER:
+        yield Pulse(node, base, Kind.CENTRE, float(exponent))
+    elif exponent % 1 != 0:
+        yield Pulse(node, base, Kind.BRANCH_POINT, 1.0)
 
 
 def _is_root(node: sp.Basic) -> bool:
     return bool(node.is_Pow and node.exp.is_number and node.exp > 0 and node.exp % 1 != 0 and not node.is_number)
 
 
-def clamp_roots(node: sp.Basic) -> sp.Basic:
-    """Roots of negative numbers as zero: a level that drains to zero dips below it by rounding."""
-    arguments = tuple(map(clamp_roots, node.args))
-    if _is_root(node):
-        return sp.Pow(sp.Max(arguments[0], 0, evaluate=False), node.exp, evaluate=False)
-    if arguments == node.args:
-        return node
-    return node.func(*arguments, evaluate=False) if isinstance(node, sp.Piecewise) else node.func(*arguments)
-
-
-def _parts(node: sp.Basic, where: Wrapper = lambda e: e) -> Iterator[tuple[sp.Expr, Wrapper]]:
-    """Each subexpression, with a function that makes an expression 1 wherever a Piecewise does not use that one."""
-    yield node, where
-    if isinstance(node, sp.Piecewise):
-        for index, (value, _) in enumerate(node.args):
-            yield from _parts(value, partial(_in_branch, node, index, where))
-    else:
-        for argument in node.args:
-            yield from _parts(argument, where)
-
-
-def _in_branch(node: sp.Piecewise, index: int, outer: Wrapper, expression: sp.Expr) -> sp.Expr:
-    branches = [(expression if i == index else 1, when) for i, (_, when) in enumerate(node.args)]
-    return outer(sp.Piecewise(*branches, evaluate=False))
-
-
-def radicands(expressions: Iterable[sp.Expr], fixed: set[sp.Symbol]) -> list[sp.Expr]:
-    """What must not turn negative, since its root is taken. The symbols `fixed` do not change within a window."""
-    parts = (part for expression in expressions for part in _parts(expression))
-    return list(
-        dict.fromkeys(where(node.base) for node, where in parts if _is_root(node) and node.free_symbols - fixed)
-    )
-
-
-def pulses(expressions: Iterable[sp.Expr], fixed: set[sp.Symbol]) -> list[Pulse]:
-    parts = [part for expression in expressions for part in _parts(expression)]
-    products = {factor: node for node, _ in parts if node.is_Mul for factor in node.args}
-    found = ((_pulse(node, products.get(node, node)), where) for node, where in parts)
-    wrapped = (
-        Pulse(where(p.function), where(p.argument), p.power)
-        for p, where in found
-        if p and p.argument.free_symbols - fixed
-    )
-    return list(dict.fromkeys(wrapped))
-
-
 def _is_logistic(base: sp.Expr) -> bool:
-    """Whether this is a sum of positive exponentials and numbers, which has no zero and whose terms are watched."""
-    terms = (term.as_independent(*base.free_symbols, as_Add=False) for term in sp.Add.make_args(base))
+    """Tell whether this is a sum of positive exponentials and numbers. It has no zero, and its terms are watched."""
+    symbols = base.free_symbols
+    terms = (term.as_independent(*symbols, as_Add=False) for term in sp.Add.make_args(base))
     return all(factor > 0 and (rest == 1 or isinstance(rest, sp.exp)) for factor, rest in terms)
 
 
-def _pulse(node: sp.Expr, product: sp.Expr) -> Pulse | None:
-    if isinstance(node, _LOCALISED):
-        return Pulse(node, node.args[0])
-    if isinstance(node, sp.cosh):
-        return Pulse(sp.sech(node.args[0], evaluate=False), node.args[0])
-    if isinstance(node, sp.exp) or (node.is_Pow and not node.exp.is_number):
-        # Where an exponential is huge, the nodes either see it or it is in a denominator; so it is watched saturated.
-        argument = node.exp * sp.log(node.base)
-        return Pulse(1 / (1 + sp.exp(-argument, evaluate=False)), argument)
-    if node.is_Pow and (node.exp < 0 or node.exp >= _STEEP_POWER) and not _is_logistic(node.base):
-        # The other factors of its product may cancel its pole, as in x/(exp(x) - 1).
-        return Pulse(product, node.base, abs(float(node.exp)))
-    return None
+def _parts(node: sp.Basic, product: sp.Expr | None = None, masked: Masking = lambda e: e) -> Iterator[_Part]:
+    """Yield every subexpression but the leaves."""
+    if not node.args:
+        return
+    yield _Part(node, node if product is None else product, masked)
+    if isinstance(node, sp.Piecewise):
+        for index, (value, _) in enumerate(node.args):
+            yield from _parts(value, None, partial(_in_branch, node, index, masked))
+    else:
+        for argument in node.args:
+            yield from _parts(argument, node if node.is_Mul else None, masked)
+
+
+def _in_branch(node: sp.Piecewise, index: int, outer: Masking, expression: sp.Expr) -> sp.Expr:
+    branches = [(expression if i == index else 1, when) for i, (_, when) in enumerate(node.args)]
+    return outer(sp.Piecewise(*branches, evaluate=False))

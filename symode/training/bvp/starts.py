@@ -1,4 +1,4 @@
-"""The curves from which a boundary problem is started."""
+"""The initial guesses for a boundary problem."""
 
 import math
 from collections.abc import Iterator
@@ -17,17 +17,24 @@ from symode.training.collocation.piecewise import PiecewiseSolution
 from symode.training.collocation.scheme import Scheme
 
 # The local accuracy of a curve that only has to start the next solve, and of the mesh that it is moved to.
-ROUGH, REMESH = 1e-5, 1e-4
+ROUGH = 1e-5
+REMESH = 1e-4
 _MOST_WINDOWS = 1000
-# An amplitude is rescaled so often, by at most this factor, until its logarithm is this near.
-_MOST_RESCALINGS, _MOST_FACTOR, _NEAR_AMPLITUDE = 200, 10.0, 0.2
+
+# An amplitude is rescaled so often, each time by at most this factor, until its logarithm is this near.
+_MOST_RESCALINGS = 200
+_MOST_FACTOR = 10.0
+_NEAR_AMPLITUDE = 0.2
 # Conditions are met by a dense solve up to this many weights, which bends the curve this much less than it shifts it.
-_DENSE_WEIGHTS, _STIFFNESS = 2000, 1e-3
+_DENSE_WEIGHTS = 2000
+_BENDING = 1e-3
 _INVERSE_ITERATIONS = 4
 
 
 @dataclass(frozen=True)
 class Candidate:
+    """A curve with its parameters, on the way to a solution."""
+
     piecewise: PiecewiseSolution
     parameters: Array
     # Whether every window is as accurate as was asked.
@@ -35,79 +42,85 @@ class Candidate:
 
 
 @dataclass(frozen=True)
-class Starts:
-    """`free` of the parameters are found with the curve, and `edges` are those that every mesh has."""
+class InitialGuesses:
+    """Makes starting curves. Every mesh has the `edges`, and the first `n_free` parameters are eigenvalues."""
 
     scheme: Scheme
     edges: Array
-    free: int
+    n_free: int
 
     def __call__(self, parameters: Array) -> Iterator[Candidate]:
-        """The user's guess, with plain shapes for the variables that it leaves out."""
-        scheme, system = self.scheme, self.scheme.model.system
+        """Yield the user's guess, with one plain shape after another for the variables that it leaves out."""
+        system = self.scheme.model.system
         guesses = {guess.name: guess.expression for guess in system.guesses}
-        s = (system.time - system.span[0]) / (system.span[1] - system.span[0])
-        # The last ones are lopsided so as to have a share in every mode, which an eigenvalue problem needs.
-        lopsided = 1 + s - 3 * s**2 / 2
-        plain = [sp.S.Zero, sp.S.One, lopsided, -lopsided, 10 * s * (1 - s) ** 2]
-        for shape in plain[2 if self.free else 0 :]:
-            curves = dict.fromkeys(system.variables, shape) | guesses
-            piecewise = mesh.partition(
-                scheme, mesh.shape_from(scheme, curves, parameters), self.edges, REMESH, _MOST_WINDOWS
-            )
-            if self.free:
+        for plain in self._plain_shapes():
+            curves = dict.fromkeys(system.variables, plain) | guesses
+            shape = mesh.shape_from(self.scheme, curves, parameters)
+            piecewise = mesh.partition(self.scheme, shape, self.edges, REMESH, _MOST_WINDOWS)
+            if self.n_free:
                 start = Candidate(self._normalised(piecewise, parameters), parameters)
-                yield start if guesses else self._near_mode(start)
+                yield start if guesses else self._inverse_iteration(start)
             else:
                 yield Candidate(piecewise if guesses else self._meeting_conditions(piecewise, parameters), parameters)
             if len(guesses) == len(system.variables):
                 return
 
+    def _plain_shapes(self) -> list[sp.Expr]:
+        system = self.scheme.model.system
+        s = (system.time - system.span[0]) / (system.span[1] - system.span[0])
+        # These have no symmetry, and so have a share in every mode, which an eigenvalue problem needs.
+        lopsided = [1 + s - 3 * s**2 / 2, -1 - s + 3 * s**2 / 2, 10 * s * (1 - s) ** 2]
+        return lopsided if self.n_free else [sp.S.Zero, sp.S.One, *lopsided]
+
     def _normalised(self, piecewise: PiecewiseSolution, parameters: Array) -> PiecewiseSolution:
-        """The curve at about the amplitude that an integral condition asks for, which may be many decades away."""
+        """Scale the curve to about the amplitude that an integral condition asks for, which may be decades away."""
         conditions = self.scheme.model.conditions
         integrals = [i for i, condition in enumerate(conditions) if any(s.end is not None for s in condition.samples)]
+        if not integrals:
+            return piecewise
+        row = integrals[0]
         coupled = CoupledSystem(self.scheme, piecewise)
-        for _ in range(_MOST_RESCALINGS if integrals else 0):
-            rows, weights = coupled.conditions(piecewise, parameters), to_numpy(coupled.pack(piecewise, 0 * parameters))
-            factor = 1 - rows.values[integrals[0]] / (rows.jacobian() @ weights)[integrals[0]]
+        for _ in range(_MOST_RESCALINGS):
+            rows = coupled.conditions(piecewise, parameters)
+            weights = to_numpy(coupled.pack(piecewise, 0 * parameters))
+            # A Newton step in the amplitude.
+            factor = 1 - rows.values[row] / (rows.jacobian() @ weights)[row]
             if not (factor > 0 and abs(math.log(factor)) > _NEAR_AMPLITUDE):
                 break
-            piecewise = coupled.unpack(torch.as_tensor(weights * min(factor, _MOST_FACTOR)))[0]
+            piecewise, _ = coupled.unpack(torch.as_tensor(weights * min(factor, _MOST_FACTOR)))
         return piecewise
 
     def _meeting_conditions(self, piecewise: PiecewiseSolution, parameters: Array) -> PiecewiseSolution:
-        """The curve plus the smoothest change that meets the linearised conditions."""
+        """Add to the curve the smoothest change that meets the linearised conditions."""
         scheme = self.scheme
         if scheme.n_weights > _DENSE_WEIGHTS:
             return piecewise
-        whole = mesh.resample(scheme, mesh.shape_of(scheme, piecewise), piecewise.edges[[0, -1]])
-        coupled = CoupledSystem(scheme, whole)
-        rows = coupled.conditions(whole, parameters)
-        scales = coupled.scales(
-            scheme.piecewise(whole.edges, 0 * whole.states, 0 * whole.jets[..., scheme.n_states :]), parameters
-        )
-        scales[: scheme.n_rates] *= _STIFFNESS * np.repeat(
-            np.abs(to_numpy(scheme.basis.integral)[-1]) ** -0.5, scheme.n_variables
-        )
+        one_window = mesh.resample(scheme, mesh.shape_of(scheme, piecewise), piecewise.edges[[0, -1]])
+        coupled = CoupledSystem(scheme, one_window)
+        rows = coupled.conditions(one_window, parameters)
+
+        # The least-squares change in these units has small highest derivatives, and leaves the parameters alone.
+        zero = scheme.piecewise(one_window.edges, 0 * one_window.states, 0 * one_window.jets[..., scheme.n_states :])
+        scales = coupled.scales(zero, parameters)
+        quadrature = np.abs(to_numpy(scheme.basis.integral)[-1])
+        scales[: scheme.n_rates] *= _BENDING * np.repeat(quadrature**-0.5, scheme.n_variables)
         scales[scheme.n_weights :] = 0
+
         matrix = rows.jacobian().toarray() * scales
         if not (np.isfinite(matrix).all() and np.isfinite(rows.values).all()):
             return piecewise
         change = scales * np.linalg.lstsq(matrix, rows.values)[0]
-        moved = coupled.unpack(coupled.pack(whole, parameters) - torch.as_tensor(change))[0]
+        moved, _ = coupled.unpack(coupled.pack(one_window, parameters) - torch.as_tensor(change))
         return mesh.resample(scheme, mesh.shape_of(scheme, moved), piecewise.edges)
 
-    def _near_mode(self, curve: Candidate) -> Candidate:
-        """Steps that leave the eigenvalue at its start are inverse iteration, which finds the mode nearest to it."""
-        edges = curve.piecewise.edges
-        for _ in range(2):
-            edges = mesh.refine(edges, np.ones(len(edges) - 1, dtype=bool))
-        piecewise = mesh.resample(self.scheme, mesh.shape_of(self.scheme, curve.piecewise), edges)
+    def _inverse_iteration(self, start: Candidate) -> Candidate:
+        """Find the mode nearest to the starting eigenvalue, by Newton steps that leave the eigenvalue as it is."""
+        edges = mesh.refine(mesh.refine(start.piecewise.edges))
+        piecewise = mesh.resample(self.scheme, mesh.shape_of(self.scheme, start.piecewise), edges)
         coupled = CoupledSystem(self.scheme, piecewise)
-        unknowns = coupled.pack(piecewise, curve.parameters)
+        unknowns = coupled.pack(piecewise, start.parameters)
         for _ in range(_INVERSE_ITERATIONS):
-            change = BoundaryLinearisation(coupled, unknowns, self.free, 1.0, ROUGH).step(0.0)[0]
+            change = BoundaryLinearisation(coupled, unknowns, self.n_free, ROUGH).newton_step().change
             change[coupled.n_weights :] = 0
             unknowns = unknowns - change.nan_to_num(0.0, 0.0, 0.0)
         return Candidate(*coupled.unpack(unknowns))

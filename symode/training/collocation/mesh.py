@@ -16,8 +16,6 @@ from symode.training.arrays import EPS, Mask, to_numpy
 from symode.training.collocation.piecewise import PiecewiseSolution
 from symode.training.collocation.sampling import Sampler
 from symode.training.collocation.scheme import Scheme
-from symode.training.events.chebyshev import minus, zeros
-from symode.training.events.features import AT_END, WindowScan, pulse_suspects
 
 # Times to jets, (times, jets): any curve that can start a coupled solve.
 Shape = Callable[[Array], Tensor]
@@ -27,8 +25,6 @@ SHORTEST = 1e3 * EPS
 _NEAR_ZERO = 1e-30
 # A starting curve with kinks is never resolved; this many halvings place them well enough.
 _MOST_HALVINGS = 40
-# A switch's argument is resolved when its series ends this small; a staircase yields so many edges in one round.
-_GUARD_TAIL, _LEVELS_AT_ONCE = 1e-6, 100
 
 
 def shape_of(scheme: Scheme, piecewise: PiecewiseSolution) -> Shape:
@@ -129,44 +125,6 @@ def partition(scheme: Scheme, shape: Shape, edges: Array, tolerance: float, most
 
 
 def landmarks(scheme: Scheme, piecewise: PiecewiseSolution, parameters: Array, tolerance: float) -> tuple[Array, Mask]:
-    """The times inside windows of switches and of pulses that the nodes miss; and the windows that may hide more.
+    from symode.training.events.mesh_features import mesh_breakpoints
 
-    Those include windows that do not resolve the integrand of a condition.
-    """
-    lowered, count = scheme.lowered, len(piecewise.states)
-    times: list[float] = []
-    hiding = np.zeros(count, dtype=bool)
-    if lowered.integrands:
-        nodes = Sampler.nodes(scheme, piecewise.edges).columns(piecewise, parameters).view(count, scheme.n_nodes, -1)
-    for integrand in lowered.integrand_blocks:
-        shares = integrand(nodes.flatten(0, 1)).view(count, -1) * piecewise.half_widths[:, 0]
-        hiding |= to_numpy((shares @ scheme.basis.weakest.T).abs().amax(1)) > tolerance * float(shares.abs().sum())
-    switches = lowered.mesh_switches[0]
-    for window in range(count if lowered.pulses or switches else 0):
-        scan = WindowScan(scheme, piecewise, window, parameters)
-        if lowered.pulses and (position := scan.pulse(pulse_suspects(scheme, scan.columns))) is not None:
-            hiding[window] = abs(position) > AT_END
-            times += [] if hiding[window] else [scan.time(position)]
-        if switches:
-            positions, unresolved = _switch_positions(scan, tolerance)
-            times += map(scan.time, positions)
-            hiding[window] |= unresolved
-    return np.array(times), hiding
-
-
-def _switch_positions(scan: WindowScan, tolerance: float) -> tuple[list[float], bool]:
-    """Where switches' arguments pass their levels, not counting the ends; and whether one varies too fast to tell."""
-    (switches, arguments), edges = scan.scheme.lowered.mesh_switches, scan.piecewise.edges
-    margin = max(tolerance * (edges[-1] - edges[0]) / (scan.time(1) - scan.time(-1)), SHORTEST)
-    found: list[float] = []
-    unresolved = False
-    for switch, values, terms in zip(switches, *scan.expand(arguments), strict=True):
-        # An argument with inner modes jumps at their switches, which become edges first.
-        if not np.isfinite(terms).all() or (found and switch.argument.has(*(other.mode for other in switches))):
-            continue
-        unresolved |= bool(np.abs(terms[-4:]).max() > _GUARD_TAIL * np.abs(values).max() and margin < _GUARD_TAIL**0.5)
-        lowest, highest = (np.floor(values.min()), np.ceil(values.max())) if switch.staircase else (0, 0)
-        for level in np.arange(lowest, min(highest, lowest + _LEVELS_AT_ONCE) + 1):
-            roots = zeros(minus(terms, level))
-            found += roots[np.abs(roots) < 1 - margin].tolist()
-    return found, unresolved
+    return mesh_breakpoints(scheme, piecewise, parameters, tolerance)

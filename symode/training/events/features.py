@@ -1,4 +1,9 @@
-"""Looking between a window's nodes, for the zeros of guards and for pulses that the nodes miss."""
+"""Looking between a window's nodes: for pulses, poles and delayed features that the nodes miss, and a domain's edge.
+
+A narrow feature leaves no trace in the residual at the nodes. But it lies at a zero or an extremum of some function's
+argument (`compiler.analysis.hazards`), and the argument is smooth, so its Chebyshev series shows where to look. A
+position is the time within a window, mapped to [-1, 1].
+"""
 
 from functools import cached_property
 
@@ -6,6 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from symode.compiler.analysis.hazards import Kind
 from symode.compiler.runtime.lowered import Table
 from symode.system.records import Array
 from symode.training.arrays import Mask, to_numpy
@@ -13,45 +19,60 @@ from symode.training.collocation.piecewise import PiecewiseSolution
 from symode.training.collocation.sampling import Sampler
 from symode.training.collocation.scheme import Scheme
 from symode.training.events import chebyshev
-from symode.training.events.chebyshev import NEGLIGIBLE, POSITIONS, zeros
+from symode.training.events.chebyshev import NEGLIGIBLE, POSITIONS
 
-# From this position on, a landmark lies at the end of the window.
+# From this position on, a feature lies at the end of the window.
 AT_END = 1 - 1e-6
-# A pulse can hide only where its argument spans this much; for a power, the logarithm of the function.
+
+# A pulse can hide only where its argument spans this much, or the logarithm of a steep power does.
 _WIDE = 8.0
-# An argument is resolved when its series ends this small; for a power, relative to its size.
+# A singularity can be near only where the logarithm of its argument spans this much.
+_WIDE_LOGARITHM = 3.0
+# An argument is resolved when its series ends this small; for a power law, relative to its size.
 _RESOLVED = 1e-4
-# A function that changes by this share of its range from a landmark to the next node is not resolved.
+# A function that changes by this share of its range from a candidate position to the next node is not resolved.
 _ABRUPT = 0.3
+# Nor is one whose argument is this many times further from a singularity at the next node.
+_NEARER = 1.5
 # A function is flat if it changes by this share of its value.
 _FLAT = 1e-9
 # The far tail of a pulse of height 1 may go unresolved below this.
-_NOTHING = 1e-40
-# A zero of a denominator inside a window is examined at these distances. It is a pole if the function doubles toward
-# it, or if the numerator's zero is apart from it by more than this share of the denominator's size.
-_INSIDE, _BESIDE, _FAINT = 1 - 1e-9, (-1e-7, 1e-7, 1e-4), 1e-12
+_FAR_TAIL = 1e-40
+
+# The zeros of a denominator up to this position are inside the window. Each is examined at these offsets.
+_INSIDE = 1 - 1e-9
+_OFFSETS = np.array([[-1e-7], [1e-7], [1e-4]])
+# A numerator cancels a denominator if their zeros are no further apart than this share of the denominator's size.
+CANCELLED = 1e-12
 # A window goes this share of the way to a pole.
 _APPROACH = 0.9
+
 # A lagged value that passes more edges than this is checked there, to this many times the error that its nodes show.
-_FEW_EDGES, _ECHO = 2, 30.0
+_FEW_EDGES = 2
+_LAG_MARGIN = 30.0
 
 
 class WindowScan:
-    """One window of a chain, sampled at the Chebyshev `POSITIONS`."""
+    """One window of a piecewise solution, sampled at the Chebyshev `POSITIONS`."""
 
     def __init__(self, scheme: Scheme, piecewise: PiecewiseSolution, window: int, parameters: Array) -> None:
-        self.scheme, self.piecewise, self.window, self.parameters = scheme, piecewise, window, parameters
+        self.scheme = scheme
+        self.piecewise = piecewise
+        self.window = window
+        self.parameters = parameters
 
     def at(self, positions: Array) -> Tensor:
+        """Evaluate the columns, (positions, columns)."""
         sampler = Sampler(self.scheme, self.piecewise.edges, np.full(len(positions), self.window), positions)
         return sampler.columns(self.piecewise, self.parameters)
 
     @cached_property
     def columns(self) -> Tensor:
+        """The columns at `POSITIONS`."""
         return self.at(POSITIONS)
 
     def expand(self, table: Table) -> tuple[Array, Array]:
-        """Each expression's samples and its Chebyshev series, both (expressions, positions)."""
+        """Return each expression's samples and its Chebyshev series, both (expressions, positions)."""
         samples = to_numpy(table(self.columns)).T
         return samples, chebyshev.through(samples)
 
@@ -60,91 +81,169 @@ class WindowScan:
         return float(start + (end - start) * (position + 1) / 2)
 
     def misses_echo(self, x: Array, delays: list[float], tolerance: float) -> bool:
-        """Whether a lagged value has a feature between the nodes, where `x` has its columns.
+        """Tell whether a lagged value has a feature between the nodes, at which `x` holds the columns.
 
         Such a feature needed short windows when it first came, so their edges show where to look.
         """
-        scheme, (start, end) = self.scheme, self.piecewise.edges[self.window : self.window + 2]
-        positions = (
-            2 * (np.add.outer(delays, self.piecewise.edges[: self.window + 1]).ravel() - start) / (end - start) - 1
-        )
+        basis = self.scheme.basis
+        start, end = self.piecewise.edges[self.window : self.window + 2]
+        delayed_edges = np.add.outer(delays, self.piecewise.edges[: self.window + 1]).ravel()
+        positions = 2 * (delayed_edges - start) / (end - start) - 1
         positions = positions[np.abs(positions) < AT_END]
         if len(positions) <= _FEW_EDGES * len(delays):
             return False
-        lags = slice(scheme.n_jets, scheme.n_jets + len(delays))
+        lags = slice(self.scheme.n_jets, self.scheme.n_jets + len(delays))
         values = to_numpy(self.at(positions))[:, lags]
-        seen = to_numpy(scheme.basis.rates(torch.as_tensor(positions))) @ x[:, lags]
-        local_errors = np.abs(to_numpy(scheme.basis.weakest) @ x[:, lags]).max(0)
-        return bool((np.abs(values - seen) > _ECHO * (local_errors + tolerance * np.abs(values).max(0))).any())
+        interpolated = to_numpy(basis.rates(torch.as_tensor(positions))) @ x[:, lags]
+        local_errors = np.abs(to_numpy(basis.weakest) @ x[:, lags]).max(0)
+        allowed = _LAG_MARGIN * (local_errors + tolerance * np.abs(values).max(0))
+        return bool((np.abs(values - interpolated) > allowed).any())
 
-    def pulse(self, suspects: Mask) -> float | None:
-        """The first position, maybe an end, at which one of the suspect functions does what the nodes do not see.
+    def pulse(self, suspects: Mask, approach_poles: bool = True) -> float | None:
+        """Find the first position at which one of the `suspects` among the pulses does what the nodes do not see.
 
-        A pulse or a step lies at a zero or an extremum of its argument, and the argument is smooth; a window that
-        is too long even for the argument gives its end.
+        The window should end there; if that is at either end, it should be shorter. A window could glide through a
+        faint pole at which the solution itself turns away, so with `approach_poles` it ends a little short of one.
         """
-        lowered = self.scheme.lowered
-        samples, terms = self.expand(lowered.pulse_tables[1])
-        searched = suspects & np.isfinite(terms).all(1)
-        sizes = np.abs(samples)
-        clear = np.maximum(sizes.min(1) / 100, _RESOLVED * np.where(lowered.pulse_powers, sizes.max(1), 1.0))
-        if (searched & (np.abs(terms[:, -4:]).max(1) > np.maximum(clear, NEGLIGIBLE * 100 * sizes.max(1)))).any():
-            return 1.0
-        missed = (position for i in np.flatnonzero(searched).tolist() for position in self._missed(i, terms[i]))
-        return min(missed, default=None)
+        found: list[float] = []
+        for index in np.flatnonzero(suspects).tolist():
+            view = PulseView(self, index)
+            if not view.finite:
+                continue
+            if view.kind is not Kind.BRANCH_POINT and not view.resolved:
+                return 1.0
+            found += view.unresolved_positions().tolist()
+            if approach_poles and view.kind is Kind.POLE:
+                found += (_APPROACH * (view.poles() + 1) - 1).tolist()
+        return min(found, default=None)
 
-    def _missed(self, index: int, argument: Array) -> list[float]:
-        lowered, nodes = self.scheme.lowered, self.scheme.basis.nodes
-        crossings = zeros(argument)
-        marks = np.concatenate([[-1, 1], zeros(chebyshev.derivative(argument))])
-        poles = self._poles(index, crossings, argument) if lowered.pulse_powers[index] else []
-        marks = marks if lowered.pulse_powers[index] else np.append(marks, crossings)
-        marks = marks[marks <= 1]
-        values = to_numpy(lowered.pulse_tables[0](self.at(np.concatenate([nodes, marks]))))[:, index]
-        at_nodes, at_marks, after = values[: len(nodes)], values[len(nodes) :], np.searchsorted(nodes, marks)
-        neighbours = at_nodes[np.clip([after - 1, after], 0, len(nodes) - 1)]
-        # A denominator that vanishes at an end makes it a singular end, which the nodes stay clear of.
-        vanishes = np.abs(chebyshev.value(argument, marks)) < NEGLIGIBLE * np.abs(argument).sum()
-        counted = ~(vanishes & (np.abs(marks) == 1) & bool(lowered.pulse_powers[index]))
-        spread = np.ptp(np.concatenate([at_nodes, at_marks[counted & np.isfinite(at_marks)]]))
-        abrupt = np.abs(neighbours - at_marks).max(0) > _ABRUPT * spread + _FLAT * np.abs(at_marks)
-        counted &= (np.abs(marks) < 1) | (spread > _NOTHING) | bool(lowered.pulse_powers[index])
-        return [*marks[counted & (abrupt | np.isinf(at_marks))].tolist(), *poles]
+    @cached_property
+    def pulse_arguments(self) -> tuple[Array, Array]:
+        """The samples and the series of every pulse's argument."""
+        return self.expand(self.scheme.lowered.pulse_tables[1])
 
-    def _poles(self, index: int, crossings: Array, denominator: Array) -> list[float]:
-        """Positions short of the zeros of a denominator that the numerator does not cancel.
 
-        A window can glide through a faint pole, where the solution itself turns away, so a pole is approached in steps.
-        At a zero that is cancelled there must be no edge, where the last node would evaluate 0/0.
-        """
-        crossings, pulse = crossings[np.abs(crossings) < _INSIDE], self.scheme.lowered.pulses[index]
-        if not len(crossings):
-            return []
-        x = self.at((crossings + np.array(_BESIDE)[:, None]).ravel())
-        (before, after, far), bases = (
-            to_numpy(table(x))[:, index].reshape(3, -1) for table in self.scheme.lowered.pulse_tables
-        )
-        residues = np.abs((before - after) / (1 / bases[0] - 1 / bases[1]))
-        noise = _FAINT * (np.abs(denominator).sum() + abs(float(pulse.argument.as_coeff_Add()[0])) / 10)
-        cancelled = (np.abs(before) <= 2 * np.abs(far)) & (residues <= noise * np.abs(far))
-        return list((_APPROACH * (crossings[~cancelled] + 1) - 1).tolist())
+class PulseView:
+    """One of the model's pulses, within one window."""
+
+    def __init__(self, scan: WindowScan, index: int) -> None:
+        self.scan = scan
+        self.index = index
+        self.pulse = scan.scheme.lowered.pulses[index]
+        self.kind = self.pulse.kind
+        self.samples = scan.pulse_arguments[0][index]
+        self.series = scan.pulse_arguments[1][index]
+        # An argument that overflows or has no value is left to the pulses inside it.
+        self.finite = bool(np.isfinite(self.series).all())
+
+    @property
+    def resolved(self) -> bool:
+        """Whether the series follows the argument well enough to place its zeros and extrema."""
+        sizes = np.abs(self.samples)
+        scale = sizes.max() if self.pulse.power else 1.0
+        allowed = max(sizes.min() / 100, _RESOLVED * scale, 100 * NEGLIGIBLE * sizes.max())
+        return bool(np.abs(self.series[-4:]).max() <= allowed)
+
+    def evaluate(self, positions: Array) -> tuple[Array, Array]:
+        """Return the function and the argument at these positions."""
+        x = self.scan.at(positions)
+        functions, arguments = self.scan.scheme.lowered.pulse_tables
+        return to_numpy(functions(x))[:, self.index], to_numpy(arguments(x))[:, self.index]
+
+    def unresolved_positions(self) -> Array:
+        """Find the candidate positions at which the function is far from what the neighbouring nodes show."""
+        nodes = self.scan.scheme.basis.nodes
+        candidates = self._candidates()
+        functions, arguments = self.evaluate(np.concatenate([nodes, candidates]))
+        following = np.searchsorted(nodes, candidates)
+        neighbours = np.clip([following - 1, following], 0, len(nodes) - 1)
+        own = slice(len(nodes), None)
+        at_end = np.abs(candidates) == 1
+        vanishes = np.abs(arguments[own]) < NEGLIGIBLE * np.abs(self.series).sum()
+
+        if self.kind is Kind.CENTRE:
+            functions = _bounded(functions)
+            abrupt, spread = _abrupt(functions[: len(nodes)], functions[own], neighbours)
+            return np.asarray(candidates[abrupt & (~at_end | (spread > _FAR_TAIL))])
+
+        # An argument that vanishes at an end makes it a singular end, which the nodes stay clear of.
+        counted = ~(vanishes & at_end)
+        # One that changes sign is at a pole or a domain's edge, which are handled apart, or is only noise about zero.
+        one_sided = self.samples.min() >= 0 or self.samples.max() <= 0
+        ratios = np.abs(arguments[neighbours] / arguments[own])
+        near = one_sided & (ratios.min(0) >= 1) & (ratios.max(0) > _NEARER)
+        if self.kind is Kind.BRANCH_POINT:
+            return np.asarray(candidates[counted & near])
+        # At a zero that the numerator cancels there must be no edge, where the last node would evaluate 0/0.
+        abrupt, _ = _abrupt(functions[: len(nodes)], np.where(counted, functions[own], np.nan), neighbours)
+        return np.asarray(candidates[counted & (abrupt | (near & ~vanishes))])
+
+    def _candidates(self) -> Array:
+        """List the window's ends, the argument's extrema and, for a function that is centred on them, its zeros."""
+        positions = [np.array([-1.0, 1.0]), chebyshev.zeros(chebyshev.derivative(self.series))]
+        if not self.pulse.power:
+            positions.append(chebyshev.zeros(self.series))
+        candidates = np.concatenate(positions)
+        return np.asarray(candidates[candidates <= 1])
+
+    def poles(self, slack: float = CANCELLED) -> Array:
+        """Find the zeros of the denominator, inside the window, that the numerator does not cancel to `slack`."""
+        zeros = chebyshev.zeros(self.series)
+        zeros = zeros[np.abs(zeros) < _INSIDE]
+        if not len(zeros):
+            return zeros
+        # The series of an argument that spans many decades has zeros of its own, where the argument keeps its sign.
+        between = np.concatenate([[-1.0], (zeros[1:] + zeros[:-1]) / 2, [1.0]])
+        functions, arguments = self.evaluate(np.concatenate([(zeros + _OFFSETS).ravel(), between]))
+        signs = np.sign(arguments[-len(between) :])
+        real = signs[1:] != signs[:-1]
+
+        before, after, far = functions[: -len(between)].reshape(len(_OFFSETS), -1)
+        denominators = arguments[: -len(between)].reshape(len(_OFFSETS), -1)
+        residues = np.abs((before - after) / (1 / denominators[0] - 1 / denominators[1]))
+        constant_term = abs(float(self.pulse.argument.as_coeff_Add()[0]))
+        size = np.abs(self.series).sum() + constant_term / 10
+        cancelled = (np.abs(before) <= 2 * np.abs(far)) & (residues <= slack * size * np.abs(far))
+        return np.asarray(zeros[real & ~cancelled])
+
+
+def _bounded(values: Array) -> Array:
+    """Map a function's values into [-1, 1]. Where it is huge, either the nodes see it or it is in a denominator."""
+    sizes = np.abs(values)
+    if np.fmin.reduce(sizes) >= 1:
+        return 1 / values
+    return np.asarray(np.sign(values) / (1 + 1 / sizes))
+
+
+def _abrupt(at_nodes: Array, at_candidates: Array, neighbours: Array) -> tuple[Mask, float]:
+    """Tell which candidates' values are far from those at their `neighbours` (2, candidates); and the values' range."""
+    spread = float(np.ptp(np.concatenate([at_nodes, at_candidates[np.isfinite(at_candidates)]])))
+    changes = np.abs(at_nodes[neighbours] - at_candidates).max(0)
+    return (changes > _ABRUPT * spread + _FLAT * np.abs(at_candidates)) | np.isinf(at_candidates), spread
 
 
 def pulse_suspects(scheme: Scheme, x: Tensor) -> Mask:
-    """Which functions could hide a pulse in a window with these columns, which reach to both its ends."""
-    arguments, powers = to_numpy(scheme.lowered.pulse_tables[1](x)), scheme.lowered.pulse_powers
-    low, high = np.fmin.reduce(arguments), np.fmax.reduce(arguments)
-    spans = np.where(powers, np.where(low * high > 0, powers * np.abs(np.log(high / low)), np.inf), high - low)
-    return np.asarray(spans > _WIDE)
+    """Tell which pulses could hide in a window, from columns `x` (points, columns) that reach to both its ends."""
+    arguments = to_numpy(scheme.lowered.pulse_tables[1](x))
+    low = np.fmin.reduce(arguments)
+    high = np.fmax.reduce(arguments)
+    logarithms = np.where(np.sign(low) * np.sign(high) > 0, np.abs(np.log(high / low)), np.inf)
+    powers = scheme.lowered.pulse_powers
+    centred = np.array([pulse.kind is Kind.CENTRE for pulse in scheme.lowered.pulses])
+    by_power = (powers * logarithms > _WIDE) | (~centred & (logarithms > _WIDE_LOGARITHM))
+    return np.asarray(np.where(powers, by_power & (high > low), high - low > _WIDE))
 
 
 class Domain:
-    """Whether the equations' roots are of numbers that are negative by more than the accuracy explains."""
+    """Checks that the equations take roots only of numbers that are positive, as far as the accuracy can tell."""
 
     def __init__(self, scheme: Scheme, tolerance: float) -> None:
-        self.scheme, self.slack, self.peaks = scheme, tolerance, np.zeros(len(scheme.lowered.radicands))
+        self.scheme = scheme
+        self.tolerance = tolerance
+        self.peaks = np.zeros(len(scheme.lowered.radicands))
 
     def holds(self, x: Array) -> bool:
+        """Check the columns `x` (points, columns)."""
         if not len(self.peaks):
             return True
         table = self.scheme.lowered.radicand_table
@@ -152,6 +251,7 @@ class Domain:
         self.peaks = np.fmax(self.peaks, radicands.max(0))
         if (radicands >= 0).all():
             return True
-        moved = torch.tensor(x)
-        moved[:, : self.scheme.n_jets] *= 1 + self.slack
-        return bool((radicands >= -self.slack * self.peaks - np.abs(to_numpy(table(moved)) - radicands)).all())
+        perturbed = torch.tensor(x)
+        perturbed[:, : self.scheme.n_jets] *= 1 + self.tolerance
+        uncertainty = self.tolerance * self.peaks + np.abs(to_numpy(table(perturbed)) - radicands)
+        return bool((radicands >= -uncertainty).all())
