@@ -1,6 +1,6 @@
-"""All windows at once: the residual blocks of equations, continuity and conditions over one mesh.
+"""All windows at once: the collocation equations, continuity and conditions over one mesh with increasing edges.
 
-The unknowns are every window's weights, then the system's parameters. Edges increase.
+The unknowns are every window's weights, followed by the system's parameters.
 """
 
 from dataclasses import replace
@@ -21,152 +21,161 @@ from symode.training.collocation.scheme import PROBES, Scheme
 
 
 class CoupledSystem:
-    """The blocks on the mesh of `like`, with its modes and junctions. The limits of integrals must be edges."""
+    """The residuals on the mesh of `like`, with its modes and junctions. The limits of integrals must be edges."""
 
     def __init__(self, scheme: Scheme, like: PiecewiseSolution) -> None:
-        self.scheme, self.like, self.edges, self.count = scheme, like, like.edges, len(like.states)
+        self.scheme = scheme
+        self.like = like
+        self.edges = like.edges
+        self.count = len(like.states)
         self.nodes = Sampler.nodes(scheme, self.edges)
         self.n_weights = self.count * scheme.n_weights
-        self._constant: sparse.csr_array | None = None
+        self.n_unknowns = self.nodes.shape[1]
+        self._constant_condition_jacobian: sparse.csr_array | None = None
 
     def pack(self, piecewise: PiecewiseSolution, parameters: Array) -> Tensor:
+        """Gather the unknowns into one vector."""
         rates = to_numpy(piecewise.jets)[..., self.scheme.n_states :].reshape(-1, self.scheme.n_rates)
-        return torch.from_numpy(np.append(np.concatenate([rates, to_numpy(piecewise.states)], 1), parameters))
+        weights = np.concatenate([rates, to_numpy(piecewise.states)], 1)
+        return torch.from_numpy(np.append(weights, parameters))
 
     def unpack(self, unknowns: Tensor) -> tuple[PiecewiseSolution, Array]:
+        """Turn a vector of unknowns into its curve and its parameters."""
         scheme = self.scheme
-        rates, states = torch.split(
-            unknowns[: self.n_weights].view(self.count, -1), [scheme.n_rates, scheme.n_states], 1
-        )
+        weights = unknowns[: self.n_weights].view(self.count, -1)
+        rates, states = torch.split(weights, [scheme.n_rates, scheme.n_states], 1)
         jets = scheme.integrate(states, rates.reshape(self.count, scheme.n_nodes, -1), self.like.half_widths)
         return replace(self.like, states=states, jets=jets), to_numpy(unknowns[self.n_weights :])
 
     def scales(self, piecewise: PiecewiseSolution, parameters: Array) -> Array:
-        """The size that each unknown has if its variable changes by its own size within a window."""
+        """Return the size that each unknown has if its variable changes by its own size within a window."""
         scheme = self.scheme
         sizes = np.abs(to_numpy(piecewise.jets)[..., scheme.values]).max((0, 1))
+        sizes = np.where(sizes > 0, sizes, 1.0)
         half_widths = np.abs(to_numpy(piecewise.half_widths)[:, 0])
-        jets = (
-            np.where(sizes > 0, sizes, 1.0)[scheme.owner]
-            / np.where(half_widths > 0, half_widths, half_widths.max()) ** scheme.derivatives
-        )
+        half_widths = np.where(half_widths > 0, half_widths, half_widths.max())
+        jets = sizes[scheme.owner] / half_widths**scheme.derivatives
         weights = np.hstack([np.tile(jets[:, scheme.n_states :], scheme.n_nodes), jets[:, : scheme.n_states]])
         return np.concatenate([weights.ravel(), np.where(parameters != 0, np.abs(parameters), 1.0)])
 
-    def equations(self, piecewise: PiecewiseSolution, parameters: Array, inertia: float = 1.0) -> Rows:
-        """By window, node and equation. `inertia` multiplies the highest derivatives, which makes a problem easier."""
-        scheme, gains = self.scheme, None
-        if inertia != 1:
-            gains = np.ones(len(scheme.model.columns))
-            gains[scheme.n_states + np.flatnonzero(scheme.model.orders)] = inertia
+    def rows(self, piecewise: PiecewiseSolution, parameters: Array, continuation: float = 1.0) -> Rows:
+        """Evaluate equations, continuity and conditions: a row for each weight, and for each eigenvalue."""
+        equations = self.equations(piecewise, parameters, continuation)
+        return stack([equations, self.continuity(piecewise, parameters), self.conditions(piecewise, parameters)])
+
+    def equations(self, piecewise: PiecewiseSolution, parameters: Array, continuation: float = 1.0) -> Rows:
+        """Evaluate the equations by window, node and equation. `continuation` multiplies the highest derivatives."""
+        scheme = self.scheme
+        gains = None
+        if continuation != 1:
+            gains = np.ones(scheme.model.layout.size)
+            gains[scheme.n_states + np.flatnonzero(scheme.model.orders)] = continuation
         return self.nodes.rows(scheme.lowered.equations, piecewise, parameters, gains)
 
-    def _picks(self, columns: Indices) -> sparse.csr_array:
-        """The rows that pick these out of the unknowns."""
-        bounds = np.arange(len(columns) + 1)
-        return sparse.csr_array((np.ones(len(columns)), columns, bounds), (len(columns), self.nodes.shape[1]))
-
-    def _starts(self, windows: Indices) -> sparse.csr_array:
-        """Picks the starting states of these windows."""
-        scheme = self.scheme
-        return self._picks((windows[:, None] * scheme.n_weights + scheme.n_rates + np.arange(scheme.n_states)).ravel())
-
-    @cached_property
-    def _seams(self) -> sparse.csr_array:
-        scheme = self.scheme
-        windows = np.array([k for k in range(1, self.count) if k not in self.like.junctions], dtype=np.int64)
-        ends = Sampler(scheme, self.edges, windows - 1, np.ones(len(windows))).jet_design
-        return self._starts(windows) - ends[np.flatnonzero(np.arange(ends.shape[0]) % scheme.n_jets < scheme.n_states)]
-
-    @cached_property
-    def _parameters(self) -> sparse.csr_array:
-        return self._picks(np.arange(self.n_weights, self.nodes.shape[1]))
-
-    def _junction(self, piecewise: PiecewiseSolution, parameters: Array, window: int) -> Rows:
-        state, derivatives = saltation_map(self.scheme, piecewise, window, parameters)
-        end, pattern = (
-            Sampler(self.scheme, self.edges, np.array([window - 1]), np.ones(1)),
-            np.array(derivatives.nonzero()),
-        )
-
-        def jacobian() -> sparse.csr_array:
-            partials = end.partials(pattern, derivatives[tuple(pattern)], len(state))
-            return self._starts(np.array([window])) - partials @ end.design(piecewise, parameters)
-
-        return Rows(to_numpy(piecewise.states[window]) - state, jacobian)
-
     def continuity(self, piecewise: PiecewiseSolution, parameters: Array) -> Rows:
-        """Each window starts where the last one ends: by plain edge and state, then by junction and state."""
-        seams = Rows(self._seams @ to_numpy(self.pack(piecewise, parameters)), lambda: self._seams)
-        return stack(
-            [seams, *(self._junction(piecewise, parameters, window) for window in sorted(piecewise.junctions))]
-        )
-
-    @cached_property
-    def _points(self) -> sparse.csr_array:
-        """From the unknowns to the conditions' samples at points; at the start, before any event there."""
-        points = [sample for sample in self.scheme.lowered.samples if sample.end is None]
-        times, index = (
-            np.array([sample.start for sample in points]),
-            {s: j for j, s in enumerate(self.scheme.model.jets)},
-        )
-        design = Sampler.at(self.scheme, self.edges, times, np.where(times <= self.edges[0], -np.inf, 0.0)).jet_design
-        return design[[i * self.scheme.n_jets + index[sample.expression] for i, sample in enumerate(points)]]
-
-    def _integral(self, piecewise: PiecewiseSolution, parameters: Array, sample: Sample, integrand: Block) -> Rows:
-        assert sample.end is not None
-        middles = (self.edges[1:] + self.edges[:-1]) / 2
-        signs = (np.sign(middles - sample.start) - np.sign(middles - sample.end)) / 2
-        quadrature = to_numpy(self.scheme.basis.matrices(np.ones(1))[0])[0]
-        weights = sparse.csr_array(np.outer(signs * to_numpy(piecewise.half_widths).ravel(), quadrature).reshape(1, -1))
-        rows = self.nodes.rows(integrand, piecewise, parameters)
-        return Rows(weights @ rows.values, lambda: weights @ rows.jacobian())
-
-    def _through(self, partials: Array, inner: Rows) -> sparse.csr_array:
-        """The conditions' Jacobian, from their partials by the samples. Most are constant, and assembled once."""
-        if self._constant is not None:
-            return self._constant
-        jacobian, lowered = sparse.csr_array(partials) @ inner.jacobian(), self.scheme.lowered
-        if lowered.conditions.is_linear and not lowered.integrands:
-            self._constant = jacobian
-        return jacobian
+        """Compare each window's starting state with the end before it: first at plain edges, then at junctions."""
+        plain = Rows(self._plain_edges @ to_numpy(self.pack(piecewise, parameters)), lambda: self._plain_edges)
+        junctions = [self._junction(piecewise, parameters, window) for window in sorted(piecewise.junctions)]
+        return stack([plain, *junctions])
 
     def conditions(self, piecewise: PiecewiseSolution, parameters: Array) -> Rows:
-        """The model's conditions, then a DAE's constraints at one point."""
+        """Evaluate the model's conditions, then a DAE's constraints at one point."""
         lowered = self.scheme.lowered
-        samples, outer, integrands = lowered.samples, lowered.conditions, lowered.integrand_blocks
-        blocks = list[Rows]()
-        if outer.count:
-            integrals = zip(samples[len(samples) - len(integrands) :], integrands, strict=True)
-            inner = stack(
-                [
-                    Rows(self._points @ to_numpy(self.pack(piecewise, parameters)), lambda: self._points),
-                    *(self._integral(piecewise, parameters, sample, integrand) for sample, integrand in integrals),
-                    Rows(parameters, lambda: self._parameters),
-                ]
-            )
-            values, partials = (part[0] for part in outer.linearise(inner.values[None]))
-            blocks.append(Rows(values, lambda: self._through(partials, inner)))
+        blocks = []
+        if lowered.conditions.count:
+            arguments = self._condition_arguments(piecewise, parameters)
+            values, partials = lowered.conditions.linearise(arguments.values[None])
+            blocks.append(Rows(values[0], lambda: self._condition_jacobian(partials[0], arguments)))
         if lowered.constraints.count:
-            origin = self.edges[0] if self.scheme.model.origin is None else self.scheme.model.origin
-            point = Sampler.at(self.scheme, self.edges, np.array([origin]), -np.inf if origin == self.edges[0] else 0.0)
+            origin = self.scheme.model.origin
+            point = self._at(np.array([self.edges[0] if origin is None else origin]))
             blocks.append(point.rows(lowered.constraints, piecewise, parameters))
-        return stack(blocks or [Rows(np.zeros(0), lambda: self._picks(np.zeros(0, np.int64)))])
-
-    def rows(self, piecewise: PiecewiseSolution, parameters: Array, inertia: float = 1.0) -> Rows:
-        """Equations, continuity and conditions: as many as the weights and the unknowns of an eigenvalue problem."""
-        blocks = (
-            self.equations(piecewise, parameters, inertia),
-            self.continuity(piecewise, parameters),
-            self.conditions(piecewise, parameters),
-        )
-        return stack(list(blocks))
+        return stack(blocks or [Rows(np.zeros(0), lambda: self._selection(np.zeros(0, np.int64)))])
 
     def rounding(self, piecewise: PiecewiseSolution, parameters: Array, jacobian: sparse.csr_array) -> Array:
-        """Samples of the rounding error in `rows`, as (rows, PROBES)."""
-        samples = (abs(jacobian) @ np.abs(to_numpy(self.pack(piecewise, parameters))))[:, None] * noise(
-            (jacobian.shape[0], PROBES)
-        )
+        """Sample the rounding error in `rows`, as (rows, PROBES)."""
+        magnitudes = abs(jacobian) @ np.abs(to_numpy(self.pack(piecewise, parameters)))
+        samples = magnitudes[:, None] * noise((jacobian.shape[0], PROBES))
         in_equations = self.scheme.rounding(to_numpy(self.nodes.columns(piecewise, parameters))).reshape(-1, PROBES)
         samples[: len(in_equations)] = in_equations
         return np.asarray(samples)
+
+    def _selection(self, columns: Indices) -> sparse.csr_array:
+        """Make the rows that pick these out of the unknowns."""
+        count = len(columns)
+        return sparse.csr_array((np.ones(count), columns, np.arange(count + 1)), (count, self.n_unknowns))
+
+    def _starting_states(self, windows: Indices) -> sparse.csr_array:
+        """Make the rows that pick out the starting states of these windows."""
+        scheme = self.scheme
+        firsts = windows[:, None] * scheme.n_weights + scheme.n_rates
+        return self._selection((firsts + np.arange(scheme.n_states)).ravel())
+
+    def _at(self, times: Array) -> Sampler:
+        """Place points at these times; at the start of the span, before any event there."""
+        return Sampler.at(self.scheme, self.edges, times, np.where(times <= self.edges[0], -np.inf, 0.0))
+
+    @cached_property
+    def _plain_edges(self) -> sparse.csr_array:
+        """The linear map from the unknowns to the state's jumps at the edges that are no junctions."""
+        scheme = self.scheme
+        windows = np.array([k for k in range(1, self.count) if k not in self.like.junctions], dtype=np.int64)
+        ends = Sampler(scheme, self.edges, windows - 1, np.ones(len(windows))).jet_design
+        is_state = np.arange(ends.shape[0]) % scheme.n_jets < scheme.n_states
+        return self._starting_states(windows) - ends[np.flatnonzero(is_state)]
+
+    def _junction(self, piecewise: PiecewiseSolution, parameters: Array, window: int) -> Rows:
+        """Compare a window's starting state with what its junction makes of the end before it."""
+        state, derivatives = saltation_map(self.scheme, piecewise, window, parameters)
+
+        def jacobian() -> sparse.csr_array:
+            end = Sampler(self.scheme, self.edges, np.array([window - 1]), np.ones(1))
+            pattern = np.array(derivatives.nonzero())
+            partials = end.partials(pattern, derivatives[tuple(pattern)], len(state))
+            return self._starting_states(np.array([window])) - partials @ end.design(piecewise, parameters)
+
+        return Rows(to_numpy(piecewise.states[window]) - state, jacobian)
+
+    def _condition_arguments(self, piecewise: PiecewiseSolution, parameters: Array) -> Rows:
+        """Evaluate what the conditions are functions of: samples at points, integrals, and the parameters."""
+        lowered = self.scheme.lowered
+        at_points = Rows(self._point_samples @ to_numpy(self.pack(piecewise, parameters)), lambda: self._point_samples)
+        over_intervals = [sample for sample in lowered.samples if sample.end is not None]
+        integrals = [
+            self._integral(piecewise, parameters, sample, integrand)
+            for sample, integrand in zip(over_intervals, lowered.integrand_blocks, strict=True)
+        ]
+        return stack([at_points, *integrals, Rows(parameters, lambda: self._parameters)])
+
+    @cached_property
+    def _point_samples(self) -> sparse.csr_array:
+        """The linear map from the unknowns to the conditions' samples at points."""
+        points = [sample for sample in self.scheme.lowered.samples if sample.end is None]
+        design = self._at(np.array([sample.start for sample in points])).jet_design
+        column = self.scheme.model.layout.column
+        return design[[i * self.scheme.n_jets + column[sample.expression] for i, sample in enumerate(points)]]
+
+    @cached_property
+    def _parameters(self) -> sparse.csr_array:
+        return self._selection(np.arange(self.n_weights, self.n_unknowns))
+
+    def _integral(self, piecewise: PiecewiseSolution, parameters: Array, sample: Sample, integrand: Block) -> Rows:
+        """Integrate over the windows between the sample's limits, by the quadrature that the nodes give."""
+        assert sample.end is not None
+        middles = (self.edges[1:] + self.edges[:-1]) / 2
+        # 1 between the limits, or -1 if they are reversed, and 0 elsewhere.
+        signs = (np.sign(middles - sample.start) - np.sign(middles - sample.end)) / 2
+        quadrature = to_numpy(self.scheme.basis.matrices(np.ones(1))[0])[0]
+        weights = np.outer(signs * to_numpy(piecewise.half_widths).ravel(), quadrature)
+        total = sparse.csr_array(weights.reshape(1, -1))
+        rows = self.nodes.rows(integrand, piecewise, parameters)
+        return Rows(total @ rows.values, lambda: total @ rows.jacobian())
+
+    def _condition_jacobian(self, partials: Array, arguments: Rows) -> sparse.csr_array:
+        """Apply the chain rule. Most conditions are linear, and their Jacobian is then assembled once."""
+        if self._constant_condition_jacobian is not None:
+            return self._constant_condition_jacobian
+        jacobian = sparse.csr_array(partials) @ arguments.jacobian()
+        if self.scheme.lowered.conditions.is_linear and not self.scheme.lowered.integrands:
+            self._constant_condition_jacobian = jacobian
+        return jacobian

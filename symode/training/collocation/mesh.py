@@ -1,4 +1,4 @@
-"""Choosing the windows of a coupled problem, and moving a curve from one mesh to another."""
+"""Meshes of windows that are trained together: refining one, and moving a curve from one to another."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import replace
@@ -8,16 +8,17 @@ import sympy as sp
 import torch
 from torch import Tensor
 
-from symode.compiler.codegen.templates import gradients
-from symode.compiler.runtime.columns import known_columns, tabulate
+from symode.compiler.runtime.columns import known_columns
+from symode.compiler.runtime.evaluator import evaluate
 from symode.networks.network import Network
+from symode.system.calculus import partial_derivative
 from symode.system.records import Array
 from symode.training.arrays import EPS, Mask, to_numpy
 from symode.training.collocation.piecewise import PiecewiseSolution
 from symode.training.collocation.sampling import Sampler
 from symode.training.collocation.scheme import Scheme
 
-# Times to jets, (times, jets): any curve that can start a coupled solve.
+# Any curve that can start a coupled solve, as a function from times to (times, jets).
 Shape = Callable[[Array], Tensor]
 
 # No window is split below this length, relative to its time; or to this share of the span, near time zero.
@@ -28,10 +29,13 @@ _MOST_HALVINGS = 40
 
 
 def shape_of(scheme: Scheme, piecewise: PiecewiseSolution) -> Shape:
+    """Return the shape of a piecewise solution."""
     return lambda times: Sampler.at(scheme, piecewise.edges, times).jets(piecewise)
 
 
 def shape_along(scheme: Scheme, network: Network) -> Shape:
+    """Return the shape of a trained network."""
+
     def shape(times: Array) -> Tensor:
         orders = range(scheme.derivatives.max() + 1)
         derivatives = torch.stack([network.derivative(torch.as_tensor(times), order) for order in orders], 1)
@@ -41,22 +45,22 @@ def shape_along(scheme: Scheme, network: Network) -> Shape:
 
 
 def shape_from(scheme: Scheme, curves: Mapping[str, sp.Expr], parameters: Array) -> Shape:
-    """The shape that has these expressions of time for its variables, and zero for the others."""
+    """Return the shape that has these expressions of time for its variables, and zero for the others."""
     system = scheme.model.system
-    gradient, expressions = gradients(frozenset([system.time])), [sp.S.Zero] * scheme.n_jets
-    for name, index in zip(system.variables, scheme.values, strict=True):
-        expressions[index] = curves.get(name, sp.S.Zero)
-    for state, above in enumerate(scheme.successor):
-        expressions[above] = gradient(expressions[state]).get(system.time, sp.S.Zero)
+    expressions = [
+        partial_derivative(curves.get(system.variables[variable], sp.S.Zero), system.time, order)
+        for variable, order in zip(scheme.owner.tolist(), scheme.derivatives.tolist(), strict=True)
+    ]
 
     def shape(times: Array) -> Tensor:
-        at = torch.as_tensor(times)
-        return tabulate(expressions, known_columns(system, at, parameters), at).nan_to_num(0.0, 0.0, 0.0)
+        jets: Tensor = evaluate(expressions, known_columns(system, torch.as_tensor(times), parameters))
+        return jets.nan_to_num(0.0, 0.0, 0.0)
 
     return shape
 
 
 def resample(scheme: Scheme, shape: Shape, edges: Array) -> PiecewiseSolution:
+    """Put a shape on a mesh: each window takes its state at the start, and its highest derivatives at the nodes."""
     times = scheme.times(edges[:-1, None], edges[1:, None], np.append(-1.0, scheme.basis.nodes))
     jets = shape(times.ravel()).view(*times.shape, scheme.n_jets)
     return scheme.piecewise(edges, jets[:, 0, : scheme.n_states], jets[:, 1:, scheme.n_states :])
@@ -97,27 +101,29 @@ def refined(scheme: Scheme, piecewise: PiecewiseSolution, which: Mask, onto: Sch
 
 
 def output_sizes(scheme: Scheme, piecewise: PiecewiseSolution) -> Array:
-    """Each output's largest magnitude; for a derivative, at least what would change its variable over the span."""
-    sizes, span = np.abs(to_numpy(piecewise.jets)).max((0, 1)), piecewise.edges[-1] - piecewise.edges[0]
-    return np.asarray(np.maximum(sizes, sizes[scheme.values][scheme.owner] / span**scheme.derivatives)[scheme.outputs])
+    """Return each output's largest magnitude; for a derivative, at least what changes its variable over the span."""
+    sizes = np.abs(to_numpy(piecewise.jets)).max((0, 1))
+    span = piecewise.edges[-1] - piecewise.edges[0]
+    least = sizes[scheme.values][scheme.owner] / span**scheme.derivatives
+    return np.asarray(np.maximum(sizes, least)[scheme.outputs])
 
 
 def local_errors(scheme: Scheme, piecewise: PiecewiseSolution) -> Array:
-    """(windows, outputs)."""
+    """Estimate the local errors, (windows, outputs)."""
     return scheme.local_errors(to_numpy(piecewise.jets), to_numpy(piecewise.half_widths)[:, 0])
 
 
 def partition(scheme: Scheme, shape: Shape, edges: Array, tolerance: float, most: int) -> PiecewiseSolution:
-    """The shape on few windows that hold it to `tolerance`, found by halving those between `edges`."""
+    """Put a shape on few windows that hold it to `tolerance`, by halving those between `edges`, up to `most` edges."""
     to_end = scheme.basis.matrices(np.ones(1))[0]
     for _ in range(_MOST_HALVINGS):
         piecewise = resample(scheme, shape, edges)
         errors = local_errors(scheme, piecewise)
         # A layer can hide between an edge and its nearest node, but then the window misses its end.
         reached = scheme.interpolate(piecewise.states, piecewise.jets, piecewise.half_widths, to_end, to_end)[:, 0]
-        misses = to_numpy(reached - shape(scheme.times(edges[:-1], edges[1:], np.ones(1))))[:, : scheme.n_states]
-        errors[:, : scheme.n_states] += np.abs(misses)
-        finer = refine(edges, (errors - tolerance * output_sizes(scheme, piecewise)).max(1) > 0)
+        misses = to_numpy(reached - shape(scheme.times(edges[:-1], edges[1:], np.ones(1))))
+        errors[:, : scheme.n_states] += np.abs(misses[:, : scheme.n_states])
+        finer = refine(edges, (errors > tolerance * output_sizes(scheme, piecewise)).any(1))
         if not len(edges) < len(finer) <= most:
             break
         edges = finer

@@ -14,28 +14,41 @@ class Junction(NamedTuple):
 
     guard: int | None = None
     event: int | None = None
+    # An error of its time that the guard's linearisation does not show, as at a degenerate zero.
+    time_error: float = 0.0
 
 
 @dataclass(frozen=True, eq=False)
 class PiecewiseSolution:
-    """Windows in the order of marching, which may be backward in time; one of zero length holds an instant."""
+    """Windows in the order of marching, which may be backward in time. One of zero length holds an instant."""
 
-    edges: Array  # (windows + 1,)
-    half_widths: Tensor  # (windows, 1, 1): half of each signed length, which is dt/ds
-    states: Tensor  # (windows, states), at each start
-    jets: Tensor  # (windows, nodes, jets)
+    # (windows + 1,)
+    edges: Array
+    # (windows, 1, 1): half of each signed length, which is dt/ds.
+    half_widths: Tensor
+    # (windows, states): the state at each window's start.
+    states: Tensor
+    # (windows, nodes, jets)
+    jets: Tensor
     # (windows, switches); None where each point's modes follow from its own values.
     modes: Array | None = None
+    # By the window that each one starts.
     junctions: dict[int, Junction] = field(default_factory=dict)
 
     def part(self, first: int, stop: int | None = None) -> "PiecewiseSolution":
-        """The windows from `first` up to `stop`."""
+        """Return the windows from `first` up to `stop`."""
         own = slice(first, stop)
-        count, modes = len(self.states[own]), None if self.modes is None else self.modes[own]
-        junctions = {k - first: junction for k, junction in self.junctions.items() if first < k < first + count}
-        edges = self.edges[first : first + count + 1]
-        return PiecewiseSolution(edges, self.half_widths[own], self.states[own], self.jets[own], modes, junctions)
+        count = len(self.states[own])
+        return PiecewiseSolution(
+            self.edges[first : first + count + 1],
+            self.half_widths[own],
+            self.states[own],
+            self.jets[own],
+            None if self.modes is None else self.modes[own],
+            {window - first: junction for window, junction in self.junctions.items() if first < window < first + count},
+        )
 
 
 def half_widths_of(edges: Array) -> Tensor:
+    """Return `PiecewiseSolution.half_widths` for these edges."""
     return torch.from_numpy((edges[1:] - edges[:-1]).reshape(-1, 1, 1) / 2)

@@ -166,12 +166,16 @@ class PulseView:
             abrupt, spread = _abrupt(functions[: len(nodes)], functions[own], neighbours)
             return np.asarray(candidates[abrupt & (~at_end | (spread > _FAR_TAIL))])
 
-        # An argument that vanishes at an end makes it a singular end, which the nodes stay clear of.
-        counted = ~(vanishes & at_end)
-        # One that changes sign is at a pole or a domain's edge, which are handled apart, or is only noise about zero.
-        one_sided = self.samples.min() >= 0 or self.samples.max() <= 0
+        # Only a minimum of the argument's magnitude counts: the series of one that spans many decades has others.
         ratios = np.abs(arguments[neighbours] / arguments[own])
-        near = one_sided & (ratios.min(0) >= 1) & (ratios.max(0) > _NEARER)
+        beside = POSITIONS.searchsorted(candidates)
+        lowest_beside = np.abs(self.samples[np.clip([beside - 1, beside], 0, len(POSITIONS) - 1)]).min(0)
+        minimal = np.where(at_end, ratios.min(0) >= 1, np.abs(arguments[own]) <= lowest_beside * (1 + _FLAT))
+        # An argument that vanishes at an end makes that a singular end, which the nodes stay clear of.
+        counted = minimal & ~(vanishes & at_end)
+        # An argument that changes sign is at a pole or a domain's edge, which are handled apart, or is only noise.
+        one_sided = self.samples.min() >= 0 or self.samples.max() <= 0
+        near = one_sided & (ratios.max(0) > _NEARER)
         if self.kind is Kind.BRANCH_POINT:
             return np.asarray(candidates[counted & near])
         # At a zero that the numerator cancels there must be no edge, where the last node would evaluate 0/0.
@@ -193,10 +197,10 @@ class PulseView:
         if not len(zeros):
             return zeros
         # The series of an argument that spans many decades has zeros of its own, where the argument keeps its sign.
-        between = np.concatenate([[-1.0], (zeros[1:] + zeros[:-1]) / 2, [1.0]])
+        between = (np.append(-1.0, zeros) + np.append(zeros, 1.0)) / 2
         functions, arguments = self.evaluate(np.concatenate([(zeros + _OFFSETS).ravel(), between]))
         signs = np.sign(arguments[-len(between) :])
-        real = signs[1:] != signs[:-1]
+        real = signs[1:] * signs[:-1] < 0
 
         before, after, far = functions[: -len(between)].reshape(len(_OFFSETS), -1)
         denominators = arguments[: -len(between)].reshape(len(_OFFSETS), -1)
