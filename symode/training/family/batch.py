@@ -74,14 +74,14 @@ class _Iterate(SquareSystem[Tensor]):
 
 
 class Batch:
-    def __init__(self, model: Model, constants: Tensor, mesh: Mesh, predicted: Tensor, tolerance: float) -> None:
+    def __init__(self, model: Model, constants: Tensor, mesh: Mesh, predicted: Tensor, scales: Tensor, tolerance: float) -> None:
         """`predicted` (members, nodes, variables) are the starting curves, at the nodes of the mesh."""
         self.scheme = scheme = _scheme(model)
         self.constants, self.mesh, self.tolerance = constants, mesh, tolerance
         self.start: Windows = mesh.network(predicted)
         self.derivatives = np.array(model.orders)[scheme.owner] - scheme.depth
         span = model.system.span[1] - model.system.span[0]
-        self.floors = _FLOOR * sizes_of(predicted)[..., scheme.owner] / torch.as_tensor(span**self.derivatives)
+        self.floors = _FLOOR * scales[..., scheme.owner] / torch.as_tensor(span**self.derivatives)
 
     def train(self, budget: Budget) -> Tensor | None:
         """The members at the nodes of the mesh, (members, nodes, variables), or None if any of them gives trouble."""

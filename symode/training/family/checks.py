@@ -1,18 +1,19 @@
-"""The members that judge a family. They are trained like the others, but only compared with."""
+"""The members that judge a family, and where to choose them. They are trained, but never interpolated."""
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from symode.networks.family import Box, Family
-from symode.training.collocation.global_error import sizes_of
 from symode.training.family.axes import Axes, angles, at_angles
 from symode.training.family.interpolant import Interpolant
-from symode.training.family.members import Member, constants_of, largest, relative, resolving_times
+from symode.training.family.members import Member, constants_of, largest_scales, relative_error, resolving_times
 
-# A suspect is picked from this many members, each seen at about this many values, by this share of the terms.
-_CANDIDATES, _CANDIDATE_VALUES, _LATER = 256, 400, 0.3
-# One coordinate in about five falls on a face of the box.
+# A suspect is picked from this many members, each seen at about this many values, by this latest share of the terms.
+_CANDIDATES = 256
+_CANDIDATE_VALUES = 400
+_LATEST_SHARE = 0.3
+# Random coordinates reach this far beyond the box, so that about one in five falls on a face.
 _OVERSHOOT = 1.05
 # So near to where a variable vanishes that its relative error has reached its limit, yet well clear of rounding.
 _BESIDE = 1e-6
@@ -21,17 +22,19 @@ _NEAR = 0.05
 
 
 def scatter(box: Box, count: int, rng: np.random.Generator) -> Tensor:
-    """(count, varied) random constants, denser towards the faces and edges of the box, where polynomials stray most."""
+    """Draw constants (count, varied) by a Latin hypercube that is denser near faces, where polynomials stray most."""
     varied = len(box.low)
     strata = rng.permuted(np.tile(np.arange(count), (varied, 1)), axis=1).T + rng.random((count, varied))
-    coordinates = (1 - np.cos(np.pi * strata / count) * (_OVERSHOOT if varied > 1 else 1.0)) / 2
+    reach = _OVERSHOOT if varied > 1 else 1.0
+    coordinates = (1 - reach * np.cos(np.pi * strata / count)) / 2
     return box.constants(torch.as_tensor(coordinates.clip(0, 1)))
 
 
-def faint(axes: Axes, count: int, rng: np.random.Generator) -> Tensor:
-    """Random constants at which a variable has nearly vanished, `count` for each axis that has such."""
-    coordinates = axes.box(scatter(axes.box, count * len(axes.vanishing), rng))
-    knot, vanishing = axes.box(axes.knots[0]), list(axes.vanishing)
+def nearly_vanishing(axes: Axes, count: int, rng: np.random.Generator) -> Tensor:
+    """Draw constants at which a variable has nearly vanished, `count` for each axis on which one does."""
+    vanishing = list(axes.vanishing)
+    coordinates = axes.box(scatter(axes.box, count * len(vanishing), rng))
+    knot = axes.box(axes.knots[0])
     inwards = torch.where(knot < 0.5, 1.0, -1.0)
     for part, axis in zip(coordinates.split(count), vanishing, strict=False):
         # The first two are near the knot on all such axes, for a variable that vanishes only there.
@@ -41,61 +44,76 @@ def faint(axes: Axes, count: int, rng: np.random.Generator) -> Tensor:
 
 
 def suspects(interpolant: Interpolant, count: int, rng: np.random.Generator) -> Tensor:
-    """From each of `count` random sets of constants, those at which the later terms change the member most."""
-    surpluses, found = interpolant.surpluses, []
-    surpluses = surpluses[:, :: max(1, surpluses[0].numel() // _CANDIDATE_VALUES)].contiguous()
-    first = int((1 - _LATER) * len(surpluses))
+    """From each of `count` random sets of constants, pick those at which the latest terms change the member most."""
+    stride = max(1, interpolant.surpluses[0].numel() // _CANDIDATE_VALUES)
+    surpluses = interpolant.surpluses[:, ::stride].contiguous()
+    first_latest = int((1 - _LATEST_SHARE) * len(surpluses))
+    found = []
     for _ in range(count):
         constants = scatter(interpolant.axes.box, _CANDIDATES, rng)
         basis = interpolant.basis(constants)
-        changes = torch.tensordot(basis[:, first:], surpluses[first:], 1)
-        found.append(constants[relative(changes, sizes_of(torch.tensordot(basis, surpluses, 1))).argmax()])
+        changes = torch.tensordot(basis[:, first_latest:], surpluses[first_latest:], 1)
+        scales = interpolant.norm.scales(torch.tensordot(basis, surpluses, 1))
+        found.append(constants[relative_error(changes, scales).argmax()])
     return torch.stack(found)
 
 
 def around(interpolant: Interpolant, member: Member, count: int, rng: np.random.Generator) -> Tensor:
-    """Random constants about half a gap between knots from a member."""
-    box, knots = interpolant.axes.box, interpolant.polynomials.degrees.amax(0) + 1
-    steps = torch.as_tensor(rng.normal(size=(count, len(knots)))) * (torch.pi / 2) / knots
+    """Draw constants (count, varied) about half a gap between knots away from a member."""
+    box = interpolant.axes.box
+    knot_counts = interpolant.polynomials.degrees.amax(0) + 1
+    steps = torch.as_tensor(rng.normal(size=(count, len(knot_counts)))) * (torch.pi / 2) / knot_counts
     return at_angles(box, angles(box, member.constants) + steps)
 
 
 class Checks:
+    """The members that the interpolant is compared with."""
+
     def __init__(self, interpolant: Interpolant) -> None:
         self.interpolant = interpolant
         self.members: list[Member] = []
-        self._values = torch.empty(0, 0)
+        # The first members at the nodes of the shared windows, kept until those are split.
+        self._samples = interpolant.surpluses[:0]
 
     def add(self, members: list[Member]) -> None:
-        self.interpolant.hold(members)
+        self.interpolant.refine_mesh_for(members)
         self.members = list(dict.fromkeys([*self.members, *members]))
 
     def errors(self) -> Tensor:
-        """The interpolant's error on each member, at the nodes of the shared windows."""
-        interpolant = self.interpolant
-        if self._values.shape[:2] != (len(self.members), len(interpolant.mesh.nodes)):
-            self._values = interpolant.sample(self.members)
-        sizes = torch.stack([member.sizes for member in self.members])
-        return relative(interpolant(constants_of(self.members)) - self._values, sizes)
+        """Return the interpolant's error on each member, (members,), at the nodes of the shared windows."""
+        scales = torch.stack([member.scales for member in self.members])
+        return relative_error(self.interpolant(constants_of(self.members)) - self._sampled(), scales)
 
     def worst(self) -> Member:
         return self.members[int(self.errors().argmax())]
 
     def steepest(self) -> tuple[Member, Member]:
-        """Two members that differ much, for how near they are."""
-        values = self.interpolant.sample(self.members)
+        """Return the two members that differ most, for how near they are."""
+        values = self._sampled()
+        scales = largest_scales(self.members)
+        differences = torch.stack([relative_error(values - own, scales) for own in values])
         coordinates = self.interpolant.axes.box(constants_of(self.members))
-        sizes = largest(self.members)
-        gaps = torch.stack([relative(values - own, sizes) for own in values])
-        steepness = gaps / (torch.cdist(coordinates, coordinates) + _NEAR)
+        steepness = differences / (torch.cdist(coordinates, coordinates) + _NEAR)
         first, second = divmod(int(steepness.argmax()), len(values))
         return self.members[first], self.members[second]
 
     def error_of(self, family: Family) -> float:
-        """The finished network's largest error, wherever its own windows or a member's have detail."""
-        shared, worst = resolving_times(self.interpolant.mesh.edges), 0.0
-        for member, found in zip(self.members, family.members(shared, constants_of(self.members)), strict=True):
-            own = resolving_times(member.edges)
-            misses = torch.cat([found - member(shared), family.derivative(own, 0, member.constants) - member(own)])
-            worst = max(worst, float(relative(misses, member.sizes)) + member.error)
+        """Return the finished network's largest error, wherever its own windows or a member's have detail."""
+        shared_times = resolving_times(self.interpolant.mesh.edges)
+        predictions = family.members(shared_times, constants_of(self.members))
+        worst = 0.0
+        for member, predicted in zip(self.members, predictions, strict=True):
+            own_times = resolving_times(member.edges)
+            shared_misses = predicted - member(shared_times)
+            own_misses = family.derivative(own_times, 0, member.constants) - member(own_times)
+            error = relative_error(torch.cat([shared_misses, own_misses]), member.scales)
+            worst = max(worst, float(error) + member.error)
         return worst
+
+    def _sampled(self) -> Tensor:
+        """Return all members at the nodes of the shared windows, (members, nodes, variables)."""
+        if self._samples.shape[1] != len(self.interpolant.mesh.nodes):
+            self._samples = self.interpolant.surpluses[:0]
+        if new := self.members[len(self._samples) :]:
+            self._samples = torch.cat([self._samples, self.interpolant.sample(new)])
+        return self._samples

@@ -17,7 +17,7 @@ from torch import Tensor
 
 from symode.networks.family import Family
 from symode.system.records import System
-from symode.training.family.axes import corners
+from symode.training.family.axes import angles, at_angles, corners
 from symode.training.family.checks import scatter
 from symode.training.family.evolution import maximise
 from symode.training.family.members import Member, Members
@@ -89,11 +89,10 @@ class Search:
 
     def coordinates(self, points: Tensor) -> tuple[Tensor, Tensor]:
         """Return the times (...) and the constants (..., varied) of points (..., 1 + varied)."""
-        shares = torch.sin(points / 2).square()
-        times = self.span[0] + (self.span[1] - self.span[0]) * shares[..., 0]
+        times = self.span[0] + (self.span[1] - self.span[0]) * torch.sin(points[..., 0] / 2).square()
         if self.times is not None:
             times = self.times[torch.bucketize(times, (self.times[1:] + self.times[:-1]) / 2)]
-        return times, self.family.box.constants(shares[..., 1:])
+        return times, at_angles(self.family.box, points[..., 1:])
 
     def landmarks(self, checked: Tensor, rng: np.random.Generator) -> list[Landmark]:
         """Run all searches. `checked` (checks, varied) are the constants at which the family is known to be right."""
@@ -107,8 +106,8 @@ class Search:
         if not goals:
             return []
 
-        time_angles = _angles((times - self.span[0]) / (self.span[1] - self.span[0]))
-        box_angles = _angles(box(constants))
+        time_angles = 2 * torch.asin(((times - self.span[0]) / (self.span[1] - self.span[0])).sqrt())
+        box_angles = angles(box, constants)
         goals, members, moments = self._seeds(goals, values, box_angles)
         starts = torch.cat([time_angles[moments, None], box_angles[members]], 1)
         steps = torch.full_like(starts, math.pi / 2 / len(constants) ** (1 / len(box.low)))
@@ -235,10 +234,6 @@ def _in_turn(landmarks: list[Landmark]) -> list[Landmark]:
         turns[goal] = turns.get(goal, 0) + 1
         keyed.append(((landmark.surprise <= 1, turns[goal]), landmark))
     return [landmark for _, landmark in sorted(keyed, key=lambda pair: pair[0])]
-
-
-def _angles(shares: Tensor) -> Tensor:
-    return 2 * torch.asin(shares.clamp(0, 1).sqrt())
 
 
 def _is_suspect(argument: Argument, values: Tensor) -> bool:

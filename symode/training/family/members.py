@@ -1,4 +1,4 @@
-"""Single members of a family, each trained on the physics, and the measure of a difference between two."""
+"""Single members of a family, each trained alone on the physics, and the measure of a difference between two."""
 
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -12,35 +12,43 @@ from symode.compiler.model import Model
 from symode.failures import Failure, Unsolvable
 from symode.networks.family import UNSTRETCHED, Box
 from symode.networks.windows import Windows
+from symode.norm import ErrorNorm
 from symode.training.arrays import to_numpy
-from symode.training.collocation.global_error import sizes_of
 from symode.training.outcome import Budget
 from symode.training.solve import solve_member
 
-# A member's tolerance over the family's. Interpolation amplifies members' errors, so they get the first where they can.
-_SHARES = (1e-3, 0.1)
+# A member's tolerance over the family's. Interpolation amplifies the members' errors, so they get the tight share
+# until one of them cannot meet it.
+_TIGHT_SHARE = 1e-3
+_LOOSE_SHARE = 0.1
 _TIGHTEST = 1e-12
 # Where a member is looked at in each window. Not at the very edges: members place a jump a rounding error apart.
 _POSITIONS = np.clip((1 - np.cos(np.linspace(0, np.pi, 33))) / 2, 1e-7, 1 - 1e-7)
-# A boundary member that differs from its start by more than this may be on another branch, unless the step was short.
-_LONGEST_CHANGE, _SHORTEST_STEP = 0.3, 1 / 64
+# A boundary member that differs from its start by more than this may be on another branch, unless the step to it was
+# no more than this share of the box.
+_LARGEST_CHANGE = 0.3
+_SHORT_STEP = 1 / 64
 
 
-def relative(differences: Tensor, sizes: Tensor) -> Tensor:
-    """The error by the worst variable: (..., times, variables) to (...)."""
-    return (differences.abs() / sizes).nan_to_num(torch.inf, torch.inf).amax((-2, -1))
+def relative_error(differences: Tensor, scales: Tensor) -> Tensor:
+    """Return the largest of the `differences` (..., times, variables) over their `scales`, as (...)."""
+    return (differences.abs() / scales).nan_to_num(torch.inf, torch.inf).amax((-2, -1))
 
 
 def resolving_times(edges: Tensor) -> Tensor:
+    """Return increasing times that show all detail in the windows with these edges."""
     return (edges[:-1, None] + edges.diff()[:, None] * torch.as_tensor(_POSITIONS)).flatten()
 
 
 @dataclass(frozen=True, eq=False)
 class Member:
+    """The solution at one choice of the `constants` (varied,), with its own estimate of its `error`."""
+
     constants: Tensor
     network: Windows
     span: tuple[float, float]
     error: float
+    norm: ErrorNorm
 
     @cached_property
     def edges(self) -> Tensor:
@@ -51,15 +59,16 @@ class Member:
 
     @cached_property
     def peaks(self) -> Tensor:
-        """(variables,): the largest magnitudes."""
+        """Each variable's largest magnitude, (variables,)."""
         return self(resolving_times(self.edges)).abs().amax(0)
 
     @cached_property
-    def sizes(self) -> Tensor:
-        return sizes_of(self.peaks[None])
+    def scales(self) -> Tensor:
+        """What each variable's error is relative to, (1, variables)."""
+        return torch.as_tensor(self.norm.scales(to_numpy(self.peaks)))[None]
 
     def __call__(self, times: Tensor) -> Tensor:
-        """(n,) increasing times to (n, variables). Past the end of the span, the tangent there."""
+        """Evaluate at increasing times (n,), as (n, variables). Past the end of the span, follow the tangent there."""
         within = times.clamp(max=self.span[1])
         values = self.network.derivative(within)
         if times[-1] > self.span[1]:
@@ -67,84 +76,115 @@ class Member:
         return values
 
 
+class SharedNorm:
+    """The measure of error for members that were not trained alone: that of a sample, in proportion to their sizes."""
+
+    def __init__(self, sample: list[Member]) -> None:
+        norms = []
+        for member in sample:
+            largest = float(member.scales.max())
+            norms.append(ErrorNorm(member.norm.reach / largest, member.norm.resolution / largest))
+        self._per_unit = ErrorNorm.covering(norms)
+
+    def scales(self, values: Tensor) -> Tensor:
+        """Return what errors in `values` (..., times, variables) are relative to, as (..., 1, variables)."""
+        peaks = values.abs().amax(-2, keepdim=True)
+        largest = peaks.amax(-1, keepdim=True)
+        units = torch.where(largest > 0, largest, 1.0)
+        return torch.as_tensor(self._per_unit.scales(to_numpy(peaks / units))) * units
+
+
 def times_of(members: list[Member]) -> Tensor:
-    """Times that resolve all of these members."""
+    """Return times that resolve all of these members."""
     return resolving_times(torch.unique(torch.cat([member.edges for member in members])))
 
 
 def constants_of(members: list[Member]) -> Tensor:
+    """Return the members' constants, (members, varied)."""
     return torch.stack([member.constants for member in members])
 
 
-def largest(members: list[Member]) -> Tensor:
-    """(1, variables): each variable's greatest size."""
-    return torch.stack([member.sizes for member in members]).amax(0)
+def largest_scales(members: list[Member]) -> Tensor:
+    """Return each variable's largest scale among the members, (1, variables)."""
+    return torch.stack([member.scales for member in members]).amax(0)
 
 
-def gap(first: Member, second: Member, sizes: Tensor) -> float:
-    """How far apart two members are, relative to `sizes`."""
+def difference(first: Member, second: Member, scales: Tensor) -> float:
+    """Return how far apart two members' curves are, relative to `scales`."""
     times = times_of([first, second])
-    return float(relative(first(times) - second(times), sizes))
+    return float(relative_error(first(times) - second(times), scales))
 
 
 class Members:
     """Trains members on demand, each once. Raises Unsolvable where one fails or the budget is spent."""
 
     def __init__(self, model: Model, tol: float, budget: Budget) -> None:
-        self.model, self.budget = model, budget
+        self.model = model
+        self.budget = budget
         low, high = torch.tensor([(p.low, p.high) for p in model.system.varied], dtype=torch.float64).T
         self.box = Box(low, high, torch.full_like(low, UNSTRETCHED))
         self.trained: dict[tuple[float, ...], Member] = {}
-        self.windows, self.stage = 0, "training, first members"
-        self._tolerances = [max(share * tol, min(_TIGHTEST, _SHARES[-1] * tol)) for share in _SHARES]
+        # The windows in all members so far, and the phrase for the progress line.
+        self.windows = 0
+        self.stage = "training, first members"
+        self._loose_tolerance = _LOOSE_SHARE * tol
+        self._tolerance = min(max(_TIGHT_SHARE * tol, _TIGHTEST), self._loose_tolerance)
+
+    def __call__(self, constants: Tensor) -> Member:
+        """Return the member at `constants` (varied,)."""
+        key = tuple(constants.tolist())
+        if key not in self.trained:
+            self.budget.progress(self.stage)
+            is_boundary_problem = self.model.origin is None
+            member = self._continue_to(constants) if is_boundary_problem and self.trained else self._train(constants)
+            self.trained[key] = member
+            self.windows += len(member.network.starts)
+        return self.trained[key]
 
     def name(self, constants: Tensor) -> str:
+        """Word the constants for a message, as "k = 2, m = 0.5"."""
         pairs = zip(self.model.system.varied, constants.tolist(), strict=True)
         return ", ".join(f"{parameter.name} = {value:.6g}" for parameter, value in pairs)
 
     def distance(self, first: Tensor, second: Tensor) -> Tensor:
-        """Between constants, as a share of the box."""
+        """Return the distances (...) between constants (..., varied), as shares of the box."""
         distance: Tensor = (self.box(first) - self.box(second)).abs().amax(-1)
         return distance
 
     def between(self, first: Tensor, second: Tensor) -> Member:
+        """Return the member halfway between two choices of the constants."""
         return self(self.box.constants((self.box(first) + self.box(second)) / 2))
 
-    def __call__(self, constants: Tensor) -> Member:
-        key = tuple(constants.tolist())
-        if key not in self.trained:
-            self.budget.progress(self.stage)
-            follows = self.model.origin is None and self.trained
-            self.trained[key] = member = self._follow(constants) if follows else self._train(constants)
-            self.windows += len(member.network.starts)
-        return self.trained[key]
-
-    def _follow(self, constants: Tensor) -> Member:
-        """Start from the nearest member, and in shorter steps if that leads far away, so as to keep to one branch."""
+    def _continue_to(self, constants: Tensor) -> Member:
+        """Train by continuation from the nearest member, in shorter steps if need be, so as to keep to one branch."""
         distances = self.distance(constants.new_tensor(list(self.trained)), constants)
         near = list(self.trained.values())[int(distances.argmin())]
         while True:
             member = self._train(constants, near.network)
-            short = self.distance(near.constants, constants) <= _SHORTEST_STEP
-            if short or gap(member, near, largest([member, near])) <= _LONGEST_CHANGE:
+            if self.distance(near.constants, constants) <= _SHORT_STEP:
+                return member
+            if difference(member, near, largest_scales([member, near])) <= _LARGEST_CHANGE:
                 return member
             near = self.between(near.constants, constants)
 
     def _train(self, constants: Tensor, near: Windows | None = None) -> Member:
-        while not (stop := self.budget.spent()):
-            trained = solve_member(self.model, self._tolerances[0], _Quiet(self.budget), to_numpy(constants), near)
-            if trained.failure is None:
-                break
-            if len(self._tolerances) == 1 and not self.budget.spent():
-                failed = failures.MEMBER_FAILS.format(member=self.name(constants), failure=trained.failure)
-                raise Unsolvable(replace(failed, cause=trained.failure.cause))
-            self._tolerances = self._tolerances[-1:]
-        if stop:
-            raise Unsolvable(stop)
+        self._check_budget()
+        trained = solve_member(self.model, self._tolerance, _Quiet(self.budget), to_numpy(constants), near)
+        if trained.failure is not None:
+            self._check_budget()
+            if self._tolerance < self._loose_tolerance:
+                self._tolerance = self._loose_tolerance
+                return self._train(constants, near)
+            failure = failures.MEMBER_FAILS.format(member=self.name(constants), failure=trained.failure)
+            raise Unsolvable(replace(failure, cause=trained.failure.cause))
         if self.trained and trained.span != next(iter(self.trained.values())).span:
             raise Unsolvable(failures.MEMBERS_STOP_APART)
         assert isinstance(trained.network, Windows)
-        return Member(constants, trained.network, trained.span, trained.error)
+        return Member(constants, trained.network, trained.span, trained.error, trained.norm.coarsened())
+
+    def _check_budget(self) -> None:
+        if failure := self.budget.spent():
+            raise Unsolvable(failure)
 
 
 class _Quiet(Budget):

@@ -1,4 +1,4 @@
-"""What no smooth function of the constants can follow: found from the switches, or by bisection."""
+"""Tests for what no smooth function of the constants can follow. Each raises Unsolvable if it finds its obstacle."""
 
 import numpy as np
 import torch
@@ -6,54 +6,60 @@ from torch import Tensor
 
 from symode import failures
 from symode.compiler.model import Model
-from symode.compiler.runtime.columns import tabulate
+from symode.compiler.runtime.evaluator import evaluate
 from symode.failures import Unsolvable
 from symode.networks.family import Box
 from symode.training.family.axes import HIGHEST_DEGREE, angles, at_angles, corners
 from symode.training.family.checks import Checks, scatter
-from symode.training.family.members import Member, Members, gap
+from symode.training.family.members import Member, Members, difference
 
 # A change within this share of the box is beyond the highest degree, even at a face, where the knots are densest.
 _ABRUPT = 2e-5
 # Over this many halvings a smooth difference falls 16 times; one that has not even halved is a jump.
 _HALVINGS = 4
+# Switches are sampled at this many constants, this far inside the box: one on a face leaves the inside smooth.
 _SWITCH_SAMPLES = 4096
+_INSIDE = 1e-9
 # A spike stands this many times above the tolerance, and above its surroundings.
 _SPIKE = 10.0
 
 
 def rule_out_switches(model: Model, box: Box, rng: np.random.Generator) -> None:
-    """Raise if the constants alone throw a switch inside the box, however thin the part that it cuts off."""
+    """Raise if the constants alone throw a switch of the equations inside the box."""
     symbols = [parameter.symbol for parameter in model.system.varied]
-    # Just inside the corners, since a switch on a face of the box leaves the inside smooth.
-    inside = box(torch.cat([corners(box), scatter(box, _SWITCH_SAMPLES, rng)])).clamp(1e-9, 1 - 1e-9)
-    columns = dict(zip(symbols, box.constants(inside).T, strict=True))
+    coordinates = box(torch.cat([corners(box), scatter(box, _SWITCH_SAMPLES, rng)])).clamp(_INSIDE, 1 - _INSIDE)
+    columns = dict(zip(symbols, box.constants(coordinates).T, strict=True))
     for switch in model.switches:
         if switch.argument.free_symbols <= columns.keys():
-            values = tabulate([switch.argument], columns, inside[:, 0])[:, 0]
-            modes = columns[switch.mode] = values.floor() if switch.staircase else (values > 0).to(values)
+            values = evaluate([switch.argument], columns)[:, 0]
+            modes = values.floor() if switch.staircase else (values > 0).to(values)
             if modes.min() < modes.max():
                 raise Unsolvable(failures.SWITCH_IN_BOX.format(place=switch.place))
+            columns[switch.mode] = modes
 
 
-def rule_out_chaos(members: Members, centre: Member, sizes: Tensor) -> None:
+def rule_out_chaos(members: Members, centre: Member, scales: Tensor) -> None:
     """Raise if the least of steps from the middle of the box already leads to another curve."""
     beside = members(members.box.constants(members.box(centre.constants) + _ABRUPT))
-    if _too_steep(members, centre, beside, gap(centre, beside, sizes)):
+    if _too_steep(members, centre, beside, difference(centre, beside, scales)):
         raise _abrupt(members, centre)
 
 
-def rule_out_jump(members: Members, first: Member, second: Member, sizes: Tensor, tol: float) -> None:
+def rule_out_jump(members: Members, first: Member, second: Member, scales: Tensor, tol: float) -> None:
     """Raise if bisection between two members, always into the half that changes more, finds an abrupt change."""
-    gaps = [gap(first, second, sizes)]
-    while members.distance(first.constants, second.constants) > _ABRUPT and gaps[-1] > 2 * tol:
+    changes = [difference(first, second, scales)]
+    while members.distance(first.constants, second.constants) > _ABRUPT and changes[-1] > 2 * tol:
         between = members.between(first.constants, second.constants)
-        halves = gap(first, between, sizes), gap(between, second, sizes)
-        first, second = (first, between) if halves[0] > halves[1] else (between, second)
-        gaps.append(max(halves))
-        if _too_steep(members, first, second, gaps[-1]):
+        in_first_half = difference(first, between, scales)
+        in_second_half = difference(between, second, scales)
+        if in_first_half > in_second_half:
+            second = between
+        else:
+            first = between
+        changes.append(max(in_first_half, in_second_half))
+        if _too_steep(members, first, second, changes[-1]):
             raise _abrupt(members, first)
-    if len(gaps) > _HALVINGS and gaps[-1] > max(2 * tol, gaps[-1 - _HALVINGS] / 2):
+    if len(changes) > _HALVINGS and changes[-1] > max(2 * tol, changes[-1 - _HALVINGS] / 2):
         raise _abrupt(members, first)
 
 
@@ -72,7 +78,7 @@ def rule_out_spike(members: Members, checks: Checks, member: Member, tol: float)
 
 
 def _too_steep(members: Members, first: Member, second: Member, change: float) -> bool:
-    """By Bernstein's inequality, a polynomial changes by at most its size times its degree in each radian."""
+    """Apply Bernstein's inequality: in each radian, a polynomial changes by at most its size times its degree."""
     turned = angles(members.box, first.constants) - angles(members.box, second.constants)
     return change > HIGHEST_DEGREE * float(turned.abs().sum())
 

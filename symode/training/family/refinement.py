@@ -11,99 +11,124 @@ from symode.failures import Failure, Unsolvable
 from symode.training.family.axes import HIGHEST_DEGREE
 from symode.training.family.batch import Batch, suits_batches
 from symode.training.family.checks import Checks, around, suspects
-from symode.training.family.members import Members, largest, relative
+from symode.training.family.members import Members, largest_scales, relative_error
 from symode.training.family.obstacles import rule_out_jump
 from symode.training.family.zeros import beside_zeros
 
 # The limits: terms, windows trained in all members (the time), and values in all surpluses (the memory).
-MOST_TERMS, _MOST_WINDOWS, _MOST_VALUES = 25_000, 200_000, 20_000_000
+MOST_TERMS = 25_000
+_MOST_WINDOWS = 200_000
+_MOST_VALUES = 20_000_000
 # A round expands the terms within this factor of the most important one.
-_ROUND = 3.0
+_ROUND_FACTOR = 3.0
 # An error this many times the newest surpluses lies behind terms that vanish, by symmetry for one.
-_HIDDEN = 100.0
-# New checks come this many at a time, and this many times from around the worst so far.
-_FRESH, _CLIMBS = 4, 3
+_HIDDEN_FACTOR = 100.0
+# Once the error seems to hold, this many suspects are checked, and then this often so many around the worst check.
+_SUSPECTS = 8
+_CLIMBS = 3
+_CHECKS_PER_CLIMB = 4
 # Progress is reviewed at this many terms for each varied constant, and after each doubling.
 _FIRST_REVIEW = 24
 # An error that falls less than twofold over two doublings has stalled, unless it is above this: oscillations in the
 # constants show no progress until there are two knots to a wave, and are given this many terms.
-_UNRESOLVED, _PATIENCE = 1e-2, 2000
+_UNRESOLVED_ERROR = 1e-2
+_PATIENT_TERMS = 2000
 # An error this large is worth a search for a jump even at the first review.
-_LOST = 0.5
+_LARGE_ERROR = 0.5
 # Shared windows this many times any member's own show detail that moves. The error then falls at a steady rate, and
 # must be on course to meet the target within this many doublings.
-_CROWDED, _DOUBLINGS = 8, 3
+_CROWDED = 8
+_DOUBLINGS = 3
 # Terms are added this many at a time; fewer than the least are trained as quickly one by one.
-_BATCH, _LEAST_BATCH = 96, 4
-# In units of the shared windows' tolerance, which each of the two may use up more than once.
+_BATCH = 96
+_LEAST_BATCH = 4
+# How far a batch may differ from a member trained alone, in units of the shared windows' tolerance.
 _AGREEMENT = 5.0
 
 
 class Refinement:
+    """Adds members to the interpolant of the `checks` until its error on them is within `target`."""
+
     def __init__(self, members: Members, checks: Checks, target: float, rng: np.random.Generator) -> None:
-        self.members, self.checks, self.interpolant = members, checks, checks.interpolant
-        self.target, self.rng = target, rng
+        self.members = members
+        self.checks = checks
+        self.interpolant = checks.interpolant
+        self.target = target
+        self.rng = rng
         # The constants of a check beside a zero that the knots do not follow, if there is one.
         self.near_zero: Tensor | None = None
-        self._reviews = [math.inf, math.inf]
+        self._reviewed_errors = [math.inf, math.inf]
         self._next_review = _FIRST_REVIEW * len(members.box.low)
 
     def run(self) -> None:
-        """Returns once the error on all checks, the newest included, is within the target; else raises Unsolvable."""
+        """Refine until the error on all checks, the newest included, is within the target; or raise Unsolvable."""
         interpolant = self.interpolant
-        while not self._passes():
-            errors, importance = self.checks.errors(), interpolant.importance.masked_fill(interpolant.expanded, 0.0)
-            self.members.stage = f"training, {len(interpolant.terms):,} members, error {errors.max():.0e}"
+        while not self._passes_new_checks():
+            error = float(self.checks.errors().max())
+            self.members.stage = f"training, {len(interpolant.terms):,} members, error {error:.0e}"
             if len(interpolant.terms) >= self._next_review:
-                self._review(float(errors.max()))
-            hidden = errors.max() > _HIDDEN * importance.sum()
-            self._expand(~interpolant.expanded if hidden else importance >= importance.max() / _ROUND)
+                self._review(error)
+            importance = interpolant.importance.masked_fill(interpolant.expanded, 0.0)
+            if error > _HIDDEN_FACTOR * importance.sum():
+                self._expand(~interpolant.expanded)
+            else:
+                self._expand(importance >= importance.max() / _ROUND_FACTOR)
 
     def holds(self) -> bool:
-        """Whether the error is within the target on all checks so far."""
+        """Tell whether the error is within the target on all checks so far."""
         return bool(self.checks.errors().max() <= self.target)
 
-    def _passes(self) -> bool:
-        """Whether the error holds on the checks so far, and then on new ones that are sought where it is largest."""
-        checks, interpolant, rng = self.checks, self.interpolant, self.rng
-        for search in range(1 + _CLIMBS):
+    def _passes_new_checks(self) -> bool:
+        """Tell whether the error holds on the checks so far, and then on new ones sought where it is largest."""
+        if not self.holds():
+            return False
+        near_zeros = beside_zeros(self.interpolant, self.rng)[:_SUSPECTS]
+        if len(near_zeros):
+            self.near_zero = near_zeros[0]
+        self._check(torch.cat([suspects(self.interpolant, _SUSPECTS, self.rng), near_zeros]))
+        for _ in range(_CLIMBS):
             if not self.holds():
                 return False
-            if search:
-                fresh = around(interpolant, checks.worst(), _FRESH, rng)
-            else:
-                faint = beside_zeros(interpolant, rng)[: 2 * _FRESH]
-                fresh = torch.cat([suspects(interpolant, 2 * _FRESH, rng), faint])
-                self.near_zero = faint[0] if len(faint) else self.near_zero
-            checks.add([self.members(constants) for constants in fresh])
+            self._check(around(self.interpolant, self.checks.worst(), _CHECKS_PER_CLIMB, self.rng))
         return self.holds()
 
+    def _check(self, constants: Tensor) -> None:
+        self.checks.add([self.members(row) for row in constants])
+
     def _expand(self, chosen: Tensor) -> None:
-        interpolant, known = self.interpolant, len(chosen)
+        """Add the terms one degree above the `chosen` (terms,)."""
+        interpolant = self.interpolant
         terms = interpolant.successors(chosen)
         for first in range(0, len(terms), _BATCH):
             batch = terms[first : first + _BATCH]
-            self._keep_within_limits(max(map(max, batch)))
-            interpolant.extend(batch, self._train(interpolant.axes.nodes(torch.tensor(batch))))
-        interpolant.expanded[:known] |= chosen
+            degrees = torch.tensor(batch)
+            self._keep_within_limits(int(degrees.max()))
+            interpolant.extend(batch, self._train(interpolant.axes.nodes(degrees)))
+        interpolant.expanded[: len(chosen)] |= chosen
 
     def _train(self, constants: Tensor) -> Tensor:
-        """The members at the nodes of the shared windows: together where that gives what one of them gives alone."""
-        interpolant, model, tolerance = self.interpolant, self.members.model, self.interpolant.tolerance
-        if len(constants) >= _LEAST_BATCH and suits_batches(model):
-            alone = self.members(constants[-1])
-            interpolant.hold([alone])
-            values = Batch(model, constants, interpolant.mesh, interpolant(constants), tolerance).train(
-                self.members.budget
-            )
-            if (
-                values is not None
-                and relative(values[-1] - interpolant.sample([alone]), alone.sizes) <= _AGREEMENT * tolerance
-            ):
+        """Train members, together if possible, and return them at the shared nodes: (members, nodes, variables)."""
+        if len(constants) >= _LEAST_BATCH and suits_batches(self.members.model):
+            values = self._train_together(constants)
+            if values is not None:
                 return values
-        members = [self.members(node) for node in constants]
-        interpolant.hold(members)
-        return interpolant.sample(members)
+        members = [self.members(row) for row in constants]
+        self.interpolant.refine_mesh_for(members)
+        return self.interpolant.sample(members)
+
+    def _train_together(self, constants: Tensor) -> Tensor | None:
+        """Train a batch. Return None if that fails, or if its last member comes out otherwise when trained alone."""
+        interpolant = self.interpolant
+        alone = self.members(constants[-1])
+        interpolant.refine_mesh_for([alone])
+        predicted = interpolant(constants)
+        scales = interpolant.norm.scales(predicted)
+        batch = Batch(self.members.model, constants, interpolant.mesh, predicted, scales, interpolant.tolerance)
+        values = batch.train(self.members.budget)
+        if values is None:
+            return None
+        disagreement = relative_error(values[-1] - interpolant.sample([alone]), alone.scales)
+        return values if disagreement <= _AGREEMENT * interpolant.tolerance else None
 
     def _keep_within_limits(self, degree: int) -> None:
         interpolant = self.interpolant
@@ -113,21 +138,30 @@ class Refinement:
             raise self._giving_up(failures.DETAIL_IN_TIME)
 
     def _review(self, error: float) -> None:
-        """Raise if more members are not going to help."""
-        interpolant, members, (*_, earlier, previous) = self.interpolant, self.members, self._reviews
+        """Raise if the error has fallen in a way that shows that more members will not help."""
+        interpolant = self.interpolant
+        before_last, last = self._reviewed_errors[-2:]
+        self._reviewed_errors.append(error)
         self._next_review = 2 * len(interpolant.terms)
-        self._reviews.append(error)
+
         # Near a jump the error stays at about half of it, while a smooth family's falls ever faster.
-        if error > min(previous / 4, _LOST):
-            worst, nodes = self.checks.worst(), interpolant.axes.nodes(interpolant.polynomials.degrees)
-            nearest = members(nodes[members.distance(nodes, worst.constants).argmin()])
-            for pair in (self.checks.steepest(), (worst, nearest)):
-                rule_out_jump(members, *pair, largest(self.checks.members), self.target)
-        if error > earlier / 2 and (error < _UNRESOLVED or len(interpolant.terms) > _PATIENCE):
+        if error > min(last / 4, _LARGE_ERROR):
+            self._seek_jump()
+        out_of_patience = error < _UNRESOLVED_ERROR or len(interpolant.terms) > _PATIENT_TERMS
+        if error > before_last / 2 and out_of_patience:
             raise self._giving_up(failures.FAMILY_STALLS)
         crowded = len(interpolant.mesh.edges) > _CROWDED * max(len(member.edges) for member in self.checks.members)
-        if crowded and error * (error / previous) ** _DOUBLINGS > self.target:
+        if crowded and error * (error / last) ** _DOUBLINGS > self.target:
             raise self._giving_up(failures.MOVING_FEATURE)
+
+    def _seek_jump(self) -> None:
+        """Bisect between the two checks that differ most steeply, and between the worst and its nearest node."""
+        worst = self.checks.worst()
+        nodes = self.interpolant.axes.nodes(self.interpolant.polynomials.degrees)
+        nearest = self.members(nodes[self.members.distance(nodes, worst.constants).argmin()])
+        scales = largest_scales(self.checks.members)
+        rule_out_jump(self.members, *self.checks.steepest(), scales, self.target)
+        rule_out_jump(self.members, worst, nearest, scales, self.target)
 
     def _giving_up(self, reason: Failure) -> Unsolvable:
         return Unsolvable(reason.format(member=self.members.name(self.checks.worst().constants)))

@@ -7,7 +7,9 @@ import sympy as sp
 import torch
 from torch import Tensor
 
-from symode.compiler.runtime.columns import lag_histories, tabulate
+from symode.compiler.runtime.columns import lag_histories
+from symode.compiler.runtime.evaluator import evaluate
+from symode.system.calculus import split_jet
 from symode.networks.family import Family
 from symode.system.records import Sample, System, jet
 from symode.training.arrays import to_numpy
@@ -48,11 +50,13 @@ def evaluate_along(
     needed = set().union(*(expression.free_symbols for expression in expressions))
     columns = _known_columns(system, times, constants)
 
-    for order in range(1 + max((symbol.name.count("'") for symbol in needed), default=0)):
-        symbols = [jet(name, order) for name in system.variables]
-        if needed.intersection(symbols):
-            values = surface(times, order, constants)
-            columns |= {symbol: values[..., index] for index, symbol in enumerate(symbols) if symbol in needed}
+    derivatives: dict[int, Tensor] = {}
+    for symbol in sorted(needed, key=lambda symbol: symbol.name):
+        name, order = split_jet(symbol)
+        if name in system.variables:
+            if order not in derivatives:
+                derivatives[order] = surface(times, order, constants)
+            columns[symbol] = derivatives[order][..., system.variables.index(name)]
 
     for lag, history in zip(system.lags, lag_histories(system), strict=True):
         if lag.symbol in needed:
@@ -86,5 +90,6 @@ def _known_columns(system: System, times: Tensor, constants: Tensor) -> dict[sp.
 
 def _tabulate(expressions: Sequence[sp.Basic], columns: dict[sp.Symbol, Tensor]) -> Tensor:
     """Evaluate expressions of columns that broadcast together, as (..., expressions)."""
-    like, *_ = torch.broadcast_tensors(*columns.values())
-    return tabulate(expressions, columns, like)
+    tensors = torch.broadcast_tensors(*columns.values())
+    values: Tensor = evaluate(expressions, dict(zip(columns, tensors, strict=True)))
+    return values

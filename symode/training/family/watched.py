@@ -10,8 +10,10 @@ from typing import NamedTuple
 
 import numpy as np
 import sympy as sp
+from sympy.core.relational import Relational
 
 from symode.compiler.analysis import hazards
+from symode.compiler.model import Model
 from symode.compiler.passes.switches import smooth, without_modes
 from symode.compiler.runtime.columns import lag_histories
 from symode.errors import Place
@@ -20,6 +22,8 @@ from symode.training.family.surfaces import point_samples
 
 # An event at a set time sees the values this share of the span before it.
 _JUST_BEFORE = 1e-10
+# A guard is taken to be no nearer to its level than this.
+_ON_LEVEL = 1e-150
 
 
 class Argument(NamedTuple):
@@ -46,12 +50,13 @@ class Watched:
         return list(dict.fromkeys(itertools.chain(*self.terms)))
 
 
-def watched_statements(system: System) -> list[Watched]:
+def watched_statements(model: Model) -> list[Watched]:
     """Return those of the system's statements that hold any argument to follow."""
-    return [statement for statement in _statements(system) if statement.arguments]
+    return [statement for statement in _statements(model) if statement.arguments]
 
 
-def _statements(system: System) -> Iterator[Watched]:
+def _statements(model: Model) -> Iterator[Watched]:
+    system = model.system
     start = np.array(system.span[:1])
     for statement in (*system.equations, *system.outputs):
         yield _watch([statement.expression])
@@ -78,15 +83,24 @@ def _watch(expressions: Sequence[sp.Expr], times: Array | None = None) -> Watche
 
 
 def _watch_event(system: System, event: Event) -> Watched:
-    """Watch an event's jumps, together with the trigger and the further conditions that let them happen."""
-    if event.crossing is None:
+    """Watch an event's jumps, together with the trigger that lets them happen."""
+    if event.trigger is None:
         return _watch(list(event.changes.values()), _times_before(system, event))
     jumps = _watch(list(event.changes.values()))
-    allowed = sp.Piecewise((1, event.provided), (0, True))
-    firing = (Argument(event.crossing), *_arguments(event.crossing), *_arguments(allowed))
-    terms = (firing, *((*firing, *term) for term in jumps.terms))
-    nearness = allowed / sp.Max(sp.Abs(event.crossing), np.finfo(float).tiny ** 0.5)
-    return Watched(terms, (nearness, sp.sign(event.crossing), *jumps.effects))
+    terms = [_arguments(_indicator(event.trigger))]
+    effects = [_indicator(event.trigger), *jumps.effects]
+    # The event fires where one comparison is on its level while the rest of the trigger allows it.
+    for comparison in sorted(event.trigger.atoms(Relational), key=sp.default_sort_key):
+        guard = comparison.lhs - comparison.rhs
+        allowed = _indicator(event.trigger.xreplace({comparison: sp.true}))
+        firing = (Argument(guard), *_arguments(allowed))
+        terms += [firing, *((*firing, *term) for term in jumps.terms)]
+        effects.append(allowed / sp.Max(sp.Abs(guard), _ON_LEVEL))
+    return Watched(tuple(terms), tuple(effects))
+
+
+def _indicator(condition: sp.Basic) -> sp.Expr:
+    return sp.Piecewise((1, condition), (0, True))
 
 
 def _times_before(system: System, event: Event) -> Array:
