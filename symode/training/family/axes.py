@@ -196,8 +196,8 @@ def _vanishing(members: Members, axis: int) -> tuple[float, Tensor] | None:
     def curve(value: float) -> Tensor:
         return members(_replaced(centre, axis, value))(times)
 
-    def overlap(value: float, variable: int | slice) -> Tensor:
-        return (curve(value) * curve(low)).sum(0)[variable]
+    def overlap(value: float, variable: int) -> float:
+        return float(curve(value)[:, variable] @ curve(low)[:, variable])
 
     def candidates() -> Iterator[float]:
         if low < 0 < high:
@@ -205,7 +205,7 @@ def _vanishing(members: Members, axis: int) -> tuple[float, Tensor] | None:
         yield low
         yield high
         # A curve that has changed its sign between the ends may have passed through zero.
-        flipped = (overlap(high, slice(None)) < 0).nonzero()
+        flipped = ((curve(high) * curve(low)).sum(0) < 0).nonzero()
         if len(flipped):
             width = _ROOT_WIDTH * (high - low)
             yield brentq(overlap, low, high, (int(flipped[0]),), xtol=width, maxiter=_ROOT_STEPS, disp=False)

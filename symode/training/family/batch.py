@@ -15,7 +15,6 @@ from symode.compiler.model import Model
 from symode.compiler.runtime.start import initial_jets
 from symode.networks.windows import Windows
 from symode.training.arrays import to_numpy
-from symode.training.collocation.global_error import sizes_of
 from symode.training.collocation.scheme import DENSE_UNKNOWNS, Scheme, scheme_for
 from symode.training.collocation.solvers import SquareSystem
 from symode.training.family.mesh import Mesh
@@ -74,7 +73,9 @@ class _Iterate(SquareSystem[Tensor]):
 
 
 class Batch:
-    def __init__(self, model: Model, constants: Tensor, mesh: Mesh, predicted: Tensor, scales: Tensor, tolerance: float) -> None:
+    def __init__(
+        self, model: Model, constants: Tensor, mesh: Mesh, predicted: Tensor, scales: Tensor, tolerance: float
+    ) -> None:
         """`predicted` (members, nodes, variables) are the starting curves, at the nodes of the mesh."""
         self.scheme = scheme = _scheme(model)
         self.constants, self.mesh, self.tolerance = constants, mesh, tolerance

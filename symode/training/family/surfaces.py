@@ -9,9 +9,9 @@ from torch import Tensor
 
 from symode.compiler.runtime.columns import lag_histories
 from symode.compiler.runtime.evaluator import evaluate
-from symode.system.calculus import split_jet
 from symode.networks.family import Family
-from symode.system.records import Sample, System, jet
+from symode.system.calculus import split_jet
+from symode.system.records import Sample, System
 from symode.training.arrays import to_numpy
 from symode.training.family.members import Member
 
