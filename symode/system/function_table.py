@@ -201,3 +201,6 @@ def record_of(symbolic: object) -> Function | None:
 for _group in (_elementary, _special, _of_time, _nonsmooth, _of_constants):
     for _function in _group():
         register(_function)
+
+# The package's own records. A sweep carries any others to its workers.
+BUILT_IN = dict(FUNCTIONS)
