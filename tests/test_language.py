@@ -219,9 +219,9 @@ def test_events():
         when x >= 30: x = 0"""
     ).events
     assert (dose.at, dose.every, dose.changes) == (0, 8, {x: x + 2, y: y + 1})
-    assert (bounce.crossing, bounce.provided, bounce.changes) == (y, y1 < 0, {y1: -R(9, 10) * y1})
-    assert (stop.crossing, stop.stop, stop.changes) == (x - R(1, 2), True, {})
-    assert (spike.crossing, spike.provided) == (x - 30, x1 > 0)
+    assert (bounce.trigger, bounce.changes) == (sp.Eq(y, 0) & (y1 < 0), {y1: -R(9, 10) * y1})
+    assert (stop.trigger, stop.stop, stop.changes) == (sp.Eq(x, R(1, 2)), True, {})
+    assert spike.trigger == (x >= 30)
 
 
 def test_unknowns_and_families():
@@ -300,3 +300,11 @@ def test_a_derivative_of_a_value_at_a_point_is_the_slope_there(slope):
 
 def test_a_tolerance_without_its_keyword_is_pointed_out():
     assert "set: tol" in system("y' = -y; tol = 1e-9; t in [0, 1]").notes[0]
+
+
+@pytest.mark.parametrize("name", ["Si", "Ci", "Ei"])
+def test_a_function_is_a_variable_only_if_it_has_an_equation(name):
+    as_function = system(f"y' = {name}(t); y(1) = 0; t in [1, 2]")
+    assert as_function.variables == ("y",)
+    assert as_function.equations[0].expression.has(getattr(sp, name))
+    assert system(f"y' = {name}(t); 0 = {name}(t) + y; y(1) = 0; t in [1, 2]").variables == ("y", name)

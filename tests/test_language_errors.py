@@ -145,7 +145,6 @@ def test_bad_equations(equation, words):
         ("at y = 1: y = 2", "when"),
         ("at t = 0,5: y = 2", "point"),
         ("at t = 0 every 0: y = 2", "positive"),
-        ("when y = 0 or y = 1: stop", "two events"),
         ("when y = 0 y = 1", "expected"),
         ("fit: k = 5 in [0, 1]", "outside"),
         ("fit: k in [1, 0]", "lower to a higher"),
@@ -193,3 +192,33 @@ def test_unreadable_files(tmp_path):
     for name, words in [("absent.txt", "cannot read"), (".", "cannot read"), ("wide.txt", "UTF-8")]:
         with pytest.raises(ProblemError, match=words):
             read(tmp_path / name)
+
+
+@pytest.mark.parametrize(
+    ("statement", "product"),
+    [
+        ("L = 0.5 m", "0.5*m"),
+        ("L = -2e3\u00a0m^2", "2e3*m"),
+        ("g = 9.81 m/s^2; s = 3", "9.81*m"),
+        ("L = 2*0.5 kg", "0.5*kg"),
+        ("tau = 2 h", "2*h"),
+        ("y(0) = 3 m", "3*m"),
+        ("dy/dt(0) = 3 m/s", "3*m"),
+        ("fit: L = 3 m", "3*m"),
+    ],
+)
+def test_a_unit_after_a_number_has_two_readings(statement, product):
+    with pytest.raises(ProblemError, match="two ways") as caught:
+        parse(f"y'' = -y; h' = 1; m = 2; t in [0, 1]\n{statement}")
+    assert product in caught.value.message
+    assert caught.value.place.line == 2
+
+
+def test_a_unit_in_an_override_has_two_readings():
+    with pytest.raises(ProblemError, match=r"0\.5\*m"):
+        parse("y' = -L*y; m = 2; L = 1; t in [0, 1]").override({"L": "0.5 m"})
+
+
+@pytest.mark.parametrize("value", ["0.5m", "0.5*m", "0.5 k", "0.25 m*k", "1 m/k", "0.25 m + 0.5"])
+def test_a_product_that_is_no_unit(value):
+    assert parse(f"y' = -2 m; m = 2; k = 2; L = {value}; t in [0, 1]").system.constants["L"] == 1

@@ -16,8 +16,8 @@ from hypothesis import strategies as st
 from symode.data.tables import TextTable
 from symode.errors import ProblemError
 from symode.language import dump, parse, restore
-from symode.language.draft import Draft, Entry
 from symode.language.problem import Problem
+from symode.language.syntax.statements import Draft, Observations
 from symode.system.functions import NAMES
 
 fuzz = settings(
@@ -78,7 +78,7 @@ def test_scrambled_text(text):
 @given(st.lists(st.sampled_from([*'ty,,;\t \n\n\n"#.-01\r', "NA", "y_sd", "1,234", "t,y\n"]), max_size=30).map("".join))
 def test_scrambled_tables(text):
     draft = parse(BASE).draft
-    data = Entry("data", draft.entries[0].place, table=TextTable("table", text))
+    data = Observations(TextTable("table", text), (), draft.entries[0].place)
     with contextlib.suppress(ProblemError):
         (experiment,) = Problem.from_draft(Draft((*draft.entries, data))).resolved.experiments
         assert all(0 <= series.times.min() <= series.times.max() <= 1 for series in experiment.series)

@@ -75,3 +75,11 @@ def test_a_model_holds_no_folder_and_no_unused_column(tmp_path):
     assert b"confidential" not in contents
     assert b"diagnosis" not in contents
     assert symode.load(tmp_path / "model").problem.system.inputs[0].times.tolist() == [0, 0.5, 1]
+
+
+def test_a_spelling_that_is_now_refused_still_loads():
+    """Its file read `m = 4`, `L = 0.5 m` and `y' = -L*y`. unit-1.npy holds the values at the time of saving."""
+    solution = load("unit")
+    np.testing.assert_allclose(solution(T), np.load(MODELS / "unit-1.npy"), rtol=1e-15)
+    np.testing.assert_allclose(solution(T)[0], 2 * np.exp(-2 * T), atol=1e-6)
+    assert solution.problem.override({"m": 6}).system.constants["L"] == 3

@@ -1,4 +1,9 @@
-"""The equation file: text to `Problem`. A file is data, and nothing in it is ever run."""
+"""Reads problems, from equation files and from SymPy objects. A file is data, and nothing in it is ever run.
+
+text ─────── parsing ─────────────┐
+SymPy ────── arguments ───────────┼─▶ syntax tree (`Draft`) ── resolution ─▶ `System`
+saved model  saving ──────────────┘
+"""
 
 from symode.language.reading import parse, read
 from symode.language.saving import dump, restore

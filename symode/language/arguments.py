@@ -1,4 +1,4 @@
-"""The arguments of `Problem` to the entries of a draft."""
+"""Turns the arguments of `Problem` into statements."""
 
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
@@ -7,21 +7,45 @@ import sympy as sp
 
 from symode.data.tables import table_from
 from symode.errors import Place, ProblemError
-from symode.language.draft import Entry, Node
-from symode.language.formulas.grammar import Grammar, formula
 from symode.language.from_sympy import convert
+from symode.language.parsing.expressions import parse_interval
+from symode.language.syntax.expressions import Call, Comparison, Node, Number, Time, name_of, primes_of
+from symode.language.syntax.statements import (
+    Change,
+    Curve,
+    CurveKind,
+    Invariant,
+    MeasuredInput,
+    Observations,
+    Relation,
+    RelationKind,
+    Span,
+    TimedEvent,
+    TriggeredEvent,
+    Unknown,
+    Varied,
+)
 
 _EVENT_KEYS = {"at": {"at", "every", "set", "stop"}, "when": {"when", "set", "stop"}}
+_EVENT_FORMS = '{"at": 12, "every": 8, "set": {x(t): x(t) + 1}} or {"when": Eq(x(t), 0), "stop": True}'
 
 
-def _listed(given: Any, argument: str) -> Iterator[tuple[Any, Place]]:
-    """The items of a list, or the one object given in its place."""
-    many = isinstance(given, Iterable | sp.MatrixBase) and not isinstance(given, str)
-    for index, item in enumerate(given if many else [] if given is None else [given]):
+def _as_list(given: Any) -> list[Any]:
+    """Return the items of a collection, or the one object given in its place."""
+    if given is None:
+        return []
+    if isinstance(given, Iterable | sp.MatrixBase) and not isinstance(given, str):
+        return list(given)
+    return [given]
+
+
+def _items(given: Any, argument: str) -> Iterator[tuple[Any, Place]]:
+    for index, item in enumerate(_as_list(given)):
         yield item, Place(f"{argument}[{index}]")
 
 
-def _mapped(given: Any, argument: str) -> Iterator[tuple[Node, Any, Place]]:
+def _keyed_items(given: Any, argument: str) -> Iterator[tuple[Node, Any, Place]]:
+    """Yield the converted key, the value and the place of each item of a dict."""
     if given is not None and not isinstance(given, Mapping):
         raise ProblemError(f"expected a dict, not {type(given).__name__}.", Place(argument))
     for key, value in (given or {}).items():
@@ -29,102 +53,128 @@ def _mapped(given: Any, argument: str) -> Iterator[tuple[Node, Any, Place]]:
         yield convert(key, place), value, place
 
 
-def relations(kind: str, given: Any, argument: str) -> Iterator[Entry]:
-    """From {left: right}, or from a list of `Eq` and of expressions that equal zero."""
+def _optional(value: Any, place: Place) -> Node | None:
+    return None if value is None else convert(value, place)
+
+
+def _sides(given: Any, argument: str) -> Iterator[tuple[Node, Node, Place]]:
+    """Yield both sides of each relation in {left: right}, or in a list of `Eq` and of expressions that equal zero."""
     if isinstance(given, Mapping):
-        for target, value, place in _mapped(given, argument):
+        for target, value, place in _keyed_items(given, argument):
             if isinstance(value, sp.Lambda):
                 formal = tuple(convert(variable, place) for variable in value.variables)
-                target, value = Node("call", place, formal, target.text), value.expr
-            yield Entry(kind, place, (target, convert(value, place)))
+                yield Call(name_of(target), primes_of(target), formal, place), convert(value.expr, place), place
+            else:
+                yield target, convert(value, place), place
         return
-    for item, place in _listed(given, argument):
+    for item, place in _items(given, argument):
         if isinstance(item, bool) or item is sp.true or item is sp.false:
             raise ProblemError(f"this is {item}, not an equation. Write sympy.Eq(left, right), not ==.", place)
         if isinstance(item, sp.Eq) and isinstance(item.lhs, sp.MatrixBase):
             item = item.lhs - item.rhs
         if isinstance(item, sp.MatrixBase):
-            yield from relations(kind, item, str(place))
+            yield from _sides(item, str(place))
             continue
-        node = convert(item, place)
-        is_equality = node.op == "compare" and node.text == "="
-        yield Entry(kind, place, node.args if is_equality else (node, Node("number", place, text="0")))
+        match convert(item, place):
+            case Comparison("=", left, right):
+                yield left, right, place
+            case expression:
+                yield expression, Number("0", place), place
 
 
-def interval(given: Any, place: Place) -> tuple[Node, ...]:
+def relations(kind: RelationKind, given: Any, argument: str) -> list[Relation]:
+    return [Relation(kind, left, right, place) for left, right, place in _sides(given, argument)]
+
+
+def curves(kind: CurveKind, given: Any) -> list[Curve]:
+    return [Curve(kind, target, value, place) for target, value, place in _sides(given, kind)]
+
+
+def interval(given: Any, place: Place) -> tuple[Node, Node]:
     if isinstance(given, str):
-        return formula(given, place, Grammar.interval).args
-    ends = [end for end, _ in _listed(given, "")]
+        return parse_interval(given, place)
+    ends = _as_list(given)
     if len(ends) != 2:
         raise ProblemError("an interval has two ends, as in (0, 10).", place)
-    return tuple(convert(end, place) for end in ends)
+    return convert(ends[0], place), convert(ends[1], place)
 
 
-def span(given: Any) -> Iterator[Entry]:
-    place, parts = Place("span"), [part for part, _ in _listed(given, "")]
+def span(given: Any) -> Span:
+    place = Place("span")
+    parts = _as_list(given)
     if len(parts) != 3:
         raise ProblemError("give the independent variable and its interval, as in span=(t, 0, 10).", place)
-    yield Entry("span", place, tuple(convert(part, place) for part in parts))
+    variable, low, high = (convert(part, place) for part in parts)
+    return Span(variable, low, high, place)
 
 
-def invariants(given: Any) -> Iterator[Entry]:
+def invariants(given: Any) -> Iterator[Invariant]:
     if isinstance(given, Mapping):
         for name, value in given.items():
             place = Place(f"invariants[{name!s:.40}]")
-            yield Entry("invariant", place, (convert(value, place),), str(name))
+            yield Invariant(str(name), convert(value, place), place)
     else:
-        yield from (Entry("invariant", at, (convert(item, at),)) for item, at in _listed(given, "invariants"))
+        for item, place in _items(given, "invariants"):
+            yield Invariant("", convert(item, place), place)
 
 
-def unknowns(given: Any) -> Iterator[Entry]:
-    mapping = given if isinstance(given, Mapping) else {item: None for item, _ in _listed(given, "fit")}
-    for target, value, place in _mapped(mapping, "fit"):
-        parts = [part for part, _ in _listed(value, "")]
-        if len(parts) > 3:
-            raise ProblemError("expected a start, (low, high) or (start, low, high).", place)
-        parts = [None, *parts] if len(parts) == 2 else [*parts, None, None, None][:3]
-        nodes = (Node("none", place) if part is None else convert(part, place) for part in parts)
-        yield Entry("fit", place, (target, *nodes))
+def unknowns(given: Any) -> Iterator[Unknown]:
+    mapping = given if isinstance(given, Mapping) else dict.fromkeys(_as_list(given))
+    for target, value, place in _keyed_items(mapping, "fit"):
+        match [_optional(part, place) for part in _as_list(value)]:
+            case []:
+                yield Unknown(target, None, None, None, place)
+            case [start]:
+                yield Unknown(target, start, None, None, place)
+            case [low, high]:
+                yield Unknown(target, None, low, high, place)
+            case [start, low, high]:
+                yield Unknown(target, start, low, high, place)
+            case _:
+                raise ProblemError("expected a start, (low, high) or (start, low, high).", place)
 
 
-def ranges(given: Any) -> Iterator[Entry]:
-    for name, value, place in _mapped(given, "vary"):
-        yield Entry("vary", place, (name, *interval(value, place)))
+def ranges(given: Any) -> Iterator[Varied]:
+    for target, value, place in _keyed_items(given, "vary"):
+        low, high = interval(value, place)
+        yield Varied(target, low, high, place)
 
 
-def events(given: Any) -> Iterator[Entry]:
-    for item, place in _listed([given] if isinstance(given, Mapping) else given, "events"):
+def events(given: Any) -> Iterator[TimedEvent | TriggeredEvent]:
+    for item, place in _items([given] if isinstance(given, Mapping) else given, "events"):
         keys = set(item) if isinstance(item, Mapping) else set()
         kind = next((kind for kind, allowed in _EVENT_KEYS.items() if kind in keys and keys <= allowed), None)
         if kind is None or item[kind] is None or not (item.get("set") or item.get("stop")):
-            forms = '{"at": 12, "every": 8, "set": {x(t): x(t) + 1}} or {"when": Eq(x(t), 0), "stop": True}'
-            raise ProblemError(f"an event reads {forms}.", place)
-        pairs = _mapped(item.get("set"), f"{place}['set']")
-        changes = Node("tuple", place, tuple(Node("tuple", at, (key, convert(new, at))) for key, new, at in pairs))
-        stop = "stop" if item.get("stop") else ""
+            raise ProblemError(f"an event reads {_EVENT_FORMS}.", place)
+        assignments = _keyed_items(item.get("set"), f"{place}['set']")
+        changes = tuple(Change(target, convert(value, at), at) for target, value, at in assignments)
+        stop = bool(item.get("stop"))
         if kind == "when":
-            yield Entry(kind, place, (convert(item[kind], place), changes), stop)
+            yield TriggeredEvent(convert(item["when"], place), changes, stop, place)
             continue
-        period = Node("none", place) if item.get("every") is None else convert(item["every"], place)
-        for time, _ in _listed(item[kind], ""):
-            yield Entry(kind, place, (Node("time", place), convert(time, place), period, changes), stop)
+        period = _optional(item.get("every"), place)
+        for time in _as_list(item["at"]):
+            yield TimedEvent(Time(place), convert(time, place), period, changes, stop, place)
 
 
-def data(given: Any, by: Any) -> Iterator[Entry]:
-    names = tuple(convert(name, place) for name, place in _listed(by, "by"))
+def data(given: Any, by: Any) -> list[Observations]:
+    names = tuple(convert(name, place) for name, place in _items(by, "by"))
     if names and given is None:
         raise ProblemError("'by' names columns of the data, but there are no data.", Place("by"))
-    yield from tables(given, names)
+    return observations(given, names)
 
 
-def tables(given: Any, by: tuple[Node, ...]) -> Iterator[Entry]:
+def observations(given: Any, by: tuple[Node, ...]) -> list[Observations]:
+    """Read one table, or a list of them."""
+    if given is None:
+        return []
     place = Place("data")
-    for source in given if isinstance(given, list) else [] if given is None else [given]:
-        yield Entry("data", place, by, table=table_from(source, place))
+    sources = given if isinstance(given, list) else [given]
+    return [Observations(table_from(source, place), by, place) for source in sources]
 
 
-def inputs(given: Any) -> Iterator[Entry]:
-    for name, source, place in _mapped(given, "inputs"):
+def inputs(given: Any) -> Iterator[MeasuredInput]:
+    for target, source, place in _keyed_items(given, "inputs"):
         if isinstance(source, tuple) and len(source) == 2:
-            source = {"time": source[0], name.name: source[1]}
-        yield Entry("input", place, (name,), table=table_from(source, place))
+            source = {"time": source[0], name_of(target): source[1]}
+        yield MeasuredInput(target, table_from(source, place), place)

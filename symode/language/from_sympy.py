@@ -1,4 +1,4 @@
-"""SymPy objects, numbers and formula text to the trees that a file gives."""
+"""Converts SymPy objects, numbers and formula text to the syntax tree that a file would give."""
 
 import math
 import numbers
@@ -8,19 +8,36 @@ import sympy as sp
 from sympy.core.function import AppliedUndef, UndefinedFunction
 
 from symode.errors import Place, ProblemError
-from symode.language.draft import Node
-from symode.language.formulas.grammar import call, formula
+from symode.language.parsing.expressions import derivative_node, parse_formula
+from symode.language.syntax.expressions import (
+    And,
+    Builtin,
+    Call,
+    Comparison,
+    Name,
+    Negative,
+    Node,
+    Not,
+    Number,
+    Or,
+    Power,
+    Product,
+    Substitution,
+    Sum,
+    Tuple,
+)
 from symode.system import arithmetic, limits
 
-_OPERATIONS = {sp.Add: "sum", sp.Mul: "product", sp.Pow: "power", sp.And: "and", sp.Or: "or", sp.Not: "not"}
+_CONSTANTS = {sp.pi: "pi", sp.oo: "inf", sp.true: "true", sp.false: "false"}
 _DOUBLE_BITS = 53
 
 
 def convert(value: Any, place: Place) -> Node:
+    """Return the syntax tree of a SymPy object, a real number or the text of a formula."""
     if isinstance(value, str):
-        return formula(value, place)
+        return parse_formula(value, place)
     if isinstance(value, UndefinedFunction):
-        return Node("name", place, text=_name(value.__name__, place))
+        return Name(_name(value.__name__, place), 0, place)
     if getattr(value, "ndim", None) == 0:
         value = value.item()
     if isinstance(value, numbers.Real) and not isinstance(value, bool | sp.Basic):
@@ -50,7 +67,7 @@ class _Converter:
                 f"this is past the limits of {limits.SIZE:,} operations or {limits.DEPTH} levels.", place
             )
         if value.is_Symbol:
-            return Node("name", place, text=_name(value.name, place))
+            return Name(_name(value.name, place), 0, place)
         if not value.args:
             return self._atom(value)
         if isinstance(value, sp.re | sp.im | sp.conjugate) and _is_real(value.args[0]):
@@ -58,52 +75,66 @@ class _Converter:
         if isinstance(value, sp.UnevaluatedExpr):
             return self.visit(value.args[0], depth + 1)
         if primed := _primed(value):
-            return Node("call", place, (self.visit(primed[1], depth + 1),), primed[0])
+            name, order, point = primed
+            return Call(name, order, (self.visit(point, depth + 1),), place)
         if isinstance(value, sp.Subs):
             node = self.visit(value.expr, depth + 1)
             for variable, point in zip(value.variables, value.point, strict=True):
-                node = Node("subs", place, (node, self.visit(variable, depth + 1), self.visit(point, depth + 1)))
+                node = Substitution(node, self.visit(variable, depth + 1), self.visit(point, depth + 1), False, place)
             return node
-        parts = tuple(self.visit(part, depth + 1) for part in value.args)
-        if type(value) in _OPERATIONS:
-            return Node(_OPERATIONS[type(value)], place, parts)
-        if isinstance(value, sp.Tuple):
-            return Node("tuple", place, parts)
-        if value.is_Relational:
-            return Node("compare", place, parts, value.rel_op.replace("==", "="))
-        if isinstance(value, sp.Derivative):
-            return call("diff", parts, place)
-        if isinstance(value, AppliedUndef):
-            return Node("call", place, parts, _name(value.name, place))
+        return self._operation(value, tuple(self.visit(part, depth + 1) for part in value.args))
+
+    def _operation(self, value: sp.Basic, parts: tuple[Node, ...]) -> Node:
+        place = self._place
+        match value:
+            case sp.Add():
+                return Sum(parts, place)
+            case sp.Mul():
+                return Product(parts, place)
+            case sp.Pow():
+                return Power(parts[0], parts[1], place)
+            case sp.And():
+                return And(parts, place)
+            case sp.Or():
+                return Or(parts, place)
+            case sp.Not():
+                return Not(parts[0], place)
+            case sp.Tuple():
+                return Tuple(parts, place)
+            case sp.Rel():
+                return Comparison(value.rel_op.replace("==", "="), parts[0], parts[1], place)
+            case sp.Derivative():
+                return derivative_node(parts[0], parts[1:], place)
+            case AppliedUndef():
+                return Call(_name(value.name, place), 0, parts, place)
         if not type(value).__module__.startswith("sympy."):
             raise ProblemError(f"'{type(value).__name__}' is not a known function. Give it as a definition.", place)
-        return Node("builtin", place, parts, type(value).__name__)
+        return Builtin(type(value).__name__, parts, place)
 
     def _atom(self, value: sp.Basic) -> Node:
         place = self._place
-        names = {sp.pi: "pi", sp.oo: "inf", sp.true: "true", sp.false: "false"}
-        if value in names:
-            return Node("builtin", place, text=names[value])
+        if value in _CONSTANTS:
+            return Builtin(_CONSTANTS[value], (), place)
         if value is sp.E:
-            return Node("builtin", place, (self._atom(sp.S.One),), "exp")
+            return Builtin("exp", (Number("1", place),), place)
         if value.is_NumberSymbol:
             value = arithmetic.inexact(value)
         if not value.is_Number or value is sp.nan:
             finite = value is not sp.nan and value is not sp.zoo
             raise ProblemError(f"{value} is not a {'real' if finite else 'finite'} number.", place)
         if value < 0:
-            return Node("negative", place, (self._atom(-value),))
+            return Negative(self._atom(-value), place)
         if not math.isfinite(float(value)):
             raise ProblemError(arithmetic.TOO_LARGE, place)
         if value.is_Rational and len(bin(max(value.p, value.q))) > limits.DIGITS:
             value = arithmetic.inexact(value)
         # A double stands for the shortest decimal that rounds to it, so 1.8 is 9/5 as it is in a file.
-        double = value.is_Float and value._prec <= _DOUBLE_BITS
-        return Node("number", place, text=repr(float(value)).removesuffix(".0") if double else str(value))
+        is_double = value.is_Float and value._prec <= _DOUBLE_BITS
+        return Number(repr(float(value)).removesuffix(".0") if is_double else str(value), place)
 
 
 def _is_real(value: sp.Basic) -> bool:
-    """Whether it is real once names are. SymPy takes them for complex, and so puts re and im in the slope of Abs."""
+    """Tell whether it is real once names are. SymPy takes them for complex, so the slope of Abs has re and im."""
     if value.is_Symbol or isinstance(value, AppliedUndef | sp.Derivative):
         return True
     if value.is_Add or value.is_Mul or (value.is_Pow and value.exp.is_Integer):
@@ -111,16 +142,17 @@ def _is_real(value: sp.Basic) -> bool:
     return bool(value.is_real)
 
 
-def _primed(value: sp.Basic) -> tuple[str, sp.Basic] | None:
-    """(`y''`, a) for the second derivative of a function y of one argument, taken at a."""
+def _primed(value: sp.Basic) -> tuple[str, int, sp.Basic] | None:
+    """Return the name, order and point of a derivative of a function of one argument; None for anything else."""
     point = None
     if isinstance(value, sp.Subs) and len(value.variables) == 1:
         if getattr(value.expr, "variable_count", [(None,)])[0][0] != value.variables[0]:
             return None
-        value, point = value.expr, value.point[0]
+        point = value.point[0]
+        value = value.expr
     if not isinstance(value, sp.Derivative) or not isinstance(value.expr, AppliedUndef):
         return None
     (variable, order), *others = value.variable_count
     if others or value.expr.args != (variable,) or not order.is_Integer or order > limits.ORDER:
         return None
-    return value.expr.name + "'" * int(order), variable if point is None else point
+    return value.expr.name, int(order), variable if point is None else point

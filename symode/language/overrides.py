@@ -1,4 +1,4 @@
-"""A draft with other values for its constants, initial values or span."""
+"""Gives a problem other values for its constants, initial values or span."""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -6,12 +6,14 @@ from typing import Any
 
 from symode.errors import Place, ProblemError, listing, suggestion
 from symode.language.arguments import interval
-from symode.language.draft import Draft, Entry, Node
 from symode.language.from_sympy import convert
 from symode.language.resolution.roles import Roles
+from symode.language.syntax.expressions import Name, spelling_of
+from symode.language.syntax.statements import Draft, Entry, MeasuredInput, Observations, Relation, Span
 
 
 def overridden(draft: Draft, overrides: Mapping[Any, Any]) -> Draft:
+    """Return the draft with the statements of constants and the span replaced, and with conditions added."""
     if not isinstance(overrides, Mapping):
         raise ProblemError('the overrides must be a dict, such as {"w0": 15}.')
     roles = Roles(draft)
@@ -20,23 +22,26 @@ def overridden(draft: Draft, overrides: Mapping[Any, Any]) -> Draft:
     for key, value in overrides.items():
         place = Place(f"the override of {key!s:.40}")
         # A SymPy symbol may have a name that is no formula, such as \omega_0.
-        target = Node("name", place, text=key) if key in roles.declared else convert(key, place)
+        target = Name(key, 0, place) if key in roles.declared else convert(key, place)
         if roles.is_time(target):
-            replaced[roles.span] = Entry("span", place, (target, *interval(value, place)))
-        elif target.op == "name":
-            replaced[_declaration(roles, target, place)] = Entry("definition", place, (target, convert(value, place)))
+            low, high = interval(value, place)
+            replaced[roles.span] = Span(target, low, high, place)
+        elif isinstance(target, Name):
+            old = _statement_of_constant(roles, target, place)
+            replaced[old] = Relation("definition", target, convert(value, place), place)
         else:
-            added.append(Entry("override", place, (target, convert(value, place))))
-    return replace(draft, entries=(*(replaced.get(entry, entry) for entry in draft.entries), *added))
+            added.append(Relation("override", target, convert(value, place), place))
+    kept = (replaced.get(entry, entry) for entry in draft.entries)
+    return replace(draft, entries=(*kept, *added))
 
 
-def _declaration(roles: Roles, target: Node, place: Place) -> Entry:
+def _statement_of_constant(roles: Roles, target: Name, place: Place) -> Entry:
     constants = {
-        name: entry
-        for name, entry in roles.declared.items()
-        if entry.kind not in ("data", "input") and entry.nodes[0].op == "name"
+        name: declaration.entry
+        for name, declaration in roles.declared.items()
+        if isinstance(declaration.target, Name) and not isinstance(declaration.entry, Observations | MeasuredInput)
     }
-    name = target.text
+    name = spelling_of(target)
     if name in constants:
         return constants[name]
     if name in roles.declared:

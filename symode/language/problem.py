@@ -8,9 +8,9 @@ from typing import Any
 from symode.data.tables import TextTable
 from symode.errors import Place, ProblemError, listing
 from symode.language import arguments
-from symode.language.draft import Draft
 from symode.language.overrides import overridden
 from symode.language.resolution.resolve import resolve
+from symode.language.syntax.statements import Draft, MeasuredInput, Observations
 from symode.options import read_option
 from symode.system.display import latex
 from symode.system.records import System
@@ -71,13 +71,13 @@ class Problem:
         entries = (
             *arguments.relations("equation", equations, "equations"),
             *arguments.relations("condition", conditions, "conditions"),
-            *arguments.span(span),
+            arguments.span(span),
             *arguments.relations("definition", constants, "constants"),
             *arguments.relations("definition", definitions, "definitions"),
             *arguments.invariants(invariants),
-            *arguments.relations("exact", exact, "exact"),
-            *arguments.relations("guess", guess, "guess"),
-            *arguments.relations("history", history, "history"),
+            *arguments.curves("exact", exact),
+            *arguments.curves("guess", guess),
+            *arguments.curves("history", history),
             *arguments.events(events),
             *arguments.unknowns(fit),
             *arguments.ranges(vary),
@@ -91,7 +91,8 @@ class Problem:
     @classmethod
     def from_draft(cls, draft: Draft) -> "Problem":
         problem = cls.__new__(cls)
-        problem._draft, problem._system = draft, resolve(draft)
+        problem._draft = draft
+        problem._system = resolve(draft)
         return problem
 
     @property
@@ -108,8 +109,11 @@ class Problem:
     def system(self) -> System:
         """The problem, ready to be solved. Only here must unknowns have data, which `with_data` may supply."""
         system = self._system
-        surplus = len(system.conditions) > sum(system.orders) or 0 in system.orders
-        places = [term.place for term in system.unknown_terms] + [p.place for p in system.unknowns if not surplus]
+        places = [term.place for term in system.unknown_terms]
+        # With algebraic variables, only the compiler can tell how many conditions are needed.
+        may_have_surplus = len(system.conditions) > sum(system.orders) or 0 in system.orders
+        if not may_have_surplus:
+            places += [unknown.place for unknown in system.unknowns]
         if places and not system.experiments:
             raise ProblemError(
                 "nothing determines this unknown. Give observations, with 'data: file.csv' or --data; or, for an "
@@ -121,22 +125,22 @@ class Problem:
     @property
     def files(self) -> tuple[Path, ...]:
         """The data files that were read."""
-        return tuple(
-            {e.table.path: None for e in self._draft.entries if isinstance(e.table, TextTable) and e.table.path}
-        )
+        tables = (entry.table for entry in self._draft.entries if isinstance(entry, Observations | MeasuredInput))
+        paths = (table.path for table in tables if isinstance(table, TextTable) and table.path)
+        return tuple(dict.fromkeys(paths))
 
     def override(self, overrides: Mapping[Any, Any]) -> "Problem":
-        """With other constants, initial values or span: `{"w0": 15, "y(0)": "pi/2", "t": (0, 5)}`.
+        """Return it with other constants, initial values or span: `{"w0": 15, "y(0)": "pi/2", "t": (0, 5)}`.
 
         An unknown or a varied constant that is overridden becomes a plain constant.
         """
         return Problem.from_draft(overridden(self._draft, overrides)) if overrides else self
 
     def with_data(self, data: Any) -> "Problem":
-        """With these observations in place of its own: a path, a data frame or a dict of arrays. `by` is kept."""
-        by = next((entry.nodes for entry in self._draft.of("data")), ())
-        kept = (entry for entry in self._draft.entries if entry.kind != "data")
-        return Problem.from_draft(replace(self._draft, entries=(*kept, *arguments.tables(data, by))))
+        """Return it with these observations for its own: a path, a data frame or a dict of arrays. `by` is kept."""
+        by = next((entry.by for entry in self._draft.of(Observations)), ())
+        kept = (entry for entry in self._draft.entries if not isinstance(entry, Observations))
+        return Problem.from_draft(replace(self._draft, entries=(*kept, *arguments.observations(data, by))))
 
     def __reduce__(self) -> tuple[Any, ...]:
         # Unpickling SymPy objects would evaluate them again, without the bounds of resolution.

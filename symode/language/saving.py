@@ -1,12 +1,19 @@
-"""A problem as JSON text and arrays, for saved models. Restoring one opens no file and runs no code.
+"""Writes a problem as JSON text and arrays, for saved models. Restoring one opens no file and runs no code.
 
-The text holds the statements as they were written, which go through resolution again. Of the tables, only the columns
-in use are kept.
+The text holds the syntax tree, which goes through resolution again. Of the tables, only the columns in use are kept.
+
+| part | saved as |
+|---|---|
+| problem | `{"title": ..., "options": ..., "lines": [line, ...], "entries": [statement, ...]}` |
+| line | `[source, number, text]`, without folders and without the paths of tables |
+| place | `[index of the line, column]` |
+| statement | `[kind, place, text, [node, ...], {column name: key of its array}]` |
+| node | `[kind, place, text, [node, ...]]`; the kind `none` is a part that was left out |
 """
 
 import json
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import PurePath
 from typing import Any
 
@@ -15,120 +22,285 @@ import numpy as np
 from symode.data.observations import NOISE_SUFFIX
 from symode.data.tables import ArrayTable
 from symode.errors import Place, ProblemError
-from symode.language.draft import Draft, Entry, Node
-from symode.language.formulas.grammar import COMPARISONS
+from symode.language.parsing.splitting import without_paths
 from symode.language.problem import Problem
-from symode.language.splitting import without_paths
+from symode.language.syntax.expressions import (
+    COMPARISONS,
+    And,
+    Builtin,
+    Call,
+    Comparison,
+    Derivative,
+    ImplicitProduct,
+    Inverse,
+    Name,
+    Negative,
+    Node,
+    Not,
+    Number,
+    Or,
+    Power,
+    Product,
+    Substitution,
+    Sum,
+    Time,
+    Tuple,
+    spelling_of,
+)
+from symode.language.syntax.statements import (
+    Change,
+    Curve,
+    Draft,
+    Entry,
+    Invariant,
+    MeasuredInput,
+    Observations,
+    Relation,
+    Span,
+    TimedEvent,
+    TriggeredEvent,
+    Unknown,
+    Varied,
+)
 from symode.options import read_option
 from symode.system import limits
 from symode.system.records import Array, System
 
-# The number of parts of each operation and statement; None for any.
-_ARGUMENTS = {
-    **dict.fromkeys(("number", "name", "time", "none"), 0),
-    **dict.fromkeys(("call", "builtin", "sum", "product", "and", "or", "tuple")),
-    "negative": 1,
-    "inverse": 1,
-    "not": 1,
-    "power": 2,
-    "compare": 2,
-    "derivative": 3,
-    "subs": 3,
+# The saved name of each kind of node. Saved models hold these, so they never change.
+_NODE_KINDS: dict[type[Node], str] = {
+    Number: "number",
+    Time: "time",
+    Name: "name",
+    Call: "call",
+    Builtin: "builtin",
+    Sum: "sum",
+    Product: "product",
+    ImplicitProduct: "product",
+    Negative: "negative",
+    Inverse: "inverse",
+    Power: "power",
+    Comparison: "compare",
+    And: "and",
+    Or: "or",
+    Not: "not",
+    Tuple: "tuple",
+    Derivative: "derivative",
+    Substitution: "subs",
 }
-_NODES = {
-    **dict.fromkeys(("relation", "equation", "condition", "definition", "override", "exact", "guess", "history"), 2),
-    "span": 3,
-    "vary": 3,
-    "invariant": 1,
-    "fit": 4,
-    "at": 4,
-    "when": 2,
-    "input": 1,
-    "data": None,
-}
-_TEXTS = {
-    "number": re.compile(r"[0-9]+/0*[1-9][0-9]*|([0-9]+(\.[0-9]*)?|\.[0-9]+)([eE][-+]?[0-9]+)?"),
-    "compare": re.compile("|".join(COMPARISONS)),
-    **dict.fromkeys(("name", "call"), re.compile("[^'(]+'*")),
-}
+_NUMBER = re.compile(r"[0-9]+/0*[1-9][0-9]*|([0-9]+(\.[0-9]*)?|\.[0-9]+)([eE][-+]?[0-9]+)?")
+_NAME = re.compile("[^'(]+'*")
+
+Json = list[Any]
 
 
 def dump(problem: Problem) -> tuple[str, dict[str, Array]]:
-    draft, system = problem.draft, problem.resolved
-    lines: dict[tuple[str, int | None, str], int] = {}
-    arrays: dict[str, Array] = {}
-
-    def place(at: Place) -> list[int | None]:
-        # The folder of the file is nobody's business once the model is passed on.
-        source = PurePath(at.source).name if at.line else at.source
-        return [lines.setdefault((source, at.line, without_paths(at.text)), len(lines)), at.column]
-
-    def node(tree: Node) -> list[Any]:
-        return [tree.op, place(tree.place), tree.text, [node(part) for part in tree.args]]
-
-    def entry(statement: Entry, columns: Mapping[str, Array]) -> list[Any]:
-        keys = {name: f"table.{len(arrays) + index}" for index, name in enumerate(columns)}
-        arrays.update({key: np.array(columns[name]) for name, key in keys.items()})
-        return [statement.kind, place(statement.place), statement.text, [node(n) for n in statement.nodes], keys]
-
-    entries = [entry(statement, {}) for statement in draft.entries if not statement.table]
-    for statement, measured in zip(draft.of("input"), system.inputs, strict=True):
-        entries.append(entry(statement, {system.time.name: measured.times, measured.symbol.name: measured.values}))
-    by = tuple(Node("name", Place("data"), text=setting.name) for setting in system.settings)
-    entries += [entry(Entry("data", Place("data"), by), columns) for columns in _observations(system)]
+    """Return the JSON text, and the arrays that it names."""
+    draft = problem.draft
+    system = problem.resolved
+    writer = _Writer()
+    entries = [
+        writer.statement(entry) for entry in draft.entries if not isinstance(entry, Observations | MeasuredInput)
+    ]
+    for entry, measured in zip(draft.of(MeasuredInput), system.inputs, strict=True):
+        columns = {system.time.name: measured.times, measured.symbol.name: measured.values}
+        entries.append(writer.table("input", entry.place, [entry.target], columns))
+    by = [Name(setting.name, 0, Place("data")) for setting in system.settings]
+    entries += [writer.table("data", Place("data"), by, columns) for columns in _observations(system)]
     # A network that the user built is saved, or refused, by whoever saves its weights.
     options = {name: value for name, value in draft.options.items() if isinstance(value, str | int | float | tuple)}
-    return json.dumps({"title": draft.title, "options": options, "lines": list(lines), "entries": entries}), arrays
-
-
-def _observations(system: System) -> list[dict[str, Array]]:
-    """One table for each observed quantity, with the rows of all experiments."""
-    parts: dict[tuple[str, bool], list[dict[str, Array]]] = {}
-    for experiment in system.experiments:
-        for series in experiment.series:
-            columns = {system.time.name: series.times, series.name: series.values}
-            columns |= {} if series.noise is None else {series.name + NOISE_SUFFIX: series.noise}
-            columns |= {by.name: np.full_like(series.times, value) for by, value in experiment.settings.items()}
-            parts.setdefault((series.name, series.noise is None), []).append(columns)
-    return [{name: np.concatenate([part[name] for part in group]) for name in group[0]} for group in parts.values()]
+    saved = {"title": draft.title, "options": options, "lines": writer.lines(), "entries": entries}
+    return json.dumps(saved), writer.arrays
 
 
 def restore(text: str, arrays: Mapping[str, Array]) -> Problem:
+    """Return the problem that `dump` wrote."""
     try:
-        draft = _draft(json.loads(text), arrays)
+        saved = json.loads(text)
+        reader = _Reader(saved["lines"], arrays)
+        options = dict(read_option(name, value) for name, value in saved["options"].items())
+        draft = Draft(tuple(map(reader.statement, saved["entries"])), options, str(saved["title"]))
     except (ValueError, TypeError, LookupError, AttributeError, RecursionError):
         raise ProblemError("the problem in this saved model is damaged. Solve and save it again.") from None
     return Problem.from_draft(draft)
 
 
-def _draft(saved: Any, arrays: Mapping[str, Array]) -> Draft:
-    def place(index: int, column: int | None) -> Place:
-        source, line, text = saved["lines"][index]
+def _observations(system: System) -> list[dict[str, Array]]:
+    """Return one table for each observed quantity, with the rows of all experiments."""
+    parts: dict[tuple[str, bool], list[dict[str, Array]]] = {}
+    for experiment in system.experiments:
+        for series in experiment.series:
+            columns = {system.time.name: series.times, series.name: series.values}
+            if series.noise is not None:
+                columns[series.name + NOISE_SUFFIX] = series.noise
+            columns |= {by.name: np.full_like(series.times, value) for by, value in experiment.settings.items()}
+            parts.setdefault((series.name, series.noise is None), []).append(columns)
+    return [{name: np.concatenate([part[name] for part in group]) for name in group[0]} for group in parts.values()]
+
+
+class _Writer:
+    def __init__(self) -> None:
+        self.arrays: dict[str, Array] = {}
+        self._lines: dict[tuple[str, int | None, str], int] = {}
+
+    def lines(self) -> Json:
+        """Return the lines that places refer to. The user's folders are not passed on with a model."""
+        return [
+            [PurePath(source).name if number else source, number, without_paths(text)]
+            for source, number, text in self._lines
+        ]
+
+    def statement(self, entry: Entry) -> Json:
+        place = entry.place
+        match entry:
+            case Span(target, low, high):
+                return self._statement("span", place, [target, low, high])
+            case Varied(target, low, high):
+                return self._statement("vary", place, [target, low, high])
+            case Relation() as relation:
+                return self._statement(relation.kind, place, [relation.left, relation.right])
+            case Curve(kind, target, value):
+                return self._statement(kind, place, [target, value])
+            case Invariant(name, expression):
+                return self._statement("invariant", place, [expression], name)
+            case Unknown() as unknown:
+                return self._statement("fit", place, [unknown.target, unknown.start, unknown.low, unknown.high])
+            case TimedEvent(variable, time, period, changes, stop):
+                nodes = [variable, time, period, _as_tuple(changes, place)]
+                return self._statement("at", place, nodes, "stop" if stop else "")
+            case TriggeredEvent(trigger, changes, stop):
+                return self._statement("when", place, [trigger, _as_tuple(changes, place)], "stop" if stop else "")
+        raise TypeError(f"{type(entry).__name__} has no saved form")
+
+    def table(self, kind: str, place: Place, nodes: Sequence[Node], columns: Mapping[str, Array]) -> Json:
+        keys = {}
+        for name, column in columns.items():
+            keys[name] = f"table.{len(self.arrays)}"
+            self.arrays[keys[name]] = np.array(column)
+        return [kind, self._place(place), "", [self._node(node) for node in nodes], keys]
+
+    def _statement(self, kind: str, place: Place, nodes: Sequence[Node | None], text: str = "") -> Json:
+        at = self._place(place)
+        return [kind, at, text, [self._node(node) if node else ["none", at, "", []] for node in nodes], {}]
+
+    def _node(self, node: Node) -> Json:
+        match node:
+            case Number(text) | Builtin(text) | Comparison(text):
+                pass
+            case Substitution(bracketed=True):
+                text = "bracket"
+            case _:
+                text = spelling_of(node)
+        return [_NODE_KINDS[type(node)], self._place(node.place), text, [self._node(child) for child in node.children]]
+
+    def _place(self, place: Place) -> Json:
+        return [self._lines.setdefault((place.source, place.line, place.text), len(self._lines)), place.column]
+
+
+def _as_tuple(changes: Sequence[Change], place: Place) -> Tuple:
+    return Tuple(tuple(Tuple((change.target, change.value), change.place) for change in changes), place)
+
+
+class _Reader:
+    """Trusts nothing: whatever is not as `_Writer` leaves it raises one of the errors that `restore` catches."""
+
+    def __init__(self, lines: Json, arrays: Mapping[str, Array]) -> None:
+        self._lines = lines
+        self._arrays = arrays
+
+    def statement(self, saved: Json) -> Entry:
+        kind, at, text, parts, keys = saved
+        _require(isinstance(text, str))
+        place = self._place(*at)
+        node = self._node
+        match kind, parts:
+            case "span", [target, low, high]:
+                return Span(node(target), node(low), node(high), place)
+            case "vary", [target, low, high]:
+                return Varied(node(target), node(low), node(high), place)
+            case "relation" | "equation" | "condition" | "definition" | "override", [left, right]:
+                return Relation(kind, node(left), node(right), place)
+            case "exact" | "guess" | "history", [target, value]:
+                return Curve(kind, node(target), node(value), place)
+            case "invariant", [expression]:
+                return Invariant(text, node(expression), place)
+            case "fit", [target, start, low, high]:
+                return Unknown(node(target), self._optional(start), self._optional(low), self._optional(high), place)
+            case "at", [variable, time, period, changes]:
+                every = self._optional(period)
+                return TimedEvent(node(variable), node(time), every, self._changes(changes), text == "stop", place)
+            case "when", [trigger, changes]:
+                return TriggeredEvent(node(trigger), self._changes(changes), text == "stop", place)
+            case "input", [target]:
+                return MeasuredInput(node(target), self._table(keys), place)
+            case "data", by:
+                return Observations(self._table(keys), tuple(map(node, by)), place)
+        raise ValueError
+
+    def _table(self, keys: Mapping[str, str]) -> ArrayTable:
+        columns = tuple(np.asarray(self._arrays[key], dtype=float) for key in keys.values())
+        _require(columns[0].ndim == 1 and all(column.shape == columns[0].shape for column in columns))
+        return ArrayTable("the saved data", tuple(keys), columns)
+
+    def _changes(self, saved: Json) -> tuple[Change, ...]:
+        changes = []
+        for pair in self._node(saved).children:
+            target, value = pair.children
+            changes.append(Change(target, value, pair.place))
+        return tuple(changes)
+
+    def _optional(self, saved: Json) -> Node | None:
+        return None if saved[0] == "none" else self._node(saved)
+
+    def _node(self, saved: Json, depth: int = 0) -> Node:
+        kind, at, text, parts = saved
+        # The changes of an event lie two levels down.
+        _require(isinstance(text, str) and depth <= limits.TREE_DEPTH + 2)
+        place = self._place(*at)
+        children = tuple([self._node(part, depth + 1) for part in parts])
+        match kind, children:
+            case "number", () if _NUMBER.fullmatch(text):
+                return Number(text, place)
+            case "time", ():
+                return Time(place)
+            case "name", () if _NAME.fullmatch(text):
+                return Name(text.rstrip("'"), text.count("'"), place)
+            case "call", (_, *_) if _NAME.fullmatch(text):
+                return Call(text.rstrip("'"), text.count("'"), children, place)
+            case "builtin", _:
+                return Builtin(text, children, place)
+            case "sum", _:
+                return Sum(children, place)
+            case "product", _:
+                return Product(children, place)
+            case "negative", (operand,):
+                return Negative(operand, place)
+            case "inverse", (operand,):
+                return Inverse(operand, place)
+            case "power", (base, exponent):
+                return Power(base, exponent, place)
+            case "compare", (left, right) if text in COMPARISONS:
+                return Comparison(text, left, right, place)
+            case "and", (_, *_):
+                return And(children, place)
+            case "or", (_, *_):
+                return Or(children, place)
+            case "not", (operand,):
+                return Not(operand, place)
+            case "tuple", _:
+                return Tuple(children, place)
+            case "derivative", (operand, variable, order):
+                return Derivative(operand, variable, order, place)
+            case "subs", (operand, variable, value):
+                return Substitution(operand, variable, value, bool(text), place)
+        raise ValueError
+
+    def _place(self, index: int, column: int | None) -> Place:
+        source, line, text = self._lines[index]
         _require(isinstance(source, str) and isinstance(text, str) and isinstance(line, int | None))
         _require(column is None or (isinstance(column, int) and 0 <= column <= 2 * len(text)))
         return Place(source, line, text, column)
 
-    def node(op: str, at: list[Any], text: str, parts: list[Any], depth: int = 0) -> Node:
-        _require(isinstance(text, str) and _ARGUMENTS[op] in (None, len(parts)) and depth <= limits.TREE_DEPTH)
-        _require(op not in _TEXTS or bool(_TEXTS[op].fullmatch(text)))
-        _require(bool(parts) or op not in ("call", "and", "or"))
-        return Node(op, place(*at), tuple([node(a, b, c, d, depth + 1) for a, b, c, d in parts]), text)
 
-    def entry(kind: str, at: list[Any], text: str, parts: list[Any], keys: dict[str, str]) -> Entry:
-        _require(isinstance(text, str) and _NODES[kind] in (None, len(parts)))
-        _require(bool(keys) == (kind in ("data", "input")))
-        nodes = tuple(node(a, b, c, d) for a, b, c, d in parts)
-        if kind in ("at", "when"):
-            _require(all(len(change.args) == 2 for change in nodes[-1].args))
-        columns = {name: np.asarray(arrays[key], dtype=float) for name, key in keys.items()}
-        _require(len({column.shape for column in columns.values()}) < 2 and all(c.ndim == 1 for c in columns.values()))
-        table = ArrayTable("the saved data", tuple(columns), tuple(columns.values())) if keys else None
-        return Entry(kind, place(*at), nodes, text, table)
-
-    options = dict(read_option(name, value) for name, value in saved["options"].items())
-    return Draft(tuple(entry(*parts) for parts in saved["entries"]), options, str(saved["title"]))
-
-
-def _require(sound: bool) -> None:
-    if not sound:
+def _require(is_sound: bool) -> None:
+    if not is_sound:
         raise ValueError

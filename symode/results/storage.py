@@ -15,8 +15,10 @@ import torch
 from torch import Tensor
 
 import symode.language
+from symode.compiler.passes.registry import rewrite
 from symode.compiler.passes.terms import as_fitted
 from symode.compiler.pipeline import analyse
+from symode.compiler.source_map import source_map_of
 from symode.data.observations import TABLE_NOTE
 from symode.errors import ProblemError
 from symode.language.problem import Problem
@@ -24,6 +26,7 @@ from symode.networks.network import Network
 from symode.results.curve import Curve
 from symode.results.files import FilePath
 from symode.results.report import Report, plain
+from symode.results.stated import solved_curve, stated_curve
 
 FORMAT_VERSION = 1
 
@@ -73,7 +76,7 @@ def encode(problem: Problem, curve: Curve, report: Report) -> bytes:
         raise ProblemError(OWN_MODULE)
     text, arrays = symode.language.dump(problem)
     tensors = {
-        "span": torch.tensor(curve.span, dtype=torch.float64),
+        "span": torch.tensor(solved_curve(curve).span, dtype=torch.float64),
         "parameters": torch.tensor(curve.parameters),
         **{f"problem.{name}": torch.from_numpy(np.array(array)) for name, array in arrays.items()},
         **{f"network.{name}": tensor for name, tensor in curve.network.tensors().items()},
@@ -85,6 +88,8 @@ def encode(problem: Problem, curve: Curve, report: Report) -> bytes:
         "problem": text,
         "report": json.dumps(_shareable(report, problem)),
     }
+    if passes := source_map_of(curve.system).passes:
+        metadata["passes"] = json.dumps(passes)
     return safetensors.torch.save(tensors, metadata | {"sha256": _checksum(metadata, tensors)})
 
 
@@ -136,12 +141,17 @@ def decode(path: FilePath) -> tuple[Problem, Curve, Report]:
             raise ValueError("its checksum does not match")
         arrays = {name: tensor.numpy() for name, tensor in group("problem.").items()}
         problem = symode.language.restore(metadata["problem"], arrays)
+        passes = [str(name) for name in json.loads(metadata.get("passes", "[]"))]
+        stated = problem.system
+    # A pass that is not registered is no fault of the file, and has its own message.
+    rewritten = rewrite(stated, passes)
+    with refusing_damage(path):
         network: Network = pkgutil.resolve_name(_NETWORKS[metadata["network"]]).from_tensors(group("network."))
         start, end = tensors["span"].tolist()
         report = Report(**json.loads(metadata["report"]))
-        system = as_fitted(problem.system, report.details.get("terms", {}))
+        system = as_fitted(rewritten, report.details.get("terms", {}))
         curve = Curve(analyse(system), network, (start, end), tensors["parameters"].double().numpy())
         shapes = curve.parameters.shape, curve(np.array(curve.span)).shape
         if shapes != ((len(curve.system.parameters),), (len(curve.system.variables), 2)) or not start <= end:
             raise ValueError("its network does not belong to its problem")
-        return problem, curve, report
+        return problem, stated_curve(curve), report

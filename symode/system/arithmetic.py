@@ -5,7 +5,7 @@ A constant is always settled: a short fraction, a short fraction of pi, or a Flo
 
 from collections.abc import Iterable
 from fractions import Fraction
-from functools import lru_cache, reduce
+from functools import reduce
 
 import sympy as sp
 
@@ -26,23 +26,11 @@ NOT_FINITE = "this is not a finite number. Look for a division by zero, or the l
 NOT_REAL = "this is not a real number. Look for a root, a logarithm or an inverse function outside its domain."
 
 
-@lru_cache(maxsize=1024)
-def literal(text: str) -> sp.Expr:
-    """The exact value of `12`, `1.5e-3` or `1/3`."""
-    exponent = text.lower().partition("e")[2]
-    if len(text) > limits.DIGITS:
-        raise ProblemError(f"this number is too long: the limit is {limits.DIGITS} digits.")
-    value = None if exponent and abs(int(exponent)) > 2 * limits.DIGITS else Fraction(text)
-    if value is None or (value and not 1 / limits.MAGNITUDE <= abs(value) <= limits.MAGNITUDE):
-        raise ProblemError(f"this number is past the limits of magnitude, 1e-308 to {limits.MAGNITUDE:g}.")
-    return _shorten(sp.Rational(value.numerator, value.denominator))
-
-
 def inexact(value: sp.Expr) -> sp.Expr:
     return value.evalf(PRECISION)
 
 
-def _shorten(number: sp.Expr) -> sp.Expr:
+def shorten(number: sp.Expr) -> sp.Expr:
     long = number.is_Rational and max(number.p.bit_length(), number.q.bit_length()) > _EXACT_BITS
     return inexact(number) if long else number
 
@@ -52,7 +40,7 @@ def settle(value: sp.Expr) -> sp.Expr:
     if not value.is_number:
         return value
     factor, rest = value.as_coeff_Mul()
-    if factor.is_Rational and (rest is sp.S.One or rest is sp.pi) and _shorten(factor) is factor:
+    if factor.is_Rational and (rest is sp.S.One or rest is sp.pi) and shorten(factor) is factor:
         return value
     if value.has(sp.nan, sp.zoo, sp.oo, -sp.oo):
         raise ProblemError(NOT_FINITE)
@@ -87,7 +75,7 @@ def add(terms: Iterable[sp.Expr]) -> sp.Expr:
 
 
 def _add_numbers(a: sp.Expr, b: sp.Expr) -> sp.Expr:
-    return _shorten(a + b)
+    return shorten(a + b)
 
 
 def subtract(left: sp.Expr, right: sp.Expr) -> sp.Expr:
@@ -98,7 +86,7 @@ def multiply(factors: Iterable[sp.Expr]) -> sp.Expr:
     coefficient, others = sp.S.One, []
     for factor in factors:
         number, rest = factor.as_coeff_Mul()
-        coefficient = _shorten(coefficient * number)
+        coefficient = shorten(coefficient * number)
         others.append(rest)
     return settle(sp.Mul(settle(coefficient), *(rest for rest in others if rest is not sp.S.One)))
 

@@ -37,11 +37,13 @@ def _rows(system: System) -> Iterator[str]:
         before = f"{_math(system.time)} < {_math(_short(system.span[0]))}"
         yield rf"{_math(jet(history.name))} &= {_math(history.expression)} \quad ({before})"
     for event in system.events:
-        trigger = f"{_math(event.crossing)} = 0" if event.at is None else f"{_math(system.time)} = {_math(event.at)}"
-        trigger += "" if event.every is None else rf" \text{{ every }} {_math(event.every)}"
-        trigger += "" if event.provided is sp.true else rf", {_math(event.provided)}"
+        trigger = _math(event.trigger) if event.at is None else f"{_math(system.time)} = {_math(event.at)}"
+        if event.every is not None:
+            trigger += rf" \text{{ every }} {_math(event.every)}"
         changes = [rf"{_math(target)} \leftarrow {_math(value)}" for target, value in event.changes.items()]
-        yield rf"{trigger} &:\ " + ", ".join(changes + [r"\text{stop}"] * event.stop)
+        if event.stop:
+            changes.append(r"\text{stop}")
+        yield rf"{trigger} &:\ " + ", ".join(changes)
     for parameter in system.unknowns + system.varied:
         role = "unknown" if parameter in system.unknowns else "varied"
         yield rf"{_math(parameter.symbol)} &\in {_interval(parameter.low, parameter.high)} \quad \text{{({role})}}"

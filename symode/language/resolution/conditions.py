@@ -7,16 +7,17 @@ import numpy as np
 import sympy as sp
 
 from symode.errors import Place, ProblemError, listing
-from symode.language.draft import Entry, Node
 from symode.language.resolution.builder import Builder, placed
 from symode.language.resolution.equations import Relations
 from symode.language.resolution.parameters import parameter
+from symode.language.syntax.expressions import Call, Name, Node, Number, spelling_of
+from symode.language.syntax.statements import Relation, Unknown
 from symode.system.arithmetic import subtract
 from symode.system.records import Condition, Input, Parameter, Sample, Statement, jet
 from symode.system.times import number_text, snap, span_text
 
 # Two values of one thing agree when they differ by no more than rounding.
-_SAME = 1e-14
+_ROUNDING = 1e-14
 
 
 class Conditions:
@@ -30,17 +31,19 @@ class Conditions:
         histories: Sequence[Statement],
         inputs: Sequence[Input],
     ) -> None:
-        self._builder, self._quantities, self._span = builder, builder.quantities, span
+        self._builder = builder
+        self._quantities = builder.quantities
+        self._span = span
         self._inputs = {measured.symbol: measured for measured in inputs}
         self._orders = relations.orders
         written = [(entry, expression) for entry, expression in relations.conditions if entry.kind != "override"]
         self.conditions = _distinct(self._condition(expression, entry.place) for entry, expression in written)
         self._positions = {condition.samples: index for index, condition in enumerate(self.conditions)}
-        self.unknowns: dict[Entry, Parameter] = {}
-        self._fitted: dict[sp.Symbol, Entry] = {}
+        self.unknowns: dict[Unknown, Parameter] = {}
+        self._fitted: dict[sp.Symbol, Unknown] = {}
         for entry in builder.roles.fitted_values:
             self._fit(entry)
-        self._complete(histories)
+        self._add_from_histories(histories)
         for entry, expression in relations.conditions:
             if entry.kind == "override":
                 self._override(entry, expression)
@@ -53,8 +56,8 @@ class Conditions:
                 hint = f"Give it a point, as in {symbol}({number_text(self._span[0])})."
                 hint = "Write the number." if symbol == quantities.time else hint
                 raise ProblemError(f"a condition holds at fixed points, but '{symbol}' varies. {hint}", place)
-        samples = [self._inside(quantities.samples[symbol], place) for symbol in quantities.samples_in(expression)]
-        known = {sample.symbol: value for sample in samples if (value := self._known(sample)) is not None}
+        samples = [self._within_span(quantities.samples[symbol], place) for symbol in quantities.samples_in(expression)]
+        known = {sample.symbol: value for sample in samples if (value := self._known_value(sample)) is not None}
         with placed(place):
             expression = self._builder.gauge.substitute(expression, known) if known else expression
         samples = [sample for sample in samples if sample.symbol in expression.free_symbols]
@@ -63,7 +66,8 @@ class Conditions:
             raise ProblemError(f"this condition holds no variable. It should read like {form}.", place)
         return Condition(expression, tuple(samples), place)
 
-    def _inside(self, sample: Sample, place: Place) -> Sample:
+    def _within_span(self, sample: Sample, place: Place) -> Sample:
+        """Return the sample with its times snapped to the span, or refuse it for lying outside."""
         low, high = self._span
         start = float(snap(sample.start, self._span))
         end = None if sample.end is None else float(snap(sample.end, self._span))
@@ -76,8 +80,8 @@ class Conditions:
                 )
         return replace(sample, start=start, end=end)
 
-    def _known(self, sample: Sample) -> sp.Expr | None:
-        """The value of a sample of time itself, or of a measured input."""
+    def _known_value(self, sample: Sample) -> sp.Expr | None:
+        """Return the value of a sample of time itself or of a measured input; None for any other."""
         if sample.end is None and sample.expression == self._quantities.time:
             return self._quantities.points[sample.symbol]
         if sample.end is None and sample.expression in self._inputs:
@@ -85,7 +89,7 @@ class Conditions:
             return sp.Float(np.interp(sample.start, measured.times, measured.values), 17)
         return None
 
-    def _target(self, node: Node) -> sp.Symbol:
+    def _sample_symbol(self, node: Node) -> sp.Symbol:
         symbol = self._builder.build(node)
         sample = self._quantities.samples.get(symbol)
         if sample is None or sample.end is not None or sample.expression not in self._quantities.jets:
@@ -93,19 +97,26 @@ class Conditions:
         return symbol
 
     def _put(self, condition: Condition) -> Condition | None:
-        """Adds a condition on one value, in place of the one that is returned."""
+        """Add a condition on one value. If it replaces another, return that."""
         index = self._positions.setdefault(condition.samples, len(self.conditions))
-        replaced = self.conditions[index : index + 1]
-        self.conditions[index : index + 1] = [condition]
-        return replaced[0] if replaced else None
+        if index == len(self.conditions):
+            self.conditions.append(condition)
+            return None
+        replaced = self.conditions[index]
+        self.conditions[index] = condition
+        return replaced
 
-    def _fit(self, entry: Entry) -> None:
-        target = entry.nodes[0]
-        sample = self._target(target)
+    def _fit(self, entry: Unknown) -> None:
+        """Set a value at a point to an unknown, which starts from the condition that it replaces."""
+        target = entry.target
+        sample = self._sample_symbol(target)
         if self._fitted.setdefault(sample, entry) is not entry:
             raise ProblemError(f"the unknown {sample.name.strip()} is defined twice. Keep one of them.", entry.place)
-        simple = target.op == "call" and target.args[0].op in ("name", "number")
-        name = f"{target.text}({target.args[0].text})" if simple else sample.name.strip()
+        match target:
+            case Call(arguments=(Name(point, 0) | Number(point),)):
+                name = f"{spelling_of(target)}({point})"
+            case _:
+                name = sample.name.strip()
         unknown = parameter(self._builder, entry, name)
         self._quantities.parameters.add(unknown.symbol)
         old = self._put(self._condition(sample - unknown.symbol, entry.place))
@@ -114,10 +125,11 @@ class Conditions:
             unknown = replace(unknown, start=float(value))
         self.unknowns[entry] = unknown
 
-    def _complete(self, histories: Sequence[Statement]) -> None:
+    def _add_from_histories(self, histories: Sequence[Statement]) -> None:
+        """Take the initial values that no condition mentions from the histories."""
         quantities = self._quantities
         mentioned = {sample.expression for condition in self.conditions for sample in condition.samples}
-        start = self._builder.build(self._builder.roles.span.nodes[1])
+        start = self._builder.build(self._builder.roles.span.low)
         for history in histories:
             for order in range(self._orders[history.name]):
                 if jet(history.name, order) not in mentioned:
@@ -127,8 +139,8 @@ class Conditions:
                         at_start = quantities.at(gap, start, history.place)
                     self._put(self._condition(at_start, history.place))
 
-    def _override(self, entry: Entry, expression: sp.Expr) -> None:
-        sample = self._target(entry.nodes[0])
+    def _override(self, entry: Relation, expression: sp.Expr) -> None:
+        sample = self._sample_symbol(entry.left)
         if sample in self._fitted:
             self.unknowns.pop(self._fitted[sample], None)
         given = [old.samples[0].symbol.name.strip() for old in self.conditions if len(old.samples) == 1]
@@ -139,7 +151,7 @@ class Conditions:
 
 
 def _value(condition: Condition) -> sp.Expr | None:
-    """The value that a condition gives its only sample, if it is of the form a*y(0) + b = 0."""
+    """Return the value that a condition gives its only sample, if it is of the form a*y(0) + b = 0."""
     if len(condition.samples) != 1:
         return None
     symbol = condition.samples[0].symbol
@@ -149,7 +161,7 @@ def _value(condition: Condition) -> sp.Expr | None:
 
 
 def _distinct(conditions: Iterable[Condition]) -> list[Condition]:
-    """Without repeats; two different numbers for one thing are refused."""
+    """Drop repeated conditions, and refuse two different numbers for one value."""
     kept: list[Condition] = []
     first: dict[tuple[Sample, ...], tuple[sp.Expr, Place]] = {}
     for condition in conditions:
@@ -157,7 +169,7 @@ def _distinct(conditions: Iterable[Condition]) -> list[Condition]:
         if value is not None and condition.samples in first:
             earlier, place = first[condition.samples]
             gap = value - earlier
-            if gap == 0 or (value.is_number and earlier.is_number and abs(gap) <= _SAME * abs(value)):
+            if gap == 0 or (value.is_number and earlier.is_number and abs(gap) <= _ROUNDING * abs(value)):
                 continue
             if gap.is_number:
                 name = condition.samples[0].symbol.name.strip()

@@ -5,17 +5,19 @@ from dataclasses import dataclass
 import sympy as sp
 
 from symode.errors import Place, ProblemError, listing
-from symode.language.draft import Entry
 from symode.language.resolution.builder import Builder, placed
 from symode.language.resolution.hints import quotient_hint
+from symode.language.syntax.expressions import primes_of, spelling_of
+from symode.language.syntax.statements import Relation
 from symode.system.calculus import split_jet
 
-Built = list[tuple[Entry, sp.Expr]]
+# Relations, each with its left side minus its right.
+Built = list[tuple[Relation, sp.Expr]]
 
 
 @dataclass(frozen=True)
 class Relations:
-    """Each relation with its left side minus its right, and the order of each variable in the equations."""
+    """The equations and conditions, and the order of each variable in the equations."""
 
     equations: Built
     conditions: Built
@@ -23,21 +25,24 @@ class Relations:
 
 
 def sort_relations(builder: Builder, source: str) -> Relations:
+    """Build the relations that define nothing. One is a condition if all its variables are taken at fixed points."""
     quantities = builder.quantities
     equations: Built = []
     conditions: Built = []
     for entry in builder.roles.relations:
-        expression = builder.difference(*entry.nodes)
+        expression = builder.difference(entry.left, entry.right)
         with placed(entry.place):
             builder.gauge.keep(expression)
         pointwise = quantities.samples_in(expression) and not quantities.states(expression)
-        is_condition = entry.kind in ("condition", "override") or (entry.kind == "relation" and pointwise)
-        (conditions if is_condition else equations).append((entry, expression))
+        if entry.kind in ("condition", "override") or (entry.kind == "relation" and pointwise):
+            conditions.append((entry, expression))
+        else:
+            equations.append((entry, expression))
     return Relations(equations, conditions, _orders(builder, equations, source))
 
 
 def refuse_samples(builder: Builder, expression: sp.Basic, place: Place) -> None:
-    """Values at fixed points, and integrals, belong in conditions only."""
+    """Refuse values at fixed points and integrals, which belong in conditions only."""
     for symbol in builder.quantities.samples_in(expression):
         sample = builder.quantities.samples[symbol]
         if sample.end is not None:
@@ -52,7 +57,7 @@ def refuse_samples(builder: Builder, expression: sp.Basic, place: Place) -> None
 
 
 def _orders(builder: Builder, equations: Built, source: str) -> dict[str, int]:
-    """Differential variables in the order of their equations, then algebraic ones in the order of their first use."""
+    """Return each variable's order: differential ones as their equations come, then algebraic ones by first use."""
     quantities = builder.quantities
     rank = {name: index for index, name in enumerate(quantities.seen)}
     orders: dict[str, int] = {}
@@ -65,7 +70,7 @@ def _orders(builder: Builder, equations: Built, source: str) -> dict[str, int]:
             )
         jets = [split_jet(symbol) for symbol in builder.gauge.symbols(expression) & quantities.jets]
         present |= {name for name, _ in jets}
-        leading = builder.roles.subject(entry.nodes[0])
+        leading = builder.roles.subject(entry.left)
         for name, order in sorted(jets, key=lambda pair: (pair[0] != leading, rank[pair[0]])):
             if order:
                 orders[name] = max(order, orders.get(name, 0))
@@ -85,16 +90,19 @@ def _orders(builder: Builder, equations: Built, source: str) -> dict[str, int]:
 
 
 def _miscount(builder: Builder, equations: Built, differential: list[str], algebraic: list[str]) -> ProblemError:
-    roles, spare = builder.roles, len(equations) - len(differential)
+    """Return the error for unequal numbers of equations and variables, with its likely cause."""
+    roles = builder.roles
+    spare = len(equations) - len(differential)
     variables = differential + algebraic
-    counts = f"{len(equations)} equation{'s' * (len(equations) > 1)} for {len(variables)} variable"
-    counts += f"{'s' * (len(variables) > 1)} ({listing(variables)})"
+    counts = f"{_counted(len(equations), 'equation')} for {_counted(len(variables), 'variable')} ({listing(variables)})"
     if len(variables) < len(equations):
         return _surplus(builder, equations, counts)
     # A name that is differentiated only as part of a product is as likely to be a forgotten constant.
-    doubtful = algebraic + [name for name in differential if spare < 0 and name not in roles.differentiated]
+    doubtful = list(algebraic)
+    if spare < 0:
+        doubtful += [name for name in differential if name not in roles.differentiated]
     if not doubtful:
-        owners = {roles.subject(entry.nodes[0]) for entry, _ in equations}
+        owners = {roles.subject(entry.left) for entry, _ in equations}
         name = next((name for name in reversed(differential) if name not in owners), differential[-1])
         message = f"an equation is missing: there {'is' if len(equations) == 1 else 'are'} {counts}."
         return ProblemError(message, builder.quantities.seen[name])
@@ -114,17 +122,22 @@ def _miscount(builder: Builder, equations: Built, differential: list[str], algeb
     return builder.undefined(name, remark)
 
 
+def _counted(count: int, noun: str) -> str:
+    return f"{count} {noun}" if count == 1 else f"{count} {noun}s"
+
+
 def _surplus(builder: Builder, equations: Built, counts: str) -> ProblemError:
-    message, seen = f"there are too many equations: {counts}.", set()
+    message = f"there are too many equations: {counts}."
+    seen = set()
     for entry, _ in equations:
-        left = entry.nodes[0]
+        left = entry.left
         name = builder.roles.subject(left)
-        if name and not left.primes:
+        if name and not primes_of(left):
             hint = (
                 f"'{name}' has a differential equation, so this line is a constraint; a condition reads {name}(0) = 1."
             )
             return ProblemError(f"{message} {hint}", entry.place)
-        if name and left.text in seen:
-            return ProblemError(f"{message} {left.text} is defined twice.", entry.place)
-        seen.add(left.text)
+        if name and spelling_of(left) in seen:
+            return ProblemError(f"{message} {spelling_of(left)} is defined twice.", entry.place)
+        seen.add(spelling_of(left))
     return ProblemError(message, equations[-1][0].place)

@@ -1,27 +1,31 @@
 """Events: `at` a time, or `when` an expression crosses zero."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import sympy as sp
 
 from symode.errors import Place, ProblemError
-from symode.language.draft import Entry, Node
 from symode.language.resolution.builder import Builder, placed
 from symode.language.resolution.equations import refuse_samples
+from symode.language.syntax.expressions import And, Comparison, Node, spelling_of
+from symode.language.syntax.statements import Change, TimedEvent, TriggeredEvent
 from symode.system import limits
 from symode.system.calculus import split_jet
 from symode.system.records import Event
 
 
-def event(builder: Builder, entry: Entry, orders: Mapping[str, int], span: tuple[float, float]) -> Event:
-    place, stop = entry.place, entry.text == "stop"
-    changes = _changes(builder, entry.nodes[-1], orders)
-    if entry.kind == "at":
+def event(
+    builder: Builder, entry: TimedEvent | TriggeredEvent, orders: Mapping[str, int], span: tuple[float, float]
+) -> Event:
+    place = entry.place
+    stop = entry.stop
+    changes = _changes(builder, entry.changes, orders)
+    if isinstance(entry, TimedEvent):
         return Event(place, changes, stop, *_schedule(builder, entry, orders, span))
-    crossing, provided = _trigger(builder, entry.nodes[0])
+    crossing, provided = _trigger(builder, entry.trigger)
     for expression in (crossing, provided):
         _check(builder, expression, orders, place)
-    return Event(place, changes, stop, crossing=crossing, provided=provided, trigger=builder.test(entry.nodes[0], {}))
+    return Event(place, changes, stop, crossing=crossing, provided=provided, trigger=builder.test(entry.trigger, {}))
 
 
 def _check(builder: Builder, expression: sp.Basic, orders: Mapping[str, int], place: Place) -> None:
@@ -32,10 +36,11 @@ def _check(builder: Builder, expression: sp.Basic, orders: Mapping[str, int], pl
             raise ProblemError(f"this event needs a higher derivative of {name} than the equations hold.", place)
 
 
-def _changes(builder: Builder, listed: Node, orders: Mapping[str, int]) -> dict[sp.Symbol, sp.Expr]:
+def _changes(builder: Builder, listed: Sequence[Change], orders: Mapping[str, int]) -> dict[sp.Symbol, sp.Expr]:
     changes = {}
-    for change in listed.args:
-        target, value = (builder.build(node) for node in change.args)
+    for change in listed:
+        target = builder.build(change.target)
+        value = builder.build(change.value)
         builder.refuse_undefined(target, set(orders))
         name, order = split_jet(target) if target in builder.quantities.jets else ("", 0)
         if order >= orders.get(name, 0):
@@ -52,19 +57,23 @@ def _changes(builder: Builder, listed: Node, orders: Mapping[str, int]) -> dict[
 
 
 def _schedule(
-    builder: Builder, entry: Entry, orders: Mapping[str, int], span: tuple[float, float]
+    builder: Builder, entry: TimedEvent, orders: Mapping[str, int], span: tuple[float, float]
 ) -> tuple[sp.Expr, sp.Expr | None]:
-    name, first, period, _ = entry.nodes
+    name = entry.variable
+    period = entry.period
     time = builder.roles.time
     if not builder.roles.is_time(name):
-        message = f"'at' takes the independent variable, {time}. For a crossing, write 'when {name.text} = ...'."
+        message = (
+            f"'at' takes the independent variable, {time}. For a crossing, write 'when {spelling_of(name)} = ...'."
+        )
         raise ProblemError(message, name.place)
-    at, every = builder.build(first), None if period.op == "none" else builder.build(period)
+    at = builder.build(entry.time)
+    every = builder.build(period) if period else None
     for value in (at, every):
         if value is not None and not builder.quantities.is_fixed(value):
             builder.refuse_undefined(value, set(orders))
             raise ProblemError("the time of an event must be constant. For a crossing, use 'when'.", entry.place)
-    if every is not None and every.is_number:
+    if period and every is not None and every.is_number:
         if every <= 0:
             raise ProblemError("the period after 'every' must be positive.", period.place)
         if span[1] - span[0] > limits.EVENT_REPEATS * every:
@@ -74,21 +83,21 @@ def _schedule(
 
 def _trigger(builder: Builder, node: Node) -> tuple[sp.Expr, sp.Basic]:
     """The expression that crosses zero, and what must hold at the crossing."""
-    parts = list(node.args) if node.op == "and" else [node]
-    equalities = [part for part in parts if part.op == "compare" and part.text == "="]
-    lone_inequality = node.op == "compare" and node.text in ("<", "<=", ">", ">=")
+    parts = list(node.operands) if isinstance(node, And) else [node]
+    equalities = [part for part in parts if isinstance(part, Comparison) and part.operator == "="]
+    lone_inequality = isinstance(node, Comparison) and node.operator in ("<", "<=", ">", ">=")
     if len(equalities) != 1 and not lone_inequality:
         raise ProblemError(
             "'when' takes one equality, and any comparisons joined by 'and': when h = 0 and h' < 0. For 'or', write "
             "two events.",
             node.place,
         )
-    crossing = builder.difference(*(node if lone_inequality else equalities[0]).args)
+    crossing = builder.difference(*(node if lone_inequality else equalities[0]).children)
     if builder.quantities.is_fixed(crossing):
         raise ProblemError("nothing in this comparison varies, so the event would never happen.", node.place)
-    if lone_inequality:
+    if isinstance(node, Comparison) and lone_inequality:
         # It becomes true on a crossing in one direction.
         with placed(node.place):
             slope = builder.quantities.derivative(crossing, 1, node.place)
-        return crossing, (sp.Gt if node.text[0] == ">" else sp.Lt)(slope, 0)
+        return crossing, (sp.Gt if node.operator[0] == ">" else sp.Lt)(slope, 0)
     return crossing, sp.And(*(builder.test(part, {}) for part in parts if part is not equalities[0]))

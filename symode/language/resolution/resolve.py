@@ -5,15 +5,28 @@ from dataclasses import replace
 
 from symode.data.observations import read_experiments, read_input
 from symode.errors import ProblemError
-from symode.language.draft import Draft
-from symode.language.resolution import statements
-from symode.language.resolution.builder import Builder
+from symode.language.resolution.builder import VARIABLE_LIKE_FUNCTIONS, Builder
 from symode.language.resolution.conditions import Conditions
+from symode.language.resolution.curves import check_lag, curves, invariants, stated_energy, varying_definitions
 from symode.language.resolution.equations import sort_relations
 from symode.language.resolution.events import event
 from symode.language.resolution.parameters import parameter, unknown_term
 from symode.language.resolution.roles import Roles
-from symode.system.records import Parameter, Statement, System
+from symode.language.resolution.units import refuse_units
+from symode.language.syntax.expressions import Call, Name, name_of, walk
+from symode.language.syntax.statements import (
+    Curve,
+    Draft,
+    Invariant,
+    MeasuredInput,
+    Observations,
+    TimedEvent,
+    TriggeredEvent,
+    Unknown,
+    Varied,
+    expressions_of,
+)
+from symode.system.records import Input, Parameter, Statement, System
 from symode.system.times import span_text
 
 # Doubles cannot tell enough points apart in a span that is shorter than this part of its distance from zero.
@@ -21,55 +34,81 @@ _SHORTEST_SPAN = 1e-13
 
 
 def resolve(draft: Draft) -> System:
+    """Look up every name, check the problem, and read its tables."""
     roles = Roles(draft)
-    builder = Builder(roles)
-    quantities = builder.quantities
+    refuse_units(draft, roles)
+    try:
+        return _system(draft, Builder(roles, VARIABLE_LIKE_FUNCTIONS))
+    except ProblemError:
+        roots = [root for entry in draft.entries for root in expressions_of(entry)]
+        if not any(isinstance(node, Call) and node.name in VARIABLE_LIKE_FUNCTIONS for node in walk(*roots)):
+            raise
+    # Si(t) is a variable only if there is an equation for it. Otherwise it is the function.
+    return _system(draft, Builder(roles, ()))
+
+
+def _system(draft: Draft, builder: Builder) -> System:
+    roles = builder.roles
     span = _span(builder)
     relations = sort_relations(builder, draft.source)
     orders = relations.orders
-    _refuse_strangers(builder, orders)
+    _refuse_undefined(builder, orders)
 
-    definitions = statements.varying_definitions(builder)
-    energy = statements.stated_energy(builder, relations, definitions)
-    outputs = [d for d in definitions if d not in energy and not roles.definitions[d.name].nodes[0].args]
-    histories = statements.curves(builder, draft.of("history"), orders)
-    others = {*roles.declared, *orders} - {roles.time}
-    inputs = tuple(
-        read_input(e.nodes[0].name, e.table, roles.time, span, others, e.place) for e in draft.of("input") if e.table
-    )
+    definitions = varying_definitions(builder)
+    energy = stated_energy(builder, relations, definitions)
+    outputs = [d for d in definitions if d not in energy and isinstance(roles.definitions[d.name].left, Name)]
+    stated_curves: dict[str, list[Curve]] = {"exact": [], "guess": [], "history": []}
+    for curve in draft.of(Curve):
+        stated_curves[curve.kind].append(curve)
+    histories = curves(builder, stated_curves["history"], orders)
+    inputs = _inputs(draft, roles, orders, span)
     conditions = Conditions(builder, relations, span, histories, inputs)
-    unknowns = {e: parameter(builder, e, e.nodes[0].text) for e in draft.of("fit") if e.nodes[0].op == "name"}
+    fitted = draft.of(Unknown)
+    unknowns = {
+        entry: parameter(builder, entry, entry.target.name) for entry in fitted if isinstance(entry.target, Name)
+    }
     unknowns |= conditions.unknowns
+    fitted_functions = [entry for entry in fitted if entry not in unknowns and entry not in roles.fitted_values]
+    events = [entry for entry in draft.entries if isinstance(entry, TimedEvent | TriggeredEvent)]
     system = System(
-        time=quantities.time,
+        time=builder.quantities.time,
         span=span,
         variables=tuple(orders),
         orders=tuple(orders.values()),
         equations=tuple(Statement(expression, entry.place) for entry, expression in relations.equations),
         conditions=tuple(conditions.conditions),
-        invariants=statements.invariants(builder, draft.of("invariant"), energy),
+        invariants=invariants(builder, draft.of(Invariant), energy),
         outputs=tuple(outputs),
-        exact=statements.curves(builder, draft.of("exact"), orders, {output.name for output in outputs}),
-        guesses=statements.curves(builder, draft.of("guess"), orders),
+        exact=curves(builder, stated_curves["exact"], orders, {output.name for output in outputs}),
+        guesses=curves(builder, stated_curves["guess"], orders),
         histories=histories,
         inputs=inputs,
-        events=tuple(event(builder, entry, orders, span) for entry in draft.of("at", "when")),
-        unknowns=tuple(unknowns[entry] for entry in draft.of("fit") if entry in unknowns),
-        unknown_terms=tuple(unknown_term(builder, roles.declared[name], relations) for name in builder.terms),
-        varied=tuple(parameter(builder, entry, entry.nodes[0].text) for entry in draft.of("vary")),
+        events=tuple(event(builder, entry, orders, span) for entry in events),
+        unknowns=tuple(unknowns[entry] for entry in fitted if entry in unknowns),
+        unknown_terms=tuple(unknown_term(builder, entry, relations) for entry in fitted_functions),
+        varied=tuple(parameter(builder, entry, name_of(entry.target)) for entry in draft.of(Varied)),
         settings=tuple(Parameter(builder.values[name], entry.place) for name, entry in roles.settings.items()),
         constants={name: float(value) for name, value in builder.values.items() if value.is_number},
         options=dict(draft.options),
         title=draft.title,
     )
-    _refuse_strangers(builder, orders)
-    experiments, notes = read_experiments([e.table for e in draft.of("data") if e.table], system, definitions)
-    return _with_used(builder, replace(system, experiments=experiments, notes=notes))
+    _refuse_undefined(builder, orders)
+    experiments, notes = read_experiments([entry.table for entry in draft.of(Observations)], system, definitions)
+    return _with_lags_and_notes(builder, replace(system, experiments=experiments, notes=notes))
+
+
+def _inputs(draft: Draft, roles: Roles, orders: dict[str, int], span: tuple[float, float]) -> tuple[Input, ...]:
+    others = {*roles.declared, *orders} - {roles.time}
+    return tuple(
+        read_input(name_of(entry.target), entry.table, roles.time, span, others, entry.place)
+        for entry in draft.of(MeasuredInput)
+    )
 
 
 def _span(builder: Builder) -> tuple[float, float]:
     entry = builder.roles.span
-    low, high = (builder.number(node, "an end of the span") for node in entry.nodes[1:])
+    low = builder.number(entry.low, "an end of the span")
+    high = builder.number(entry.high, "an end of the span")
     shown = span_text((low, high))
     if low >= high:
         message = f"the span {shown} must go from a lower to a higher value. Conditions may stand at either end."
@@ -80,28 +119,30 @@ def _span(builder: Builder) -> tuple[float, float]:
     return low, high
 
 
-def _refuse_strangers(builder: Builder, variables: dict[str, int]) -> None:
+def _refuse_undefined(builder: Builder, variables: dict[str, int]) -> None:
+    """Refuse the names that were taken for variables so far, but have no equation."""
     for name in builder.quantities.seen:
         if name not in variables:
             raise builder.undefined(name)
 
 
-def _with_used(builder: Builder, system: System) -> System:
-    """Adds the lags that the finished statements hold, and a note on each parameter that they do not."""
+def _with_lags_and_notes(builder: Builder, system: System) -> System:
+    """Add the lags that the finished statements hold, and a note on each parameter that they do not."""
     listed = (*system.equations, *system.invariants, *system.outputs, *system.histories)
     expressions = [statement.expression for statement in listed]
     expressions += [condition.expression for condition in system.conditions]
     expressions += [sample.expression for condition in system.conditions for sample in condition.samples]
     expressions += [series.expression for experiment in system.experiments for series in experiment.series]
     for jump in system.events:
-        parts = (jump.at, jump.every, jump.crossing, jump.provided, *jump.changes.values())
+        parts = (jump.at, jump.every, jump.trigger, *jump.changes.values())
         expressions += [part for part in parts if part is not None]
     quantities = builder.quantities
     used = {symbol for expression in expressions for symbol in builder.gauge.symbols(expression)}
     lags = tuple(lag for symbol, lag in quantities.lags.items() if symbol in used)
-    histories, orders = {h.name for h in system.histories}, dict(zip(system.variables, system.orders, strict=True))
+    histories = {history.name for history in system.histories}
+    orders = dict(zip(system.variables, system.orders, strict=True))
     for lag in lags:
-        statements.check_lag(lag, histories, orders)
+        check_lag(lag, histories, orders)
         used |= lag.delay.free_symbols
     idle = [
         f"No equation or condition uses '{p.name}'." for p in system.unknowns + system.varied if p.symbol not in used

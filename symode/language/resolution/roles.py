@@ -1,166 +1,273 @@
-"""What each statement is, and what each name stands for, judged from the way the problem is written."""
+"""Decides what each statement is and what each name stands for, from the way the problem is written."""
 
 from collections.abc import Iterable, Iterator
 from graphlib import CycleError, TopologicalSorter
+from typing import NamedTuple
 
 from symode.errors import Place, ProblemError, listing
-from symode.language.draft import Draft, Entry, Node
+from symode.language.syntax.expressions import (
+    Call,
+    Derivative,
+    Name,
+    Negative,
+    Node,
+    Number,
+    Power,
+    Time,
+    is_plain_name,
+    name_of,
+    primes_of,
+    spelling_of,
+    walk,
+)
+from symode.language.syntax.statements import (
+    Draft,
+    Entry,
+    MeasuredInput,
+    Observations,
+    Relation,
+    Span,
+    Unknown,
+    Varied,
+    expressions_of,
+)
 from symode.system import limits
 
-_WORDS = {"span": "the independent variable", "fit": "an unknown", "vary": "varied", "input": "a measured input"}
+_ROLE_WORDS = {
+    Span: "the independent variable",
+    Unknown: "an unknown",
+    Varied: "varied",
+    MeasuredInput: "a measured input",
+}
+
+
+class Declaration(NamedTuple):
+    """The name with any formal arguments, and the statement that gives it its meaning."""
+
+    target: Name | Call
+    entry: Entry
 
 
 class Roles:
-    """Sorts the relations into definitions and the rest (`relations`), and lists the names that are `declared`."""
+    """The roles of a draft's statements and names.
+
+    Attributes:
+        time: the name of the independent variable, whose statement is `span`.
+        declared: every name that is not a variable.
+        definitions: the relations that define a constant or a function, by name.
+        relations: the other relations, which are equations or conditions.
+        fitted_values: the unknowns that are values at a point, such as `y(0)`.
+        settings: the constants after `by`, with their statements.
+        differentiated: the names that stand right under a derivative by time.
+        bare: the names that stand without brackets.
+        conditioned: the names that have a condition of the form `y(0) = ...`.
+    """
 
     def __init__(self, draft: Draft) -> None:
         _check_depth(draft)
-        self.span = _span(draft)
-        self.time = self.span.nodes[0].text
-        stated = draft.of("relation", "equation", "condition", "definition", "override")
-        named = [entry for entry in stated if entry.kind == "relation" and self._is_plain(entry.nodes[0])]
-        self._given = {entry.nodes[0].name for entry in named + draft.of("definition", "vary", "input")}
-        self._given |= {entry.nodes[0].name for entry in draft.of("fit") if entry.nodes[0].op == "name"} | {"pi", "π"}
-        nodes = [node for entry in stated for node in _outside_arguments(entry)]
-        # Names that stand right under a derivative by time, and those that stand without brackets.
-        self.differentiated = {self._differentiated(node) for node in nodes} - {""}
+        self.span = _only_span(draft)
+        self.time = name_of(self.span.target)
+        stated = draft.of(Relation)
+        nodes = [node for relation in stated for node in _free_nodes(relation)]
+        self.differentiated = self._differentiated_names(nodes)
         self.bare = _bare_names(nodes, self.time)
-        self.conditioned = {entry.nodes[0].name for entry in stated if self._is_initial(entry.nodes[0])}
+        self.conditioned = {name_of(relation.left) for relation in stated if _is_at_number(relation.left)}
+        self._valued = self._valued_names(draft)
 
-        constrained = self._constrained(stated, set(named))
-        self.declared: dict[str, Entry] = {self.time: self.span}
-        self.definitions: dict[str, Entry] = {}
-        self.relations: list[Entry] = []
-        for entry in stated:
-            if entry.kind == "definition" or (entry.kind == "relation" and self._defines(entry, constrained)):
-                self.definitions[self._declare(entry.nodes[0], entry)] = entry
+        self.declared: dict[str, Declaration] = {}
+        self.definitions: dict[str, Relation] = {}
+        self.relations: list[Relation] = []
+        self.fitted_values: list[Unknown] = []
+        self.settings: dict[str, Observations] = {}
+        self._declare(self.span.target, self.span)
+        self._sort_relations(stated)
+        self._declare_parameters(draft)
+        self._declare_settings(draft)
+
+    def is_time(self, node: Node) -> bool:
+        return isinstance(node, Time) or (isinstance(node, Name) and node.name == self.time and not node.primes)
+
+    def subject(self, node: Node) -> str:
+        """Return the name in `y`, `y'`, `y(t)` or `y'(t)`; empty for anything else."""
+        match node:
+            case Name(name):
+                return name
+            case Call(name, _, (argument,)) if self.is_time(argument):
+                return name
+        return ""
+
+    def arguments(self, name: str) -> tuple[str, ...]:
+        """Return the formal arguments of a definition; none for `f(t) = ...`, which is `f`."""
+        target = self.definitions[name].left
+        return () if self.subject(target) else tuple(map(name_of, target.children))
+
+    def definitions_used(self, relation: Relation) -> list[str]:
+        """Return the names of the definitions that stand in a relation, other than as what it defines."""
+        own_name = name_of(relation.left)
+        if relation is self.definitions.get(own_name):
+            formal = self.arguments(own_name)
+            names = [name for name in map(name_of, walk(relation.right)) if name not in formal]
+        else:
+            names = [name_of(node) for node in _free_nodes(relation)]
+        return [name for name in names if name in self.definitions]
+
+    def definitions_in_order(self) -> list[str]:
+        """Return the names of the definitions, each after those that it uses."""
+        graph = {name: self.definitions_used(relation) for name, relation in self.definitions.items()}
+        try:
+            return list(TopologicalSorter(graph).static_order())
+        except CycleError as error:
+            cycle = error.args[1][1:]
+        what = f"{listing(cycle)} are defined by each other" if len(cycle) > 1 else f"'{cycle[0]}' is defined by itself"
+        hint = "Give one a value; or, for an algebraic equation, write it as '0 = ...'."
+        raise ProblemError(f"{what}. {hint}", self.definitions[cycle[0]].place)
+
+    def _sort_relations(self, stated: list[Relation]) -> None:
+        with_equation = self._names_with_equation(stated)
+        for relation in stated:
+            if relation.kind == "definition" or (
+                relation.kind == "relation" and self._defines(relation, with_equation)
+            ):
+                self._declare(relation.left, relation)
+                self.definitions[name_of(relation.left)] = relation
             else:
-                self.relations.append(entry)
-        self.fitted_values = [entry for entry in draft.of("fit") if self._is_value(entry.nodes[0])]
-        for entry in draft.of("fit", "vary", "input"):
-            if entry.kind != "fit" or not self._is_value(entry.nodes[0]):
-                self._declare(entry.nodes[0], entry)
-        self.settings = {node.text: entry for entry in draft.of("data") for node in entry.nodes}
+                self.relations.append(relation)
+
+    def _declare_parameters(self, draft: Draft) -> None:
+        for entry in draft.entries:
+            if isinstance(entry, Unknown) and self._is_value_at_point(entry.target):
+                self.fitted_values.append(entry)
+            elif isinstance(entry, Unknown | Varied | MeasuredInput):
+                self._declare(entry.target, entry)
+
+    def _declare_settings(self, draft: Draft) -> None:
+        targets = {}
+        for entry in draft.of(Observations):
+            for node in entry.by:
+                self.settings[name_of(node)] = entry
+                targets[name_of(node)] = Name(name_of(node), primes_of(node), entry.place)
         for name, entry in self.settings.items():
             # A constant keeps its line for use without the data; the column then takes its place.
             if self.definitions.pop(name, None):
                 del self.declared[name]
-            self._declare(Node("name", entry.place, text=name), entry)
+            self._declare(targets[name], entry)
 
-    def is_time(self, node: Node) -> bool:
-        return node.op == "time" or (node.op == "name" and node.text == self.time)
+    def _declare(self, target: Node, entry: Entry) -> None:
+        # The arguments of an unknown function may be any expressions.
+        formal = () if isinstance(entry, Unknown) else target.children
+        if (
+            not isinstance(target, Name | Call)
+            or not target.name
+            or target.primes
+            or not all(map(is_plain_name, formal))
+        ):
+            raise ProblemError("expected a name here, or a name with its arguments, as in V(u).", target.place)
+        if len(set(map(name_of, formal))) < len(formal):
+            raise ProblemError(f"two arguments of '{target.name}' have the same name.", target.place)
+        if target.name in self.declared:
+            raise _defined_twice(target.name, self.declared[target.name].entry, entry)
+        self.declared[target.name] = Declaration(target, entry)
 
-    def subject(self, node: Node) -> str:
-        """The name in `y`, `y'`, `y(t)` or `y'(t)`; else nothing."""
-        of_time = node.op == "name" or (len(node.args) == 1 and self.is_time(node.args[0]))
-        return node.name if of_time else ""
+    def _is_assignment(self, relation: Relation) -> bool:
+        """Tell whether a line of a file reads `name = ...` or `name(t) = ...`."""
+        return relation.kind == "relation" and bool(self.subject(relation.left)) and not primes_of(relation.left)
 
-    def arguments(self, name: str) -> tuple[str, ...]:
-        """Of a definition; none for `f(t) = ...`, which is `f`."""
-        target = self.definitions[name].nodes[0]
-        return () if self.subject(target) else tuple(argument.text for argument in target.args)
+    def _valued_names(self, draft: Draft) -> set[str]:
+        """Return the names to which some statement gives a value."""
+        names = {"pi", "π"}
+        for entry in draft.entries:
+            match entry:
+                case Relation(kind, left) if kind == "definition" or self._is_assignment(entry):
+                    names.add(name_of(left))
+                case Varied(target) | MeasuredInput(target) | Unknown(Name() as target):
+                    names.add(name_of(target))
+        return names
 
-    def uses(self, entry: Entry) -> list[str]:
-        """The definitions that a statement names."""
-        names = (node.name for node in _outside_arguments(entry))
-        own = entry is self.definitions.get(entry.nodes[0].name)
-        if own:
-            local = self.arguments(entry.nodes[0].name)
-            names = (node.name for node in entry.nodes[1].walk() if node.name not in local)
-        return [name for name in names if name in self.definitions]
+    def _differentiated_names(self, nodes: Iterable[Node]) -> set[str]:
+        names = set()
+        for node in nodes:
+            if isinstance(node, Derivative) and self.is_time(node.variable):
+                names.add(self.subject(node.operand))
+            elif primes_of(node):
+                names.add(self.subject(node))
+        return names - {""}
 
-    def in_order(self) -> list[str]:
-        """The definitions, each after those that it uses."""
-        try:
-            return list(TopologicalSorter({k: self.uses(v) for k, v in self.definitions.items()}).static_order())
-        except CycleError as error:
-            ring = error.args[1][1:]
-        what = f"'{ring[0]}' is defined by itself" if len(ring) == 1 else f"{listing(ring)} are defined by each other"
-        hint = "Give one a value; or, for an algebraic equation, write it as '0 = ...'."
-        raise ProblemError(f"{what}. {hint}", self.definitions[ring[0]].place)
-
-    def _is_plain(self, node: Node) -> bool:
-        return bool(self.subject(node)) and not node.primes
-
-    def _is_initial(self, node: Node) -> bool:
-        return node.op == "call" and len(node.args) == 1 and node.args[0].op in ("number", "negative")
-
-    def _differentiated(self, node: Node) -> str:
-        if node.op == "derivative" and self.is_time(node.args[1]):
-            return self.subject(node.args[0])
-        return self.subject(node) if node.primes else ""
-
-    def _constrained(self, stated: list[Entry], named: set[Entry]) -> set[str]:
-        """The names that have a differential equation, so that `name = ...` is a constraint on them."""
+    def _names_with_equation(self, stated: list[Relation]) -> set[str]:
+        """Return the names that have a differential equation, so that `name = ...` is a constraint on them."""
         found = set()
-        for entry in stated:
-            left, right = ({self._differentiated(node) for node in side.walk()} - {""} for side in entry.nodes)
-            if entry in named:
-                found |= right & {entry.nodes[0].name}
-            elif entry.kind in ("relation", "equation"):
+        for relation in stated:
+            left = self._differentiated_names(walk(relation.left))
+            right = self._differentiated_names(walk(relation.right))
+            if self._is_assignment(relation):
+                found |= right & {name_of(relation.left)}
+            elif relation.kind in ("relation", "equation"):
+                found |= (left | right) & self.conditioned
                 # In p'*y' + p*y'' = f' the equation is y's, where p and f have definitions.
-                own = (left or right) if not (left | right) - self._given else set()
-                found |= (own if len(own) == 1 else set()) | ((left | right) & self.conditioned)
+                leading = left or right
+                if len(leading) == 1 and (left | right) <= self._valued:
+                    found |= leading
         return found
 
-    def _defines(self, entry: Entry, constrained: set[str]) -> bool:
-        target, value = entry.nodes
-        if self._is_plain(target):
-            return target.name not in constrained
-        if target.op != "call" or not all(part.op == "name" and not part.primes for part in target.args):
+    def _defines(self, relation: Relation, with_equation: set[str]) -> bool:
+        """Tell whether a line of a file is a definition."""
+        target = relation.left
+        if self._is_assignment(relation):
+            return name_of(target) not in with_equation
+        if not isinstance(target, Call) or target.primes or not all(map(is_plain_name, target.arguments)):
             return False
-        if target.primes or len(target.args) > 1:
-            return not target.primes
-        # y(a) = 1 is a condition, and V(u) = u^4 a function. Any two of three signs tell the first.
-        argument = target.args[0].text
-        unused = all(node.name != argument for node in value.walk())
-        return self._looks_variable(target.name) + (argument in self._given) + unused < 2
+        if len(target.arguments) > 1:
+            return True
+        # y(a) = 1 is a condition, and V(u) = u^4 a function. Any two of these signs tell the first.
+        argument = name_of(target.arguments[0])
+        signs_of_condition = [
+            self._looks_like_variable(target.name),
+            argument in self._valued,
+            argument not in map(name_of, walk(relation.right)),
+        ]
+        return sum(signs_of_condition) < 2
 
-    def _looks_variable(self, name: str) -> bool:
+    def _looks_like_variable(self, name: str) -> bool:
         return name in self.differentiated or name in self.bare
 
-    def _is_value(self, target: Node) -> bool:
-        """Whether an unknown is a value such as y(0), rather than a constant or a function."""
-        if target.op != "call":
-            return target.op != "name"
-        point = self._looks_variable(target.name) and not self.subject(target)
-        return point or bool(target.primes) or self._is_initial(target)
-
-    def _declare(self, target: Node, entry: Entry) -> str:
-        name = target.name
-        formal = entry.kind == "fit" or all(part.op == "name" and not part.primes for part in target.args)
-        if not name or target.primes or not formal:
-            raise ProblemError("expected a name here, or a name with its arguments, as in V(u).", target.place)
-        if entry.kind != "fit" and len({part.text for part in target.args}) < len(target.args):
-            raise ProblemError(f"two arguments of '{name}' have the same name.", target.place)
-        if name in self.declared:
-            raise _twice(name, self.declared[name], entry)
-        self.declared[name] = entry
-        return name
+    def _is_value_at_point(self, target: Node) -> bool:
+        """Tell whether an unknown is a value such as y(0), rather than a constant or a function."""
+        if not isinstance(target, Call):
+            return not isinstance(target, Name)
+        is_variable_at_point = self._looks_like_variable(target.name) and not self.subject(target)
+        return is_variable_at_point or bool(target.primes) or _is_at_number(target)
 
 
-def _twice(name: str, one: Entry, other: Entry) -> ProblemError:
+def _is_at_number(node: Node) -> bool:
+    match node:
+        case Call(arguments=(Number() | Negative(),)):
+            return True
+    return False
+
+
+def _defined_twice(name: str, one: Entry, other: Entry) -> ProblemError:
     first, second = sorted((one, other), key=lambda entry: entry.place.line or 0)
-    role = f"is already {_WORDS[first.kind]}" if first.kind in _WORDS else "is already given"
+    role = _ROLE_WORDS.get(type(first), "given")
     where = f"on line {first.place.line}" if first.place.line else f"in {first.place.source}"
     hint = "Keep one of them."
-    if "fit" in (one.kind, other.kind):
+    if isinstance(one, Unknown) or isinstance(other, Unknown):
         hint = f"For a first value of an unknown, write 'fit: {name} = 1' alone."
-    elif one.kind == other.kind and any(node.name for entry in (one, other) for node in entry.nodes[-1].walk()):
+    elif isinstance(one, Relation) and isinstance(other, Relation) and any(map(name_of, walk(one.right, other.right))):
         hint = f"Keep one of them or, if one is an equation, write it as '0 = {name} - (...)'."
-    return ProblemError(f"'{name}' is defined twice: it {role} {where}. {hint}", second.place)
+    return ProblemError(f"'{name}' is defined twice: it is already {role} {where}. {hint}", second.place)
 
 
 def _check_depth(draft: Draft) -> None:
-    level = [node for entry in draft.entries for node in entry.nodes]
+    """Refuse trees that are too deep for the recursion of later steps."""
+    level = [root for entry in draft.entries for root in expressions_of(entry)]
     for _ in range(limits.TREE_DEPTH):
-        level = [part for node in level for part in node.args]
-    if level:
-        raise ProblemError(f"this is nested past the limit of {limits.TREE_DEPTH} operations.", level[0].place)
+        level = [child for node in level for child in node.children]
+        if not level:
+            return
+    raise ProblemError(f"this is nested past the limit of {limits.TREE_DEPTH} operations.", level[0].place)
 
 
-def _span(draft: Draft) -> Entry:
-    spans = draft.of("span")
+def _only_span(draft: Draft) -> Span:
+    spans = draft.of(Span)
     if not draft.entries:
         message = "there is no equation. State one with its conditions and span: y' = -y, y(0) = 1, t in [0, 5]"
         raise ProblemError(message, Place(draft.source))
@@ -173,24 +280,30 @@ def _span(draft: Draft) -> Entry:
             "differential equations are not supported. For a range of a constant, write 'vary: k in [1, 2]'.",
             spans[1].place,
         )
-    if spans[0].nodes[0].op != "name" or spans[0].nodes[0].primes:
+    if not is_plain_name(spans[0].target):
         raise ProblemError("a span starts with the name of the independent variable: t in [0, 10]", spans[0].place)
     return spans[0]
 
 
-def _outside_arguments(entry: Entry) -> Iterator[Node]:
-    """The nodes of a statement, but for the names that may be the arguments of a function that it defines."""
-    target = entry.nodes[0]
-    local = {part.text for part in target.args if part.op == "name"} if target.op == "call" else set()
-    return (node for side in entry.nodes for node in side.walk() if node.op != "name" or node.text not in local)
+def _free_nodes(relation: Relation) -> Iterator[Node]:
+    """Yield the nodes of a relation, but for the names that may be the arguments of a function that it defines."""
+    arguments = relation.left.arguments if isinstance(relation.left, Call) else ()
+    formal = {spelling_of(argument) for argument in arguments if isinstance(argument, Name)}
+    for node in walk(relation.left, relation.right):
+        if not (formal and isinstance(node, Name) and spelling_of(node) in formal):
+            yield node
 
 
 def _bare_names(nodes: Iterable[Node], time: str) -> set[str]:
-    """Names without brackets, but not the e of e^x nor the V of dV/dx. Parents come before their children."""
-    names, excused = set(), set()
+    """Return the names without brackets, but not the e of e^x nor the V of dV/dx. Parents must precede children."""
+    names = set()
+    exempt: set[Node] = set()
     for node in nodes:
-        if node.op == "power" or (node.op == "derivative" and node.args[1].text not in ("", time)):
-            excused.add(id(node.args[0]))
-        elif node.op == "name" and (node.primes or id(node) not in excused):
-            names.add(node.name)
+        match node:
+            case Name(name, primes) if primes or node not in exempt:
+                names.add(name)
+            case Power(base):
+                exempt.add(base)
+            case Derivative(operand, variable) if spelling_of(variable) not in ("", time):
+                exempt.add(operand)
     return names

@@ -7,19 +7,19 @@ from itertools import islice, pairwise
 
 from symode.data.characters import plain
 from symode.errors import Place, ProblemError
-from symode.language.formulas.grammar import COMPARISONS
-from symode.language.formulas.tokens import BRACKETS, Token, scan
+from symode.language.parsing.tokens import BRACKETS, Token, scan
+from symode.language.syntax.expressions import COMPARISONS
 from symode.system import limits
 
 # What follows these keywords is not a formula: paths and options are taken as they are typed.
-VERBATIM = ("data", "input", "set")
-_VERBATIM = re.compile(rf"""({"|".join(VERBATIM)})\s*:((?:"[^"]*"|[^;#])*)""", re.IGNORECASE)
+DIRECTIVES = ("data", "input", "set")
+_DIRECTIVE = re.compile(rf"""({"|".join(DIRECTIVES)})\s*:((?:"[^"]*"|[^;#])*)""", re.IGNORECASE)
 _OPERATORS = ("+", "-", "*", "/", "^", "&", "|", "..", *COMPARISONS)
 
 
 @dataclass
-class Phrase:
-    """The tokens of one statement. After a verbatim keyword, `text` holds the rest."""
+class RawStatement:
+    """The tokens of one statement. After a directive, `text` holds the rest."""
 
     tokens: list[Token] = field(default_factory=list)
     keyword: str = ""
@@ -30,30 +30,30 @@ class Phrase:
         return self.tokens[0].place
 
 
-def split(lines: Iterable[Place]) -> list[Phrase]:
-    return [phrase for run in _runs(lines) for phrase in _phrases(run)]
+def split_statements(lines: Iterable[Place]) -> list[RawStatement]:
+    return [statement for run in _logical_lines(lines) for statement in _statements(run)]
 
 
 def without_paths(text: str) -> str:
     """Blank out what follows `data:` and `input:` in a line. All else keeps its column."""
-    for match in _VERBATIM.finditer(plain(text)):
+    for match in _DIRECTIVE.finditer(plain(text)):
         if match[1].lower() != "set":
             text = text[: match.start(2)] + " " * len(match[2]) + text[match.end(2) :]
     return text
 
 
 def _line_tokens(line: Place, depth: int) -> Iterator[Token]:
-    """Tokens, where all that follows a verbatim keyword is one token of the kind `text`."""
+    """Tokens, where all that follows a directive is one token of the kind `text`."""
     tokens, starts, text = scan(line), depth == 0, plain(line.text)
     while token := next(tokens, None):
         yield token
-        if starts and token.is_word(*VERBATIM) and (match := _VERBATIM.match(text, token.column)):
+        if starts and token.is_word(*DIRECTIVES) and (match := _DIRECTIVE.match(text, token.column)):
             yield Token("text", line.text[match.start(2) : match.end(2)], line, match.start(2))
             tokens = scan(line, match.end())
         starts = token.kind in (",", ";")
 
 
-def _runs(lines: Iterable[Place]) -> Iterator[list[Token]]:
+def _logical_lines(lines: Iterable[Place]) -> Iterator[list[Token]]:
     """The tokens between line ends and semicolons, with continued lines joined."""
     run: list[Token] = []
     opened: list[Token] = []
@@ -117,7 +117,7 @@ def _runs_on(run: list[Token], following: list[Token]) -> bool:
     return first.kind in _OPERATORS or first.is_word("and", "or")
 
 
-def pieces(tokens: list[Token], separator: str = ",") -> list[list[Token]]:
+def split_at(tokens: list[Token], separator: str = ",") -> list[list[Token]]:
     """The tokens between the separators that stand outside brackets."""
     found: list[list[Token]] = [[]]
     depth = 0
@@ -130,9 +130,9 @@ def pieces(tokens: list[Token], separator: str = ",") -> list[list[Token]]:
     return found
 
 
-def items(tokens: list[Token]) -> list[list[Token]]:
+def list_items(tokens: list[Token]) -> list[list[Token]]:
     """The parts of a list with commas, none of which may be a decimal comma."""
-    found = [piece for piece in pieces(tokens) if piece]
+    found = [piece for piece in split_at(tokens) if piece]
     for left, right in pairwise(found):
         before, after = left[-1], right[0]
         tight = before.line is after.line and after.column == before.column + len(before.text) + 1
@@ -146,16 +146,16 @@ def items(tokens: list[Token]) -> list[list[Token]]:
     return found
 
 
-def _phrases(run: list[Token]) -> Iterator[Phrase]:
+def _statements(run: list[Token]) -> Iterator[RawStatement]:
     """Commas end statements until a keyword, which covers the rest up to the next keyword."""
     has_colon = any(token.kind == ":" for token in run)
-    groups = [Phrase()]
-    for piece in filter(None, pieces(run)):
+    groups = [RawStatement()]
+    for piece in filter(None, split_at(run)):
         first, second = piece[0], piece[1].kind if len(piece) > 1 else ""
         event = has_colon and first.is_word("at", "when") and second not in ("", "=", "primes")
         if first.kind == "name" and (event or second in (":", "text")):
-            groups.append(Phrase([], first.text.lower(), piece[1].text if second == "text" else ""))
+            groups.append(RawStatement([], first.text.lower(), piece[1].text if second == "text" else ""))
         tokens = groups[-1].tokens
         tokens += [first._replace(kind=",", text=","), *piece] if tokens else piece
-    yield from map(Phrase, items(groups[0].tokens))
+    yield from map(RawStatement, list_items(groups[0].tokens))
     yield from groups[1:]

@@ -3,17 +3,19 @@
 from collections.abc import Collection, Mapping, Sequence
 
 from symode.errors import ProblemError, suggestion
-from symode.language.draft import Entry
 from symode.language.resolution.builder import Builder, placed
 from symode.language.resolution.equations import Relations, refuse_samples
+from symode.language.syntax.expressions import primes_of
+from symode.language.syntax.statements import Curve, Invariant
 from symode.system.records import Lag, Statement
 
 _WORDS = {"exact": "exact solution", "guess": "first guess", "history": "history"}
 
 
 def varying_definitions(builder: Builder) -> list[Statement]:
-    """The definitions that are functions of time, written `N = ...` or `N(t) = ...`."""
-    quantities, found = builder.quantities, []
+    """Return the definitions that are functions of time, written `N = ...` or `N(t) = ...`."""
+    quantities = builder.quantities
+    found = []
     for name, entry in builder.roles.definitions.items():
         value = builder.values.get(name)
         if value is not None and not quantities.is_fixed(value) and not quantities.samples_in(value):
@@ -24,7 +26,7 @@ def varying_definitions(builder: Builder) -> list[Statement]:
 
 
 def stated_energy(builder: Builder, relations: Relations, definitions: Sequence[Statement]) -> list[Statement]:
-    """`energy = ...`, which is an invariant unless an equation uses that name."""
+    """Return the definitions `energy = ...` that are invariants, because no equation uses that name."""
     roles = builder.roles
     candidates = [
         definition
@@ -33,28 +35,32 @@ def stated_energy(builder: Builder, relations: Relations, definitions: Sequence[
         and roles.definitions[definition.name].kind == "relation"
         and builder.quantities.states(definition.expression)
     ]
-    pending = [entry for entry, _ in relations.equations] if candidates else []
+    if not candidates:
+        return []
+    pending = [entry for entry, _ in relations.equations]
     used: set[str] = set()
     while pending:
-        fresh = set(roles.uses(pending.pop())) - used
+        fresh = set(roles.definitions_used(pending.pop())) - used
         used |= fresh
         pending += [roles.definitions[name] for name in fresh]
     return [candidate for candidate in candidates if candidate.name not in used]
 
 
-def invariants(builder: Builder, entries: Sequence[Entry], energy: Sequence[Statement]) -> tuple[Statement, ...]:
+def invariants(builder: Builder, entries: Sequence[Invariant], energy: Sequence[Statement]) -> tuple[Statement, ...]:
+    """Build the stated invariants, after those from `energy = ...`, each under a name of its own."""
     found = {statement.name: statement for statement in energy}
     for number, entry in enumerate(entries, 1):
-        expression = builder.build(entry.nodes[0])
+        expression = builder.build(entry.expression)
         refuse_samples(builder, expression, entry.place)
         if not builder.quantities.states(expression):
             raise ProblemError("an invariant must depend on a variable. The conditions give it its value.", entry.place)
-        name = entry.text or builder.roles.subject(entry.nodes[0]) or "invariant"
+        name = entry.name or builder.roles.subject(entry.expression) or "invariant"
         if name == "invariant" and len(entries) > 1:
             name = f"invariant {number}"
         if name in found and name != "energy":
             raise ProblemError(f"the invariant '{name}' is defined twice. Give each its own name.", entry.place)
-        name = f"energy {number}" if name in found else name
+        if name in found:
+            name = f"energy {number}"
         with placed(entry.place):
             builder.gauge.keep(expression)
         found[name] = Statement(expression, entry.place, name)
@@ -62,19 +68,19 @@ def invariants(builder: Builder, entries: Sequence[Entry], energy: Sequence[Stat
 
 
 def curves(
-    builder: Builder, entries: Sequence[Entry], variables: Collection[str], outputs: Collection[str] = ()
+    builder: Builder, entries: Sequence[Curve], variables: Collection[str], outputs: Collection[str] = ()
 ) -> tuple[Statement, ...]:
-    """Functions of time alone, each for one of the variables or outputs."""
+    """Build functions of time alone, each for one of the variables or outputs."""
     found: dict[str, Statement] = {}
     for entry in entries:
-        target, word = entry.nodes[0], _WORDS[entry.kind]
-        name = builder.roles.subject(target)
-        if target.primes or (name not in variables and name not in outputs):
+        word = _WORDS[entry.kind]
+        name = builder.roles.subject(entry.target)
+        if primes_of(entry.target) or (name not in variables and name not in outputs):
             hint = suggestion(name, variables) or f" Write '{entry.kind}: {next(iter(variables))} = ...'."
             raise ProblemError(f"the left side of the {word} must be a variable, without primes.{hint}", entry.place)
         if name in found:
             raise ProblemError(f"the {word} of {name} is defined twice. Keep one of them.", entry.place)
-        expression = builder.build(entry.nodes[1])
+        expression = builder.build(entry.value)
         builder.refuse_undefined(expression, set(variables))
         others = expression.free_symbols - builder.quantities.parameters - {builder.quantities.time}
         if others or any(expression.has(term) for term in builder.terms.values()):
@@ -88,6 +94,7 @@ def curves(
 
 
 def check_lag(lag: Lag, histories: Collection[str], orders: Mapping[str, int]) -> None:
+    """Refuse a delay that looks ahead, has no history, or is of too high a derivative."""
     name = lag.variable
     product = lag.symbol.name.replace("(", "*(", 1)
     if lag.delay.is_number and lag.delay < 0:

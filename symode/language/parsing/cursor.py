@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import NoReturn
 
 from symode.errors import ProblemError
-from symode.language.formulas.tokens import Token
+from symode.language.parsing.tokens import Token
 
 _SPAN = "A span reads 't in [0, 10]'."
 _WHEN = "For cases, write Piecewise((1, t < 2), (0, True)); for an event, 'when y = 0: stop'."

@@ -1,0 +1,224 @@
+"""Parses the statements that hold formulas."""
+
+from collections.abc import Callable, Collection, Iterable, Iterator
+from functools import partial
+
+from symode.errors import Place, ProblemError, suggestion
+from symode.language.parsing.expressions import ExpressionParser
+from symode.language.parsing.splitting import DIRECTIVES, RawStatement, list_items, split_at
+from symode.language.parsing.tokens import Token
+from symode.language.syntax.expressions import (
+    And,
+    Comparison,
+    Name,
+    Negative,
+    Node,
+    Not,
+    Number,
+    Or,
+    Sum,
+    Tuple,
+    spelling_of,
+)
+from symode.language.syntax.statements import (
+    Change,
+    Curve,
+    CurveKind,
+    Entry,
+    Invariant,
+    Relation,
+    Span,
+    TimedEvent,
+    TriggeredEvent,
+    Unknown,
+    Varied,
+)
+
+Rule = Callable[[ExpressionParser], Entry]
+
+
+def introduced_names(statements: Iterable[RawStatement]) -> set[str]:
+    """Collect the names that stand where a name is introduced. They decide whether `dx/dt` is a derivative."""
+    names = set()
+    for statement in statements:
+        tokens = statement.tokens
+        if statement.keyword in ("fit", "vary"):
+            names |= {item[0].text for item in split_at(tokens[2:]) if item}
+        elif statement.keyword in DIRECTIVES:
+            names |= set(statement.text.replace(",", " ").split())
+        elif len(tokens) > 1 and (tokens[1].kind == "=" or tokens[1].is_word("in")):
+            names.add(tokens[0].text)
+        elif len(tokens) > 1 and tokens[1].kind == "/":
+            names.add(tokens[0].text.removeprefix("d"))
+        # The y of y', and the t of 0 < t < 1.
+        for before, token, after in zip([tokens[0], *tokens], tokens, tokens[1:], strict=False):
+            if after.kind == "primes" or (before.kind in ("<", "<=") and after.kind in ("<", "<=")):
+                names.add(token.text)
+    return names
+
+
+def parse_statement(statement: RawStatement, introduced: Collection[str]) -> list[Entry]:
+    """Return one entry for each item of the statement."""
+    keyword = statement.keyword
+    if not keyword:
+        return [_parse(tokens, introduced, _span_or_relation) for tokens in _unchained(statement.tokens)]
+    if keyword in ("at", "when"):
+        return _events(statement, introduced)
+    if keyword not in _RULES:
+        known = [*_RULES, *DIRECTIVES]
+        hint = suggestion(keyword, known) or (
+            f" The keywords are {', '.join(known)}, at and when. Equations, conditions and the span need none."
+        )
+        raise ProblemError(f"'{statement.tokens[0].text}:' is not a keyword.{hint}", statement.place)
+    items = list_items(statement.tokens[2:])
+    if not items:
+        raise ProblemError(f"nothing follows '{keyword}:'.", statement.place)
+    return [_parse(item, introduced, _RULES[keyword]) for item in items]
+
+
+def _parse(tokens: list[Token], introduced: Collection[str], rule: Rule) -> Entry:
+    parser = ExpressionParser(tokens, introduced)
+    entry = rule(parser)
+    parser.finish()
+    return entry
+
+
+def _unchained(tokens: list[Token]) -> list[list[Token]]:
+    """Split `y(0) = y'(0) = 0` into one statement for each value. Other chains are more likely a forgotten comma."""
+    *targets, value = split_at(tokens, "=")
+    if len(targets) < 2 or not value or not all(_is_at_point(target) for target in targets):
+        return [tokens]
+    equals = tokens[-len(value) - 1]
+    return [[*target, equals, *value] for target in targets]
+
+
+def _is_at_point(tokens: list[Token]) -> bool:
+    kinds = [token.kind for token in tokens if token.kind != "primes"]
+    return kinds[:2] == ["name", "("] and kinds[-1] == ")"
+
+
+def _span_or_relation(parser: ExpressionParser) -> Entry:
+    """Parse a statement without a keyword."""
+    place = parser.peek().place
+    if parser.peek().kind == "name" and parser.peek(1).is_word("in"):
+        return _range(Span, parser)
+    node = parser.expression()
+    match node:
+        case And((Comparison("<" | "<=", low, name), Comparison("<" | "<=", same, high))) if name is same:
+            return Span(name, low, high, place)
+        case Comparison("=", left, right):
+            return _equality(parser, left, right, place)
+        case Comparison() | And() | Or() | Not():
+            is_bound = isinstance(node, Comparison)
+            hint = "A span has two ends: t in [0, 10]" if is_bound else "Put a comma between statements."
+            raise ProblemError(f"a statement is an equation, not a comparison. {hint}", place)
+    # The sum keeps a bare `y` from being read as the definition y = 0.
+    return Relation("relation", Sum((node,), place), Number("0", place), place)
+
+
+def _equality(parser: ExpressionParser, left: Node, right: Node, place: Place) -> Entry:
+    if parser.accept(".."):
+        return Span(left, right, parser.sum(), place)
+    if isinstance(left, Name) and isinstance(right, Tuple):
+        raise ProblemError(
+            f"a name has one value. A span is written '{spelling_of(left)} in [0, 10]'; decimals take a point, not a "
+            "comma.",
+            right.place,
+        )
+    return Relation("relation", left, right, place)
+
+
+def _range(kind: type[Span | Varied], parser: ExpressionParser) -> Entry:
+    token = parser.expect("name", "a name")
+    if not (parser.accept_word("in") or parser.accept("=")):
+        parser.unexpected(f"a range, as in '{token.text} in [1, 2]' (for an initial value, vary a constant in it)")
+    low, high = parser.interval()
+    return kind(Name(token.text, 0, token.place), low, high, token.place)
+
+
+def _invariant(default_name: str, parser: ExpressionParser) -> Entry:
+    place = parser.peek().place
+    name = default_name
+    if parser.peek().kind == "name" and parser.peek(1).kind == "=":
+        name = parser.take().text
+        parser.take()
+    expression = parser.sum()
+    if equals := parser.accept("="):
+        raise ProblemError("an invariant takes its value from the conditions. Leave out this part.", equals.place)
+    return Invariant(name, expression, place)
+
+
+def _curve(kind: CurveKind, parser: ExpressionParser) -> Entry:
+    target = parser.sum()
+    match target:
+        # Written Eq(y, 1).
+        case Comparison("=", left, right):
+            return Curve(kind, left, right, target.place)
+    parser.expect("=", f"'=', as in '{kind}: y = 1'")
+    return Curve(kind, target, parser.sum(), target.place)
+
+
+def _unknown(parser: ExpressionParser) -> Entry:
+    target = parser.sum()
+    start = parser.sum() if parser.accept("=") else None
+    low, high = parser.interval() if parser.accept_word("in") else (None, None)
+    return Unknown(target, start, low, high, target.place)
+
+
+# The rule for one item after each keyword.
+_RULES: dict[str, Rule] = {
+    "energy": partial(_invariant, "energy"),
+    "invariant": partial(_invariant, ""),
+    "exact": partial(_curve, "exact"),
+    "guess": partial(_curve, "guess"),
+    "history": partial(_curve, "history"),
+    "fit": _unknown,
+    "vary": partial(_range, Varied),
+}
+
+
+def _events(statement: RawStatement, introduced: Collection[str]) -> list[Entry]:
+    place = statement.place
+    head, *bodies = split_at(statement.tokens, ":")
+    actions = list_items(bodies[0]) if len(bodies) == 1 else []
+    if not actions:
+        raise ProblemError("an event reads 'at t = 12: x = x + 1' or 'when x = 0: stop', with one colon.", place)
+    jumps = [action for action in actions if not (len(action) == 1 and action[0].is_word("stop"))]
+    stop = len(jumps) < len(actions)
+    changes = tuple(_change(ExpressionParser(jump, introduced)) for jump in jumps)
+
+    parser = ExpressionParser(head, introduced)
+    parser.take()
+    events: list[Entry]
+    if statement.keyword == "when":
+        events = [TriggeredEvent(parser.expression(), changes, stop, place)]
+    else:
+        token = parser.expect("name", "the independent variable, as in 'at t = 12'")
+        variable = Name(token.text, 0, token.place)
+        parser.expect("=")
+        times = list(_times(parser))
+        period = parser.sum() if parser.accept_word("every") else None
+        events = [TimedEvent(variable, time, period, changes, stop, place) for time in times]
+    parser.expect("end", "':'")
+    return events
+
+
+def _times(parser: ExpressionParser) -> Iterator[Node]:
+    yield parser.sum()
+    while parser.accept(","):
+        before = parser.peek(-2)
+        after = parser.peek()
+        if before.kind == after.kind == "number" and after.column == before.column + len(before.text) + 1:
+            raise ProblemError("decimals take a point; between two times, put a space after the comma.", after.place)
+        yield parser.sum()
+
+
+def _change(parser: ExpressionParser) -> Change:
+    target = parser.sum()
+    operator = parser.accept("=", "+=", "-=") or parser.unexpected("'=' and the new value")
+    value = parser.sum()
+    parser.finish()
+    if operator.kind != "=":
+        step = value if operator.kind == "+=" else Negative(value, value.place)
+        value = Sum((target, step), value.place)
+    return Change(target, value, target.place)
