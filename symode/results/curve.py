@@ -78,7 +78,7 @@ class Curve:
         if not expressions:
             return np.zeros((0, len(times)))
         with torch.no_grad():
-            values = columns.evaluate(self.model, self.derivative, expressions, self.tensor(times), self.parameters)
+            values = columns.along_curve(self.model, self.derivative, expressions, self.tensor(times), self.parameters)
         return values.numpy(force=True).T
 
     def times(self, *more: Array) -> Array:

@@ -9,8 +9,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 
+from symode.compiler.source_map import stated_expressions
 from symode.errors import ProblemError
 from symode.language.problem import Problem
 from symode.networks.device import available_device
@@ -25,8 +26,9 @@ from symode.results.fits import LearnedTerm, learned_terms, standard_errors
 from symode.results.members import choosers, member_grid, members
 from symode.results.outputs import table_times
 from symode.results.report import Report
+from symode.results.stated import stated_module
 from symode.results.summary import remarks, summary
-from symode.system.records import Array, jet
+from symode.system.records import Array
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -36,6 +38,12 @@ if TYPE_CHECKING:
 _HIGHEST_DERIVATIVE = 16
 
 Constants = Mapping[Any, ArrayLike] | None
+
+
+def _inside_any(times: Array, intervals: Sequence[Sequence[float]]) -> NDArray[np.bool_]:
+    """Tell which of the times (n,) lie in one of the closed intervals, which may overlap."""
+    lows, highs = np.sort(np.reshape(intervals, (-1, 2)), 0).T
+    return np.asarray(np.searchsorted(lows, times, "right") > np.searchsorted(highs, times, "left"))
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -62,7 +70,7 @@ class Solution:
     @property
     def module(self) -> torch.nn.Module:
         """The network: (n, 1) times, and for a family its constants, to (n, variables), differentiable in both."""
-        return self.curve.network
+        return stated_module(self.curve)
 
     @property
     def history(self) -> dict[str, Array]:
@@ -82,19 +90,26 @@ class Solution:
         return self._shaped(partial(self.curve.members, order=derivative), len(self.variables), times, constants)
 
     def outputs(self, times: ArrayLike, constants: Constants = None) -> dict[str, Array]:
-        """The definitions that vary in time, by name: each (times,), or (members, times) for arrays of constants."""
+        """The definitions that vary in time, by name: each (times,), or (members, times) for arrays of constants.
+
+        A value is NaN where it cannot be had to the tolerance, as at a pole; `report.notes` then says so.
+        """
         outputs = self.curve.system.outputs
         expressions = [output.expression for output in outputs]
+        empty_cells = self.report.details.get("empty_cells", {})
 
         def values(flat: Array, chosen: Array) -> Array:
-            return np.array([self.curve.member(member).evaluate(expressions, flat) for member in chosen])
+            table = np.array([self.curve.member(member).evaluate(expressions, flat) for member in chosen])
+            for row, output in enumerate(outputs):
+                table[:, row, _inside_any(flat, empty_cells.get(output.name, []))] = np.nan
+            return table
 
         found = self._shaped(values, len(outputs), times, constants)
         return dict(zip((output.name for output in outputs), np.moveaxis(found, -1 - np.ndim(times), 0), strict=True))
 
     def stderr(self, times: ArrayLike, constants: Constants = None) -> Array:
         """After a fit, the standard errors of the variables that follow from those of the unknowns."""
-        expressions = [jet(name) for name in self.variables]
+        expressions = list(stated_expressions(self.curve.model.system).values())
 
         def values(flat: Array, chosen: Array) -> Array:
             distinct, which = np.unique(flat, return_inverse=True)
@@ -143,7 +158,7 @@ class Solution:
         from symode.results.fit_plots import plot_fit
         from symode.results.plots import plot_failure, plot_solution
 
-        draw = plot_fit if isinstance(self.module, Fitted) else plot_solution
+        draw = plot_fit if isinstance(self.curve.network, Fitted) else plot_solution
         grid = member_grid(self.curve.system, constants)
         if self.curve.is_empty:
             figure = plot_failure(self.curve, self.report)

@@ -1,103 +1,135 @@
-"""One solution of the equations, for given values of any parameters, by the default network."""
+"""One solution by the default network: solve, estimate the error, and tighten until it is within the tolerance."""
 
 from dataclasses import replace
+from typing import Protocol
 
 import numpy as np
 import torch
 
-from symode import failures
-from symode.compiler.codegen.blocks import Block
 from symode.compiler.model import Model
-from symode.compiler.runtime.columns import evaluate
 from symode.failures import Failure, Unsolvable
 from symode.networks.network import Network
-from symode.system.records import Array, Sample
+from symode.system.records import Array, Parameter
 from symode.training.arrays import to_numpy
 from symode.training.bvp import solve_boundary
 from symode.training.collocation.scheme import scheme_for
-from symode.training.ivp.tightening import solve_initial
+from symode.training.empty_cells import OutputCheck
+from symode.training.ivp.tightening import InitialValueDriver
 from symode.training.outcome import Budget, Trained
+from symode.training.surplus import unmet_condition
 
-# A surplus condition holds if the solution could meet it by changing this many times its tolerance.
-_SURPLUS_SLACK = 10.0
-_QUADRATURE = np.polynomial.legendre.leggauss(4)
+
+class Driver(Protocol):
+    """Solves one kind of problem at a local accuracy that it can raise."""
+
+    def solve(self) -> Trained:
+        """Solve at the present accuracy. Unless the error is within the tolerance, the result has a `failure`."""
+
+    def error_bounds(self, times: Array, order: int) -> Array:
+        """Return bounds (n, variables) on the errors of a derivative of the solution that `solve` last returned.
+
+        This is asked only where that solution has no failure, or is trusted.
+        """
+
+    def tighten(self, error: float) -> bool:
+        """Raise the accuracy so as to bring this `error` within the tolerance; or say that nothing is left to try.
+
+        The error is that of the last solution or, if its variables are accurate, that of its outputs. It may be inf.
+        """
 
 
 def solve_member(
-    model: Model, tol: float, budget: Budget, parameters: Array | None = None, near: Network | None = None
+    model: Model,
+    tol: float,
+    budget: Budget,
+    parameters: Array | None = None,
+    near: Network | None = None,
+    outputs: bool = True,
 ) -> Trained:
-    """`parameters` hold a value for each of the system's; an eigenvalue's is only a start, and may be left out.
+    """Solve the model for one value of each of its `parameters`; an eigenvalue's is only a start, and may be left out.
 
-    A boundary problem starts from the curve `near`, if given, and so stays on its branch.
+    A boundary problem starts from the curve `near`, if given, and so stays on its branch. Without `outputs`, only the
+    variables have to meet the tolerance.
     """
     if parameters is None:
-        parameters = np.array([_start(unknown.start, unknown.low, unknown.high) for unknown in model.system.unknowns])
+        parameters = np.array([_first_guess(unknown) for unknown in model.system.unknowns])
     # Overflow and NaN are how a trial window fails; every result is checked for them.
     with torch.inference_mode(), np.errstate(all="ignore"):
         try:
             if model.origin is None:
-                return _checked(model, solve_boundary(model, tol, budget, parameters, near), tol)
-            return _checked(model, solve_initial(model, tol, budget, parameters), tol)
+                trained = solve_boundary(model, tol, budget, parameters, near)
+            else:
+                trained = solve_to_tolerance(
+                    InitialValueDriver(model, tol, budget, parameters), model, tol, budget, outputs
+                )
         except Unsolvable as error:
-            return _nothing(model, parameters, error.failure)
+            return _without_values(model, parameters, error.failure)
+        if trained.failure is None and model.surplus:
+            return replace(trained, failure=unmet_condition(model, trained, tol))
+        return trained
 
 
-def _checked(model: Model, trained: Trained, tol: float) -> Trained:
-    return replace(trained, failure=_unmet(model, trained, tol)) if model.surplus and not trained.failure else trained
+def solve_to_tolerance(driver: Driver, model: Model, tol: float, budget: Budget, outputs: bool = True) -> Trained:
+    """Tighten until the variables and the outputs meet the tolerance, or nothing is left to try.
+
+    Where an output still does not, its cells are left empty. Raises Unsolvable if the driver finds no curve at all.
+    """
+    outputs = outputs and bool(model.system.outputs)
+    trained = driver.solve()
+    while trained.failure is not None:
+        if budget.spent() or not driver.tighten(trained.error):
+            trained = replace(trained, failure=budget.spent() or trained.failure)
+            if outputs and trained.trusted:
+                return replace(trained, empty_cells=_check_outputs(driver, model, trained, tol).empty_cells())
+            return trained
+        trained = driver.solve()
+    if not outputs:
+        return trained
+
+    check = _check_outputs(driver, model, trained, tol)
+    while (error := float(check.relative_errors().max())) > tol and not budget.spent() and driver.tighten(error):
+        try:
+            tighter = driver.solve()
+        except Unsolvable:
+            break
+        if tighter.failure is not None:
+            break
+        trained = tighter
+        check = _check_outputs(driver, model, trained, tol)
+    return _with_outputs(trained, check, tol)
 
 
-def _start(start: float | None, low: float, high: float) -> float:
-    if start is not None:
-        return start
-    return (low + high) / 2 if np.isfinite(high - low) else float(np.clip(1.0, low + 1, high - 1))
+def _check_outputs(driver: Driver, model: Model, trained: Trained, tol: float) -> OutputCheck:
+    resolving = trained.network.sample_times()
+    assert resolving is not None
+    span = trained.trusted or trained.span
+    times = np.unique(np.clip([*span, *to_numpy(resolving)], *span))
+    return OutputCheck(model, trained.parameters, trained.network.derivative, driver.error_bounds, times, tol)
 
 
-def _nothing(model: Model, parameters: Array, failure: Failure) -> Trained:
-    """The result where not even one window could be trained: no values, at the origin alone."""
+def _with_outputs(trained: Trained, check: OutputCheck, tol: float) -> Trained:
+    """Mark the cells that stay empty, and count the error of the others."""
+    if check.relative_errors().max() > tol:
+        sizes = to_numpy(trained.network.derivative(torch.as_tensor(check.samples.times)).abs().amax(0))
+        check.allow_zeros(trained.norm.scales(sizes))
+    errors = check.relative_errors()
+    error = float(errors.max(where=errors <= tol, initial=trained.error))
+    return replace(trained, error=error, empty_cells=check.empty_cells())
+
+
+def _first_guess(unknown: Parameter) -> float:
+    """Return the user's start for an unknown, or else a value well inside its bounds."""
+    if unknown.start is not None:
+        return unknown.start
+    if np.isfinite(unknown.high - unknown.low):
+        return (unknown.low + unknown.high) / 2
+    return float(np.clip(1.0, unknown.low + 1, unknown.high - 1))
+
+
+def _without_values(model: Model, parameters: Array, failure: Failure) -> Trained:
+    """Return the result where not even one window could be trained: NaN, at the origin alone."""
     scheme = scheme_for(model, 8, True)
     time = model.system.span[0] if model.origin is None else model.origin
-    unknown = torch.full((1, scheme.n_nodes, scheme.n_jets), torch.nan, dtype=torch.float64)
-    piecewise = scheme.piecewise(
-        np.array([time, time]), unknown[:, 0, : scheme.n_states], unknown[..., scheme.n_states :]
-    )
+    jets = torch.full((1, scheme.n_nodes, scheme.n_jets), torch.nan, dtype=torch.float64)
+    piecewise = scheme.piecewise(np.array([time, time]), jets[:, 0, : scheme.n_states], jets[..., scheme.n_states :])
     return Trained(scheme.network([piecewise]), (time, time), failure=failure, parameters=parameters)
-
-
-def _sample(model: Model, trained: Trained, sample: Sample) -> tuple[float, float]:
-    """A sample's value, and the size that its error is in proportion to."""
-    samples = trained.network.sample_times()
-    assert samples is not None
-    times = to_numpy(samples)
-
-    def along(times: Array) -> Array:
-        return to_numpy(
-            evaluate(model, trained.network.derivative, [sample.expression], torch.as_tensor(times), trained.parameters)
-        )[:, 0]
-
-    size = float(np.nanmax(np.abs(along(times))))
-    if sample.end is None:
-        return float(along(np.array([sample.start]))[0]), size
-    low, high = sorted((sample.start, sample.end))
-    cuts = np.unique(np.clip([low, high, *times], low, high))
-    halves = np.diff(cuts)[:, None] / 2
-    values = along((cuts[:-1, None] + halves * (_QUADRATURE[0] + 1)).ravel()).reshape(len(halves), -1)
-    return float((values * halves * _QUADRATURE[1]).sum() * np.sign(sample.end - sample.start)), size * (high - low)
-
-
-def _unmet(model: Model, trained: Trained, tol: float) -> Failure | None:
-    """The cause, if the solution fails one of the conditions that were not needed to determine it."""
-    parameters = [parameter.symbol for parameter in model.system.parameters]
-    for condition in model.surplus:
-        times = [time for sample in condition.samples for time in (sample.start, sample.end) if time is not None]
-        if not all(trained.span[0] <= time <= trained.span[1] for time in times):
-            return failures.UNREACHED_CONDITION.format(place=condition.place)
-        values, sizes = np.array([_sample(model, trained, sample) for sample in condition.samples]).reshape(-1, 2).T
-        block = Block([condition.expression], [sample.symbol for sample in condition.samples] + parameters, len(values))
-        miss, slopes = (
-            to_numpy(part)[0, 0]
-            for part in block.linearise(torch.as_tensor(np.append(values, trained.parameters))[None])
-        )
-        if not abs(miss) <= _SURPLUS_SLACK * tol * (np.abs(slopes) @ sizes):
-            unmet = failures.UNMET_CONDITION_OF_FIT if model.system.experiments else failures.UNMET_CONDITION
-            return unmet.format(place=condition.place, miss=abs(miss))
-    return None

@@ -55,18 +55,22 @@ class BlockJacobian:
         sums: Array = self._sums @ parts.reshape(-1, len(self._jets)).T
         return sums.reshape(self.scheme.n_variables, len(changes), -1).transpose(2, 0, 1).reshape(-1, len(changes))
 
-    def factorise(self, entries: Array, half: float) -> Solve:
-        """From residuals, by node and equation, to the rates that cause them, by node and variable."""
+    def factorise(self, entries: Array, half: float, sizes: Array) -> Solve:
+        """From residuals, by node and equation, to the rates that cause them, by node and variable.
+
+        `sizes` are the variables' magnitudes in the window.
+        """
         scheme, count, size = self.scheme, self.scheme.n_variables, self.scheme.n_nodes
         slopes, depths = np.zeros((size, len(self._rows), len(scheme.exponents))), scheme.depth[self._jets]
         slopes[:, self._pair, depths] = entries.take(self._used, 1) * half**depths
         if not (np.diff(self._bounds).all() and np.isfinite(slopes).all()):
             return no_solution
-        # Pivots are chosen by size, so each row is first scaled to its largest entry.
-        largest = np.maximum.reduceat(np.abs(slopes).reshape(size, -1), self._bounds[:-1] * slopes.shape[2], 1)
+        # Pivots are chosen by size, so each row is first scaled to its largest term.
+        terms = np.abs(slopes) * sizes[self._columns, None]
+        largest = np.maximum.reduceat(terms.reshape(size, -1), self._bounds[:-1] * slopes.shape[2], 1)
         scales = 1 / np.maximum(largest, np.finfo(float).tiny)
         blocks = ((slopes * scales[:, self._rows, None]) @ self._responses).swapaxes(0, 1)
-        solve = self._banded(blocks) if self.banded else self._scattered(blocks)
+        solve = self._banded(blocks) if self.banded else self._scattered(blocks, sizes)
 
         def by_node(right: Array) -> Array:
             scaled = (right.reshape(size, count, -1) * scales[..., None]).swapaxes(0, 1)
@@ -74,10 +78,10 @@ class BlockJacobian:
 
         return by_node
 
-    def _scattered(self, blocks: Array) -> Solve:
+    def _scattered(self, blocks: Array, sizes: Array) -> Solve:
         matrix = sparse.bsr_array((blocks, self._columns, self._bounds), (self.scheme.n_rates,) * 2).tocsr()
         matrix.eliminate_zeros()
-        return factorise(matrix)
+        return factorise(matrix, sizes.repeat(self.scheme.n_nodes))
 
     def _banded(self, blocks: Array) -> Solve:
         count, size, height = self.scheme.n_variables, self.scheme.n_nodes, self._height

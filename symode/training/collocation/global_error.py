@@ -5,233 +5,253 @@ residual shows, and one Gauss-Newton step for all of them together carries that 
 equations. The step is the error, to first order. Samples of the rounding error ride along as further right sides.
 """
 
-from dataclasses import dataclass, replace
-from typing import Self
+from dataclasses import replace
+from functools import lru_cache
+from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from symode.compiler.model import Model
 from symode.system.records import Array
 from symode.training.arrays import EPS, noise, to_numpy
 from symode.training.collocation.coupled import CoupledSystem
-from symode.training.collocation.piecewise import Junction, PiecewiseSolution, half_widths_of
+from symode.training.collocation.estimate import Estimate
+from symode.training.collocation.piecewise import PiecewiseSolution, half_widths_of
 from symode.training.collocation.responses import DenseResponses, LargeResponses
 from symode.training.collocation.saltation import saltation_map
-from symode.training.collocation.scheme import MANY_VARIABLES, PROBES, UNREACHED, Scheme
-from symode.training.collocation.solvers import factorise
-from symode.training.collocation.stability import FOLDS_PER_NODE, rates
+from symode.training.collocation.scheme import PROBES, Scheme
+from symode.training.collocation.solvers import LEAST_SIZE, factorise
+from symode.training.collocation.stability import UnresolvedModes
 
-# The step misses the halved windows' own error and the peaks between their nodes; rounding is only sampled.
-_SAFETY, _ROUNDING_SAFETY = 3.0, 2.0
+# The step misses the halved windows' own error, and the peaks between their nodes.
+_SAFETY = 3.0
+# Rounding is only sampled.
+_ROUNDING_SAFETY = 2.0
 # The rounding in evaluating the network, relative to its outputs and its output weights.
 _EVALUATION = 8 * EPS
-# A variable stays at zero if it is this small beside the others, and within this many times its own rounding error.
-_ZERO, _ONLY_ROUNDING = 1e-9, 30.0
-# All do if they start from zero and are no more than this, and likewise only rounding.
-_NOTHING = 1e-12
-# Where its rounding error is not known, it stays at zero if it is this small beside the others.
-_INDISTINCT = 1e-14
-
-
-@dataclass(frozen=True)
-class Estimate:
-    """For each window, by the time of its end, and each variable: its error, the part due to rounding, and its size."""
-
-    times: Array
-    errors: Array
-    rounding: Array
-    sizes: Array
-    # Whether the state at the start is exactly zero.
-    from_zero: bool
-
-    @classmethod
-    def join(cls, parts: list[Self]) -> Self:
-        if len(parts) == 1:
-            return parts[0]
-        fields = zip(*((part.times, part.errors, part.rounding, part.sizes) for part in parts), strict=True)
-        times, errors, rounding, sizes = map(np.concatenate, fields)
-        return cls(times, errors, rounding, sizes, parts[0].from_zero)
-
-    @property
-    def nothing(self) -> bool:
-        """Whether the solution is zero, but for the rounding of terms that cancel."""
-        if not self.from_zero or self.sizes.max() > _NOTHING:
-            return False
-        return bool((np.maximum.accumulate(self.sizes) <= _ONLY_ROUNDING * np.maximum.accumulate(self.rounding)).all())
-
-    def relative(self, errors: Array | None = None) -> Array:
-        """For each window, the error up to there by the measure of the contract; or other `errors` likewise."""
-        sizes, rounding = np.maximum.accumulate(self.sizes), np.maximum.accumulate(self.rounding)
-        largest = sizes.max(1, keepdims=True)
-        zero = (sizes <= _ZERO * largest) & (sizes <= _ONLY_ROUNDING * rounding)
-        if self.nothing:
-            largest, zero = np.ones_like(largest), np.ones_like(zero)
-        elif sizes.shape[1] >= MANY_VARIABLES:
-            zero |= sizes <= UNREACHED * largest
-        scales = np.where(zero, largest, sizes)
-        relative = (
-            np.maximum.accumulate(self.errors if errors is None else errors) / np.where(scales > 0, scales, 1.0)
-        ).max(1)
-        return np.where(np.isnan(relative), np.inf, relative)
-
-    def faintest_fault(self, tol: float) -> float:
-        """The size of the smallest variable whose error is above `tol`, over the largest's; 1 if a large one's is."""
-        sizes, errors = self.sizes.max(0), self.errors.max(0)
-        if not errors.max() <= tol * sizes.max():
-            return 1.0
-        return float(sizes[errors > tol * sizes].min(initial=sizes.max()) / sizes.max())
-
-    @property
-    def error(self) -> float:
-        return float(self.relative()[-1])
+# The same for a derivative, relative to its size alone.
+_DERIVATIVE_EVALUATION = 100 * EPS
+# A window this short beside its time is halved by its width, not by its edges.
+_BRIEF = 1e-10
 
 
 def sizes_of(values: Tensor) -> Tensor:
-    """What differences from trained values are relative to: (..., times, variables) to (..., 1, variables)."""
+    """Return what differences from trained values are relative to: (..., times, variables) to (..., 1, variables)."""
     sizes = values.abs().amax(-2, keepdim=True)
     largest = sizes.amax(-1, keepdim=True)
-    return torch.where(sizes > _INDISTINCT * largest, sizes, torch.where(largest > 0, largest, 1.0))
+    return torch.where(sizes > 1e-14 * largest, sizes, torch.where(largest > 0, largest, 1.0))
 
 
-def refine(scheme: Scheme, piecewise: PiecewiseSolution) -> tuple[PiecewiseSolution, Array]:
-    """The same curve on halved windows, and the original's values at their nodes."""
-    count, size = len(piecewise.states), scheme.n_nodes
-    jets = scheme.interpolate(piecewise.states, piecewise.jets, piecewise.half_widths, *scheme.basis.halves)
-    middles, original = (
-        to_numpy(jets)[:, -1, : scheme.n_states],
-        to_numpy(jets)[:, :-1].reshape(2 * count, size, scheme.n_jets),
-    )
-    states = torch.from_numpy(
-        np.concatenate([to_numpy(piecewise.states), middles], 1).reshape(2 * count, scheme.n_states)
-    )
+class Halved(NamedTuple):
+    """A curve on windows of half the length."""
+
+    # Its highest derivatives are those of the original, and its lower ones are integrated from them anew.
+    fine: PiecewiseSolution
+    # (halved windows, nodes, jets): the original's jets at the new nodes.
+    original: Array
+
+
+def halve(scheme: Scheme, piecewise: PiecewiseSolution) -> Halved:
+    """Put a curve on windows of half the length."""
+    count = len(piecewise.states)
+    # The points are the nodes of both halves, and then the middle.
+    jets = to_numpy(scheme.interpolate(piecewise.states, piecewise.jets, piecewise.half_widths, *scheme.basis.halves))
+    original = jets[:, :-1].reshape(2 * count, scheme.n_nodes, scheme.n_jets)
+    states = np.concatenate([to_numpy(piecewise.states), jets[:, -1, : scheme.n_states]], 1)
+    starts = torch.from_numpy(states.reshape(2 * count, scheme.n_states))
+
     edges = piecewise.edges.repeat(2)[:-1]
     edges[1::2] = (piecewise.edges[1:] + piecewise.edges[:-1]) / 2
     half_widths = half_widths_of(edges)
+    # On a front below the resolution of time, the edges are only rounded, and the widths are the true ones.
+    brief = (np.abs(to_numpy(piecewise.half_widths).ravel()) < _BRIEF * np.abs(piecewise.edges[1:])).repeat(2)
+    if brief.any():
+        to_numpy(half_widths)[brief] = to_numpy(piecewise.half_widths).repeat(2, 0)[brief] / 2
+    integrated = scheme.integrate(starts, torch.from_numpy(original[..., scheme.n_states :]), half_widths)
     modes = None if piecewise.modes is None else piecewise.modes.repeat(2, 0)
-    junctions: dict[int, Junction] = {2 * window: junction for window, junction in piecewise.junctions.items()}
-    integrated = scheme.integrate(states, torch.from_numpy(original[..., scheme.n_states :]), half_widths)
+    junctions = {2 * window: junction for window, junction in piecewise.junctions.items()}
+
     # A middle edge is rounded, and moves the nodes near it. Far from time zero, that outweighs a tight tolerance.
-    (left, right), values = to_numpy(half_widths).reshape(count, 2).T, original.take(scheme.values, 2)
+    left, right = to_numpy(half_widths).reshape(count, 2).T
     shifts = ((left - right) / np.where(left + right, left + right, 1.0)).reshape(-1, 1, 1, 1)
-    values += (shifts * (scheme.basis.slides @ values.reshape(count, 2, size, -1))).reshape(values.shape)
-    return PiecewiseSolution(edges, half_widths, states, integrated, modes, junctions), values
+    slides = shifts * (scheme.basis.slides @ original.reshape(count, 2, scheme.n_nodes, -1))
+    fine = PiecewiseSolution(edges, half_widths, starts, integrated, modes, junctions)
+    return Halved(fine, original + slides.reshape(original.shape))
 
 
 def _peaks(values: Array) -> Array:
-    """The largest magnitudes along the second axis, which NumPy finds several times faster along the first."""
+    """Return the largest magnitudes along the second axis, which NumPy finds several times faster along the first."""
     peaks: Array = np.maximum.reduce(np.abs(values.swapaxes(0, 1), order="C"))
     return peaks
 
 
-def _measured(
-    scheme: Scheme, piecewise: PiecewiseSolution, fine: PiecewiseSolution, values: Array, changes: Array
+@lru_cache(maxsize=8)
+def _outputs_hold_derivatives(model: Model) -> bool:
+    layout = model.layout
+    plain = {*(layout.symbols[column] for column in layout.values), *layout.symbols[layout.known]}
+    return any(not output.expression.free_symbols <= plain for output in model.system.outputs)
+
+
+def _estimate_from_step(
+    scheme: Scheme, piecewise: PiecewiseSolution, parameters: Array, halved: Halved, step: Array
 ) -> Estimate:
-    """`changes` (halved windows, nodes, variables, 1 + PROBES) are what the step subtracts from the values."""
-    shape = len(piecewise.states), 2 * scheme.n_nodes, scheme.n_variables
-    changes[..., 0] += values - to_numpy(fine.jets).take(scheme.values, 2)
-    peaks = _peaks(changes.reshape(*shape, -1))
-    peaks[np.isnan(peaks)] = np.inf
-    sizes = _peaks(values.reshape(shape))
-    rounding = _ROUNDING_SAFETY * peaks[..., 1:].max(-1) + _EVALUATION * (sizes + scheme.weight_sizes(piecewise))
+    """Measure the `step` (halved windows, nodes, jets, 1 + PROBES), which is subtracted from the halved curve."""
+    count = len(piecewise.states)
+    fine_jets = to_numpy(halved.fine.jets)
+    timing = np.zeros(count)
+
+    def measure(jets: Array) -> tuple[Array, Array, Array]:
+        """Return the truncation error, the rounding error and the size of these jets, each (windows, jets)."""
+        shape = count, 2 * scheme.n_nodes, len(jets)
+        original = halved.original.take(jets, 2)
+        changes = step.take(jets, 2)
+        changes[..., 0] += original - fine_jets.take(jets, 2)
+        peaks = _peaks(changes.reshape(*shape, -1))
+        peaks[np.isnan(peaks)] = np.inf
+        return _SAFETY * peaks[..., 0], _ROUNDING_SAFETY * peaks[..., 1:].max(-1), _peaks(original.reshape(shape))
+
+    truncation, rounding, sizes = measure(scheme.values)
+    rounding += _EVALUATION * (sizes + scheme.weight_sizes(piecewise))
+    jet_errors = np.zeros((count, 0))
+    if _outputs_hold_derivatives(scheme.model):
+        jet_truncation, jet_rounding, jet_sizes = measure(np.arange(scheme.n_jets))
+        jet_errors = jet_truncation + jet_rounding + _DERIVATIVE_EVALUATION * jet_sizes
     return Estimate(
-        piecewise.edges[1:],
-        _SAFETY * peaks[..., 0] + rounding,
-        rounding,
-        sizes,
-        not to_numpy(piecewise.states)[0].any(),
+        starts=piecewise.edges[:-1],
+        times=piecewise.edges[1:],
+        errors=truncation + rounding,
+        rounding=rounding,
+        sizes=sizes,
+        from_zero=~to_numpy(piecewise.states).any(1),
+        jet_errors=jet_errors,
+        timing=timing,
     )
 
 
+def _with_hidden_errors(estimate: Estimate, modes: UnresolvedModes, fine: PiecewiseSolution, x: Array) -> Estimate:
+    """Add the errors that the halved windows damp. `x` (halved windows, nodes, columns) is at their nodes."""
+    resting = (estimate.sizes == 0) & (estimate.errors == 0)
+    hidden = modes.hidden_errors(x, 2 * to_numpy(fine.half_widths).ravel(), estimate.errors, resting)
+    return replace(estimate, errors=estimate.errors + hidden) if modes.grew else estimate
+
+
+def _local_scales(scheme: Scheme, fine: PiecewiseSolution) -> Array:
+    """Return the size of each weight of a march, by the size that its variable has in that window."""
+    sizes = _peaks(to_numpy(fine.jets)[..., scheme.values]) + LEAST_SIZE
+    half_widths = np.abs(to_numpy(fine.half_widths)[:, 0])
+    jets = sizes[:, scheme.owner] / np.where(half_widths > 0, half_widths, half_widths.max()) ** scheme.derivatives
+    return np.hstack([np.tile(jets[:, scheme.n_states :], scheme.n_nodes), jets[:, : scheme.n_states]]).ravel()
+
+
 def estimate_coupled(
-    scheme: Scheme, piecewise: PiecewiseSolution, parameters: Array, free: int = 0
+    scheme: Scheme,
+    piecewise: PiecewiseSolution,
+    parameters: Array,
+    free: int = 0,
+    modes: UnresolvedModes | None = None,
 ) -> tuple[Estimate, Array]:
-    """The estimate by one sparse solve, and the errors of the first `free` parameters, which the conditions set."""
-    fine, values = refine(scheme, piecewise)
+    """Estimate the error by one sparse solve for all windows, as boundary problems and delays need.
+
+    Also returns the errors (free,) of the first `free` parameters, which the conditions determine. A march passes
+    `modes`, to count the errors that its windows hide.
+    """
+    halved = halve(scheme, piecewise)
+    fine = halved.fine
     coupled = CoupledSystem(scheme, fine)
     rows = coupled.rows(fine, parameters)
-    jacobian, count = rows.jacobian(), coupled.n_weights + free
+    jacobian = rows.jacobian()
     rounding = coupled.rounding(fine, parameters, jacobian)
-    if not rounding.any():
+    scales = coupled.scales(fine, parameters)
+    if scheme.model.origin is not None:
+        scales[: coupled.n_weights] = _local_scales(scheme, fine)
+    elif not rounding.any():
         # A curve that is zero throughout has no rounding, but may be one of many: see how one of size 1 fares.
-        rounding = (abs(jacobian) @ coupled.scales(fine, parameters))[:, None] * noise(rounding.shape)
-    solve = factorise(jacobian[:, :count], coupled.scales(fine, parameters)[:count])
-    steps = solve(np.column_stack([rows.values, rounding]))
-    changes = [to_numpy(coupled.unpack(torch.as_tensor(step))[0].jets)[..., scheme.values] for step in steps.T.copy()]
-    return _measured(scheme, piecewise, fine, values, np.stack(changes, -1)), _SAFETY * np.abs(
-        steps[coupled.n_weights :]
-    ).max(1)
+        rounding = (abs(jacobian) @ scales)[:, None] * noise(rounding.shape)
+
+    unknowns = slice(coupled.n_weights + free)
+    steps = factorise(jacobian[:, unknowns], scales[unknowns])(np.column_stack([rows.values, rounding]))
+    changes = [to_numpy(coupled.unpack(torch.as_tensor(step))[0].jets) for step in steps.T.copy()]
+    estimate = _estimate_from_step(scheme, piecewise, parameters, halved, np.stack(changes, -1))
+    if modes is not None:
+        x = to_numpy(coupled.nodes.columns(fine, parameters)).reshape(len(fine.states), scheme.n_nodes, -1)
+        estimate = _with_hidden_errors(estimate, modes, fine, x)
+    return estimate, _SAFETY * np.abs(steps[coupled.n_weights :]).max(1)
 
 
 class MarchingEstimator:
-    """The same step for an initial-value problem, where it can follow the march piece by piece.
+    """Takes the same step for an initial-value problem without delays, window after window, as the march goes on."""
 
-    Each piece after the first repeats the last window of the one before.
-    """
-
-    def __init__(self, scheme: Scheme, parameters: Array, stable: bool = False) -> None:
-        """`stable` says that longer windows on the same curve were already found to follow its growing modes."""
-        self.scheme, self.parameters, self.stable = scheme, parameters, stable
-        self.parts: list[Estimate] = []
-        # Whether some window was too long to follow a growing mode, which makes the estimate void from there on.
-        self.outrun = False
+    def __init__(self, scheme: Scheme, parameters: Array, modes: UnresolvedModes | None = None) -> None:
+        """`modes` may be left out where longer windows on the same curve were found to hide nothing."""
+        self.scheme = scheme
+        self.parameters = parameters
+        self.modes = modes
+        # The step in the state at the start of the window that the next piece repeats.
         self._carried: Array | None = None
         self._steps: list[tuple[PiecewiseSolution, Array, Array]] = []
 
-    def feed(self, piecewise: PiecewiseSolution) -> None:
+    def feed(self, piecewise: PiecewiseSolution) -> Estimate:
+        """Estimate the next piece. Each piece after the first must repeat the last window of the one before."""
         scheme = self.scheme
-        fine, values = refine(scheme, piecewise)
+        first = 0 if self._carried is None else 1
+        halved = halve(scheme, piecewise)
+        fine = halved.fine
         times = scheme.times(fine.edges[:-1, None], fine.edges[1:, None], scheme.basis.nodes)
         assert fine.modes is not None
         x = np.concatenate([to_numpy(fine.jets), scheme.known(times, self.parameters, fine.modes[:, None])], 2)
-        starts, changes = self._sweep(fine, x)
-        part = _measured(scheme, piecewise, fine, values, changes.take(scheme.values, 2))
-        self._steps.append((fine, starts[..., 0], changes[..., 0].copy()))
-        self.parts.append(part if self.stable else self._voided(part, fine, x))
+        state_steps, jet_steps = self._sweep(fine, x)
+        self._steps.append((fine, state_steps[..., 0], jet_steps[..., 0].copy()))
 
-    def _voided(self, part: Estimate, fine: PiecewiseSolution, x: Array) -> Estimate:
-        """The estimate, infinite for windows that are too long for a growing mode."""
-        scheme, stride = self.scheme, 1 if self.scheme.dense else 2
-        growth = rates(scheme, x[::stride, scheme.n_nodes // 2], 2 * to_numpy(fine.half_widths)[::stride, 0, 0])[0]
-        outrun = growth.reshape(len(part.times), -1).max(1) > FOLDS_PER_NODE * scheme.n_nodes
-        if not outrun.any():
-            return part
-        self.outrun = True
-        return replace(part, errors=np.where(outrun[:, None], np.inf, part.errors))
+        estimate = _estimate_from_step(scheme, piecewise, self.parameters, halved, jet_steps).part(first)
+        if self.modes is None:
+            return estimate
+        return _with_hidden_errors(estimate, self.modes, fine.part(2 * first) if first else fine, x[2 * first :])
 
     def corrected(self) -> PiecewiseSolution:
-        """The curve after the step, on the halved windows. It must have no junctions."""
+        """Return the curve after the step (defect correction), on the halved windows. It must have no junctions."""
         parts = [
-            replace(fine, states=fine.states - torch.from_numpy(starts), jets=fine.jets - torch.from_numpy(changes))
-            for fine, starts, changes in self._steps
+            replace(fine, states=fine.states - torch.from_numpy(states), jets=fine.jets - torch.from_numpy(jets))
+            for fine, states, jets in self._steps
         ]
         if len(parts) == 1:
             return parts[0]
         parts[1:] = [part.part(2) for part in parts[1:]]
-        edges = np.concatenate([parts[0].edges[:1], *(part.edges[1:] for part in parts)])
-        half_widths, states, jets = (
-            torch.cat(each) for each in zip(*((p.half_widths, p.states, p.jets) for p in parts), strict=True)
+        return PiecewiseSolution(
+            np.concatenate([parts[0].edges[:1], *(part.edges[1:] for part in parts)]),
+            torch.cat([part.half_widths for part in parts]),
+            torch.cat([part.states for part in parts]),
+            torch.cat([part.jets for part in parts]),
+            np.concatenate([part.modes for part in parts]),
         )
-        return PiecewiseSolution(edges, half_widths, states, jets, np.concatenate([part.modes for part in parts]))
 
     def _sweep(self, fine: PiecewiseSolution, x: Array) -> tuple[Array, Array]:
-        """Carry the step from window to window; returns it for the starting states and for the jets."""
-        scheme, count = self.scheme, len(fine.states)
-        states, n_states = to_numpy(fine.states), scheme.n_states
-        # What each window's start differs by from the end before it, and the rounding there.
-        jumps = np.empty((count, n_states, 1 + PROBES))
-        jumps[0, :, 0], jumps[1:, :, 0] = 0, states[1:] - to_numpy(fine.jets)[:-1, -1, :n_states]
-        jumps[..., 1:] = states[..., None] * noise((count, n_states, PROBES))
-        if self._carried is not None:
-            jumps[0] = self._carried
-        saltations = {window: saltation_map(scheme, fine, window, self.parameters) for window in fine.junctions}
-        for window, (state, _) in saltations.items():
-            jumps[window, :, 0] = states[window] - state
+        """Carry the step from window to window.
 
-        respond = (DenseResponses if scheme.dense else LargeResponses)(scheme, fine, x)
-        end = respond.end(0, jumps[0])
+        Returns it for the starts (windows, states, 1 + PROBES) and for the jets (windows, nodes, jets, 1 + PROBES).
+        """
+        scheme = self.scheme
+        n_states = scheme.n_states
+        states = to_numpy(fine.states)
+        count = len(states)
+        # At first, what each window's start differs by from the end before it, and the rounding there.
+        starts = np.empty((count, n_states, 1 + PROBES))
+        starts[0, :, 0] = 0
+        starts[1:, :, 0] = states[1:] - to_numpy(fine.jets)[:-1, -1, :n_states]
+        starts[..., 1:] = states[..., None] * noise((count, n_states, PROBES))
+        if self._carried is not None:
+            starts[0] = self._carried
+
+        responses = (DenseResponses if scheme.dense else LargeResponses)(scheme, fine, x)
+        end = responses.end(0, starts[0])
         for window in range(1, count):
-            jumps[window] += saltations[window][1][:, : scheme.n_jets] @ end if window in saltations else end[:n_states]
-            end = respond.end(window, jumps[window])
-        self._carried = jumps[-2]
-        return jumps, respond.jets(jumps)
+            if window in fine.junctions:
+                state, derivatives = saltation_map(scheme, fine, window, self.parameters)
+                starts[window, :, 0] = states[window] - state
+                starts[window] += derivatives[:, : scheme.n_jets] @ end
+            else:
+                starts[window] += end[:n_states]
+            end = responses.end(window, starts[window])
+        self._carried = starts[-2]
+        return starts, responses.jets(starts)

@@ -6,7 +6,7 @@ from symode.system.records import Array
 from symode.training.arrays import to_numpy
 from symode.training.collocation.piecewise import PiecewiseSolution
 from symode.training.collocation.scheme import PROBES, Scheme
-from symode.training.collocation.solvers import solve_dense
+from symode.training.collocation.solvers import row_weights, solve_dense
 from symode.training.collocation.window import LargeWindow
 
 
@@ -17,6 +17,9 @@ class DenseResponses:
         count, n_rates, n_jets = len(x), scheme.n_rates, scheme.n_jets
         flat = x.reshape(-1, x.shape[2])
         table = scheme.lowered.equations.table(flat).reshape(*x.shape[:2], scheme.n_variables, -1)
+        weights = row_weights(table[..., 1 : 1 + n_jets], x[..., :n_jets])
+        table = table * weights
+        rounding = scheme.rounding(flat).reshape(*table.shape[:3], -1) * weights
         by_rates, by_state, powers = scheme.templates
         scales = (to_numpy(fine.half_widths)[:, 0] ** scheme.exponents)[:, powers[:n_jets]]
         self.by_rates, self.by_state = by_rates[:, :n_jets], by_state[:, :n_jets] * scales[:, None, :, n_rates:]
@@ -29,9 +32,7 @@ class DenseResponses:
         np.matmul((partials * self.gains).transpose(by_node), self.by_rates[:, None], jacobians.transpose(by_node))
         self.jacobians = jacobians.reshape(count, n_rates, n_rates)
         self.couplings = (partials @ self.by_state).reshape(count, n_rates, -1)
-        self.forcing = np.concatenate(
-            [table[..., 0].reshape(count, -1, 1), scheme.rounding(flat).reshape(count, n_rates, -1)], 2
-        )
+        self.forcing = np.concatenate([table[..., 0].reshape(count, -1, 1), rounding.reshape(count, n_rates, -1)], 2)
         self.steps, self.n_rates = np.empty((count, scheme.n_weights, 1 + PROBES)), n_rates
 
     def end(self, window: int, start: Array) -> Array:

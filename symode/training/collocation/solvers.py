@@ -15,6 +15,19 @@ from symode.training.gauss_newton import Step, W
 
 Solve = Callable[[Array], Array]
 
+# In choosing pivots, a variable that is exactly zero counts as this large.
+LEAST_SIZE = 1e-250
+
+
+def row_weights(partials: Array, jets: Array) -> Array:
+    """Return a weight (..., nodes, equations, 1) for each equation: the inverse of the size of its terms in a window.
+
+    `partials` is (..., nodes, equations, jets) and `jets` (..., nodes, jets). Pivots are chosen by size. Without these
+    weights, a small variable's pivot may come from a large variable's equation, and bring that one's rounding with it.
+    """
+    sizes = np.abs(jets).max(-2)[..., None, :, None] + LEAST_SIZE
+    return np.asarray(1 / np.maximum(np.abs(partials) @ sizes, LEAST_SIZE))
+
 
 def no_solution(right: Array) -> Array:
     return np.full_like(right, np.nan)

@@ -14,11 +14,13 @@ from symode.training.collocation.banded import block_jacobian
 from symode.training.collocation.piecewise import PiecewiseSolution
 from symode.training.collocation.sampling import Sampler
 from symode.training.collocation.scheme import PROBES, Scheme
-from symode.training.collocation.solvers import Solve, SquareSystem, factorise, solve_dense
+from symode.training.collocation.solvers import LEAST_SIZE, Solve, SquareSystem, factorise, row_weights, solve_dense
 from symode.training.gauss_newton import gauss_newton
 
 # A window that needs more steps than this is better made shorter; one that cannot be gets damped steps.
 _STEPS, _DAMPED_STEPS = 10, 200
+# States that differ by less than this factor need no weights on their equations.
+_GRADED = 1e-8
 
 
 class Window(ABC):
@@ -88,6 +90,9 @@ class DenseWindow(Window):
 
     def __init__(self, scheme: Scheme, state: Array, half: float, known: Array) -> None:
         self.scheme, self.block = scheme, scheme.lowered.equations
+        sizes = [abs(value) for value in state.tolist()]
+        # Whether some variable could be lost in the rounding of others.
+        self.graded = not sizes or min(sizes) < _GRADED * max(sizes)
         by_rates, by_state = scheme.operators(half)
         self.base = by_state.reshape(by_state.shape[0] * by_state.shape[1], -1).dot(state).reshape(scheme.n_nodes, -1)
         self.base[:, scheme.n_jets :] = known
@@ -108,10 +113,15 @@ class _DenseIterate(Iterate):
         values, partials = table[..., 0], table[..., 1 : 1 + jets]
         if gap is not None:
             values = values + np.vecdot(partials, gap[:, None, :jets])
+        self.weights = None
+        if window.graded:
+            weights = row_weights(partials, x[:, :jets])
+            partials = partials * weights
+            self.weights = weights.ravel()
         self.residuals, self.matrix = values.ravel(), (partials @ window.by_rates).reshape(values.size, -1)
 
     def solve(self, residuals: Array) -> Array:
-        return solve_dense(self.matrix, residuals)
+        return solve_dense(self.matrix, residuals if self.weights is None else residuals * self.weights)
 
 
 class SparseWindow(Window):
@@ -121,8 +131,8 @@ class SparseWindow(Window):
         return SparseIterate(self, x, gap)
 
     @abstractmethod
-    def factorise(self, entries: Array) -> Solve:
-        """The solver for these partial derivatives."""
+    def factorise(self, entries: Array, sizes: Array) -> Solve:
+        """The solver for these partial derivatives, where the variables have these sizes."""
 
 
 class SparseIterate(Iterate):
@@ -137,7 +147,8 @@ class SparseIterate(Iterate):
 
     @cached_property
     def _solver(self) -> Solve:
-        return self.window.factorise(self.entries)
+        sizes = np.abs(self.x.take(self.window.scheme.values, 1)).max(0) + LEAST_SIZE
+        return self.window.factorise(self.entries, sizes)
 
     def solve(self, residuals: Array) -> Array:
         return self._solver(residuals)
@@ -155,8 +166,8 @@ class LargeWindow(SparseWindow):
         by_node = torch.from_numpy(rates.reshape(len(rates), self.scheme.n_nodes, -1))
         return to_numpy(self.scheme.integrate(torch.from_numpy(states), by_node, by_node.new_tensor(self.half)))
 
-    def factorise(self, entries: Array) -> Solve:
-        return self.block_jacobian.factorise(entries, self.half)
+    def factorise(self, entries: Array, sizes: Array) -> Solve:
+        return self.block_jacobian.factorise(entries, self.half, sizes)
 
     def spread(self, rates: Array) -> Array:
         change = np.zeros_like(self.base)
@@ -174,9 +185,10 @@ class DelayWindow(SparseWindow):
         first = last * scheme.n_weights
         self.by_rates = self.sampler.design(piecewise, parameters)[:, first : first + scheme.n_rates]
 
-    def factorise(self, entries: Array) -> Solve:
+    def factorise(self, entries: Array, sizes: Array) -> Solve:
         block = self.scheme.lowered.equations
-        return factorise(self.sampler.partials(block.pattern, entries, block.count) @ self.by_rates)
+        jacobian = self.sampler.partials(block.pattern, entries, block.count) @ self.by_rates
+        return factorise(jacobian, np.tile(sizes, self.scheme.n_nodes))
 
     def spread(self, rates: Array) -> Array:
         scheme = self.scheme

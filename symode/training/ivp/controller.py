@@ -1,28 +1,33 @@
-"""How accurate a window has to be while marching, and how long the next one may be."""
+"""The step controller: how accurate a window has to be while marching, and how long the next one may be."""
 
+import math
 from typing import NamedTuple
 
 import numpy as np
 
 from symode.system.records import Array
 from symode.training.arrays import EPS, largest
-from symode.training.collocation.scheme import MANY_VARIABLES, UNREACHED, Scheme
+from symode.training.collocation.scheme import MANY_VARIABLES, Scheme
 
 # Magnitudes below this lose digits to underflow.
-_TINY = 1e-280
+TINY = 1e-280
 # An error within this many times the measured rounding noise cannot be told from it.
 _NOISE_MARGIN = 10.0
-# In a large system, the floor of an output that starts from zero is also this share of that of the largest.
-FRONT_SHARE = 1e-3
 # Windows aim this far below the allowed error, so that few are rejected.
 _AIM = 0.02
 # The local error goes about as the length to this power for each node.
 _ORDER_PER_NODE = 0.7
 # A larger error than this in the shortest window is a jump, not an integrable singularity.
 _NEGLIGIBLE = 1e-5
-_MOST_GROWTH, _MOST_SHRINKAGE = 8.0, 0.1
-# A tail this small beside its output is rounding, and says nothing of how much longer a window could be.
-_SILENT, _SILENT_GROWTH = 10 * EPS, 3.0
+# The limits on a window's length over that of the one before.
+_MOST_GROWTH = 8.0
+_MOST_SHRINKAGE = 0.1
+# A local error this small beside its output is rounding, and says nothing of how much longer a window could be. The
+# next one then grows at least by the second factor.
+_ONLY_ROUNDING = 10 * EPS
+_BLIND_GROWTH = 3.0
+# With no floor, an output may decay by this many e-folds in a window. Its last values have that many fewer digits.
+_MOST_DECAY = 8.0
 
 
 class Accuracy(NamedTuple):
@@ -30,78 +35,101 @@ class Accuracy(NamedTuple):
 
     tolerance: float
     floor: float
-    # Whether windows are kept short enough to follow every growing mode, even one that the solution lacks.
+    # Whether windows are kept short enough to follow every growing or ringing mode, even one that the solution lacks.
     cautious: bool = False
+    # Ahead of a front, outputs grow from zero as high powers of time, which no window follows in relative terms. So in
+    # a large system, one that starts from zero also has a floor of this share of the largest output.
+    front_floor: float = 1e-6
 
 
-def stretch(scheme: Scheme, gain: float) -> float:
-    """How many times longer a window is whose local error is `gain` times as large."""
-    return float(gain ** (1 / (_ORDER_PER_NODE * scheme.n_nodes)))
+def length_ratio(scheme: Scheme, error_ratio: float) -> float:
+    """Return how many times longer a window is whose local error is `error_ratio` times as large."""
+    return float(error_ratio ** (1 / (_ORDER_PER_NODE * scheme.n_nodes)))
 
 
 class StepController:
-    """The running magnitudes and rounding noise of the outputs."""
+    """Judges each window's local error against the running magnitudes and the rounding noise of the outputs.
+
+    Attributes:
+        sizes: (outputs,) The largest magnitudes in the window that was last judged.
+        peaks: (outputs,) The largest magnitudes so far.
+        noise: (outputs,) The local error that is put down to rounding.
+    """
 
     def __init__(self, scheme: Scheme, accuracy: Accuracy, start: Array) -> None:
-        self.scheme, self.tolerance, self.floor = scheme, accuracy.tolerance, accuracy.floor
+        """`start` (jets,) is where the march begins."""
+        self.scheme = scheme
+        self.tolerance = accuracy.tolerance
+        self.floor = accuracy.floor
         self.peaks = np.abs(start[scheme.outputs])
-        self.sizes, self.noise = self.peaks, np.zeros(len(scheme.outputs))
-        self._floors = np.full(len(scheme.model.columns), np.inf)
-        self._silent = False
-        # Ahead of a front, outputs grow from zero as high powers of time, which no window follows in relative terms.
-        share = max(FRONT_SHARE * self.floor, UNREACHED)
-        self._ahead = share * (self.peaks == 0) if scheme.n_variables >= MANY_VARIABLES else None
+        self.sizes = self.peaks
+        self.noise = np.zeros(len(scheme.outputs))
+        self._front_floors = accuracy.front_floor * (self.peaks == 0) if scheme.n_variables >= MANY_VARIABLES else None
+        self._least_sizes = self._measure_least_sizes()
+        self._column_floors = np.full(len(scheme.model.columns), np.inf)
+        self._only_rounding = False
         # The sizes that `noise` belongs to.
-        self._heard: Array | None = None
-        self._least = self._least_sizes()
+        self._sizes_at_noise: Array | None = None
 
-    def _least_sizes(self) -> Array:
-        """The size below which an output's own does not count."""
-        least: Array = self.floor * self.peaks + _TINY
-        if self._ahead is not None:
-            least += self._ahead * self.peaks.max()
+    def _measure_least_sizes(self) -> Array:
+        """Return the sizes (outputs,) below which an output's own does not count."""
+        least: Array = self.floor * self.peaks + TINY
+        if self._front_floors is not None:
+            least += self._front_floors * self.peaks.max()
         return least
 
     def floors(self) -> Array:
-        """What `Window.train` adds to the magnitude of each column."""
-        self._floors[self.scheme.outputs] = self._least + self.noise / self.tolerance
-        return self._floors
+        """Return what `Window.train` adds to the magnitude of each column, (columns,)."""
+        self._column_floors[self.scheme.outputs] = self._least_sizes + self.noise / self.tolerance
+        return self._column_floors
 
     def set_noise(self, noise: Array) -> None:
-        """Take a new measurement of how far rounding moves each output."""
-        self.noise, self._heard = _NOISE_MARGIN * noise, None
+        """Take a new measurement (outputs,) of how far rounding moves each output."""
+        self.noise = _NOISE_MARGIN * noise
+        self._sizes_at_noise = None
 
-    def excess(self, jets: Array, half: float) -> float:
-        """A trained window's local error, as far as it is above the noise, over what is allowed.
+    def excess(self, jets: Array, half_width: float) -> float:
+        """Return a trained window's error ratio: its local error, as far as it is above the noise, over that allowed.
 
-        A window that is then rejected still shows how large its outputs will be, which one that starts from zero needs.
+        `jets` is (nodes, jets). A window that is then rejected still shows how large its outputs will be, which one
+        that starts from zero needs.
         """
         self.sizes = np.maximum.reduce(np.abs(jets)).take(self.scheme.outputs)
-        local_errors = self.scheme.local_errors(jets, half) - self.noise
-        relative = largest(local_errors / (self.sizes + self._least))
+        local_errors = self.scheme.local_errors(jets, half_width) - self.noise
+        relative = largest(local_errors / (self.sizes + self._least_sizes))
         if not relative < np.inf:
             return np.inf
-        self.peaks, self._silent = np.maximum(self.peaks, self.sizes), relative < _SILENT
-        self._least = self._least_sizes()
-        return max(relative, 0.0) / self.tolerance
+        self.peaks = np.maximum(self.peaks, self.sizes)
+        self._least_sizes = self._measure_least_sizes()
+        error_ratio = max(relative, 0.0) / self.tolerance
+        decay_ratio = 0.0 if self.floor > TINY else self._decay_ratio(jets)
+        self._only_rounding = relative < _ONLY_ROUNDING and decay_ratio <= error_ratio
+        return max(error_ratio, decay_ratio)
 
-    def negligible(self, jets: Array, half: float) -> bool:
-        """Whether a window's local error is at least small beside the largest sizes so far."""
-        return bool((self.scheme.local_errors(jets, half) <= _NEGLIGIBLE * self.peaks).all())
+    def _decay_ratio(self, jets: Array) -> float:
+        """Return the error ratio that keeps windows short enough for the end of each to have digits of its own."""
+        scheme = self.scheme
+        late_sizes = np.abs(jets[-scheme.n_nodes // 4 :]).max(0).take(scheme.outputs)
+        decay = largest(self.sizes / (late_sizes + self._least_sizes + self.noise / math.sqrt(EPS)))
+        return float((math.log(max(decay, 1.0)) / _MOST_DECAY) ** (_ORDER_PER_NODE * scheme.n_nodes))
 
-    def growth(self, excess: float) -> float:
-        """The next window's length over that of one just accepted."""
-        if self._heard is not None:
+    def negligible(self, jets: Array, half_width: float) -> bool:
+        """Say whether a window's local error is at least small beside the largest sizes so far."""
+        return bool((self.scheme.local_errors(jets, half_width) <= _NEGLIGIBLE * self.peaks).all())
+
+    def growth(self, error_ratio: float) -> float:
+        """Return the next window's length over that of one that was just accepted."""
+        if self._sizes_at_noise is not None:
             # Noise fades with an output that decays.
-            self.noise = self.noise * np.fmin(self.sizes / self._heard, 1.0)
-        self._heard = self.sizes if self.noise.any() else None
-        factor = min(self._ideal(excess), _MOST_GROWTH)
-        return max(factor, _SILENT_GROWTH) if self._silent else factor
+            self.noise = self.noise * np.fmin(self.sizes / self._sizes_at_noise, 1.0)
+        self._sizes_at_noise = self.sizes if self.noise.any() else None
+        factor = min(self._ideal_factor(error_ratio), _MOST_GROWTH)
+        return max(factor, _BLIND_GROWTH) if self._only_rounding else factor
 
-    def shrinkage(self, excess: float, rejections: int) -> float:
-        """The same after a rejection. Repeated ones point to a singularity, where the order is low."""
-        factor = self._ideal(excess) if excess < np.inf else 0.5
+    def shrinkage(self, error_ratio: float, rejections: int) -> float:
+        """Return the same after a rejection. Repeated ones point to a singularity, where the order is low."""
+        factor = self._ideal_factor(error_ratio) if error_ratio < np.inf else 0.5
         return max(min(factor, 0.4 ** (rejections - 1)), _MOST_SHRINKAGE)
 
-    def _ideal(self, excess: float) -> float:
-        return stretch(self.scheme, _AIM / max(excess, _TINY))
+    def _ideal_factor(self, error_ratio: float) -> float:
+        return length_ratio(self.scheme, _AIM / max(error_ratio, TINY))

@@ -1,200 +1,216 @@
-"""Initial-value problems: march from the conditions, estimate the global error, and tighten until it is met."""
+"""The driver for initial-value problems: march from the conditions, estimate the error, and choose what to tighten."""
 
 import math
-from dataclasses import dataclass, replace
-
-import numpy as np
+from dataclasses import replace
 
 from symode import failures
 from symode.compiler.model import Model
 from symode.compiler.runtime.start import initial_jets
-from symode.failures import Failure, Unsolvable
+from symode.failures import Cause, Failure
+from symode.norm import ONLY_NOISE, ErrorNorm
 from symode.system.records import Array
-from symode.training.collocation.global_error import Estimate, MarchingEstimator, estimate_coupled
-from symode.training.collocation.piecewise import PiecewiseSolution
-from symode.training.collocation.scheme import MANY_VARIABLES, UNREACHED, Scheme, scheme_for
+from symode.training.collocation.estimate import UNREACHED, Estimate
+from symode.training.collocation.scheme import MANY_VARIABLES, scheme_for
 from symode.training.ivp import causes
-from symode.training.ivp.controller import FRONT_SHARE, Accuracy, stretch
-from symode.training.ivp.marching import March
+from symode.training.ivp.controller import TINY, Accuracy, length_ratio
+from symode.training.ivp.legs import Leg, corrected_leg, march_leg
 from symode.training.ivp.uniqueness import branches
 from symode.training.outcome import Budget, Trained
 
 # The first local tolerance over `tol`. A window's error at its end, which is what spreads, is far below that inside.
-_FIRST_SHARE, _FIRST_FLOOR = 0.1, 1e-3
-_LOOSEST, _TIGHTEST, _LOWEST_FLOOR = 1e-5, 1e-13, 1e-200
-# Where the estimate's step can polish the result, marching may stay at this tolerance; up to this error, one step pays.
-_BEFORE_POLISH, _POLISHABLE = 1e-6, 1e-2
-# A polish costs as much as a march on this many times the windows.
-_POLISH_COST = 1.55
-# Each step doubles the windows. In a small system, even the second costs less than a new march.
-_DENSE_POLISHES = 2
-# From this error on, the first-order estimate says only that the solution is lost; up to this one, rounding is blamed.
-_LOST, _ROUNDING = 0.1, 1e-9
-# An error within this many times its own part due to rounding will not get smaller.
-_ONLY_ROUNDING = 30.0
-# A march is given up once its error is this many times its largest output, or has stayed above that output while it
-# grew by the second factor.
-_ASTRAY, _RUNAWAY = 10.0, 1e3
-# The estimate is brought up to date after windows with about this many numbers in their Jacobians, or this many.
-_PIECE_NUMBERS, _PIECE_WINDOWS = 300_000, 128
-# The most windows, and the most weights in them (8 bytes each, a few times over).
-MOST_WINDOWS, _MOST_WEIGHTS = 200_000, 50_000_000
-# The march gives up at this share of the limit if, at its pace, it would pass the limit by the inverse.
-_HOPELESS = 0.05
+_FIRST_SHARE = 0.1
+_FIRST_FLOOR = 1e-3
+# The limits of the local tolerance.
+_LOOSEST = 1e-5
+_TIGHTEST = 1e-13
+# Where defect correction can follow, marching may stay at this tolerance.
+_BEFORE_CORRECTION = 1e-6
+# Up to this error, one correction pays. It costs as much as a march on the second factor times the windows.
+_CORRECTABLE = 1e-2
+_CORRECTION_COST = 1.55
+# Each correction doubles the windows. In a small system, even the second costs less than a new march.
+_DENSE_CORRECTIONS = 2
+# From this error on, the first-order estimate says only that the solution is lost.
+_LOST = 0.1
+# Up to this error, a failure is blamed on rounding rather than on sensitivity.
+_ROUNDING = 1e-9
 # Accuracy that was lost before this share of the march is likely what ended it.
 _EARLY = 0.9
 # A window this short beside the way marched so far has shrunk to nothing.
 _VANISHING = 1e-9
+# A march that ends for one of these would only fare worse at a higher accuracy.
+_LIMITS = (Cause.OUT_OF_TIME, Cause.TOO_DETAILED)
 
 
 def nodes_for(model: Model) -> int:
-    """Nodes in a window. More make longer windows, but a step costs the cube of nodes times variables."""
-    count = len(model.orders)
-    return 28 if count <= 2 else 20 if count == 3 else 16 if count == 4 else 12
-
-
-@dataclass(frozen=True)
-class _Leg:
-    """One march from the origin toward an end of the span, with its estimate."""
-
-    piecewise: PiecewiseSolution
-    estimate: Estimate
-    estimator: MarchingEstimator
-    failure: Failure | None = None
-    # Whether it ran out of windows, which more accuracy would only make worse.
-    full: bool = False
-
-
-def _piece(scheme: Scheme) -> int:
-    return max(8, min(_PIECE_WINDOWS, _PIECE_NUMBERS // scheme.n_rates**2)) if not scheme.model.system.lags else 200
-
-
-def _leg(scheme: Scheme, parameters: Array, start: Array, end: float, accuracy: Accuracy, budget: Budget) -> _Leg:
-    origin, delayed = scheme.model.origin, bool(scheme.model.system.lags)
-    assert origin is not None
-    march, estimator = March(scheme, parameters, start, (origin, end), accuracy), MarchingEstimator(scheme, parameters)
-    most, estimated, full = min(MOST_WINDOWS, _MOST_WEIGHTS // scheme.n_weights), 0, False
-    lost_at = math.inf
-
-    def update() -> Estimate:
-        """Delays tie all windows together, so their estimate starts over each time."""
-        if delayed:
-            estimator.parts = [estimate_coupled(scheme, march.piecewise(), parameters)[0]]
-        else:
-            estimator.feed(march.piecewise(max(0, estimated - 1)))
-        return estimator.parts[-1]
-
-    for _ in march.windows(budget):
-        count, done = len(march.states), (march.time - origin) / (end - origin)
-        if count - estimated < max(_piece(scheme), estimated if delayed else 0) or march.time == march.end:
-            continue
-        budget.progress(f"training, {count:,} windows", done)
-        error, peak, estimated = update().errors.max(), march.controller.peaks.max(), count
-        lost_at = min(lost_at, peak) if error > peak else math.inf
-        astray = not error <= _ASTRAY * peak or peak > _RUNAWAY * lost_at
-        full = count > most or (count > _HOPELESS * most and count * _HOPELESS > most * done)
-        if astray or full:
-            march.failure = failures.TOO_MANY_WINDOWS.format(limit=most) if full else failures.SENSITIVE
-            break
-    if not march.states:
-        assert march.failure is not None
-        raise Unsolvable(march.failure)
-    if estimated < len(march.states):
-        update()
-    return _Leg(march.piecewise(), Estimate.join(estimator.parts), estimator, march.failure, full)
-
-
-def _polished(scheme: Scheme, parameters: Array, leg: _Leg) -> _Leg:
-    """The leg after the estimate's own step, which about squares its error, with a new estimate."""
-    piecewise, estimator, piece = leg.estimator.corrected(), MarchingEstimator(scheme, parameters, True), _piece(scheme)
-    for first in range(0, len(piecewise.states), piece):
-        estimator.feed(piecewise.part(max(0, first - 1), first + piece))
-    return _Leg(piecewise, Estimate.join(estimator.parts), estimator)
-
-
-def solve_initial(model: Model, tol: float, budget: Budget, parameters: Array) -> Trained:
-    scheme, start = scheme_for(model, nodes_for(model), True), initial_jets(model, parameters)
-    ends = [end for end in model.system.span if end != model.origin]
-    # A step of the estimate cannot move the edge at a discontinuity, nor follow a march through delays.
-    polishable = not (model.switches or model.system.events or model.system.lags)
-    first = min(max(_FIRST_SHARE * tol, _TIGHTEST), _LOOSEST)
-    if polishable and stretch(scheme, _BEFORE_POLISH / first) > _POLISH_COST:
-        first = _BEFORE_POLISH
-    accuracy, attempts = Accuracy(first, _FIRST_FLOOR), []
-    while True:
-        legs = [_leg(scheme, parameters, start, end, accuracy, budget) for end in ends]
-        error, failure = _error(legs), next((leg.failure for leg in legs if leg.failure), None)
-        for _ in range((_DENSE_POLISHES if scheme.dense else 1) if polishable and failure is None else 0):
-            if not tol < error < _POLISHABLE or budget.spent():
-                break
-            polished = [_polished(scheme, parameters, leg) for leg in legs]
-            if not (smaller := _error(polished)) < error:
-                break
-            legs, error = polished, smaller
-        trained = _result(scheme, parameters, legs, error)
-        if failure is None and error <= tol:
-            if any(branches(scheme, parameters, start, leg.piecewise, accuracy, tol, budget) for leg in legs):
-                return replace(trained, error=math.inf, failure=failures.BRANCHING)
-            return trained
-
-        attempts.append(_with_failure(trained, legs, failure, tol))
-        tighter = _tighten(accuracy, tol, math.inf if failure else error, any(leg.estimator.outrun for leg in legs))
-        estimate = Estimate.join([leg.estimate for leg in legs])
-        # A variable below the floor that a front is given needs a lower floor, not a tighter tolerance.
-        floor = max(estimate.faintest_fault(tol), UNREACHED) / FRONT_SHARE
-        if failure is None and scheme.n_variables >= MANY_VARIABLES and floor < accuracy.floor / 2:
-            accuracy = accuracy._replace(floor=floor)
-            continue
-        rounding = estimate.relative(estimate.rounding)[-1]
-        futile = failure is None and error < min(_LOST, _ONLY_ROUNDING * rounding) and rounding > tol
-        if futile or tighter == accuracy or any(leg.full for leg in legs) or budget.spent():
-            # The last attempt is the most accurate, unless it was cut short.
-            widest = max(_width(attempt.trusted) for attempt in attempts)
-            best = next(attempt for attempt in reversed(attempts) if _width(attempt.trusted) >= _EARLY * widest)
-            return replace(best, failure=budget.spent() or attempts[-1].failure)
-        accuracy = tighter
-
-
-def _error(legs: list[_Leg]) -> float:
-    return Estimate.join([leg.estimate for leg in legs]).error
-
-
-def _result(scheme: Scheme, parameters: Array, legs: list[_Leg], error: float) -> Trained:
-    chains = [leg.piecewise for leg in legs]
-    if all(leg.estimate.nothing for leg in legs):
-        # Left in, the rounding would pass for a very small solution, which a family would try to follow.
-        chains = [replace(piecewise, states=0 * piecewise.states, jets=0 * piecewise.jets) for piecewise in chains]
-    network = scheme.network(chains)
-    reached = [float(leg.piecewise.edges[side]) for leg in legs for side in (0, -1)]
-    return Trained(network, (min(reached), max(reached)), error, parameters=parameters, windows=len(network.starts))
-
-
-def _with_failure(trained: Trained, legs: list[_Leg], failure: Failure | None, tol: float) -> Trained:
-    """The result with its cause, and the longest interval around the origin on which its error is within `tol`."""
-    reached = [float(legs[0].piecewise.edges[0])]
-    for leg in legs:
-        reached += leg.estimate.times[leg.estimate.relative() <= tol][-1:].tolist()
-    trusted = (min(reached), max(reached)) if len(set(reached)) > 1 else None
-    lost_early = not trained.error <= _LOST and _width(trusted) < _EARLY * _width(trained.span)
-    if failure is None or (lost_early and not any(leg.full for leg in legs)):
-        failure = failures.IMPRECISE if trained.error <= _ROUNDING else failures.SENSITIVE
-    for leg in legs if failure == failures.SENSITIVE else ():
-        # Accuracy that is lost where windows have shrunk to nothing is lost to a singularity.
-        edges, lost = leg.piecewise.edges, np.argmax(leg.estimate.relative() > _LOST)
-        if lost and abs(edges[lost + 1] - edges[lost]) < _VANISHING * abs(edges[lost] - edges[0]):
-            failure = causes.singular(leg.estimator.scheme, edges[lost])
-    return replace(trained, failure=failure, trusted=trusted)
+    """Return the nodes in a window. More make longer windows, but a step costs the cube of nodes times variables."""
+    return {1: 28, 2: 28, 3: 20, 4: 16}.get(len(model.orders), 12)
 
 
 def _width(interval: tuple[float, float] | None) -> float:
     return interval[1] - interval[0] if interval else 0.0
 
 
-def _tighten(accuracy: Accuracy, tol: float, error: float, outrun: bool) -> Accuracy:
-    """The accuracy for the next attempt; the same, if nothing is left to try."""
-    if outrun and not accuracy.cautious:
-        return accuracy._replace(cautious=True)
-    if not error <= _LOST or accuracy.tolerance == _TIGHTEST:
-        return accuracy._replace(tolerance=_TIGHTEST, floor=_LOWEST_FLOOR)
-    factor = min(0.1 * tol / error, 0.01)
-    return accuracy._replace(tolerance=max(accuracy.tolerance * factor, _TIGHTEST), floor=accuracy.floor * factor)
+class InitialValueDriver:
+    """Solves an initial-value problem at ever higher accuracy, for the loop in `symode.training.solve`."""
+
+    def __init__(self, model: Model, tol: float, budget: Budget, parameters: Array) -> None:
+        self.scheme = scheme_for(model, nodes_for(model), True)
+        self.tol = tol
+        self.budget = budget
+        self.parameters = parameters
+        self.start = initial_jets(model, parameters)
+        # A correction cannot move the edge at a discontinuity, nor follow a march through delays.
+        self.correctable = not (model.switches or model.system.events or model.system.lags)
+        tolerance = min(max(_FIRST_SHARE * tol, _TIGHTEST), _LOOSEST)
+        if self.correctable and length_ratio(self.scheme, _BEFORE_CORRECTION / tolerance) > _CORRECTION_COST:
+            tolerance = _BEFORE_CORRECTION
+        self.accuracy = Accuracy(tolerance, _FIRST_FLOOR)
+        self._failed: list[tuple[Trained, Estimate]] = []
+
+    def solve(self) -> Trained:
+        """March at the present accuracy, forward and backward from the origin as the span needs."""
+        scheme = self.scheme
+        last_resort = self.accuracy.floor == TINY
+        ends = [end for end in scheme.model.system.span if end != scheme.model.origin]
+        self._adopt(
+            [
+                march_leg(scheme, self.parameters, self.start, end, self.accuracy, self.budget, last_resort)
+                for end in ends
+            ]
+        )
+        march_failure = next((leg.failure for leg in self._legs if leg.failure), None)
+        if march_failure is None:
+            self._correct()
+        trained = self._trained()
+        self._completed = march_failure is None
+        self._branching = False
+        if self._completed and self._error <= self.tol:
+            self._branching = any(
+                branches(scheme, self.parameters, self.start, leg.piecewise, self.accuracy, self.tol, self.budget)
+                for leg in self._legs
+            )
+            return replace(trained, error=math.inf, failure=failures.BRANCHING) if self._branching else trained
+        return self._best_failure(trained, march_failure)
+
+    def error_bounds(self, times: Array, order: int) -> Array:
+        """Return bounds (n, variables) on the errors of a derivative of the solution that `solve` last returned."""
+        return self._returned_estimate.at(self.scheme, times, order)
+
+    def tighten(self, error: float) -> bool:
+        """Raise the accuracy so as to bring this `error` within the tolerance; or say that nothing is left to try."""
+        stopped = any(leg.failure and leg.failure.cause in _LIMITS for leg in self._legs)
+        if stopped or self._branching:
+            return False
+        previous = self.accuracy
+        self.accuracy = self._next_accuracy(error if self._completed else math.inf)
+        return self.accuracy != previous
+
+    def _adopt(self, legs: list[Leg], norm: ErrorNorm | None = None) -> None:
+        """Make these the present legs, and measure their error."""
+        self._legs = legs
+        self._estimate = self._returned_estimate = Estimate.join([leg.estimate for leg in legs])
+        self._norm = norm or self._estimate.norm(
+            self.scheme, [leg.piecewise for leg in legs], self.parameters, self.tol
+        )
+        self._error = self._estimate.total(self._norm) if all(leg.fully_estimated for leg in legs) else math.inf
+
+    def _correct(self) -> None:
+        """Apply defect correction while the error is above the tolerance, and it helps."""
+        if not self.correctable or any(leg.unresolved_growth for leg in self._legs):
+            return
+        for _ in range(_DENSE_CORRECTIONS if self.scheme.dense else 1):
+            if not self.tol < self._error < _CORRECTABLE or self.budget.spent():
+                return
+            legs = self._legs
+            error = self._error
+            self._adopt([corrected_leg(self.scheme, self.parameters, leg) for leg in legs])
+            if not self._error < error:
+                self._adopt(legs)
+                return
+
+    def _trained(self) -> Trained:
+        curves = [leg.piecewise for leg in self._legs]
+        if all(leg.estimate.is_zero and leg.fully_estimated for leg in self._legs):
+            # Left in, the rounding would pass for a very small solution, which a family would try to follow.
+            curves = [replace(curve, states=0 * curve.states, jets=0 * curve.jets) for curve in curves]
+        network = self.scheme.network(curves)
+        reached = [float(curve.edges[side]) for curve in curves for side in (0, -1)]
+        return Trained(
+            network,
+            (min(reached), max(reached)),
+            self._error,
+            parameters=self.parameters,
+            windows=len(network.starts),
+            notes=tuple(note for leg in self._legs for note in leg.notes),
+            firings=tuple(firing for leg in self._legs for firing in leg.firings),
+            norm=self._norm,
+        )
+
+    def _best_failure(self, trained: Trained, march_failure: Failure | None) -> Trained:
+        """Return the best of the attempts that failed, with the cause of this latest one."""
+        trained = replace(trained, trusted=self._trusted())
+        self._failed.append((trained, self._estimate))
+        # The last attempt is the most accurate, unless it was cut short.
+        widest = max(_width(attempt.trusted) for attempt, _ in self._failed)
+        best, self._returned_estimate = next(
+            pair for pair in reversed(self._failed) if _width(pair[0].trusted) >= _EARLY * widest
+        )
+        return replace(best, failure=self._cause(trained, march_failure))
+
+    def _trusted(self) -> tuple[float, float] | None:
+        """Return the longest interval around the origin on which the error is within the tolerance."""
+        reached = [float(self._legs[0].piecewise.edges[0])]
+        for leg in self._legs:
+            accurate = leg.estimate.times[leg.estimate.relative(self._norm) <= self.tol]
+            reached += accurate[-1:].tolist()
+        return (min(reached), max(reached)) if len(set(reached)) > 1 else None
+
+    def _cause(self, trained: Trained, march_failure: Failure | None) -> Failure:
+        """Say why the present attempt is no solution."""
+        failure = march_failure
+        if failure is not None and failure.cause in _LIMITS:
+            return failure
+        lost_early = not trained.error <= _LOST and _width(trained.trusted) < _EARLY * _width(trained.span)
+        if failure is None or lost_early:
+            failure = failures.IMPRECISE if trained.error <= _ROUNDING else failures.SENSITIVE
+        if failure != failures.SENSITIVE:
+            return failure
+        for leg in self._legs:
+            # Accuracy that is lost where windows have shrunk to nothing is lost to a singularity.
+            edges = leg.piecewise.edges
+            lost = (leg.estimate.relative(self._norm) > _LOST).argmax()
+            if lost and abs(edges[lost + 1] - edges[lost]) < _VANISHING * abs(edges[lost] - edges[0]):
+                return causes.singular(self.scheme, edges[lost])
+        return failure
+
+    def _next_accuracy(self, error: float) -> Accuracy:
+        """Return the accuracy for the next attempt; the present one, if no other would help."""
+        accuracy = self.accuracy
+        if not accuracy.cautious and any(leg.unresolved_growth for leg in self._legs):
+            return accuracy._replace(cautious=True)
+
+        if self._completed and self.scheme.n_variables >= MANY_VARIABLES:
+            # A variable below the floor that a front is given needs a lower floor, not a tighter tolerance.
+            smallest = self._estimate.smallest_failing_size(self._norm, self.tol)
+            if smallest < accuracy.front_floor / 2:
+                return accuracy._replace(front_floor=smallest)
+
+        if not error <= _LOST or accuracy.tolerance == _TIGHTEST:
+            tighter = accuracy._replace(
+                tolerance=_TIGHTEST, floor=TINY, front_floor=min(accuracy.front_floor, UNREACHED)
+            )
+        else:
+            factor = min(0.1 * self.tol / error, 0.01)
+            tighter = Accuracy(
+                max(accuracy.tolerance * factor, _TIGHTEST),
+                accuracy.floor * factor,
+                accuracy.cautious,
+                min(accuracy.front_floor, max(accuracy.front_floor * factor, UNREACHED)),
+            )
+        return accuracy if self._completed and self._rounding_dominates() else tighter
+
+    def _rounding_dominates(self) -> bool:
+        """Say whether rounding alone is above the tolerance, and accounts for the error."""
+        rounding = self._estimate.relative(self._norm, self._estimate.rounding)[-1]
+        return bool(rounding > self.tol and self._error < min(_LOST, ONLY_NOISE * rounding))

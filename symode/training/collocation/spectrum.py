@@ -1,0 +1,211 @@
+"""The modes of the linearised equations, with their coefficients frozen at points of a curve.
+
+Without delays the modes' rates are the eigenvalues of the Jacobian; with delays, the characteristic roots. Throughout,
+`x` is (points, columns), and a rate is multiplied by a signed length of time: its real part is then a growth in
+e-folds, and its imaginary part a rotation in radians.
+"""
+
+from functools import cache
+
+import numpy as np
+from numpy.polynomial import legendre
+from numpy.typing import NDArray
+from scipy import sparse
+
+from symode.compiler.runtime.columns import of_parameters
+from symode.system.records import Array
+from symode.training.arrays import Indices, Mask
+from symode.training.collocation.scheme import Scheme
+from symode.training.collocation.solvers import factorise
+
+Rates = NDArray[np.complex128]
+
+# From this many states on, eigenvalues cost more than a window does, and cheap bounds are tried first.
+MANY_STATES = 40
+_POWER_STEPS = 12
+# A delay is replaced by this many states, or half as many where there are more delays than that.
+_DELAY_STAGES = 8
+# The phases that are tried for a mode that turns too often within a delay for those states to follow.
+_PHASES = np.array([1, 1j, -1, -1j])
+
+
+def jet_derivatives(scheme: Scheme, x: Array) -> Array:
+    """Differentiate the jets by the states and the lags, along the equations: (points, jets, states + lags)."""
+    layout = scheme.model.layout
+    partials = scheme.lowered.equations.linearise(x)[1]
+    leading = partials[..., layout.highest]
+    others = np.concatenate([partials[..., layout.states], partials[..., layout.lags]], 2)
+    # Where the equations are singular, they say nothing of the highest derivatives.
+    regular = np.isfinite(np.linalg.slogdet(leading).logabsdet)
+
+    derivatives = np.zeros((len(x), scheme.n_jets, others.shape[2]))
+    derivatives[:, layout.states, layout.states] = np.eye(scheme.n_states)
+    derivatives[regular, layout.highest] = -np.linalg.solve(leading[regular], others[regular])
+    return np.where(np.isfinite(derivatives), derivatives, 0.0)
+
+
+def jacobians(scheme: Scheme, x: Array) -> Array:
+    """Return the Jacobians (points, states, states) of the equations as a first-order system, with the lags fixed."""
+    return jet_derivatives(scheme, x)[:, scheme.successor, : scheme.n_states]
+
+
+def exact_rates(scheme: Scheme, x: Array, lengths: Array, resting: Mask) -> Rates:
+    """Return the rates of all modes, (points, modes), but for those of the `resting` variables (points, variables)."""
+    derivatives = jet_derivatives(scheme, x) * ~resting[:, scheme.owner, None]
+    if scheme.model.system.lags:
+        return _characteristic_roots(scheme, x, derivatives) * lengths[:, None]
+    return _eigenvalues(derivatives[:, scheme.successor]) * lengths[:, None]
+
+
+def rate_bounds(scheme: Scheme, x: Array, lengths: Array) -> Rates:
+    """Bound the growth, and the rotation of any mode that does not decay, as one complex number for each point."""
+    if scheme.model.system.lags:
+        return _delay_bounds(scheme, x) * lengths
+    return _sparse_bounds(scheme, x, lengths)[0]
+
+
+def fastest_rate(scheme: Scheme, x: Array) -> float:
+    """Return the spectral radius of the Jacobian at one point; for a large system, a bound on it."""
+    if scheme.n_states >= MANY_STATES:
+        return float(_sparse_bounds(scheme, x, np.ones(1))[1][0])
+    return float(np.abs(_eigenvalues(jacobians(scheme, x))).max(initial=0.0))
+
+
+def _eigenvalues(matrices: Array | Rates) -> Rates:
+    return np.asarray(np.linalg.eigvals(matrices), np.complex128)
+
+
+@cache
+def _delay_line(stages: int) -> Array:
+    """Return the matrix D for which u' = -D (u - input) makes the last u the input of one unit of time ago.
+
+    It is the inverse of the Radau IIA matrix, so the line's transfer function is an A-stable Padé approximant of
+    exp(-s), and its own modes all decay.
+    """
+    nodes = legendre.legroots([0] * (stages - 1) + [-1, 1])
+    integrals = legendre.legval(nodes, legendre.legint(np.eye(stages), lbnd=-1)).T / 2
+    return np.asarray(legendre.legvander(nodes, stages - 1) @ np.linalg.inv(integrals))
+
+
+def _lagged_jets(scheme: Scheme) -> Indices:
+    model = scheme.model
+    return np.array([model.layout.jet_column(lag.variable, lag.order) for lag in model.system.lags])
+
+
+def _characteristic_roots(scheme: Scheme, x: Array, derivatives: Array) -> Rates:
+    """Approximate the rightmost roots by the eigenvalues of a system with further states in place of each delay."""
+    system = scheme.model.system
+    n_states = scheme.n_states
+    parameters = x[0, scheme.model.layout.parameters]
+    delays = of_parameters(system, [lag.delay for lag in system.lags], parameters)
+    stages = _DELAY_STAGES if len(delays) <= _DELAY_STAGES else _DELAY_STAGES // 2
+    size = n_states + stages * len(delays)
+    # The columns of `derivatives` among the enlarged states: a lag is the last state of its line.
+    columns = np.append(np.arange(n_states), np.arange(n_states + stages - 1, size, stages))
+
+    matrices = np.zeros((len(x), size, size))
+    matrices[:, :n_states, columns] = derivatives[:, scheme.successor]
+    for index, (delay, jet) in enumerate(zip(delays, _lagged_jets(scheme), strict=True)):
+        own = slice(n_states + index * stages, n_states + (index + 1) * stages)
+        line = _delay_line(stages) / delay
+        matrices[:, own, own] = -line
+        matrices[:, own, columns] += line.sum(1)[:, None] * derivatives[:, None, jet]
+    return np.hstack([_eigenvalues(matrices), _fast_roots(scheme, derivatives, stages / max(delays))])
+
+
+def _fast_roots(scheme: Scheme, derivatives: Array, frequency: float) -> Rates:
+    """Return the modes that rotate faster than `frequency`, for several phases of the delayed terms.
+
+    A delay line gets their phase wrong, so the worst is assumed. Slower modes come back as zero.
+    """
+    present, delayed = np.split(derivatives[:, scheme.successor], [scheme.n_states], 2)
+    if not (np.abs(_eigenvalues(present).imag) > frequency).any():
+        return np.zeros((len(derivatives), 0), np.complex128)
+    feedback = delayed @ derivatives[:, _lagged_jets(scheme), : scheme.n_states]
+    roots = np.hstack([_eigenvalues(present + phase * feedback) for phase in _PHASES])
+    return np.where(np.abs(roots.imag) > frequency, roots, 0.0)
+
+
+def _delay_bounds(scheme: Scheme, x: Array) -> Rates:
+    """Bound the roots that do not decay, for which |exp(-root * delay)| <= 1, by matrices of absolute values."""
+    lagged = _lagged_jets(scheme)
+    if lagged.max() >= scheme.n_states:
+        # A delayed highest derivative gives roots of any frequency.
+        return np.full(len(x), complex(np.finfo(np.float32).max, np.finfo(np.float32).max))
+    present, delayed = np.split(jet_derivatives(scheme, x)[:, scheme.successor], [scheme.n_states], 2)
+    identity = np.eye(scheme.n_states)
+    sizes = np.abs(present) + np.abs(delayed) @ identity[lagged]
+    # A negative diagonal entry damps.
+    comparison = sizes + 2 * np.minimum(present, 0.0) * identity
+    growth = np.maximum(_eigenvalues(comparison).real.max(1), 0.0)
+    return np.asarray(growth + 1j * np.abs(_eigenvalues(sizes)).max(1))
+
+
+def _sparse_jacobians(scheme: Scheme, x: Array) -> tuple[Indices, Indices, Array]:
+    """Return `jacobians` as the row and the column of each entry, and the entries' values (entries, points)."""
+    n_states = scheme.n_states
+    rows, columns, values = _highest_by_states(scheme, x)
+    # Each state is its own jet.
+    rows = np.append(np.arange(n_states), rows)
+    columns = np.append(np.arange(n_states), columns)
+    values = np.vstack([np.ones((n_states, len(x))), np.where(np.isfinite(values), values, 0.0)])
+
+    rate_of = np.full(scheme.n_jets, -1)
+    rate_of[scheme.successor] = np.arange(n_states)
+    used = rate_of[rows] >= 0
+    return rate_of[rows[used]], columns[used], values[used]
+
+
+def _highest_by_states(scheme: Scheme, x: Array) -> tuple[Indices, Indices, Array]:
+    """Differentiate the highest derivatives by the states: each entry's jet, its state, and (entries, points)."""
+    block = scheme.lowered.equations
+    n_states = scheme.n_states
+    equations, jets = block.pattern
+    entries = block.linearise_sparse(x)[1].T
+    leading = (jets >= n_states) & (jets < scheme.n_jets)
+    lower = jets < n_states
+
+    if np.count_nonzero(leading) == block.count:
+        # Each equation gives one highest derivative.
+        solved_for = np.zeros(block.count, np.int64)
+        solved_for[equations[leading]] = jets[leading]
+        coefficients = np.zeros((block.count, len(x)))
+        coefficients[equations[leading]] = entries[leading]
+        return solved_for[equations[lower]], jets[lower], -entries[lower] / coefficients[equations[lower]]
+
+    solutions = []
+    for point in entries.T:
+        partials = sparse.csr_array((point, (equations, jets)), (block.count, block.differentiate))
+        solve = factorise(partials[:, n_states : scheme.n_jets])
+        solutions.append(-solve(partials[:, :n_states].toarray()).ravel())
+    values = np.transpose(solutions)
+    kept = np.flatnonzero(values.any(1))
+    variables, states = np.divmod(kept, n_states)
+    return n_states + variables, states, values[kept]
+
+
+def _sparse_bounds(scheme: Scheme, x: Array, lengths: Array) -> tuple[Rates, Array]:
+    """Bound the growth (Gershgorin) and the rotation (Bendixson) of all modes; and the spectral radius."""
+    n_states = scheme.n_states
+    rows, columns, values = _sparse_jacobians(scheme, x)
+    values = values * lengths
+    sizes = np.abs(values)
+
+    def summing(into: Indices, count: int = n_states) -> sparse.csr_array:
+        return sparse.csr_array((np.ones(len(into)), (into, np.arange(len(into)))), (count, len(into)))
+
+    by_row = summing(rows)
+    # The power method on |J| gives weights in which its row sums bound the spectral radius tightly.
+    weights = np.ones((n_states, len(x)))
+    for _ in range(_POWER_STEPS):
+        image = by_row @ (sizes * weights[columns])
+        weights = image / np.maximum(image.max(0), np.finfo(float).tiny) + weights
+    radius = (by_row @ (sizes * weights[columns]) / weights).max(0)
+
+    comparison = np.where((rows == columns)[:, None], values, sizes)
+    growth = np.min([radius, (by_row @ comparison).max(0), (summing(columns) @ comparison).max(0)], 0)
+
+    places, which = np.unique(np.append(rows * n_states + columns, columns * n_states + rows), return_inverse=True)
+    skew = summing(which, len(places)) @ np.vstack([values, -values]) / 2
+    rotation = np.minimum(radius, (summing(places // n_states) @ np.abs(skew)).max(0))
+    return growth + 1j * rotation, radius
