@@ -46,6 +46,8 @@ def test_failed_members_do_not_stop_the_rest(tmp_path):
     assert list(table.status) == ["bad input", *["not converged"] * 3, *["converged"] * 3]
     np.testing.assert_allclose(table.y, [np.nan, 1, 3, np.nan, 1, 4 / 3, 2], rtol=1e-5)
     assert table.message[:4].str.len().min() > 0
+    assert table.message[1].startswith("y blows up")
+    assert table.attrs["causes"] == {"blows_up": 1}
     assert (tmp_path / "sweep.png").stat().st_size
 
 

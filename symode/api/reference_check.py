@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from functools import cached_property, lru_cache
 
 import numpy as np
+import sympy as sp
 from numpy.typing import NDArray
 from scipy.ndimage import maximum_filter1d
 
@@ -30,6 +31,7 @@ MARGIN = 3.0
 _NEIGHBOURS = 15
 # The reference has resolved an output if it knows all but this share of its cells.
 _UNKNOWN_SHARE = 0.05
+_JUMPING = (sp.sign, sp.Heaviside, sp.floor, sp.ceiling, sp.frac, sp.Mod, sp.Piecewise, sp.atan2, sp.atan, sp.acot)
 
 
 @lru_cache(maxsize=8)
@@ -71,7 +73,7 @@ class ReferenceCheck:
                     row[(self.times >= low) & (self.times <= high)] = np.nan
             errors = self._errors(truth)
             if (errors[self.n_variables :] > self.tol).any():
-                truth[self.n_variables :][self._unknown_cells(truth)] = np.nan
+                truth[self.n_variables :][self._unknown_cells(truth) | self._cells_at_jumps(errors)] = np.nan
                 errors = self._errors(truth)
         solved = [f"solved {name}" if name in self.output_names else name for name in self.curve.system.variables]
         names = (*solved, *self.output_names)
@@ -162,6 +164,12 @@ class ReferenceCheck:
         self._resolves_outputs = bool(((unknown & np.isfinite(values)).mean(axis=1) <= _UNKNOWN_SHARE).all())
         return unknown
 
+    def _cells_at_jumps(self, errors: Array) -> NDArray[np.bool_]:
+        """Mark the few cells (outputs, n) in which an output such as sign(y) is on the other side of its jump."""
+        differing = errors[self.n_variables :] > self.tol
+        can_jump = np.array([expression.has(*_JUMPING) for expression in self.outputs.expressions])
+        return np.asarray(differing & (can_jump & (differing.mean(axis=1) <= _UNKNOWN_SHARE))[:, None])
+
     def _errors(self, truth: Array) -> Array:
         def trained(times: Array) -> Array:
             outputs = self.curve.evaluate(self.outputs.expressions, times)
@@ -193,5 +201,5 @@ class ReferenceCheck:
         needs_solving = 0 in model.orders or not used.isdisjoint(
             [*model.highest, *(g.symbol for g in model.system.lags)]
         )
-        points = solve.points(times, needs_solving)[: model.layout.size]
+        points = solve.points(times, needs_solving)
         return np.vstack([points[model.layout.values], self.outputs(points)])

@@ -30,9 +30,9 @@ def solve_boundary(
 ) -> Iterator[Reference]:
     """Yield a reference near the guess, if there is one. Raises PoleCrossed if the guess runs through a pole."""
     problem = TwoPointProblem(model, parameters, work, guess, max(_NEWTON * tol, _LEAST_RESIDUAL))
-    resolved = None
-    with suppress(GaveUp, Unsolvable):
-        resolved = _resolve(problem)
+    if guess:
+        problem.follow_thin_layers()
+    resolved = _resolve(problem)
     # A pole shows as a place that no mesh resolves.
     if guess and (resolved is None or not resolved.is_smooth):
         refuse_poles(problem.guessed_rates, problem.inner_times(np.linspace(0, 1, _POLE_SEARCH_NODES)))
@@ -45,14 +45,15 @@ def _resolve(problem: TwoPointProblem) -> Collocated | None:
     """Split the intervals whose residual is large, until none is left that is long enough to matter."""
     mesh = problem.first_mesh
     solution = None
-    for _ in range(_ROUNDS):
-        # On a mesh that misses a layer, Newton's method may spoil a good guess; then the guess is the better start.
-        solution = problem.solve(mesh, None if problem.guess else solution)
-        widths = np.diff(mesh)
-        rough = ~(solution.result.rms_residuals <= RESOLVED) & (widths > problem.shortest)
-        if not rough.any():
-            return solution
-        mesh = np.union1d(mesh, mesh[:-1][rough] + np.outer([1 / 3, 2 / 3], widths[rough]))
+    with suppress(GaveUp, Unsolvable):
+        for _ in range(_ROUNDS):
+            # On a mesh that misses a layer, Newton's method may spoil a good guess, which is then the better start.
+            solution = problem.solve(mesh, None if problem.guess else solution)
+            widths = np.diff(mesh)
+            rough = ~(solution.result.rms_residuals <= RESOLVED) & (widths > problem.shortest)
+            if not rough.any():
+                return solution
+            mesh = np.union1d(mesh, mesh[:-1][rough] + np.outer([1 / 3, 2 / 3], widths[rough]))
     return None
 
 

@@ -8,7 +8,6 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from symode.compiler.model import Model
-from symode.compiler.passes.switches import smooth
 from symode.compiler.runtime.dynamics import dynamics_of
 from symode.compiler.runtime.start import initial_point
 from symode.failures import Unsolvable
@@ -22,7 +21,7 @@ from symode.reference.result import AIM, UNRELATED, GaveUp, Guess, Reference
 from symode.reference.scales import PURELY_RELATIVE, decayed_states, fitted_scales, initial_scales, regrowing_states
 from symode.reference.trajectory import Trajectory
 from symode.reference.work import WorkLimit
-from symode.system.records import Array, Statement
+from symode.system.records import Array
 
 # The relative tolerances of successive solves. SciPy's constructors take none below the last.
 _RTOLS = (2.5e-14 * 30.0 ** np.arange(6))[::-1]
@@ -62,10 +61,6 @@ def solve_initial(
     Each of those mends one way in which the reference may be at fault: it stepped over something, it lost the digits
     of a small state that mattered later, or its tolerance was too loose for a sensitive problem.
     """
-    guards = [Statement(guard, event.place) for event in model.system.events for guard in event.guards]
-    switches = smooth(guards, model.switches)[1]
-    if switches != model.switches:
-        model = replace(model, switches=switches)
     dynamics = dynamics_of(model)
     origin = initial_point(model, parameters)
     events = Events(dynamics, parameters)

@@ -16,6 +16,7 @@ from symode.reference.events import Events
 from symode.reference.locator import first_change
 from symode.reference.result import GaveUp
 from symode.reference.right_side import RightSide
+from symode.reference.scales import PURELY_RELATIVE, scale_from_zero
 from symode.reference.threads import LSODA_LOCK
 from symode.reference.trajectory import Step, Trajectory
 from symode.reference.triggers import Passage, Triggers
@@ -128,6 +129,7 @@ class _Leg:
         self.restarts += [(time, 0) for time, _ in self.schedule]
         heapq.heapify(self.restarts)
         self.last_step: float | None = None
+        self.at_zero = np.empty(0, dtype=np.intp)
         self.last_crossings = np.full(events.n_guards, -np.inf)
 
     @property
@@ -220,7 +222,11 @@ class _Leg:
         resets = 0
         while solver.status == "running":
             self.integration.work.spend(_STEP_COST)
-            solver.step()
+            try:
+                solver.step()
+            except (ValueError, RuntimeError) as error:
+                # Radau's factorisations refuse a matrix that is singular or not finite.
+                raise GaveUp("the integrator failed") from error
             if len(self.trajectory.steps) > self.most_steps or not np.isfinite(solver.y).all():
                 raise GaveUp("the integrator failed")
             if solver.status != "failed":
@@ -238,6 +244,10 @@ class _Leg:
                 self.last_step = solver.step_size
                 if explicit and len(self.trajectory.steps) % _STIFFNESS_INTERVAL == 0:
                     self._check_stiffness(solver)
+                if self.at_zero.size and solver.y[self.at_zero].any():
+                    self.x[self.layout.states] = solver.y
+                    solver = self._solver(solver.t, bound, solver.step_size)
+                    continue
                 if solver.step_size > _STALLED * abs(solver.t):
                     continue
 
@@ -306,9 +316,14 @@ class _Leg:
         integration = self.integration
         trajectory = self.trajectory
         bound -= self.right_side.time_offset
+        states = self.x[self.layout.states].copy()
+        # No error is relative to zero. Such states get a common scale, until they leave zero and the solver restarts.
+        self.at_zero = np.flatnonzero((states == 0) & (integration.scales == PURELY_RELATIVE))
+        scales = integration.scales.copy()
+        scales[self.at_zero] = scale_from_zero(states)
         options = {
             "rtol": max(integration.rtol, _LEAST_ACCEPTED_RTOL),
-            "atol": integration.rtol * integration.scales,
+            "atol": integration.rtol * scales,
             "max_step": min([_LONGEST * (trajectory.last - trajectory.first), *trajectory.delays]),
         }
         if integration.method != "DOP853":
@@ -316,7 +331,6 @@ class _Leg:
             options["jac"] = partial(self.right_side.jacobian, sparse=sparse)
         if step:
             options["first_step"] = min(step, abs(bound - start))
-        states = self.x[self.layout.states].copy()
         if not np.isfinite([states, self.right_side(start, states)]).all():
             raise GaveUp("the equations are not defined where the integrator starts")
         solver = getattr(integrate, integration.method)(self.right_side, start, states, bound, **options)

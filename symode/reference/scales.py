@@ -26,11 +26,15 @@ _DECAYED = 1e-2
 _DECAYED_STEPS = 3
 
 
+def scale_from_zero(states: Array) -> float:
+    """Choose the scale for a state that is zero, from the others (states,)."""
+    return max(_FROM_ZERO * float(min(np.abs(states[states != 0]), default=1.0)), PURELY_RELATIVE)
+
+
 def initial_scales(events: Events, origin: Array) -> Array:
     """Choose the scales (states,) for a first solve from the point `origin` (columns,)."""
     sizes = np.abs(origin[events.dynamics.layout.states])
-    smallest = min(sizes[sizes > 0], default=1.0)
-    scales = np.where(sizes > 0, _RELATIVE_DOWN_TO * sizes, _FROM_ZERO * smallest)
+    scales = np.where(sizes > 0, _RELATIVE_DOWN_TO * sizes, scale_from_zero(sizes))
     # A state under a root reaches zero in a finite time, but flatly: an event there is timed by its smallest values.
     scales[list(events.root_states.values())] = PURELY_RELATIVE
     return scales

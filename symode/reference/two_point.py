@@ -29,8 +29,13 @@ _MOST_NODES = 100_000
 _MOST_ENTRIES = 2e7
 # At a singular end or a kink the residual never falls, but an interval this short no longer matters.
 _SHORTEST = 1e-7
-# The same for a problem that is smooth throughout, and may have a thin layer.
-_SHORTEST_IF_SMOOTH = 1e-12
+# A state that changes by this share of its size within one interval of the first mesh may have a layer there.
+_STEEP = 0.5
+# A mesh follows the guess when that is straight to this share of its size in every interval, or the interval is this
+# thin. Neighbouring widths then differ by no more than the third figure.
+_STRAIGHT = 1e-3
+_THINNEST = 1e-13
+_GRADING = 3
 _CONDITIONS_HOLD = 1e-8
 # A state this small beside the largest is scaled as that one is.
 _NEGLIGIBLE = 1e-13
@@ -99,10 +104,31 @@ class TwoPointProblem:
         # The unknowns of a fit were found from its data, and are not sought again.
         sought = parameters[: 0 if system.experiments else len(system.unknowns)]
         self.parameter_scales = np.where(sought == 0, 1.0, np.abs(sought))
-        start = self._start(self.first_mesh)
-        peaks = np.abs(start).max(axis=(0, 2))
-        self.scales = np.where(peaks > _NEGLIGIBLE * peaks.max(), peaks, peaks.max() or 1.0)[:, None]
-        self.weights = 1 / self._condition_sizes(start)
+        self._take_scales()
+
+    def follow_thin_layers(self) -> None:
+        """Grade the first mesh by the guess, if that has a layer which a uniform mesh would not lead to."""
+        mesh = self.first_mesh
+        values = self._start(mesh)[:, : self.n_states]
+        is_steep = np.abs(np.diff(values)) > _STEEP * self.scales[: self.n_states]
+        # A singular point looks like a layer, but no mesh resolves it.
+        if not is_steep.any() or any(map(self.dynamics.singular_at, self.edges)):
+            return
+        while len(mesh) < _MOST_NODES:
+            middles = (mesh[1:] + mesh[:-1]) / 2
+            values = self._start(mesh)[:, : self.n_states]
+            bends = np.abs(self._start(middles)[:, : self.n_states] - (values[..., 1:] + values[..., :-1]) / 2)
+            is_bent = (bends > _STRAIGHT * np.abs(values).max(axis=(0, 2), keepdims=True)).any(axis=(0, 1))
+            # The widths are to change gradually, out from a layer.
+            widths = np.diff(mesh)
+            narrower = np.minimum(np.append(widths[1:], 1.0), np.append(1.0, widths[:-1]))
+            split = (is_bent | (widths > _GRADING * narrower)) & (widths > _THINNEST)
+            if not split.any():
+                break
+            mesh = np.union1d(mesh, middles[split])
+        self.first_mesh = mesh
+        self.shortest = min(_SHORTEST, float(np.diff(mesh).min()) / 100)
+        self._take_scales()
 
     def times(self, mesh: Array) -> Array:
         """Return the times (pieces, nodes) of a mesh."""
@@ -159,6 +185,13 @@ class TwoPointProblem:
         """Return the highest derivatives (variables, n) that the equations give for the states of the guess."""
         layout = self.model.layout
         return self.solved_points(times, self._guessed(times)[layout.states], None)[layout.highest]
+
+    def _take_scales(self) -> None:
+        """Scale the unknowns, (width, 1), and weigh the conditions, by the guess on the first mesh."""
+        start = self._start(self.first_mesh)
+        peaks = np.abs(start).max(axis=(0, 2))
+        self.scales = np.where(peaks > _NEGLIGIBLE * peaks.max(), peaks, peaks.max() or 1.0)[:, None]
+        self.weights = 1 / self._condition_sizes(start)
 
     def _edges(self) -> Array:
         """Find the ends of the pieces: the times that the conditions name, and the breakpoints between those."""

@@ -91,7 +91,7 @@ class _Plan:
         for name, found in report.parameters.items():
             table[name] = found["value"]
         message = " ".join(report.warnings) if report.converged else report.explanation
-        return _record(report.status, message, report.error_estimate, table.to_dict("list"))
+        return _record(report.status, message, report.error_estimate, table.to_dict("list")) | {"cause": report.cause}
 
 
 def _record(status: str, message: str, error: float | None = None, columns: dict[str, Any] | None = None) -> Record:
@@ -176,9 +176,10 @@ def sweep(
     """Solve for every combination of the values in `over`, such as {"w0": [10, 15, 20]}, and return one table.
 
     It has a row for each member and time (`at`, or `points` evenly spaced ones), with the member's status; a member
-    that fails does not stop the rest. `attrs["statuses"]` counts the members by status, and `attrs["resumed"]` those
-    that were kept from an interrupted sweep with the same `out`. Members run on `jobs` local processes, on any
-    `executor`, or on the Dask `scheduler` at an address. The other arguments are those of `solve`.
+    that fails does not stop the rest. `attrs["statuses"]` counts the members by status, `attrs["causes"]` those that
+    did not converge by cause, and `attrs["resumed"]` those that were kept from an interrupted sweep with the same
+    `out`. Members run on `jobs` local processes, on any `executor`, or on the Dask `scheduler` at an address. The other
+    arguments are those of `solve`.
     """
     base, inputs = stated(problem, overrides, data)
     grid = _grid(over)
@@ -206,7 +207,8 @@ def sweep(
 
     table = _table(plan.names, grid, records)
     statuses = Counter(records[values]["verdict"]["status"] for values in grid)
-    table.attrs = {"statuses": dict(statuses), "resumed": resumed}
+    causes = Counter(filter(None, (records[values].get("cause") for values in grid)))
+    table.attrs = {"statuses": dict(statuses), "causes": dict(causes), "resumed": resumed}
     if out is not None:
         write_table(table, out, inputs)
     if plot is not None:
