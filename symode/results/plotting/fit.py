@@ -1,0 +1,175 @@
+"""The plot of a fit: data and curves with their 95% bands, the residuals, and any learned terms."""
+
+from collections.abc import Sequence
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.typing import ColorType
+from scipy import special
+
+from symode.compiler.source_map import stated_expressions
+from symode.results.comparison import Comparison
+from symode.results.curve import Curve
+from symode.results.fits import LearnedTerm, learned_terms, residuals, standard_errors
+from symode.results.plotting.evidence import evidence_panels
+from symode.results.plotting.page import annotate, new_page
+from symode.results.plotting.style import (
+    MAX_LINES,
+    MAX_PANELS,
+    SHADES,
+    draw_points,
+    group_by_magnitude,
+    label_axes,
+    literal,
+    spans_decades,
+    thinned,
+)
+from symode.results.plotting.timeline import timeline_of
+from symode.results.report import Report
+from symode.system.records import Array, Experiment
+
+# A band is smooth, and costs a solve for its times.
+_BAND_TIMES = 600
+# Points along the argument of a learned term, and along each side of the map of one with two.
+_TERM_POINTS = 200
+_TERM_MAP_POINTS = 60
+
+
+class _Fit(NamedTuple):
+    """One experiment, and the curve that was fitted to it."""
+
+    curve: Curve
+    experiment: Experiment
+
+
+class _Line(NamedTuple):
+    """One quantity in one experiment."""
+
+    name: str
+    label: str
+    colour: ColorType
+    values: Array
+    # Half the width of the 95% band.
+    band: Array
+    experiment: Experiment
+
+
+def plot_fit(curve: Curve, report: Report, comparisons: Sequence[Comparison], grid: Array) -> Figure:
+    """Draw the experiments whose settings `grid`, (experiments, settings), holds."""
+    system = curve.system
+    by_settings = {tuple(e.settings[s.symbol] for s in system.settings): e for e in system.experiments}
+    fits = [_Fit(curve.member(row), by_settings[tuple(row)]) for row in thinned(grid, MAX_LINES)]
+    timeline = timeline_of(fits[0].curve)
+    lines = _lines(fits, _t_quantile(report), timeline.times)
+    groups = _panel_groups(fits, lines)
+
+    terms = [partial(_draw_term, term, _t_quantile(report)) for term in learned_terms(curve, report).values()]
+    evidence = evidence_panels(fits[0].curve, report, comparisons if terms else (), timeline, portrait=False)
+    figure, (*panels, residual_panel) = new_page(system.title, report, len(groups) + 1, [*terms, *evidence])
+    for axes, group in zip(panels, groups, strict=True):
+        is_first = axes is panels[0]
+        own_lines = [line for line in lines if line.name in group]
+        _draw_lines(axes, own_lines, timeline.times, in_legend=len(fits) == 1 or is_first)
+        annotate(axes, report, in_legend=is_first)
+        if is_first:
+            # These two are empty, and only make entries of the legend.
+            draw_points(axes, np.zeros(0), np.zeros(0), "0.3", "data")
+            if any(line.band.max() > 0 for line in own_lines):
+                axes.fill_between([], [], [], color="0.5", alpha=0.3, lw=0, label="95% band")
+        label_axes(axes, y=group[0] if len(group) == 1 else "", legend_beside=True)
+    _draw_residuals(residual_panel, fits, lines, report)
+    timeline.apply(residual_panel)
+    return figure
+
+
+def _t_quantile(report: Report) -> float:
+    """Return the number of standard errors in half of a 95% interval, by Student's t."""
+    return float(special.stdtrit(max(report.details.get("degrees_of_freedom") or 1.0, 1.0), 0.975))
+
+
+def _lines(fits: Sequence[_Fit], quantile: float, times: Array) -> list[_Line]:
+    """Evaluate what is observed, and then the other variables as far as there is room."""
+    system = fits[0].curve.model.system
+    shown = {series.name: series.expression for experiment in system.experiments for series in experiment.series}
+    shown |= stated_expressions(system)
+    names = list(shown)[: MAX_LINES if len(fits) == 1 else MAX_PANELS]
+    expressions = [shown[name] for name in names]
+    band_times = thinned(times, _BAND_TIMES)
+
+    lines = []
+    for position, (curve, experiment) in enumerate(fits):
+        values = curve.evaluate(expressions, times)
+        bands = quantile * standard_errors(curve, expressions, band_times)
+        settings = ", ".join(f"{symbol} = {value:g}" for symbol, value in experiment.settings.items())
+        for i, name in enumerate(names):
+            label = name if len(fits) == 1 else settings
+            colour = f"C{i}" if len(fits) == 1 else SHADES(position / (len(fits) - 1))
+            lines.append(_Line(name, label, colour, values[i], np.interp(times, band_times, bands[i]), experiment))
+    return lines
+
+
+def _panel_groups(fits: Sequence[_Fit], lines: Sequence[_Line]) -> list[list[str]]:
+    """Choose the names for each panel. With several experiments, each quantity has its own."""
+    if len(fits) > 1:
+        return [[name] for name in dict.fromkeys(line.name for line in lines)]
+    observed_names = {series.name for series in fits[0].experiment.series}
+    observed = {line.name: line.values for line in lines if line.name in observed_names}
+    unobserved = {line.name: line.values for line in lines if line.name not in observed_names}
+    return group_by_magnitude(observed) + group_by_magnitude(unobserved)
+
+
+def _draw_lines(axes: Axes, lines: Sequence[_Line], times: Array, *, in_legend: bool) -> None:
+    """Draw curves with their data and their bands."""
+    data = []
+    for line in lines:
+        axes.plot(times, line.values, color=line.colour, lw=1.3, label=literal(line.label) if in_legend else None)
+        for series in line.experiment.series:
+            if series.name == line.name:
+                draw_points(axes, series.times, series.values, line.colour)
+                data.append(series.values)
+    if all(spans_decades(values) for values in data or [line.values[1:] for line in lines]):
+        axes.set_yscale("log")
+
+    # A band may widen the axis by a quarter each way, so that a wide one shows as such without squeezing the data.
+    low, high = axes.get_ylim()
+    for line in lines:
+        axes.fill_between(times, line.values - line.band, line.values + line.band, color=line.colour, alpha=0.2, lw=0)
+    if axes.get_yscale() == "linear":
+        margin = (high - low) / 4
+        low, high = np.clip(axes.get_ylim(), low - margin, high + margin)
+    axes.set_ylim(low, high)
+
+
+def _draw_residuals(axes: Axes, fits: Sequence[_Fit], lines: Sequence[_Line], report: Report) -> None:
+    noise = report.details.get("noise")
+    for curve, experiment in fits:
+        colours = {line.name: line.colour for line in lines if line.experiment is experiment}
+        for series, times, values in residuals(curve, experiment.series, noise):
+            draw_points(axes, times, values, colours.get(series.name, "0.5"))
+    axes.axhline(0, color="0.3", lw=0.9)
+    if noise:
+        axes.axhspan(-2, 2, color="0.5", alpha=0.1, lw=0)
+    label_axes(axes, y="residual / noise" if noise else "residual")
+
+
+def _draw_term(term: LearnedTerm, quantile: float, axes: Axes) -> None:
+    """Draw a function of one argument as a curve, and of more as a map, with the others in mid-range."""
+    if len(term.arguments) == 1:
+        x = np.linspace(term.range[0, 0], term.range[0, 1], _TERM_POINTS)
+        values = term(x)
+        band = quantile * term.stderr(x)
+        axes.plot(x, values, lw=1.3)
+        axes.fill_between(x, values - band, values + band, alpha=0.2, lw=0)
+        label_axes(axes, term.arguments[0], term)
+        return
+    x, y = np.meshgrid(*(np.linspace(low, high, _TERM_MAP_POINTS) for low, high in term.range[:2]))
+    others = term.range[2:].mean(1)
+    band = quantile * term.stderr(x, y, *others)
+    # The curves cover only part of the box, and elsewhere the network says nothing.
+    unknown = band > 3 * np.quantile(band, 0.25)
+    mesh = axes.pcolormesh(x, y, np.where(unknown, np.nan, term(x, y, *others)), shading="nearest", rasterized=True)
+    axes.figure.colorbar(mesh, ax=axes, label=literal(term))
+    label_axes(axes, *term.arguments[:2])
