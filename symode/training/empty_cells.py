@@ -206,7 +206,8 @@ class OutputCheck:
         """Return the errors (n, outputs) over their scales."""
         errors = self.samples.errors
         with np.errstate(all="ignore"):
-            return np.where(self._poles, np.inf, np.where(errors == 0, 0.0, errors / self.scales))
+            relative = np.where(errors == 0, 0.0, errors / self.scales)
+        return np.where(self._poles | np.isnan(relative), np.inf, relative)
 
     def allow_zeros(self, sizes: Array) -> None:
         """Measure the outputs that have no digits anywhere against the variables that feed them, of these `sizes`.
@@ -225,8 +226,11 @@ class OutputCheck:
         self.scales = np.where(zero, np.maximum(allowed.max(0), _MOST_NOISE) / self.tol, self.scales)
         self._poles &= ~zero
 
-    def empty_cells(self, relative_errors: Array | None = None) -> EmptyCells:
-        """Return the intervals in which each output's relative error, by default its own, is above the tolerance."""
-        empty = ~((self.relative_errors() if relative_errors is None else relative_errors) <= self.tol)
+    def empty_cells(self) -> EmptyCells:
+        """Return the intervals in which each output's error is above the tolerance."""
+        return self.intervals(~(self.relative_errors() <= self.tol))
+
+    def intervals(self, empty: Mask) -> EmptyCells:
+        """Turn the samples (n, outputs) that are marked as `empty` into intervals, by the outputs' names."""
         pairs = zip(self.model.system.outputs, empty.T, strict=True)
         return {output.name: intervals_of(self.samples.times, own) for output, own in pairs if own.any()}
