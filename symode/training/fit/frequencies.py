@@ -19,6 +19,8 @@ from symode.training.fit.rates import ModelRates, phase_rates
 _MAX_TONES = 4
 # Data with fewer cycles than this have a wide well, which any other attempt finds.
 _MIN_CYCLES = 2.0
+# Cycles count until a tone has decayed by this many factors of e.
+_VISIBLE_DECAY = 4.0
 # A frequency is matched if it is within this share of the tone's.
 _MATCHED = 0.05
 # Keeps the logarithm of a rate of zero finite, as a share of the tone's.
@@ -40,7 +42,8 @@ class FrequencyMatcher:
         modes = len(problem.model.states) // 2 + len(phase_rates(problem))
         tones = find_tones(experiment.series, min(modes, _MAX_TONES))
         duration = max(np.ptp(series.times) for series in experiment.series)
-        if not (tones.imag * duration > 2 * np.pi * _MIN_CYCLES).any():
+        lifetimes = np.minimum(duration, _VISIBLE_DECAY / np.abs(tones.real))
+        if not (tones.imag * lifetimes > 2 * np.pi * _MIN_CYCLES).any():
             return None
         rates = ModelRates(problem, starts.trajectory_on_data(problem, experiment, unknowns), unknowns)
         return cls(rates, tones) if rates.involved.any() else None

@@ -27,12 +27,10 @@ class Attempt:
 
 @dataclass(frozen=True)
 class Refinement(Attempt):
-    """Single shooting from the user's start, which is what plain least squares would do.
+    """Single shooting from the user's start, which is what plain least squares would do. It is carried out once."""
 
-    With `while_promising`, it pauses once even its linearisation fits poorly, and the next `Refinement` resumes it.
-    """
-
-    while_promising: bool = False
+    # Whether to leave it to a later `Refinement` if the start fits poorly, since shooting is then slow and unsure.
+    only_if_close: bool = False
 
 
 @dataclass(frozen=True)
@@ -62,7 +60,7 @@ class Penalty(Attempt):
 
 
 PLAN = (
-    Refinement(while_promising=True),
+    Refinement(only_if_close=True),
     Penalty(),
     Refinement(),
     MatchedFrequencies(),
@@ -87,7 +85,7 @@ PLAN = (
 
 # A curve on the data would not know when its `when` events fire, so such models are fitted by shooting alone.
 PLAN_WITH_TRIGGERS = (
-    Refinement(while_promising=True),
+    Refinement(only_if_close=True),
     Shooting(growing_horizon=True),
     Refinement(),
     Shooting(Centre.START, 0.3, growing_horizon=True),

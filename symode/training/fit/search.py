@@ -35,6 +35,8 @@ _MISFIT_OF_CONSTANT = 0.2
 # The number of starts from which an attempt matches frequencies, and their spread in decades.
 _MATCHES = 6
 _SPREAD_OF_MATCHES = 0.5
+# Two matches are the same if their unknowns agree to this share.
+_SAME_MATCH = 0.01
 
 
 @dataclass(frozen=True)
@@ -55,10 +57,6 @@ def _linearised_misfit(iterate: Iterate) -> float:
     return float(iterate.factor[count, count] ** 2 / (iterate.problem.observed.variation(iterate.sigmas) or np.inf))
 
 
-def _is_unpromising(iterate: Iterate) -> bool:
-    return _linearised_misfit(iterate) > POOR_FIT
-
-
 class Search:
     """A search that begins at `start`, which by default is the user's. `seed` fixes its random starts."""
 
@@ -69,7 +67,7 @@ class Search:
         self._problem = problem.restricted(self._sampled_rows)
         self._max_work = _WORK_PER_ATTEMPT * len(problem.experiments)
         self._optima = Optima(problem, self._start)
-        self._paused_refinement: SingleShooting | None = None
+        self._is_refined = False
         self._attempts = 0
         self._first_failure: Failure | None = None
 
@@ -153,9 +151,21 @@ class Search:
         except Unsolvable:
             return None
 
+    @cached_property
+    def _shooting_from_start(self) -> SingleShooting | None:
+        try:
+            return SingleShooting(self._problem, self._start)
+        except Unsolvable:
+            self._problem.check_budget()
+            return None
+
+    def _start_is_close(self) -> bool:
+        shooting = self._shooting_from_start
+        return shooting is not None and shooting.unexplained < POOR_FIT
+
     def _applies(self, attempt: Attempt) -> bool:
         if isinstance(attempt, Refinement):
-            return attempt.while_promising or self._paused_refinement is not None
+            return self._start_is_close() if attempt.only_if_close else not self._is_refined
         if isinstance(attempt, MatchedFrequencies):
             return self._matcher is not None
         return True
@@ -164,7 +174,7 @@ class Search:
         """Return the attempt's last iterate, or None if it was dropped. Raises Unsolvable."""
         match attempt:
             case Refinement():
-                return self._refine(attempt)
+                return self._refine()
             case MatchedFrequencies():
                 start = self._matched(self._start_of(attempt))
                 return None if start is None else self._shoot(attempt, start)
@@ -186,15 +196,9 @@ class Search:
             centre = np.where(problem.is_term_weight, self._start, natural)
         return starts.scattered(problem, centre, attempt.decades, self._random) if attempt.decades else centre
 
-    def _refine(self, attempt: Refinement) -> Iterate | None:
-        shooting = self._paused_refinement or SingleShooting(self._problem, self._start)
-        if not attempt.while_promising:
-            return shooting.run()
-        result = shooting.run(max_work=self._max_work, give_up=_is_unpromising)
-        if result.is_optimum and not _is_unpromising(result):
-            return result
-        self._paused_refinement = shooting
-        return None
+    def _refine(self) -> Iterate:
+        self._is_refined = True
+        return (self._shooting_from_start or SingleShooting(self._problem, self._start)).run()
 
     def _shoot(self, attempt: Shooting, start: Array) -> Iterate:
         problem = self._problem
@@ -209,10 +213,13 @@ class Search:
         """
         problem = self._problem
         assert self._matcher is not None
-        candidates = []
+        involved = self._matcher.rates.involved
+        candidates: list[Iterate] = []
         for index in range(_MATCHES):
             start = starts.scattered(problem, centre, _SPREAD_OF_MATCHES, self._random) if index else centre
             if (unknowns := self._matcher.matched(start)) is None:
+                continue
+            if any(np.allclose(unknowns[involved], known.unknowns[involved], _SAME_MATCH, 0) for known in candidates):
                 continue
             try:
                 candidates.append(SingleShooting(problem, unknowns, problem.noise.balanced_sigmas()).iterate)

@@ -1,6 +1,6 @@
 """Single shooting: Levenberg-Marquardt in the unknowns alone, with the equations solved for every trial."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import cached_property
 from typing import Self
 
@@ -93,32 +93,26 @@ class SingleShooting:
         """The last accepted iterate, which at first is the start. Raises Unsolvable if it is not finite."""
         return self._accepted.iterate
 
-    def run(
-        self,
-        target: float = TARGET_DISTANCE,
-        max_work: float = np.inf,
-        give_up: Callable[[Iterate], bool] | None = None,
-    ) -> Iterate:
+    @property
+    def unexplained(self) -> float:
+        """The share of the data's variation that the last accepted iterate leaves. It needs no sensitivities."""
+        return self._accepted.cost / (self.problem.observed.variation(self._accepted.sigmas) or np.nan)
+
+    def run(self, target: float = TARGET_DISTANCE, max_work: float = np.inf) -> Iterate:
         """Descend to within `target` standard errors of an optimum, and return the last iterate.
 
-        The descent ends sooner once its solutions add up to `max_work` windows, or `give_up` is true of an iterate. A
-        further call goes on from there.
+        The descent ends sooner once its solutions add up to `max_work` windows.
         """
-
-        def should_stop() -> bool:
-            return self._work > max_work or bool(give_up and give_up(self.iterate))
 
         def accept(trial: _Trial) -> bool:
             self._accepted = trial
             self.problem.checkpoint.save(trial.trajectories, trial.unknowns)
-            return should_stop()
+            return self._work > max_work
 
         for _ in range(MAX_ROUNDS):
-            if should_stop():
-                break
             descend(self._linearise, torch.as_tensor(self._accepted.unknowns), target, accept)
             reached = self.iterate
-            if target > TARGET_DISTANCE or (sigmas := reached.better_sigmas()) is None:
+            if target > TARGET_DISTANCE or self._work > max_work or (sigmas := reached.better_sigmas()) is None:
                 break
             self._accepted = _Trial(self.problem, reached.trajectories, reached.unknowns, sigmas)
         return self.iterate
