@@ -17,6 +17,16 @@ _DOUBTFUL_SCORE = 2.5
 _DOUBTFUL_PEAK = 1e-3
 # It takes a fit as poor if this share of the data's variation is left.
 POOR_FIT = 0.25
+# A curve is undersampled if it crosses its mean between this share of neighbouring rows, and at least so often.
+_CROSSING_SHARE = 0.25
+_MIN_CROSSINGS = 5
+
+
+def _swings_between_rows(values: Array) -> bool:
+    if len(values) < _MIN_CROSSINGS or np.ptp(values) <= NEGLIGIBLE_MISFIT * np.abs(values).max():
+        return False
+    crossings = np.count_nonzero(np.diff(values > values.mean()))
+    return bool(crossings >= max(_MIN_CROSSINGS, _CROSSING_SHARE * len(values)))
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,6 +43,8 @@ class ResidualPattern:
     unexplained: float
     # The columns that are so small beside the noise of the others that they have no say in the fit.
     drowned: list[str]
+    # Whether the curve swings too fast between the observations for a misfit to make neighbours correlate.
+    is_undersampled: bool
 
     @classmethod
     def of(cls, problem: FitProblem, predictions: Array) -> Self:
@@ -63,7 +75,8 @@ class ResidualPattern:
         variation = observed.variation(sigmas)
         is_constant = variation < np.sum((NEGLIGIBLE_MISFIT * observed.values / sigmas) ** 2) * NEGLIGIBLE_MISFIT
         unexplained = 0.0 if is_constant or not variation else float(residuals @ residuals / variation)
-        return cls(correlations, scores, peak_frequencies, false_alarms, unexplained, drowned)
+        is_undersampled = any(map(_swings_between_rows, observed.by_series(predictions)))
+        return cls(correlations, scores, peak_frequencies, false_alarms, unexplained, drowned, is_undersampled)
 
     @property
     def is_patterned(self) -> bool:

@@ -4,17 +4,21 @@ The sum of squares has a narrow well at the right frequency and is flat around i
 does a curve on the data, where the times are too far apart to follow the oscillation or it is a sum of hidden ones.
 """
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
 from scipy import optimize
 
-from symode.system.records import Array
+from symode.failures import Unsolvable
+from symode.system.records import Array, Series
 from symode.training.fit import starts
+from symode.training.fit.iterate import Iterate
 from symode.training.fit.periodogram import find_tones
 from symode.training.fit.problem import FitProblem
 from symode.training.fit.rates import ModelRates, phase_rates
+from symode.training.fit.shooting import SingleShooting
 
 _MAX_TONES = 4
 # Data with fewer cycles than this have a wide well, which any other attempt finds.
@@ -25,12 +29,28 @@ _VISIBLE_DECAY = 4.0
 _MATCHED = 0.05
 # Keeps the logarithm of a rate of zero finite, as a share of the tone's.
 _MIN_RATE = 1e-9
+# The number of starts from which frequencies are matched, and their spread in decades.
+_STARTS = 6
+_SPREAD = 0.5
+# Two matches are the same if their unknowns agree to this share.
+_SAME_MATCH = 0.01
+# A match is corrected at most so often, until its solution runs out of phase with the data by less than this angle.
+_CORRECTIONS = 3
+_IN_PHASE = 0.3
+
+
+def _lifetimes(tones: Array, all_series: Sequence[Series]) -> Array:
+    """Return for how long the series show each tone."""
+    duration = max(np.ptp(series.times) for series in all_series)
+    return np.asarray(np.minimum(duration, _VISIBLE_DECAY / np.abs(tones.real)))
 
 
 @dataclass(frozen=True, eq=False)
 class FrequencyMatcher:
-    """Matches the spectrum of a model, along a curve on the data, to the tones in those data."""
+    """Matches the spectrum of a model, along a curve on the data, to the tones in one experiment."""
 
+    # The problem with that experiment alone.
+    problem: FitProblem
     rates: ModelRates
     # Complex rates, the strongest first.
     tones: Array
@@ -41,20 +61,67 @@ class FrequencyMatcher:
         experiment = max(problem.experiments, key=lambda own: sum(len(series.times) for series in own.series))
         modes = len(problem.model.states) // 2 + len(phase_rates(problem))
         tones = find_tones(experiment.series, min(modes, _MAX_TONES))
-        duration = max(np.ptp(series.times) for series in experiment.series)
-        lifetimes = np.minimum(duration, _VISIBLE_DECAY / np.abs(tones.real))
-        if not (tones.imag * lifetimes > 2 * np.pi * _MIN_CYCLES).any():
+        if not (tones.imag * _lifetimes(tones, experiment.series) > 2 * np.pi * _MIN_CYCLES).any():
             return None
         rates = ModelRates(problem, starts.trajectory_on_data(problem, experiment, unknowns), unknowns)
-        return cls(rates, tones) if rates.involved.any() else None
+        return cls(replace(problem, experiments=(experiment,)), rates, tones) if rates.involved.any() else None
 
-    def matched(self, start: Array) -> Array | None:
-        """Move the unknowns from `start` until the model has the tones. Return None if it misses the strongest."""
-        unknowns, mismatches = self.rates.match(self._mismatches, 2 * len(self.tones), start)
-        return unknowns if abs(mismatches[0]) < _MATCHED else None
+    def best_start(self, centre: Array, random: np.random.Generator) -> Array | None:
+        """Match from several starts near `centre`, since the modes can share out the tones in several ways.
 
-    def _mismatches(self, unknowns: Array) -> Array:
-        """Pair each tone with a rate of its own. Return the real, then the imaginary, logarithms of their ratios."""
-        logarithms = np.log(np.nan_to_num(self.rates.spectrum(unknowns)) / self.tones[:, None] + _MIN_RATE)
-        paired = logarithms[optimize.linear_sum_assignment(np.nan_to_num(np.abs(logarithms) ** 2))]
-        return np.concatenate([paired.real, paired.imag])
+        Return the unknowns whose linearised fit is the best, or None if no start led to a match.
+        """
+        involved = self.rates.involved
+        matches: list[Array] = []
+        candidates = []
+        for index in range(_STARTS):
+            start = starts.scattered(self.problem, centre, _SPREAD, random) if index else centre
+            unknowns = self._matched(self.tones, np.where(involved, start, centre))
+            if unknowns is None or any(np.allclose(unknowns, known, _SAME_MATCH, 0) for known in matches):
+                continue
+            matches.append(unknowns)
+            try:
+                candidates += self._calibrated(unknowns)
+            except Unsolvable:
+                self.problem.check_budget()
+        return min(candidates, key=lambda own: own.linearised_misfit).unknowns if candidates else None
+
+    def _matched(self, targets: Array, start: Array) -> Array | None:
+        """Move the unknowns from `start` until the spectrum has the targets. Return None if it misses the first."""
+
+        def mismatches(unknowns: Array) -> Array:
+            logarithms = np.log(np.nan_to_num(self.rates.spectrum(unknowns)) / targets[:, None] + _MIN_RATE)
+            paired = logarithms[optimize.linear_sum_assignment(np.nan_to_num(np.abs(logarithms) ** 2))]
+            return np.concatenate([paired.real, paired.imag])
+
+        unknowns, left = self.rates.match(mismatches, 2 * len(targets), start)
+        return unknowns if abs(left[0]) < _MATCHED else None
+
+    def _calibrated(self, unknowns: Array) -> list[Iterate]:
+        """Solve the equations at a match, and return the iterates there and at its corrections. Raises Unsolvable.
+
+        A nonlinear oscillation does not have the frequency of its linearisation. So the strongest tone of the solution
+        is measured as that of the data was, and the targets are scaled by the ratio of the two.
+        """
+        problem = self.problem
+        observed = problem.observed
+        sigmas = problem.noise.balanced_sigmas()
+        iterates = [SingleShooting(problem, unknowns, sigmas).iterate]
+        if not self.rates.depend_on_state:
+            return iterates
+        targets = self.tones
+        for _ in range(_CORRECTIONS):
+            predictions = observed.by_series(iterates[-1].predictions)
+            solved = [replace(own, values=values) for own, values in zip(observed.series, predictions, strict=True)]
+            frequencies = find_tones(solved, len(self.tones)).imag
+            if not len(frequencies):
+                break
+            wanted = self.tones[0].imag
+            found = frequencies[np.abs(frequencies - wanted).argmin()]
+            if abs(found - wanted) * _lifetimes(self.tones, solved)[0] < _IN_PHASE:
+                break
+            targets = targets * wanted / found
+            if (corrected := self._matched(targets, iterates[-1].unknowns)) is None:
+                break
+            iterates.append(SingleShooting(problem, corrected, sigmas).iterate)
+        return iterates

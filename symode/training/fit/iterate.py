@@ -92,6 +92,11 @@ class Iterate:
     def is_optimum(self) -> bool:
         return self.distance < _ACCEPTED_DISTANCE
 
+    @property
+    def linearised_misfit(self) -> float:
+        """The share of the data's variation that a full step would leave, if the problem were linear and unbounded."""
+        return float(self.factor[-1, -1] ** 2 / (self.problem.observed.variation(self.sigmas) or np.inf))
+
     @cached_property
     def objective(self) -> float:
         """The deviance plus the ridge, by which optima are ranked. Misfits within the solver's error count alike."""

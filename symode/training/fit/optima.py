@@ -24,9 +24,9 @@ def required_repeats(result: Iterate) -> float:
     problem = result.problem
     pattern = result.pattern
     if pattern.is_poor:
-        return np.inf if pattern.is_patterned else _REPEATS_OF_POOR_FIT
+        return np.inf if pattern.is_patterned or pattern.is_undersampled else _REPEATS_OF_POOR_FIT
     repeats = 1
-    if pattern.is_patterned:
+    if pattern.is_patterned or pattern.is_undersampled:
         repeats += 2
     is_weakly_determined = np.linalg.svd(result.reduced_jacobian, compute_uv=False)[-1] < result.noise_level
     if is_weakly_determined or problem.on_bound(result.unknowns).any():

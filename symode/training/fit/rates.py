@@ -7,7 +7,7 @@ import sympy as sp
 import torch
 from scipy import optimize
 
-from symode.system.calculus import time_derivative
+from symode.system.calculus import gradients, time_derivative
 from symode.system.records import Array
 from symode.training.arrays import to_numpy
 from symode.training.fit.problem import FitProblem
@@ -47,6 +47,14 @@ class ModelRates:
         self._phase_rates = self._lowered.table(phases) if phases else None
         # Which unknowns the rates may depend on.
         self.involved = problem.occurring_in([*problem.model.equations, *phases]) & ~problem.is_term_weight
+
+    @property
+    def depend_on_state(self) -> bool:
+        """Whether the equations are nonlinear in the variables, so that these rates are only averages."""
+        model = self._problem.model
+        jets = frozenset(model.jets)
+        gradient = gradients(jets)
+        return any(slope.free_symbols & jets for equation in model.equations for slope in gradient(equation).values())
 
     def _linearise(self, unknowns: Array) -> tuple[Array, Array]:
         """Return the columns with the highest derivatives that these unknowns give, and the mean Jacobian."""

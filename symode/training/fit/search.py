@@ -32,11 +32,6 @@ _WORK_PER_ATTEMPT = 400
 _FAR_WORSE = 2.0
 _SLIGHTLY_WORSE = 1e-4
 _MISFIT_OF_CONSTANT = 0.2
-# The number of starts from which an attempt matches frequencies, and their spread in decades.
-_MATCHES = 6
-_SPREAD_OF_MATCHES = 0.5
-# Two matches are the same if their unknowns agree to this share.
-_SAME_MATCH = 0.01
 
 
 @dataclass(frozen=True)
@@ -49,12 +44,6 @@ class SearchResult:
     ties: Sequence[Array]
     attempts: int
     failure: Failure | None
-
-
-def _linearised_misfit(iterate: Iterate) -> float:
-    """Return the share of the data's variation that would be left after a full step, if the problem were linear."""
-    count = len(iterate.unknowns)
-    return float(iterate.factor[count, count] ** 2 / (iterate.problem.observed.variation(iterate.sigmas) or np.inf))
 
 
 class Search:
@@ -117,11 +106,11 @@ class Search:
         best = self._optima.best
         if best is None:
             return
-        allowed = _FAR_WORSE * _linearised_misfit(best) + _SLIGHTLY_WORSE
+        allowed = _FAR_WORSE * best.linearised_misfit + _SLIGHTLY_WORSE
         for start in exchanged_starts(best):
             try:
                 shooting = SingleShooting(self._problem, start, best.sigmas)
-                if _linearised_misfit(shooting.iterate) < allowed:
+                if shooting.iterate.linearised_misfit < allowed:
                     self._attempts += 1
                     self._optima.results.append(shooting.run(max_work=self._max_work))
             except Unsolvable:
@@ -176,7 +165,8 @@ class Search:
             case Refinement():
                 return self._refine()
             case MatchedFrequencies():
-                start = self._matched(self._start_of(attempt))
+                assert self._matcher is not None
+                start = self._matcher.best_start(self._start_of(attempt), self._random)
                 return None if start is None else self._shoot(attempt, start)
             case Shooting():
                 return self._shoot(attempt, self._start_of(attempt))
@@ -205,27 +195,6 @@ class Search:
         if attempt.growing_horizon and problem.is_initial_value:
             start = grow_horizon(problem, start, self._max_work)
         return SingleShooting(problem, start, problem.noise.first_sigmas()).run(max_work=self._max_work)
-
-    def _matched(self, centre: Array) -> Array | None:
-        """Match the frequencies from several starts, since the tones can be shared out among the modes in several ways.
-
-        Return the unknowns whose linearised fit is the best, or None if no start led to a match.
-        """
-        problem = self._problem
-        assert self._matcher is not None
-        involved = self._matcher.rates.involved
-        candidates: list[Iterate] = []
-        for index in range(_MATCHES):
-            start = starts.scattered(problem, centre, _SPREAD_OF_MATCHES, self._random) if index else centre
-            if (unknowns := self._matcher.matched(start)) is None:
-                continue
-            if any(np.allclose(unknowns[involved], known.unknowns[involved], _SAME_MATCH, 0) for known in candidates):
-                continue
-            try:
-                candidates.append(SingleShooting(problem, unknowns, problem.noise.balanced_sigmas()).iterate)
-            except Unsolvable:
-                problem.check_budget()
-        return min(candidates, key=_linearised_misfit).unknowns if candidates else None
 
     def _penalise(self, attempt: Penalty, start: Array) -> Iterate | None:
         problem = self._problem
