@@ -9,7 +9,7 @@ from scipy.linalg.lapack import dgbtrf, dgbtrs
 from scipy.sparse.csgraph import reverse_cuthill_mckee
 
 from symode.system.records import Array
-from symode.training.arrays import to_numpy
+from symode.training.arrays import Indices, to_numpy
 from symode.training.collocation.scheme import Scheme
 from symode.training.collocation.solvers import Solve, factorise, no_solution
 
@@ -18,88 +18,122 @@ _MOST_BAND = 20_000_000
 
 
 class BlockJacobian:
-    """Where the blocks lie. `entries` below are the equations' partial derivatives, as `linearise_sparse` gives them.
+    """Where the blocks lie. Below, `entries` (nodes, entries) are the partial derivatives of `Block.linearise_sparse`.
 
     Chains, rings and grids can be numbered so that their blocks lie in a band, whose LU takes a quarter of the time.
     """
 
     def __init__(self, scheme: Scheme) -> None:
-        self.scheme, count, size = scheme, scheme.n_variables, scheme.n_nodes
+        self.scheme = scheme
+        count = scheme.n_variables
         equations, columns = scheme.lowered.equations.pattern
+        # The entries that are derivatives by jets, and their jets.
         self._used = np.flatnonzero(columns < scheme.n_jets)
-        equations, self._jets = equations[self._used], columns[self._used]
-        self._sums = sparse.csr_array(
-            (np.ones(len(equations)), (equations, np.arange(len(equations)))), (count, len(equations))
-        )
-        pairs, self._pair = np.unique(equations * count + scheme.owner[self._jets], return_inverse=True)
-        self._rows, self._columns = np.divmod(pairs, count)
-        self._bounds = np.searchsorted(self._rows, np.arange(count + 1))
-        integral = to_numpy(scheme.basis.integral)
+        self._jets = columns[self._used]
+        equations = equations[self._used]
+        # (equations, used entries): adds up each equation's terms.
+        self._sums = _ones_at(equations, np.arange(len(equations)), (count, len(equations)))
+
+        # Each used entry's block, each block's equation and variable, and each equation's first block.
+        blocks, self._block_of = np.unique(equations * count + scheme.owner[self._jets], return_inverse=True)
+        self._equations, self._variables = np.divmod(blocks, count)
+        self._first_blocks = np.searchsorted(self._equations, np.arange(count + 1))
         # (nodes, depths, nodes): the response of a jet of each depth to the rates, where dt/ds is 1.
+        integral = to_numpy(scheme.basis.integral)
         self._responses = np.stack([np.linalg.matrix_power(integral, k) for k in range(len(scheme.exponents))], 1)
 
-        graph = sparse.csr_array((np.ones(len(pairs)), (self._rows, count + self._columns)), (2 * count, 2 * count))
-        order = reverse_cuthill_mckee(graph)
-        self._orders = order[order < count], order[order >= count] - count
-        self._places = np.argsort(self._orders[0])[self._rows], np.argsort(self._orders[1])[self._columns]
-        offsets = self._places[0] - self._places[1]
-        below, above = int(offsets.max(initial=0)), -int(offsets.min(initial=0))
-        self._widths = (below + 1) * size - 1, (above + 1) * size - 1
-        self._height = 2 * self._widths[0] + self._widths[1] + 1
-        # A variable that is in every equation leaves a wide band nearly empty.
-        self.banded = max(below, above) ** 2 <= len(pairs) and self._height * scheme.n_rates <= _MOST_BAND
+        self._band = Band(self._equations, self._variables, count, scheme.n_nodes)
+        self.banded = self._band.pays
 
-    def effect(self, entries: Array, changes: Array) -> Array:
-        """What `changes` (count, nodes, columns) do to the residuals, as (nodes * equations, count)."""
-        parts = entries.take(self._used, 1) * changes.take(self._jets, 2)
-        sums: Array = self._sums @ parts.reshape(-1, len(self._jets)).T
+    def times(self, entries: Array, changes: Array) -> Array:
+        """Return what `changes` (sides, nodes, columns) do to the residuals, as (nodes * equations, sides)."""
+        terms = entries.take(self._used, 1) * changes.take(self._jets, 2)
+        sums: Array = self._sums @ terms.reshape(-1, len(self._jets)).T
         return sums.reshape(self.scheme.n_variables, len(changes), -1).transpose(2, 0, 1).reshape(-1, len(changes))
 
     def factorise(self, entries: Array, half: float, sizes: Array) -> Solve:
-        """From residuals, by node and equation, to the rates that cause them, by node and variable.
+        """Return the solver from residuals, by node and equation, to the rates that cause them, by node and variable.
 
-        `sizes` are the variables' magnitudes in the window.
+        `half` is dt/ds, and `sizes` (variables,) are the magnitudes in the window.
         """
-        scheme, count, size = self.scheme, self.scheme.n_variables, self.scheme.n_nodes
-        slopes, depths = np.zeros((size, len(self._rows), len(scheme.exponents))), scheme.depth[self._jets]
-        slopes[:, self._pair, depths] = entries.take(self._used, 1) * half**depths
-        if not (np.diff(self._bounds).all() and np.isfinite(slopes).all()):
+        count = self.scheme.n_variables
+        nodes = self.scheme.n_nodes
+        depths = self.scheme.depth[self._jets]
+        slopes = np.zeros((nodes, len(self._equations), len(self.scheme.exponents)))
+        slopes[:, self._block_of, depths] = entries.take(self._used, 1) * half**depths
+        if not (np.diff(self._first_blocks).all() and np.isfinite(slopes).all()):
             return no_solution
+
         # Pivots are chosen by size, so each row is first scaled to its largest term.
-        terms = np.abs(slopes) * sizes[self._columns, None]
-        largest = np.maximum.reduceat(terms.reshape(size, -1), self._bounds[:-1] * slopes.shape[2], 1)
-        scales = 1 / np.maximum(largest, np.finfo(float).tiny)
-        blocks = ((slopes * scales[:, self._rows, None]) @ self._responses).swapaxes(0, 1)
-        solve = self._banded(blocks) if self.banded else self._scattered(blocks, sizes)
+        terms = np.abs(slopes) * sizes[self._variables, None]
+        largest = np.maximum.reduceat(terms.reshape(nodes, -1), self._first_blocks[:-1] * slopes.shape[2], 1)
+        weights = 1 / np.maximum(largest, np.finfo(float).tiny)
+        blocks = ((slopes * weights[:, self._equations, None]) @ self._responses).swapaxes(0, 1)
+        solve_by_variable = self._band.factorise(blocks) if self.banded else self._factorise_sparse(blocks, sizes)
 
-        def by_node(right: Array) -> Array:
-            scaled = (right.reshape(size, count, -1) * scales[..., None]).swapaxes(0, 1)
-            return solve(scaled.reshape(size * count, -1)).reshape(count, size, -1).swapaxes(0, 1).reshape(right.shape)
+        def solve(right: Array) -> Array:
+            by_equation = (right.reshape(nodes, count, -1) * weights[..., None]).swapaxes(0, 1)
+            rates = solve_by_variable(by_equation.reshape(count * nodes, -1))
+            return rates.reshape(count, nodes, -1).swapaxes(0, 1).reshape(right.shape)
 
-        return by_node
+        return solve
 
-    def _scattered(self, blocks: Array, sizes: Array) -> Solve:
-        matrix = sparse.bsr_array((blocks, self._columns, self._bounds), (self.scheme.n_rates,) * 2).tocsr()
+    def _factorise_sparse(self, blocks: Array, sizes: Array) -> Solve:
+        shape = self.scheme.n_rates, self.scheme.n_rates
+        matrix = sparse.bsr_array((blocks, self._variables, self._first_blocks), shape).tocsr()
         matrix.eliminate_zeros()
         return factorise(matrix, sizes.repeat(self.scheme.n_nodes))
 
-    def _banded(self, blocks: Array) -> Solve:
-        count, size, height = self.scheme.n_variables, self.scheme.n_nodes, self._height
+
+class Band:
+    """A numbering, by reverse Cuthill-McKee, that brings the blocks of a matrix near to its diagonal."""
+
+    def __init__(self, rows: Indices, columns: Indices, count: int, size: int) -> None:
+        """The matrix has `count` rows of blocks, each `size` by `size`, which lie at `rows` and `columns` (blocks,)."""
+        self.count = count
+        self.size = size
+        # Rows and columns are numbered apart, as the two sides of one graph.
+        order = reverse_cuthill_mckee(_ones_at(rows, count + columns, (2 * count, 2 * count)))
+        self._row_order = order[order < count]
+        self._column_order = order[order >= count] - count
+        self._rows = np.argsort(self._row_order)[rows]
+        self._columns = np.argsort(self._column_order)[columns]
+
+        offsets = self._rows - self._columns
+        blocks_below = int(offsets.max(initial=0))
+        blocks_above = -int(offsets.min(initial=0))
+        # The diagonals of numbers on each side, and the rows that LAPACK needs for them and for pivoting.
+        self._below = (blocks_below + 1) * size - 1
+        self._above = (blocks_above + 1) * size - 1
+        self._height = 2 * self._below + self._above + 1
+        # A variable that is in every equation leaves a wide band nearly empty.
+        is_full = max(blocks_below, blocks_above) ** 2 <= len(rows)
+        self.pays = is_full and self._height * count * size <= _MOST_BAND
+
+    def factorise(self, blocks: Array) -> Solve:
+        """Factorise the matrix of these `blocks` (blocks, size, size). Right sides are (count * size, sides)."""
+        count = self.count
+        size = self.size
+        band = np.zeros((count * size, self._height))
         # LAPACK keeps each diagonal in a row, so that a step to the next column of the matrix is one number short.
-        band = np.zeros((count * size, height))
-        strides = band.itemsize * np.array([size, size * (height - 1), 1, height - 1])
-        as_strided(band.ravel()[sum(self._widths) :], (count, count, size, size), strides)[self._places] = blocks
-        factors, pivots, singular = dgbtrf(band.T, *self._widths, overwrite_ab=True)
+        column_step = self._height - 1
+        strides = band.itemsize * np.array([size, size * column_step, 1, column_step])
+        as_blocks = as_strided(band.ravel()[self._below + self._above :], (count, count, size, size), strides)
+        as_blocks[self._rows, self._columns] = blocks
+        factors, pivots, singular = dgbtrf(band.T, self._below, self._above, overwrite_ab=True)
 
         def solve(right: Array) -> Array:
-            ordered: Array = right.reshape(count, size, -1)[self._orders[0]]
+            ordered: Array = right.reshape(count, size, -1)[self._row_order]
+            found, _ = dgbtrs(factors, self._below, self._above, ordered.reshape(right.shape), pivots)
             solution = np.empty_like(ordered)
-            solution[self._orders[1]] = dgbtrs(factors, *self._widths, ordered.reshape(right.shape), pivots)[0].reshape(
-                ordered.shape
-            )
+            solution[self._column_order] = found.reshape(ordered.shape)
             return solution.reshape(right.shape)
 
         return no_solution if singular else solve
+
+
+def _ones_at(rows: Indices, columns: Indices, shape: tuple[int, int]) -> sparse.csr_array:
+    return sparse.csr_array((np.ones(len(rows)), (rows, columns)), shape)
 
 
 block_jacobian = lru_cache(maxsize=8)(BlockJacobian)

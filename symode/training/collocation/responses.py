@@ -1,70 +1,80 @@
-"""One Gauss-Newton step along a chain, window after window: for its residuals, and for each sample of rounding."""
+"""One Newton step for a whole piecewise solution, solved window after window, as the error estimate needs it.
+
+The step has 1 + PROBES right sides, on the last axis: the residuals, and each sample of the rounding error. A caller
+asks for each window's `end` in turn, and then for the `jets` of all.
+"""
 
 import numpy as np
 
 from symode.system.records import Array
 from symode.training.arrays import to_numpy
+from symode.training.collocation.dense import DenseLinearisation, DenseMaps
 from symode.training.collocation.piecewise import PiecewiseSolution
 from symode.training.collocation.scheme import PROBES, Scheme
-from symode.training.collocation.solvers import row_weights, solve_dense
+from symode.training.collocation.solvers import solve_dense
 from symode.training.collocation.window import LargeWindow
 
 
 class DenseResponses:
-    """The step in each window, given that in its starting state. All windows are linearised in one batch."""
+    """The step of a small system, whose windows are linearised in one batch."""
 
-    def __init__(self, scheme: Scheme, fine: PiecewiseSolution, x: Array) -> None:
-        count, n_rates, n_jets = len(x), scheme.n_rates, scheme.n_jets
-        flat = x.reshape(-1, x.shape[2])
-        table = scheme.lowered.equations.table(flat).reshape(*x.shape[:2], scheme.n_variables, -1)
-        weights = row_weights(table[..., 1 : 1 + n_jets], x[..., :n_jets])
-        table = table * weights
-        rounding = scheme.rounding(flat).reshape(*table.shape[:3], -1) * weights
-        by_rates, by_state, powers = scheme.templates
-        scales = (to_numpy(fine.half_widths)[:, 0] ** scheme.exponents)[:, powers[:n_jets]]
-        self.by_rates, self.by_state = by_rates[:, :n_jets], by_state[:, :n_jets] * scales[:, None, :, n_rates:]
-        self.gains = (to_numpy(fine.half_widths)[:, 0] ** scheme.depth)[:, None, None]
-        self.ends = np.concatenate([self.by_rates[-1] * scales[..., :n_rates], self.by_state[:, -1]], 2)
+    def __init__(self, scheme: Scheme, piecewise: PiecewiseSolution, x: Array) -> None:
+        """Linearise at the columns `x` (windows, nodes, columns)."""
+        jets = slice(scheme.n_jets)
+        self.scheme = scheme
+        self.maps = DenseMaps(scheme, to_numpy(piecewise.half_widths))
+        linearisation = DenseLinearisation(self.maps, x, None, weighted=True)
+        assert linearisation.weights is not None
+        self.jacobians = linearisation.jacobians
+        self.by_state = linearisation.by_state()
 
-        # Windows differ only in powers of their length, so each node and equation takes one product for all of them.
-        partials, jacobians = table[..., 1 : 1 + n_jets], np.empty((*table.shape[:3], n_rates))
-        by_node = (1, 2, 0, 3)
-        np.matmul((partials * self.gains).transpose(by_node), self.by_rates[:, None], jacobians.transpose(by_node))
-        self.jacobians = jacobians.reshape(count, n_rates, n_rates)
-        self.couplings = (partials @ self.by_state).reshape(count, n_rates, -1)
-        self.forcing = np.concatenate([table[..., 0].reshape(count, -1, 1), rounding.reshape(count, n_rates, -1)], 2)
-        self.steps, self.n_rates = np.empty((count, scheme.n_weights, 1 + PROBES)), n_rates
+        rounding = scheme.rounding(x.reshape(-1, x.shape[2])).reshape(len(x), scheme.n_rates, PROBES)
+        self.forcing = np.concatenate([linearisation.residuals[..., None], rounding], 2)
+        self.forcing *= linearisation.weights[..., None]
+        # (windows, jets, weights): the map from a window's rates and starting state to the jets at its end.
+        end_by_rates = self.maps.by_rates[-1, jets] * self.maps.gains[:, 0, jets, None]
+        self.to_end = np.concatenate([end_by_rates, self.maps.by_state[:, -1, jets]], 2)
+        self.steps = np.empty((len(x), scheme.n_weights, 1 + PROBES))
 
     def end(self, window: int, start: Array) -> Array:
-        """The step in the jets at the window's end."""
-        step, right = self.steps[window], self.forcing[window] - self.couplings[window].dot(start)
-        step[: self.n_rates], step[self.n_rates :] = solve_dense(self.jacobians[window], right), start
-        end: Array = self.ends[window].dot(step)
+        """Return the step (jets, sides) at a window's end, given the step (states, sides) at its start."""
+        step = self.steps[window]
+        right_sides = self.forcing[window] - self.by_state[window].dot(start)
+        step[: self.scheme.n_rates] = solve_dense(self.jacobians[window], right_sides)
+        step[self.scheme.n_rates :] = start
+        end: Array = self.to_end[window].dot(step)
         return end
 
     def jets(self, starts: Array) -> Array:
-        count, nodes, jets, states = self.by_state.shape
-        own = (self.by_rates.reshape(nodes * jets, -1) @ self.steps[:, : self.n_rates]).reshape(count, nodes, jets, -1)
-        carried = self.by_state.reshape(count, nodes * jets, states) @ starts
-        return np.asarray(own * self.gains.swapaxes(2, 3) + carried.reshape(own.shape))
+        """Return the step (windows, nodes, jets, sides), given those (windows, states, sides) at the starts."""
+        windows, nodes, columns, states = self.maps.by_state.shape
+        by_side = self.steps[:, : self.scheme.n_rates].transpose(2, 0, 1)
+        from_rates = self.maps.from_rates(by_side).transpose(1, 2, 3, 0)
+        from_starts = self.maps.by_state.reshape(windows, nodes * columns, states) @ starts
+        return np.asarray((from_starts.reshape(from_rates.shape) + from_rates)[:, :, : self.scheme.n_jets])
 
 
 class LargeResponses:
-    """The same for a large system, whose windows are linearised one at a time to bound the memory."""
+    """The step of a large system, whose windows are linearised one at a time to bound the memory."""
 
-    def __init__(self, scheme: Scheme, fine: PiecewiseSolution, x: Array) -> None:
-        self.scheme, self.half_widths, self.x = scheme, to_numpy(fine.half_widths).ravel(), x
-        self.found: list[Array] = []
+    def __init__(self, scheme: Scheme, piecewise: PiecewiseSolution, x: Array) -> None:
+        self.scheme = scheme
+        self.half_widths = to_numpy(piecewise.half_widths).ravel()
+        self.x = x
+        self.steps: list[Array] = []
 
     def end(self, window: int, start: Array) -> Array:
-        scheme, x = self.scheme, self.x[window]
-        solver = LargeWindow(scheme, np.zeros(scheme.n_states), self.half_widths[window], x[:, scheme.n_jets :])
-        iterate, carried = solver.linearise(x), solver.curves(start.T, np.zeros((1 + PROBES, scheme.n_rates)))
+        """Return the step (jets, sides) at a window's end, given the step (states, sides) at its start."""
+        scheme = self.scheme
+        x = self.x[window]
+        equations = LargeWindow(scheme, np.zeros(scheme.n_states), self.half_widths[window], x[:, scheme.n_jets :])
+        iterate = equations.linearise(x)
+        from_start = equations.integrate(start.T, np.zeros((1 + PROBES, scheme.n_rates)))
         forcing = np.column_stack([iterate.residuals, scheme.rounding(x).reshape(-1, PROBES)])
-        rates = iterate.solve(forcing - solver.block_jacobian.effect(iterate.entries, carried))
-        jets = solver.curves(start.T, rates.T).transpose(1, 2, 0)
-        self.found.append(jets)
-        return np.asarray(jets[-1])
+        rates = iterate.solve(forcing - equations.block_jacobian.times(iterate.entries, from_start))
+        self.steps.append(equations.integrate(start.T, rates.T).transpose(1, 2, 0))
+        return np.asarray(self.steps[-1][-1])
 
     def jets(self, starts: Array) -> Array:
-        return np.stack(self.found)
+        """Return the step (windows, nodes, jets, sides)."""
+        return np.stack(self.steps)

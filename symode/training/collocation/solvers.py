@@ -1,8 +1,7 @@
-"""Square Gauss-Newton systems: their factorisations, and the step that they all take."""
+"""Square linear systems: their factorisations, and the Newton step that is built on them."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from functools import cached_property
 from typing import Generic, Self
 
 import numpy as np
@@ -13,6 +12,7 @@ from scipy.sparse.linalg import splu
 from symode.system.records import Array
 from symode.training.gauss_newton import Step, W
 
+# From one right side (n,) or several (n, sides) to solutions of the same shape.
 Solve = Callable[[Array], Array]
 
 # In choosing pivots, a variable that is exactly zero counts as this large.
@@ -30,61 +30,55 @@ def row_weights(partials: Array, jets: Array) -> Array:
 
 
 def no_solution(right: Array) -> Array:
+    """Solve with a singular matrix: return NaN."""
     return np.full_like(right, np.nan)
 
 
 def solve_dense(matrix: Array, right: Array) -> Array:
-    """A singular matrix gives NaN. At a window's size, the checks in torch or NumPy take longer than the solve."""
+    """Solve by LAPACK directly, as the checks in torch or NumPy outlast a small solve. Return NaN if singular."""
     solution: Array
     _, _, solution, singular = dgesv(matrix, right)
     return no_solution(right) if singular else solution
 
 
 def factorise(matrix: sparse.csr_array, scales: Array | None = None) -> Solve:
-    """A solver for one or many right sides; `scales` are the unknowns' sizes. A singular matrix gives NaN."""
-    # Pivots are chosen by size, so each row is first scaled to its largest contribution.
-    sizes = np.abs(matrix.data) * (1.0 if scales is None else scales[matrix.indices])
-    counts = np.diff(matrix.indptr)
-    if not (counts.all() and np.isfinite(sizes).all()):
+    """Factorise a sparse matrix whose unknowns have the sizes `scales`. If it is singular, solutions are NaN."""
+    terms = np.abs(matrix.data) * (1.0 if scales is None else scales[matrix.indices])
+    row_lengths = np.diff(matrix.indptr)
+    if not (row_lengths.all() and np.isfinite(terms).all()):
         return no_solution
-    rows = 1 / np.maximum(np.maximum.reduceat(sizes, matrix.indptr[:-1]), np.finfo(float).tiny)
-    scaled = sparse.csr_array((matrix.data * rows.repeat(counts), matrix.indices, matrix.indptr), matrix.shape)
+    # Pivots are chosen by size, so each row is first scaled to its largest term.
+    weights = 1 / np.maximum(np.maximum.reduceat(terms, matrix.indptr[:-1]), np.finfo(float).tiny)
+    scaled = sparse.csr_array((matrix.data * weights.repeat(row_lengths), matrix.indices, matrix.indptr), matrix.shape)
     try:
         factors = splu(scaled.tocsc())
     except RuntimeError:
         return no_solution
-    return lambda right: np.asarray(factors.solve((right.T * rows).T))
+    return lambda right: np.asarray(factors.solve((right.T * weights).T))
 
 
 class SquareSystem(ABC, Generic[W]):
     """A linearisation with as many residuals as unknowns, where Gauss-Newton is Newton's method.
 
-    Damping shortens the step, and a step is accepted if the next one, by the same Jacobian, would be shorter
-    (Deuflhard's natural monotonicity). Neither depends on how the equations are scaled.
+    A shortened step is accepted if the next one, by the same Jacobian, would be shorter than the full step was
+    (Deuflhard's natural monotonicity). That does not depend on how the equations are scaled.
     """
+
+    _step: Step | None = None
 
     @abstractmethod
     def correction(self, other: Self) -> W:
-        """The change that this Jacobian asks for, given the residuals of `other`."""
+        """Return what this Jacobian would subtract from the unknowns, given the residuals of `other`."""
 
     @abstractmethod
     def distance(self, change: W) -> float:
-        """The largest relative size of a change."""
-
-    @cached_property
-    def _newton(self) -> tuple[W, float]:
-        change = self.correction(self)
-        return change, self.distance(change)
+        """Return the largest relative size of a change."""
 
     def newton_step(self) -> Step:
-        return Step(*self._newton)
-
-    def step(self, damping: float) -> tuple[W, float]:
-        if not damping:
+        if self._step is None:
             change = self.correction(self)
-            return change, self.distance(change)
-        change, distance = self._newton
-        return change / max(1.0, damping), distance
+            self._step = Step(change, self.distance(change))
+        return self._step
 
     def improved_by(self, trial: Self) -> bool:
-        return self.distance(self.correction(trial)) < self._newton[1]
+        return self.distance(self.correction(trial)) < self.newton_step().distance

@@ -1,11 +1,10 @@
 """Training many members at once, on the shared windows, from what the interpolant already predicts for them.
 
-A window of one member costs more in calls than in arithmetic, so this is many times faster. It has no error estimate
-and needs none: the family is judged only by members that were trained alone.
+A window of one member costs more in calls than in arithmetic, so this is many times faster. A batch has no estimate of
+its global error. It gives up wherever a march would look closer, and the family is judged by members trained alone.
 """
 
-from dataclasses import dataclass
-from typing import Self
+import math
 
 import numpy as np
 import torch
@@ -13,120 +12,152 @@ from torch import Tensor
 
 from symode.compiler.model import Model
 from symode.compiler.runtime.start import initial_jets
-from symode.networks.windows import Windows
+from symode.system.records import Array
 from symode.training.arrays import to_numpy
+from symode.training.collocation.piecewise import PiecewiseSolution, half_widths_of
 from symode.training.collocation.scheme import DENSE_UNKNOWNS, Scheme, scheme_for
-from symode.training.collocation.solvers import SquareSystem
+from symode.training.collocation.spectrum import exact_rates
+from symode.training.collocation.stability import FOLDS_PER_NODE
+from symode.training.collocation.window import DenseWindow
+from symode.training.events.features import Domain, WindowScan, pulse_suspects
 from symode.training.family.mesh import Mesh
-from symode.training.gauss_newton import gauss_newton
 from symode.training.outcome import Budget
 
-_NODES, _STEPS = (24, 20, 16, 12), 8
+_NODE_COUNTS = (24, 20, 16, 12)
 # A shared window may be halved this often for the whole batch.
 _HALVINGS = 3
 # Training ends this far inside the allowed error.
 _TRAINING_SHARE = 0.01
 # An output is judged by its size in the window, but by no less than this share of its variable's over the span.
 _FLOOR = 1e-3
+# An error of that least size reaches the family's tolerance when it has grown by about this many e-folds.
+_MOST_FOLDS = math.log(1e6)
 
 
 def suits_batches(model: Model) -> bool:
-    """Whether the members are small, smooth systems that march forward from the start of the span."""
+    """Tell whether the members are small, smooth systems that march forward from the start of the span."""
     system = model.system
-    smooth = not (model.switches or model.constraints or system.events)
+    smooth = not (model.switches or model.constraints or system.events or system.lags)
     return smooth and model.origin == system.span[0] and _scheme(model).dense
 
 
 def _scheme(model: Model) -> Scheme:
-    """With the most nodes that keep a window's system small enough for dense algebra, if any do."""
-    fitting = (size for size in _NODES if size * len(model.orders) <= DENSE_UNKNOWNS)
-    return scheme_for(model, next(fitting, _NODES[-1]), True)
-
-
-@dataclass(frozen=True)
-class _Window:
-    scheme: Scheme
-    # (nodes, jets, rates): the jets' response to the highest derivatives.
-    by_rates: Tensor
-    # (members, nodes, columns after the jets) and (members, 1, jets).
-    known: Tensor
-    floors: Tensor
-
-
-class _Iterate(SquareSystem[Tensor]):
-    """At the `jets` (members, nodes, jets), which are `gap` short of curves that the window can hold."""
-
-    def __init__(self, window: _Window, jets: Tensor, gap: Tensor) -> None:
-        self.window, self.jets, self.gap, scheme = window, jets, gap, window.scheme
-        values, partials = scheme.lowered.equations.linearise(torch.cat([jets, window.known], 2).flatten(0, 1))
-        partials = torch.unflatten(partials[..., : scheme.n_jets], 0, jets.shape[:2])
-        self.residuals = values.reshape(len(jets), -1) + (partials * gap[:, :, None]).sum(3).flatten(1)
-        self.matrices = torch.einsum("mnej,njr->mner", partials, window.by_rates).flatten(1, 2)
-
-    def correction(self, other: Self) -> Tensor:
-        rates = torch.linalg.solve_ex(self.matrices, other.residuals)[0]
-        return torch.einsum("njr,mr->mnj", self.window.by_rates, rates) - self.gap
-
-    def distance(self, change: Tensor) -> float:
-        relative = change / (self.jets.abs().amax(1, keepdim=True) + self.window.floors)
-        return float(relative[..., self.window.scheme.outputs].abs().max())
+    """Return the scheme with the most nodes that keep a window small enough for dense algebra, if any do."""
+    fitting = (nodes for nodes in _NODE_COUNTS if nodes * len(model.orders) <= DENSE_UNKNOWNS)
+    return scheme_for(model, next(fitting, _NODE_COUNTS[-1]), True)
 
 
 class Batch:
+    """The members at `constants` (members, varied), each to be trained to the relative `tolerance` in every window."""
+
     def __init__(
         self, model: Model, constants: Tensor, mesh: Mesh, predicted: Tensor, scales: Tensor, tolerance: float
     ) -> None:
-        """`predicted` (members, nodes, variables) are the starting curves, at the nodes of the mesh."""
-        self.scheme = scheme = _scheme(model)
-        self.constants, self.mesh, self.tolerance = constants, mesh, tolerance
-        self.start: Windows = mesh.network(predicted)
-        self.derivatives = np.array(model.orders)[scheme.owner] - scheme.depth
+        """`predicted` (members, mesh nodes, variables) are the starting curves, of `scales` (members, 1, variables)."""
+        scheme = _scheme(model)
+        self.scheme = scheme
+        self.constants = to_numpy(constants)
+        self.mesh = mesh
+        self.predicted = mesh.network(predicted)
+        self.tolerance = tolerance
+        self.domain = Domain(scheme, tolerance)
+
         span = model.system.span[1] - model.system.span[0]
-        self.floors = _FLOOR * scales[..., scheme.owner] / torch.as_tensor(span**self.derivatives)
+        jet_floors = _FLOOR * to_numpy(scales)[..., scheme.owner] / span**scheme.derivatives
+        # (members, 1, columns), as `Window.floors`.
+        self.floors = np.full((len(constants), 1, model.layout.size), np.inf)
+        self.floors[..., scheme.outputs] = jet_floors[..., scheme.outputs]
+        # (members,): the e-folds by which an error may have grown, since the time when that was least.
+        self.folds = np.zeros(len(constants))
 
     def train(self, budget: Budget) -> Tensor | None:
-        """The members at the nodes of the mesh, (members, nodes, variables), or None if any of them gives trouble."""
-        scheme, nodes, parts = self.scheme, self.mesh.nodes, []
-        states = torch.as_tensor(np.array([initial_jets(scheme.model, row) for row in to_numpy(self.constants)]))
-        states, (start, *ends) = states[:, : scheme.n_states], self.mesh.edges.tolist()
+        """Return the members at the nodes of the mesh, (members, nodes, variables), or None if any gives trouble."""
+        scheme = self.scheme
+        start, *ends = self.mesh.edges.tolist()
+        jets = np.array([initial_jets(scheme.model, row) for row in self.constants])
+        at_start = np.concatenate([jets[:, None], self._known(np.array([start]))], 2)
+        # The ends of the windows to come, the next one last, and how often each may still be halved.
         pending = [(end, _HALVINGS) for end in reversed(ends)]
+        parts = []
         while pending:
             end, halvings = pending.pop()
-            jets = self._window(states, start, end)
-            if budget.spent() or (jets is None and not halvings):
+            with np.errstate(all="ignore"):
+                x = self._train_window(at_start, start, end)
+            if budget.spent() or (x is None and not halvings) or self.folds.max() > _MOST_FOLDS:
                 return None
-            if jets is None:
+            if x is None:
                 pending += [(end, halvings - 1), ((start + end) / 2, halvings - 1)]
-                continue
-            half = nodes.new_tensor((end - start) / 2)
-            s = (nodes[(nodes >= start) & (nodes < end)] - start) / half - 1
-            parts.append(scheme.interpolate(states, jets, half, *scheme.basis.matrices(to_numpy(s))))
-            states, start = jets[:, -1, : scheme.n_states], end
-        return torch.cat(parts, 1)[..., scheme.values]
+            else:
+                parts.append(self._at_mesh_nodes(at_start, x, start, end))
+                at_start = x[:, -1:]
+                start = end
+        return torch.cat(parts, 1)
 
-    def _window(self, states: Tensor, start: float, end: float) -> Tensor | None:
-        """The trained jets, if they are accurate."""
-        scheme, half = self.scheme, (end - start) / 2
+    def _known(self, times: Array) -> Array:
+        """Return the columns that do not depend on the solution, (members, times, columns)."""
+        return self.scheme.known(np.tile(times, (len(self.constants), 1)), self.constants[:, None], 0.0)
+
+    def _train_window(self, at_start: Array, start: float, end: float) -> Array | None:
+        """Train on from the columns `at_start` (members, 1, columns). Return those at the nodes, if all are sound."""
+        scheme = self.scheme
+        half = (end - start) / 2
         times = scheme.times(start, end, scheme.basis.nodes)
-        by_rates, by_state = (torch.as_tensor(operator[:, : scheme.n_jets]) for operator in scheme.operators(half))
-        known = torch.as_tensor(scheme.known(times, to_numpy(self.constants[0]), 0.0)).repeat(len(states), 1, 1)
-        known[..., : self.constants.shape[1]] = self.constants[:, None]
-        window = _Window(scheme, by_rates, known, self.floors)
+        window = DenseWindow(scheme, at_start[:, 0, : scheme.n_states], half, self._known(times))
+        x = window.train(self._predicted_jets(times), self.floors, _TRAINING_SHARE * self.tolerance, damped=False)
+        if x is None:
+            return None
+        sizes = (np.abs(x).max(1) + self.floors[:, 0])[:, scheme.outputs]
+        if not (scheme.local_errors(x[..., : scheme.n_jets], half) <= self.tolerance * sizes).all():
+            return None
+        if not self.domain.holds(x.reshape(-1, x.shape[2])) or self._hides_pulse(at_start, x, start, end):
+            return None
+        return x if self._follows_modes(x, end - start) else None
 
-        orders = range(self.derivatives.max() + 1)
-        curves = torch.stack([self.start.derivative(torch.as_tensor(times), order) for order in orders], -1)
-        guess = torch.unflatten(curves, 1, (len(states), -1)).transpose(0, 1)[:, :, scheme.owner, self.derivatives]
-        gap = torch.einsum("njs,ms->mnj", by_state, states) - guess
-        descent = gauss_newton(
-            lambda jets: _Iterate(window, jets, gap if jets is guess else torch.zeros_like(gap)),
-            guess,
-            np.inf if scheme.lowered.equations.is_linear else _TRAINING_SHARE * self.tolerance,
-            _STEPS,
-        )
-        jets = descent.weights
-        sizes = to_numpy(jets.abs().amax(1) + self.floors[:, 0])[:, scheme.outputs]
-        return (
-            jets
-            if descent.converged and (scheme.local_errors(to_numpy(jets), half) <= self.tolerance * sizes).all()
-            else None
-        )
+    def _predicted_jets(self, times: Array) -> Array:
+        """Return the starting guess, (members, times, jets)."""
+        scheme = self.scheme
+        orders = range(scheme.derivatives.max() + 1)
+        curves = np.stack([to_numpy(self.predicted.derivative(torch.as_tensor(times), order)) for order in orders], -1)
+        by_member = curves.reshape(len(times), len(self.constants), scheme.n_variables, -1).swapaxes(0, 1)
+        return np.asarray(by_member[:, :, scheme.owner, scheme.derivatives])
+
+    def _hides_pulse(self, at_start: Array, x: Array, start: float, end: float) -> bool:
+        """Tell whether a march would find a pulse or a pole between the nodes of any member."""
+        scheme = self.scheme
+        columns = torch.from_numpy(np.concatenate([at_start, x], 1))
+        if not scheme.lowered.pulses or not pulse_suspects(scheme, columns.flatten(0, 1)).any():
+            return False
+        edges = np.array([start, end])
+        for own, constants in zip(columns, self.constants, strict=True):
+            suspects = pulse_suspects(scheme, own)
+            if suspects.any():
+                jets = own[None, 1:, : scheme.n_jets]
+                piecewise = PiecewiseSolution(edges, half_widths_of(edges), own[:1, : scheme.n_states], jets)
+                if WindowScan(scheme, piecewise, 0, constants).pulse(suspects) is not None:
+                    return True
+        return False
+
+    def _follows_modes(self, x: Array, length: float) -> bool:
+        """Tell whether the window is short enough for every growing mode, and if so add their growth to `folds`."""
+        scheme = self.scheme
+        if not scheme.n_states:
+            return True
+        # Each of two nodes stands for half of the window.
+        points = x[:, [scheme.n_nodes // 3, 2 * scheme.n_nodes // 3]].reshape(-1, x.shape[2])
+        none_resting = np.zeros((len(points), scheme.n_variables), bool)
+        rates = exact_rates(scheme, points, np.full(len(points), length), none_resting)
+        if ((rates.real > 0) & (np.abs(rates) > FOLDS_PER_NODE * scheme.n_nodes)).any():
+            return False
+        for growth in rates.real.max(1).reshape(-1, 2).T:
+            self.folds = np.maximum(self.folds + growth / 2, 0.0)
+        return True
+
+    def _at_mesh_nodes(self, at_start: Array, x: Array, start: float, end: float) -> Tensor:
+        """Interpolate a trained window to the mesh's nodes inside it, as (members, nodes, variables)."""
+        scheme = self.scheme
+        nodes = self.mesh.nodes
+        half = nodes.new_tensor((end - start) / 2)
+        positions = (nodes[(nodes >= start) & (nodes < end)] - start) / half - 1
+        states = torch.from_numpy(at_start[:, 0, : scheme.n_states])
+        jets = torch.from_numpy(x[..., : scheme.n_jets])
+        return scheme.interpolate(states, jets, half, *scheme.basis.matrices(to_numpy(positions)))[..., scheme.values]

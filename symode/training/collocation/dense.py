@@ -1,0 +1,122 @@
+"""The dense kernel: the linear algebra of the windows of a small system, one alone or a batch.
+
+Every array may have a leading batch axis, written `...`. A march trains one window at a time, a family trains many
+members on one window, and the error estimate linearises all windows of one solution. For one window each NumPy call
+costs more than its arithmetic, so the kernel makes few.
+"""
+
+from functools import lru_cache
+
+import numpy as np
+import torch
+
+from symode.system.records import Array
+from symode.training.arrays import Indices, to_numpy
+from symode.training.collocation.scheme import Scheme
+from symode.training.collocation.solvers import row_weights, solve_dense
+
+
+class DenseMaps:
+    """The linear maps from the weights of windows, which are their rates and their starting states, to their columns.
+
+    Windows differ only in their lengths, so they share one map from the rates, which each scales by its `gains`.
+
+    Attributes:
+        by_rates: (nodes, columns, rates) The map from the rates where dt/ds is 1.
+        gains: (..., 1, columns) The power of dt/ds that each column takes from the rates.
+        by_state: (..., nodes, columns, states) The map from the starting state.
+    """
+
+    def __init__(self, scheme: Scheme, half_widths: Array | float) -> None:
+        """`half_widths` is dt/ds: one number for all windows, or (..., 1, 1)."""
+        self.scheme = scheme
+        self.by_rates, unit_by_state, powers = scheme.templates
+        factors = half_widths**scheme.exponents
+        self.gains = factors.take(_column_depths(scheme), -1)
+        self.by_state = unit_by_state * factors.take(powers[:, scheme.n_rates :], -1)
+
+    def from_state(self, states: Array) -> Array:
+        """Return the columns (..., nodes, columns) of curves that start at `states` (..., states) with zero rates."""
+        if self.by_state.ndim > 3:
+            return np.asarray(np.vecdot(self.by_state, states[..., None, None, :]))
+        nodes, columns, n_states = self.by_state.shape
+        flat: Array = states.dot(self.by_state.reshape(nodes * columns, n_states).T)
+        return flat.reshape(*states.shape[:-1], nodes, columns)
+
+    def from_rates(self, rates: Array) -> Array:
+        """Return the columns (..., nodes, columns) of curves that start at zero with these `rates` (..., rates)."""
+        flat = rates @ self.by_rates.reshape(-1, self.scheme.n_rates).T
+        columns: Array = flat.reshape(rates.shape[:-1] + self.by_rates.shape[:2]) * self.gains
+        return columns
+
+
+class DenseLinearisation:
+    """The equations at the nodes of windows, linearised. A window's rows are its nodes by its equations.
+
+    Attributes:
+        residuals: (..., rows) The values of the equations.
+        weights: (..., rows) What each row of the Jacobians is multiplied by, or None.
+        jacobians: (..., rows, rates) The weighted derivatives by the rates.
+    """
+
+    def __init__(self, maps: DenseMaps, x: Array, gap: Array | None, weighted: bool) -> None:
+        """Linearise at `x` (..., nodes, columns). With a `gap`, the residuals are extrapolated to `x + gap`.
+
+        Rows must be `weighted` where one variable could be lost in the rounding of others.
+        """
+        scheme = maps.scheme
+        jets = scheme.n_jets
+        rows = (*x.shape[:-2], scheme.n_rates)
+        if x.ndim == 2:
+            table = scheme.lowered.equations.table(x)
+        else:
+            table = scheme.lowered.equations.table(x.reshape(-1, x.shape[-1]))
+            table = table.reshape(x.shape[:-1] + table.shape[1:])
+        values = table[..., 0]
+        partials = table[..., 1 : 1 + jets]
+        if gap is not None:
+            values = values + np.vecdot(partials, gap[..., None, :jets])
+        self.residuals = values.reshape(rows)
+
+        self.weights = None
+        if weighted:
+            weights = row_weights(partials, x[..., :jets])
+            partials = partials * weights
+            self.weights = weights.reshape(rows)
+        self._maps = maps
+        self._partials = partials
+        jacobians = _times_shared(partials * maps.gains[..., None, :jets], maps.by_rates[:, :jets])
+        self.jacobians = jacobians.reshape(rows + rows[-1:])
+
+    def by_state(self) -> Array:
+        """Return the weighted derivatives by the starting states, (..., rows, states)."""
+        scheme = self._maps.scheme
+        derivatives: Array = self._partials @ self._maps.by_state[..., : scheme.n_jets, :]
+        return derivatives.reshape(*self.residuals.shape, scheme.n_states)
+
+    def solve(self, residuals: Array) -> Array:
+        """Return the change in the rates (..., rates) that would cause `residuals`; not finite where singular."""
+        if self.weights is not None:
+            residuals = residuals * self.weights
+        if residuals.ndim == 1:
+            return solve_dense(self.jacobians, residuals)
+        # NumPy would raise for the whole batch.
+        rates, _ = torch.linalg.solve_ex(torch.from_numpy(self.jacobians), torch.from_numpy(residuals)[..., None])
+        return to_numpy(rates[..., 0])
+
+
+@lru_cache(maxsize=16)
+def _column_depths(scheme: Scheme) -> Indices:
+    """Return how often a rate is integrated to give each column, (columns,); zero for those that are no jets."""
+    return np.pad(scheme.depth, (0, scheme.model.layout.size - scheme.n_jets))
+
+
+def _times_shared(partials: Array, by_rates: Array) -> Array:
+    """Multiply (..., nodes, equations, jets) by (nodes, jets, rates), with at most one batch axis."""
+    if partials.ndim == 3:
+        return partials @ by_rates
+    # With the batch as the rows, each node and equation takes one product for all windows.
+    batch_as_rows = (1, 2, 0, 3)
+    products = np.empty(partials.shape[:-1] + by_rates.shape[-1:])
+    np.matmul(partials.transpose(batch_as_rows), by_rates[:, None], products.transpose(batch_as_rows))
+    return products
