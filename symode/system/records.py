@@ -114,8 +114,6 @@ class Event:
     stop: bool = False
     at: sp.Expr | None = None
     every: sp.Expr | None = None
-    crossing: sp.Expr | None = None
-    provided: sp.Basic = sp.true
     trigger: sp.Basic | None = None
 
     @property

@@ -4,11 +4,11 @@ import sympy as sp
 
 from symode.compiler.model import Model
 from symode.compiler.passes.switches import without_modes
-from symode.system.records import Condition, Event, Parameter, Statement, System
+from symode.system.records import Condition, Event, Parameter, Statement, System, jet
 
 
 def describe(model: Model) -> list[tuple[str, list[str]]]:
-    """(heading, lines) for each part that the problem has."""
+    """Return (heading, lines) for each part that the problem has."""
     system = model.system
     orders = zip(system.variables, system.orders, strict=True)
     terms = [f"{term.function}({', '.join(map(_text, term.arguments))}), a function" for term in system.unknown_terms]
@@ -24,7 +24,7 @@ def describe(model: Model) -> list[tuple[str, list[str]]]:
         "invariants": _named(system.invariants),
         "switches": _switches(model),
         "events": [_event(event, system) for event in system.events],
-        "delays": [f"{lag.variable}{chr(39) * lag.order} by {_text(lag.delay)}" for lag in system.lags],
+        "delays": [f"{jet(lag.variable, lag.order)} by {_text(lag.delay)}" for lag in system.lags],
         "history": _named(system.histories),
         "measured inputs": [f"{measured.symbol}, {len(measured.times)} rows" for measured in system.inputs],
         "unknowns": [*map(_parameter, system.unknowns), *terms],
@@ -62,7 +62,11 @@ def _text(expression: sp.Basic) -> str:
 
 
 def _named(statements: tuple[Statement, ...]) -> list[str]:
-    return [f"{statement.name} = " * bool(statement.name) + _text(statement.expression) for statement in statements]
+    lines = []
+    for statement in statements:
+        value = _text(statement.expression)
+        lines.append(f"{statement.name} = {value}" if statement.name else value)
+    return lines
 
 
 def _switches(model: Model) -> list[str]:
@@ -88,20 +92,28 @@ def _condition(condition: Condition, system: System) -> str:
 
 
 def _event(event: Event, system: System) -> str:
-    cause = f"at {system.time} = {_text(event.at)}" if event.crossing is None else f"when {_text(event.crossing)} = 0"
+    cause = f"at {system.time} = {_text(event.at)}" if event.trigger is None else f"when {_trigger(event.trigger)}"
     if event.every is not None:
         cause += f" every {_text(event.every)}"
-    if event.provided is not sp.true:
-        cause += f" and {_text(event.provided)}"
-    return f"{cause}: " + ", ".join(
-        [f"{symbol} = {_text(value)}" for symbol, value in event.changes.items()] + ["stop"] * event.stop
-    )
+    actions = [f"{symbol} = {_text(value)}" for symbol, value in event.changes.items()]
+    if event.stop:
+        actions.append("stop")
+    return f"{cause}: {', '.join(actions)}"
+
+
+def _trigger(trigger: sp.Basic) -> str:
+    """Write a trigger as a file would."""
+    if not isinstance(trigger, sp.And | sp.Or):
+        return f"{_text(trigger.lhs)} {trigger.rel_op.replace('==', '=')} {_text(trigger.rhs)}"
+    parts = [f"({_trigger(part)})" if isinstance(part, sp.Or) else _trigger(part) for part in trigger.args]
+    return (" and " if isinstance(trigger, sp.And) else " or ").join(parts)
 
 
 def _parameter(parameter: Parameter) -> str:
     bounded = parameter.low > -float("inf") or parameter.high < float("inf")
     start = "" if parameter.start is None else f", starting from {parameter.start:.12g}"
-    return parameter.name + f" in [{parameter.low:.12g}, {parameter.high:.12g}]" * bounded + start
+    bounds = f" in [{parameter.low:.12g}, {parameter.high:.12g}]" if bounded else ""
+    return parameter.name + bounds + start
 
 
 def _data(system: System) -> list[str]:

@@ -1,32 +1,24 @@
 """Everything that training evaluates, lowered to torch once for each model."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cached_property, lru_cache
 
 import numpy as np
 import sympy as sp
-import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from symode.compiler.analysis import hazards
 from symode.compiler.codegen.blocks import Block
-from symode.compiler.codegen.source import lower
 from symode.compiler.model import Model, Switch
 from symode.compiler.passes.switches import smooth, without_modes
 from symode.compiler.runtime.columns import lag_histories
+from symode.compiler.runtime.evaluator import Evaluator
 from symode.errors import Place
 from symode.system.records import Statement
 
-
-class Table:
-    """Expressions of the columns, (points, columns) to (points, expressions); each is finite or not on its own."""
-
-    def __init__(self, expressions: Sequence[sp.Basic], columns: Sequence[sp.Symbol]) -> None:
-        self.count, self._function = len(expressions), lower(expressions, columns, "torch")
-
-    def __call__(self, x: Tensor) -> Tensor:
-        values = self._function(*x.unbind(1))
-        return torch.stack([torch.as_tensor(v, dtype=x.dtype).expand(len(x)) for v in values], 1)
+# Expressions of the columns, from (points, columns) to (points, expressions). Each is finite or not on its own.
+Table = Callable[[Tensor], Tensor]
 
 
 class Lowered:
@@ -35,17 +27,19 @@ class Lowered:
     def __init__(self, model: Model) -> None:
         system = model.system
         self.model = model
-        self.differentiate = len(model.jets) + len(system.lags) + len(system.parameters)
+        self.differentiate = model.layout.differentiable.stop
         self.equations = self.block([hazards.clamp_roots(equation) for equation in model.equations])
         samples = {sample.symbol: sample for condition in model.conditions for sample in condition.samples}
         # Those at points come first.
         self.samples = sorted(samples.values(), key=lambda sample: sample.end is not None)
         self.integrands = [sample.expression for sample in self.samples if sample.end is not None]
 
-        # What marks a discontinuity by changing sign: the switches' arguments, then the crossings of `when` events.
-        self.crossing_indices = [index for index, event in enumerate(system.events) if event.crossing is not None]
-        self.crossing_events = [system.events[index] for index in self.crossing_indices]
-        self.guards = [switch.argument for switch in model.switches] + [e.crossing for e in self.crossing_events]
+        # The guards mark a discontinuity by changing sign: the switches' arguments, then the triggers' comparisons.
+        compared = {guard: Statement(guard, event.place) for event in system.events for guard in event.guards}
+        self.guards = [switch.argument for switch in model.switches]
+        # The position among the guards of each of `Event.guards`.
+        self.guard_positions = {guard: position for position, guard in enumerate(compared, len(self.guards))}
+        self.guards += smooth(list(compared.values()), model.switches)[0]
 
         fixed = {parameter.symbol for parameter in system.parameters} | {switch.mode for switch in model.switches}
         # A history enters the equations for one delay, and its pulses with it.
@@ -54,14 +48,17 @@ class Lowered:
             for lag, history in zip(system.lags, lag_histories(system), strict=True)
         ]
         self.radicands = hazards.radicands(model.equations, fixed)
-        self.pulses = hazards.pulses([*model.equations, *self.guards, *self.integrands, *histories], fixed)
+        watched = [*model.equations, *hazards.divided_by_leading(model), *self.guards, *self.integrands, *histories]
+        self.pulses = hazards.pulses(watched, fixed)
         self.pulse_powers = np.array([pulse.power for pulse in self.pulses])
 
     def block(self, expressions: Sequence[sp.Expr]) -> Block:
+        """Lower expressions of the columns together with their partial derivatives."""
         return Block(expressions, self.model.columns, self.differentiate)
 
     def table(self, expressions: Sequence[sp.Basic]) -> Table:
-        return Table(expressions, self.model.columns)
+        """Lower expressions of the columns for their values alone."""
+        return Evaluator(expressions, self.model.columns).at_points
 
     @cached_property
     def conserved(self) -> Block:
@@ -79,10 +76,12 @@ class Lowered:
 
     @cached_property
     def integrand_blocks(self) -> list[Block]:
+        """The integrand of each integral in the conditions."""
         return [self.block([integrand]) for integrand in self.integrands]
 
     @cached_property
     def constraints(self) -> Block:
+        """A DAE's constraints."""
         return self.block(self.model.constraints)
 
     @cached_property
@@ -93,33 +92,49 @@ class Lowered:
 
     @cached_property
     def radicand_table(self) -> Table:
+        """The arguments of the roots in the equations."""
         return self.table(self.radicands)
 
     @cached_property
     def pulse_tables(self) -> tuple[Table, Table]:
-        """The functions, and their arguments."""
-        return self.table([pulse.function for pulse in self.pulses]), self.table(
-            [pulse.argument for pulse in self.pulses]
-        )
+        """The functions that could hide a pulse, and their arguments."""
+        functions = self.table([pulse.function for pulse in self.pulses])
+        arguments = self.table([pulse.argument for pulse in self.pulses])
+        return functions, arguments
 
     @cached_property
     def guard_table(self) -> Table:
+        """The guards' values."""
         return self.table(self.guards)
 
     @cached_property
     def guard_block(self) -> Block:
+        """The guards, with their partial derivatives."""
         return self.block(self.guards)
 
     @cached_property
     def jumps(self) -> list[Block]:
         """For each event, the whole state just after it."""
-        events, states = self.model.system.events, self.model.states
+        events = self.model.system.events
+        states = self.model.states
         return [self.block([event.changes.get(state, state) for state in states]) for event in events]
 
     @cached_property
-    def event_conditions(self) -> Table:
-        """For each `when` event, 1 where its further conditions hold."""
-        return self.table([event.provided for event in self.crossing_events])
+    def guard_uses(self) -> NDArray[np.bool_]:
+        """(guards, columns): whether each guard depends on each column."""
+        layout = self.model.layout
+        uses = np.zeros((len(self.guards), layout.size), bool)
+        for row, guard in zip(uses, self.guards, strict=True):
+            row[[layout.column[symbol] for symbol in guard.free_symbols]] = True
+        return uses
+
+    @cached_property
+    def guard_of_state(self) -> NDArray[np.bool_]:
+        """(guards,): whether a guard changes within a window only through the states."""
+        layout = self.model.layout
+        uses = self.guard_uses.copy()
+        uses[:, layout.states] = uses[:, layout.parameters] = uses[:, layout.modes] = False
+        return np.asarray(~uses.any(1))
 
 
 lowered = lru_cache(maxsize=8)(Lowered)

@@ -1,13 +1,13 @@
-"""Events: `at` a time, or `when` an expression crosses zero."""
+"""Events: `at` a time, or `when` a trigger turns true."""
 
 from collections.abc import Mapping, Sequence
 
 import sympy as sp
 
 from symode.errors import Place, ProblemError
-from symode.language.resolution.builder import Builder, placed
+from symode.language.resolution.builder import Builder
 from symode.language.resolution.equations import refuse_samples
-from symode.language.syntax.expressions import And, Comparison, Node, spelling_of
+from symode.language.syntax.expressions import Node, spelling_of
 from symode.language.syntax.statements import Change, TimedEvent, TriggeredEvent
 from symode.system import limits
 from symode.system.calculus import split_jet
@@ -17,18 +17,19 @@ from symode.system.records import Event
 def event(
     builder: Builder, entry: TimedEvent | TriggeredEvent, orders: Mapping[str, int], span: tuple[float, float]
 ) -> Event:
+    """Resolve an event, given the highest derivative of each variable in `orders`."""
     place = entry.place
     stop = entry.stop
     changes = _changes(builder, entry.changes, orders)
     if isinstance(entry, TimedEvent):
         return Event(place, changes, stop, *_schedule(builder, entry, orders, span))
-    crossing, provided = _trigger(builder, entry.trigger)
-    for expression in (crossing, provided):
-        _check(builder, expression, orders, place)
-    return Event(place, changes, stop, crossing=crossing, provided=provided, trigger=builder.test(entry.trigger, {}))
+    trigger = _trigger(builder, entry.trigger)
+    _check(builder, trigger, orders, place)
+    return Event(place, changes, stop, trigger=trigger)
 
 
 def _check(builder: Builder, expression: sp.Basic, orders: Mapping[str, int], place: Place) -> None:
+    """Refuse an expression that has no value at an instant of the solution."""
     builder.refuse_undefined(expression, set(orders))
     refuse_samples(builder, expression, place)
     for name, order in sorted(map(split_jet, expression.free_symbols & builder.quantities.jets)):
@@ -37,6 +38,7 @@ def _check(builder: Builder, expression: sp.Basic, orders: Mapping[str, int], pl
 
 
 def _changes(builder: Builder, listed: Sequence[Change], orders: Mapping[str, int]) -> dict[sp.Symbol, sp.Expr]:
+    """Return the new value of each jet that the event sets."""
     changes = {}
     for change in listed:
         target = builder.build(change.target)
@@ -59,6 +61,7 @@ def _changes(builder: Builder, listed: Sequence[Change], orders: Mapping[str, in
 def _schedule(
     builder: Builder, entry: TimedEvent, orders: Mapping[str, int], span: tuple[float, float]
 ) -> tuple[sp.Expr, sp.Expr | None]:
+    """Return the first time of a timed event, and its period if it repeats."""
     name = entry.variable
     period = entry.period
     time = builder.roles.time
@@ -81,23 +84,9 @@ def _schedule(
     return at, every
 
 
-def _trigger(builder: Builder, node: Node) -> tuple[sp.Expr, sp.Basic]:
-    """The expression that crosses zero, and what must hold at the crossing."""
-    parts = list(node.operands) if isinstance(node, And) else [node]
-    equalities = [part for part in parts if isinstance(part, Comparison) and part.operator == "="]
-    lone_inequality = isinstance(node, Comparison) and node.operator in ("<", "<=", ">", ">=")
-    if len(equalities) != 1 and not lone_inequality:
-        raise ProblemError(
-            "'when' takes one equality, and any comparisons joined by 'and': when h = 0 and h' < 0. For 'or', write "
-            "two events.",
-            node.place,
-        )
-    crossing = builder.difference(*(node if lone_inequality else equalities[0]).children)
-    if builder.quantities.is_fixed(crossing):
+def _trigger(builder: Builder, node: Node) -> sp.Basic:
+    """Return the trigger as comparisons that are joined by And and Or only."""
+    trigger = sp.to_nnf(builder.test(node, {}), simplify=False)
+    if builder.quantities.is_fixed(trigger):
         raise ProblemError("nothing in this comparison varies, so the event would never happen.", node.place)
-    if isinstance(node, Comparison) and lone_inequality:
-        # It becomes true on a crossing in one direction.
-        with placed(node.place):
-            slope = builder.quantities.derivative(crossing, 1, node.place)
-        return crossing, (sp.Gt if node.operator[0] == ">" else sp.Lt)(slope, 0)
-    return crossing, sp.And(*(builder.test(part, {}) for part in parts if part is not equalities[0]))
+    return trigger

@@ -24,6 +24,7 @@ from symode.training.collocation.saltation import saltation_map
 from symode.training.collocation.scheme import PROBES, Scheme
 from symode.training.collocation.solvers import LEAST_SIZE, factorise
 from symode.training.collocation.stability import UnresolvedModes
+from symode.training.events.timing import split_time_errors
 
 # The step misses the halved windows' own error, and the peaks between their nodes.
 _SAFETY = 3.0
@@ -101,6 +102,11 @@ def _estimate_from_step(
     count = len(piecewise.states)
     fine_jets = to_numpy(halved.fine.jets)
     timing = np.zeros(count)
+    if scheme.model.origin is not None:
+        step, time_errors = split_time_errors(scheme, halved.fine, parameters, step)
+        if time_errors.any():
+            time_errors = np.where(np.isnan(time_errors), np.inf, time_errors).reshape(count, 2, -1).max(1)
+            timing = _SAFETY * time_errors[:, 0] + _ROUNDING_SAFETY * time_errors[:, 1:].max(1)
 
     def measure(jets: Array) -> tuple[Array, Array, Array]:
         """Return the truncation error, the rounding error and the size of these jets, each (windows, jets)."""

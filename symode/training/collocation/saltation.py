@@ -63,6 +63,17 @@ def guard_at_edge(scheme: Scheme, piecewise: PiecewiseSolution, window: int, par
     return _guard(scheme, index, *_around(scheme, piecewise, window, parameters))
 
 
+def _jumped(scheme: Scheme, events: tuple[int, ...], x: Array) -> tuple[Array, Array]:
+    """Apply the jumps of `events` in turn to the columns `x`. Returns the states, and the derivatives of the first."""
+    x = x.copy()
+    derivatives = np.eye(scheme.n_states, scheme.lowered.differentiate)
+    for event in events:
+        x[:, : scheme.n_states], partials = scheme.lowered.jumps[event].linearise(x)
+        derivatives = partials[0, :, : scheme.n_states] @ derivatives
+        derivatives[:, scheme.n_states :] += partials[0, :, scheme.n_states :]
+    return x[:, : scheme.n_states], derivatives
+
+
 def saltation_map(scheme: Scheme, piecewise: PiecewiseSolution, window: int, parameters: Array) -> tuple[Array, Array]:
     """Return the state that `window` should start from, and its derivatives by the columns at the last one's end.
 
@@ -78,8 +89,7 @@ def saltation_map(scheme: Scheme, piecewise: PiecewiseSolution, window: int, par
         if scheme.model.constraints and piecewise.modes is not None and piecewise.modes.size:
             states = states + (onto_constraints(scheme, x[0], piecewise.modes[window]) - states[0])
     else:
-        states, partials = scheme.lowered.jumps[junction.event].linearise(x[:2])
-        derivatives = partials[0]
+        states, derivatives = _jumped(scheme, (junction.event, *getattr(junction, "then", ())), x[:2])
     if junction.guard is None or not elapsed:
         return states[0], derivatives
 

@@ -1,108 +1,206 @@
-"""The times that must be edges of windows: timed events, the rows of inputs, and kinks that delays carry forward."""
+"""The one collector of breakpoints: the times that are known beforehand to need an edge between windows.
+
+They are the timed events, the corners of measured inputs, the points of the conditions, and the discontinuities that
+delays propagate. `required_edges` lists them for a fixed mesh. A march takes them one by one from `Breakpoints`, since
+each event that it finds starts further discontinuities.
+"""
 
 import heapq
 import math
+from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 import sympy as sp
 
 from symode import failures
-from symode.compiler.codegen.source import lower
 from symode.compiler.model import Model
 from symode.compiler.passes.switches import smooth, without_modes
-from symode.compiler.runtime.columns import of_parameters
+from symode.compiler.runtime.columns import parameter_columns
+from symode.compiler.runtime.evaluator import evaluate
 from symode.failures import Unsolvable
 from symode.system.records import Array, Input, System
+from symode.training.arrays import EPS
 
 # Times this close, relative to their size, are the same instant by different rounding.
-_SAME = 8 * float(np.finfo(float).eps)
-# Each pass through a delay smooths a kink by one derivative. After this many, shared among the delays, it is too faint.
+_SAME = 8 * EPS
+# Each pass through a delay smooths a discontinuity by one derivative. After this many, shared among the delays, it is
+# too faint to need an edge.
 _PASSES = 12
+# A history is searched for discontinuities at this many times.
 _HISTORY_SAMPLES = 4097
 
 
+class RequiredEdges(NamedTuple):
+    """What a mesh over the whole span must respect."""
+
+    # In increasing order and without repeats, with both ends of the span.
+    times: Array
+    # The (time, index in `system.events`) of each firing of a timed event, in order.
+    events: list[tuple[float, int]]
+
+
+def required_edges(model: Model, parameters: Array) -> RequiredEdges:
+    """Collect the breakpoints of the whole span. Switches and triggers depend on the solution, and are left out."""
+    time, end = model.system.span
+    breakpoints = Breakpoints(model, parameters, time, end)
+    samples = [sample for condition in model.conditions for sample in condition.samples]
+    times = [limit for sample in samples for limit in (sample.start, sample.end) if limit is not None]
+    events = []
+    while True:
+        times.append(time)
+        for event in breakpoints.take_events(time):
+            events.append((time, event))
+            breakpoints.propagate(time)
+        if time == end:
+            return RequiredEdges(np.unique(np.clip(times, *model.system.span)), events)
+        time = breakpoints.following(time)
+
+
 def same_time(a: float, b: float) -> bool:
+    """Return whether two times differ only by rounding."""
     return abs(a - b) <= _SAME * max(abs(a), abs(b))
 
 
+def _reached(mark: float, time: float) -> bool:
+    return mark <= time or same_time(mark, time)
+
+
+class _Breakpoint(NamedTuple):
+    # Negated in a backward march, so that the next one is always the least.
+    signed_time: float
+    # How many more passes through the delays its discontinuity survives.
+    passes: int = 0
+
+
+class _Occurrence(NamedTuple):
+    """The next firing of a timed event."""
+
+    time: float
+    event: int
+    first: float
+    period: float
+    repeats: int
+
+
 class Breakpoints:
-    """The stops between `origin` and `end`, which may come first in time."""
+    """The breakpoints that lie ahead of a march from `origin` to `end`. `sign` is its direction in time."""
 
     def __init__(self, model: Model, parameters: Array, origin: float, end: float) -> None:
         system = model.system
-        self.end, self.sign = end, math.copysign(1.0, end - origin)
-        # Entries are (signed time, passes left).
-        self._stops = [(self.sign * float(time), 0) for measured in system.inputs for time in corners(measured)]
-        heapq.heapify(self._stops)
+        self.end = end
+        self.sign = math.copysign(1.0, end - origin)
+        self._ahead = [_Breakpoint(self.sign * time) for table in system.inputs for time in corners(table).tolist()]
+        heapq.heapify(self._ahead)
 
-        self.delays = of_parameters(system, [lag.delay for lag in system.lags], parameters) if system.lags else []
+        self.delays = _values([lag.delay for lag in system.lags], system, parameters)
         if not all(delay > 0 for delay in self.delays):
             raise Unsolvable(failures.DELAY_NOT_POSITIVE)
+        # Each delay, with the derivatives by which it smooths: a delayed highest derivative passes a jump on as it is.
         orders = dict(zip(system.variables, model.orders, strict=True))
-        # A delayed highest derivative passes a kink on unsmoothed.
-        self._echoes = {
-            (delay, int(lag.order < orders[lag.variable])) for delay, lag in zip(self.delays, system.lags, strict=True)
-        }
-        self.kink(origin)
-        for time in _history_kinks(system, parameters, max(self.delays)) if self.delays else ():
-            self.kink(time)
+        smoothing = [int(lag.order < orders[lag.variable]) for lag in system.lags]
+        self._smoothing_delays = set(zip(self.delays, smoothing, strict=True))
+        if self.delays:
+            for time in (origin, *_history_discontinuities(system, parameters, max(self.delays))):
+                self.propagate(time)
 
-        # Entries are (time, event, first time, period, repeats so far).
-        self._events: list[tuple[float, int, float, float, int]] = []
+        self._occurrences: list[_Occurrence] = []
         for index, event in enumerate(system.events):
-            if event.at is not None:
-                first, period = of_parameters(system, [event.at, event.every or 0], parameters)
-                skipped = max(0, math.ceil((origin - first) / period - _SAME)) if period > 0 else 0
-                if (time := first + skipped * period) >= origin or same_time(time, origin):
-                    heapq.heappush(self._events, (time, index, first, period, skipped))
+            if event.at is None:
+                continue
+            first, period = _values([event.at, event.every or sp.S.Zero], system, parameters)
+            skipped = max(0, math.ceil((origin - first) / period - _SAME)) if period > 0 else 0
+            time = first + skipped * period
+            if _reached(origin, time):
+                heapq.heappush(self._occurrences, _Occurrence(time, index, first, period, skipped))
 
     def add(self, time: float) -> None:
-        heapq.heappush(self._stops, (self.sign * time, 0))
+        """Require an edge at `time`."""
+        heapq.heappush(self._ahead, _Breakpoint(self.sign * time))
 
-    def kink(self, time: float, passes: int | None = None) -> None:
-        """Note a discontinuity at `time`, which each delay will repeat."""
-        passes = max(2, _PASSES // max(1, len(self._echoes))) if passes is None else passes
-        for delay, smoothing in self._echoes if passes > 0 else ():
-            heapq.heappush(self._stops, (time + delay, passes - smoothing))
+    def propagate(self, time: float, passes: int | None = None) -> None:
+        """Require edges where the delays bring back a discontinuity at `time`. By default it is a new one."""
+        if passes is None:
+            passes = max(2, _PASSES // max(1, len(self._smoothing_delays)))
+        if passes > 0:
+            for delay, smoothing in self._smoothing_delays:
+                heapq.heappush(self._ahead, _Breakpoint(time + delay, passes - smoothing))
 
     def following(self, time: float) -> float:
-        """The first stop after `time`."""
+        """Drop the breakpoints up to `time`, and return the next one or the end."""
         passes = 0
-        while self._stops and (self._stops[0][0] <= self.sign * time or same_time(self._stops[0][0], self.sign * time)):
-            passes = max(passes, heapq.heappop(self._stops)[1])
-        self.kink(time, passes)
-        nearest = min(entry[0] for entry in (*self._stops[:1], *self._events[:1], (self.sign * self.end,))) * self.sign
-        return self.end if same_time(nearest, self.end) else nearest
+        while self._ahead and _reached(self._ahead[0].signed_time, self.sign * time):
+            passes = max(passes, heapq.heappop(self._ahead).passes)
+        self.propagate(time, passes)
+
+        nearest = self.sign * self.end
+        if self._ahead:
+            nearest = min(nearest, self._ahead[0].signed_time)
+        if self._occurrences:
+            nearest = min(nearest, self._occurrences[0].time)
+        return self.end if same_time(self.sign * nearest, self.end) else self.sign * nearest
+
+    def take_events(self, time: float) -> list[int]:
+        """Remove and return the timed events that fire at `time`, in the order of the file."""
+        events = []
+        while self._occurrences and _reached(self._occurrences[0].time, time):
+            occurrence = heapq.heappop(self._occurrences)
+            events.append(occurrence.event)
+            if occurrence.period > 0:
+                repeats = occurrence.repeats + 1
+                following = occurrence.first + repeats * occurrence.period
+                heapq.heappush(self._occurrences, occurrence._replace(time=following, repeats=repeats))
+        return sorted(events)
 
     def due(self, time: float) -> int | None:
         """Take the next event that fires at `time`, if there is one."""
-        if not self._events or not (self._events[0][0] <= time or same_time(self._events[0][0], time)):
-            return None
-        _, index, first, period, repeats = heapq.heappop(self._events)
-        if period > 0:
-            heapq.heappush(self._events, (first + (repeats + 1) * period, index, first, period, repeats + 1))
-        return index
+        self._due = getattr(self, "_due", None) or self.take_events(time)
+        return self._due.pop(0) if self._due else None
 
-
-def _history_kinks(system: System, parameters: Array, reach: float) -> list[float]:
-    """The times before the span at which a history jumps or bends, found by bisection, inner switches first."""
-    switches = smooth(system.histories)[1]
-    times, kinks = np.linspace(system.span[0] - reach, system.span[0], _HISTORY_SAMPLES), list[float]()
-    symbols = [system.time, *(parameter.symbol for parameter in system.parameters)]
-    for switch, argument in zip(switches, without_modes([s.argument for s in switches], switches), strict=True):
-        side = lower([sp.floor(argument) if switch.staircase else sp.sign(argument)], symbols, "numpy")
-        sides = side(times, *parameters)[0] + 0 * times
-        changes = np.flatnonzero(sides[1:] != sides[:-1])
-        low, high = times[changes], times[changes + 1]
-        for _ in range(np.finfo(float).nmant):
-            middle = (low + high) / 2
-            same = side(middle, *parameters)[0] == sides[changes]
-            low, high = np.where(same, middle, low), np.where(same, high, middle)
-        times, kinks = np.union1d(times, high), [*kinks, *high.tolist()]
-    return kinks
+    kink = propagate
 
 
 def corners(measured: Input) -> Array:
-    """The rows of a measured input at which its slope changes."""
-    times, values = measured.times, measured.values
-    return np.asarray(times[1:-1][np.diff(np.diff(values) / np.diff(times)) != 0])
+    """Return the times at which the slope of a measured input changes."""
+    slopes = np.diff(measured.values) / np.diff(measured.times)
+    return np.asarray(measured.times[1:-1][np.diff(slopes) != 0])
+
+
+def _values(expressions: Sequence[sp.Expr], system: System, parameters: Array) -> list[float]:
+    """Evaluate expressions of the parameters alone."""
+    if all(expression.is_number for expression in expressions):
+        return [float(expression) for expression in expressions]
+    return list(evaluate(expressions, parameter_columns(system, parameters)).tolist())
+
+
+def _history_discontinuities(system: System, parameters: Array, reach: float) -> list[float]:
+    """Find the times within `reach` before the span at which a history jumps or bends, inner switches first."""
+    switches = smooth(system.histories)[1]
+    arguments = without_modes([switch.argument for switch in switches], switches)
+    times = np.linspace(system.span[0] - reach, system.span[0], _HISTORY_SAMPLES)
+    found: list[float] = []
+    for switch, argument in zip(switches, arguments, strict=True):
+        mode = sp.floor(argument) if switch.staircase else sp.sign(argument)
+        changes = _bisect_changes(mode, system, parameters, times)
+        found += changes.tolist()
+        times = np.union1d(times, changes)
+    return found
+
+
+def _bisect_changes(mode: sp.Expr, system: System, parameters: Array, times: Array) -> Array:
+    """Locate where a piecewise constant function of time changes, between each two `times` at which it differs."""
+
+    def modes_at(points: Array) -> Array:
+        return np.asarray(evaluate([mode], {system.time: points, **parameter_columns(system, parameters)})[:, 0])
+
+    modes = modes_at(times)
+    changes = np.flatnonzero(modes[1:] != modes[:-1])
+    low, high = times[changes], times[changes + 1]
+    if not len(changes):
+        return np.zeros(0)
+    for _ in range(np.finfo(float).nmant):
+        middle = (low + high) / 2
+        unchanged = modes_at(middle) == modes[changes]
+        low = np.where(unchanged, middle, low)
+        high = np.where(unchanged, high, middle)
+    return np.asarray(high)

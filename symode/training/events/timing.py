@@ -35,7 +35,7 @@ def split_time_errors(
     """
     time_errors = np.zeros((len(changes), changes.shape[-1]))
     for window, junction in fine.junctions.items():
-        time_errors[window, 0] = getattr(junction, "time_error", 0.0)
+        time_errors[window, 0] = junction.time_error
         if junction.guard is not None and junction.event is not None:
             guard = guard_at_edge(scheme, fine, window, parameters)
             misses = guard.gradient[: scheme.n_jets] @ changes[window - 1, -1]
@@ -44,9 +44,13 @@ def split_time_errors(
 
     fronts = _passed_fronts(scheme, fine)
     if fronts.any():
-        shifts, along_flow = _shifts(scheme, fine, fronts, changes[fronts, :, : scheme.n_states])
+        of_states = changes[fronts, :, : scheme.n_states]
+        shifts, along_flow = _shifts(scheme, fine, fronts, of_states)
+        rest = of_states - along_flow
         changes = changes.copy()
-        changes[fronts, :, : scheme.n_states] -= along_flow
+        changes[fronts] = 0.0
+        # A state that the shift explains is part of the jump. Any other is slow, and is judged as ever.
+        changes[fronts, :, : scheme.n_states] = np.where(np.abs(rest) < np.abs(along_flow), 0.0, rest)
         time_errors[fronts] = np.maximum(time_errors[fronts], np.abs(shifts).max(1))
     return changes, time_errors
 
@@ -55,10 +59,15 @@ def _passed_fronts(scheme: Scheme, fine: PiecewiseSolution) -> Mask:
     """Mark the halved windows of the fronts that have a far side: a longer window, or an event. A blow-up has none."""
     lengths = 4 * np.abs(to_numpy(fine.half_widths).ravel())
     steep: Mask = lengths < front_length(scheme, fine.edges[1:])
+    # An instant belongs to the front that leads to it.
+    for window in np.flatnonzero(lengths == 0):
+        steep[window] = window > 0 and steep[window - 1]
+    last_window = np.flatnonzero(lengths).max(initial=0)
     events = [window for window, junction in fine.junctions.items() if junction.event is not None]
     last_side = max([np.flatnonzero(~steep).max(initial=0), *events])
-    steep[last_side:] = False
-    return steep & (lengths > 0)
+    if last_side <= last_window:
+        steep[last_side:] = False
+    return steep
 
 
 def _shifts(scheme: Scheme, fine: PiecewiseSolution, fronts: Mask, changes: Array) -> tuple[Array, Array]:

@@ -1,4 +1,7 @@
-"""What an accurate window may still have missed: a crossing, a pulse or its echo, a growing mode, a domain's edge."""
+"""Checks that can reject or cut a window whose local error is acceptable.
+
+It may still hide a crossing, a pulse, a pulse that a delay brings back, a growing mode, or the edge of a domain.
+"""
 
 from collections.abc import Callable
 from typing import NamedTuple
@@ -8,49 +11,66 @@ import torch
 
 from symode.system.records import Array
 from symode.training.collocation.scheme import Scheme
-from symode.training.collocation.stability import FOLDS_PER_NODE, rates
-from symode.training.events.detection import GuardCrossing, Guards
+from symode.training.collocation.stability import longest_window
 from symode.training.events.features import AT_END, Domain, WindowScan, pulse_suspects
+from symode.training.events.locator import EventLocator, GuardReport
 from symode.training.ivp.controller import Accuracy
 
 
 class Acceptance(NamedTuple):
-    """The window is unsound and must be shorter; or it should end at `position`, where `finding` may apply."""
+    """The result of the checks."""
 
+    # A window that is not sound must be made shorter.
     sound: bool
-    position: float | None = None
-    finding: GuardCrossing | None = None
+    # The position s at which the window should end instead, at a crossing or a pulse.
+    cut: float | None = None
+    # What the guards do in the window; None if there are none, or if the cut is for a pulse.
+    guards: GuardReport | None = None
 
 
-CLEAR, UNSOUND = Acceptance(True), Acceptance(False)
+ACCEPTED, REJECTED = Acceptance(True), Acceptance(False)
 
 
 class AcceptanceChecks:
-    def __init__(self, scheme: Scheme, accuracy: Accuracy, delays: list[float]) -> None:
-        self.scheme, self.accuracy, self.delays = scheme, accuracy, delays
-        self.guards, self.domain = Guards(scheme, accuracy.tolerance), Domain(scheme, accuracy.tolerance)
+    """The checks for the windows of one march."""
+
+    def __init__(self, scheme: Scheme, accuracy: Accuracy, locator: EventLocator, delays: list[float]) -> None:
+        self.scheme = scheme
+        self.accuracy = accuracy
+        self.locator = locator
+        self.delays = delays
+        self.domain = Domain(scheme, accuracy.tolerance)
 
     def inspect(
-        self, start: Array, x: Array, length: float, minimal: bool, scan_window: Callable[[], WindowScan]
+        self, start: Array, x: Array, length: float, minimal: bool, scan: Callable[[], WindowScan]
     ) -> Acceptance:
-        """Look at a window with these columns at its start and its nodes. A `minimal` one cannot be made shorter."""
-        scheme, lowered, sight = self.scheme, self.scheme.lowered, CLEAR
-        watched = lowered.pulses and not minimal
-        suspects = pulse_suspects(scheme, torch.from_numpy(np.concatenate([start, x]))) if watched else None
-        if lowered.guards or (suspects is not None and suspects.any()):
-            scan = scan_window()
-            if lowered.guards:
-                resolved, finding = self.guards.inspect(scan)
-                sight = Acceptance(resolved or minimal, finding and finding.position, finding)
+        """Check a window with the columns `start` (1, columns) at its start and `x` (nodes, columns) at its nodes.
+
+        A `minimal` window cannot be made shorter. `scan` gives the view between its nodes.
+        """
+        lowered = self.scheme.lowered
+        acceptance = ACCEPTED
+        if lowered.guards:
+            report = self.locator.inspect(scan())
+            cut = None if report.crossing is None else report.crossing.position
+            acceptance = Acceptance(report.resolved or minimal, cut, report)
             # Past a crossing the window holds no solution, so it is judged only once it is cut there.
-            if not sight.sound or (sight.position is not None and sight.position < AT_END):
-                return sight
-            if suspects is not None and (position := scan.pulse(suspects)) is not None:
-                return Acceptance(abs(position) < AT_END, position)
-        if self.delays and not minimal and scan_window().misses_echo(x, self.delays, self.accuracy.tolerance):
-            return UNSOUND
-        if self.accuracy.cautious:
-            points = x[1::3] if scheme.dense else x[-1:]
-            if rates(scheme, points, np.full(len(points), length))[0].max() > FOLDS_PER_NODE * scheme.n_nodes:
-                return UNSOUND
-        return sight if self.domain.holds(x) else UNSOUND
+            if not acceptance.sound or (cut is not None and cut < AT_END):
+                return acceptance
+
+        if lowered.pulses and not minimal:
+            suspects = pulse_suspects(self.scheme, torch.from_numpy(np.concatenate([start, x])))
+            pulse = scan().pulse(suspects) if suspects.any() else None
+            if pulse is not None:
+                return Acceptance(abs(pulse) < AT_END, pulse)
+        if self.delays and not minimal and scan().misses_echo(x, self.delays, self.accuracy.tolerance):
+            return REJECTED
+        if self.accuracy.cautious and not minimal and self._misses_mode(x, length):
+            return REJECTED
+        return acceptance if self.domain.holds(x) else REJECTED
+
+    def _misses_mode(self, x: Array, length: float) -> bool:
+        """Return whether the window is too long to follow a mode of the linearised equations."""
+        scheme = self.scheme
+        points = x[1::3] if scheme.dense else x[-1:]
+        return abs(length) > longest_window(scheme, points, length)

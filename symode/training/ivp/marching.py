@@ -1,290 +1,344 @@
-"""The schedule for initial-value problems: train one window after another, each as long as its accuracy allows."""
+"""The march of an initial-value problem: one window after another, each as long as its accuracy allows.
 
-import bisect
+`March` joins four parts. The `Stepper` trains and keeps the windows, the `StepController` chooses their lengths, the
+`EventLocator` (among the `AcceptanceChecks`) finds where one must be cut, and `Transitions` acts on what happens there.
+"""
+
 import math
 from collections.abc import Iterator
+from functools import cache, partial
+from typing import NamedTuple
 
 import numpy as np
-import torch
 
-from symode import failures
+from symode.compiler.runtime.dynamics import dynamics_of
 from symode.failures import Failure, Unsolvable
 from symode.system.records import Array
-from symode.training.arrays import EPS, to_numpy
-from symode.training.collocation.piecewise import Junction, PiecewiseSolution, half_widths_of
-from symode.training.collocation.saltation import onto_constraints
-from symode.training.collocation.sampling import Sampler
+from symode.training.arrays import EPS
+from symode.training.collocation.piecewise import PiecewiseSolution
 from symode.training.collocation.scheme import Scheme
-from symode.training.collocation.stability import rates
-from symode.training.collocation.window import DelayWindow, DenseWindow, LargeWindow, Window
-from symode.training.events.breakpoints import Breakpoints, same_time
-from symode.training.events.detection import GuardCrossing
-from symode.training.events.features import WindowScan
+from symode.training.collocation.stability import fastest_rate
+from symode.training.collocation.window import Window
+from symode.training.events.approach import Approach
+from symode.training.events.breakpoints import Breakpoints
+from symode.training.events.locator import TOGETHER, Crossing
+from symode.training.events.timing import front_length
+from symode.training.events.transitions import Transitions
+from symode.training.events.triggers import AT_LEVEL
 from symode.training.ivp import causes
-from symode.training.ivp.acceptance import UNSOUND, Acceptance, AcceptanceChecks
+from symode.training.ivp.acceptance import REJECTED, Acceptance, AcceptanceChecks
 from symode.training.ivp.branch import Branch
 from symode.training.ivp.conservation import Conservation
 from symode.training.ivp.controller import Accuracy, StepController
-from symode.training.outcome import Budget, Firing
+from symode.training.ivp.shortest import ShortestWindow
+from symode.training.ivp.stepper import Step, Stepper
+from symode.training.outcome import Budget
 
 # The first window spans this many radians of the fastest mode for each node.
 _FIRST_RADIANS = 0.18
 # A window's training ends this far inside its allowed error, and further in a long march: what is left adds up.
 _TRAINING_SHARE, _LEAST_SHARE, _SHORT_MARCH = 0.3, 1e-3, 8
-# The shortest window, relative to its time or, at time zero, to the span.
-_SHORTEST, _SHORTEST_AT_ZERO = 256 * EPS, 1e-80
-# So many of the shortest windows in a row may be inaccurate, to pass an integrable singularity.
-_FORCED = 3
 # A window is cut at a crossing at most this often, and until the crossing is this share of the tolerance from its end.
 _CUTS, _CROSSING_SHARE = 4, 0.01
-# After this many rejections in a row, rounding is suspected; after this many, the need for damping.
-_NOISY, _STUBBORN = 2, 4
+# After this many rejections in a row, the rounding noise is measured; after this many, training is damped.
+_REJECTIONS_FOR_NOISE, _REJECTIONS_FOR_DAMPING = 2, 4
 # Noise just below the tolerance causes no rejection but keeps windows short, so it is measured this often too.
 _NOISE_CHECK = 24
 # A rejected window with a local error below this is a good guess for a shorter one.
 _USABLE = 0.01
 # A window that looks back into itself costs about this many that do not.
 _PAST_DELAY = 3.0
+# A window is stretched by up to this factor to reach a breakpoint.
+_STRETCH = 1.05
+# After a crossing, a window may be this many times the last gap, so that it still shows a much shorter next one.
+_GAPS_PER_WINDOW = 100.0
 # The cause of a stall is sought this many of the shortest windows ahead.
 _LOOK_AHEAD = 1e3
+# A run of short windows that is longer than this is no front, and the march pauses in it.
+_LONGEST_FRONT = 1000
 
 
-def _stacked(arrays: list[Array]) -> torch.Tensor:
-    return torch.from_numpy(np.array(arrays))
+class _Trial(NamedTuple):
+    """A trained window that has yet to be accepted."""
+
+    step: Step
+    # Its columns (nodes, columns); None if training failed.
+    x: Array | None
+    # Its local error over what is allowed.
+    error_ratio: float = math.inf
+    acceptance: Acceptance = REJECTED
 
 
 class March:
-    """Marches from the jets `start` at `origin` toward `end`. `failure` says why, if it ends early."""
+    """A march from the jets `start` over a `span`, which may run backward in time.
+
+    Attributes:
+        length: The length to try for the next window.
+        end: Where the march is to end; a `stop` event brings it forward.
+        failure: Why it ended early, if it did.
+        firings: The events that have fired.
+        notes: Remarks for the user.
+    """
 
     def __init__(
         self, scheme: Scheme, parameters: Array, start: Array, span: tuple[float, float], accuracy: Accuracy
     ) -> None:
-        self.scheme, self.parameters, self.accuracy, (self.time, self.end) = scheme, parameters, accuracy, span
-        self.controller, self.branch = StepController(scheme, accuracy, start), Branch(scheme, accuracy)
-        self.conservation, self.breakpoints = (
-            Conservation(scheme, accuracy.tolerance),
-            Breakpoints(scheme.model, parameters, *span),
-        )
-        self.checks = AcceptanceChecks(scheme, accuracy, self.breakpoints.delays)
-        self.guards = self.checks.guards
+        origin, self.end = span
+        self.scheme = scheme
+        self.parameters = parameters
+        self.accuracy = accuracy
         self.failure: Failure | None = None
-        self.firings: list[Firing] = []
-        self.notes: list[str] = []
 
-        self.edges, self.junctions = [self.time], dict[int, Junction]()
-        self.states: list[Array] = []
-        self.jets: list[Array] = []
-        self.modes: list[Array] = []
-        self._forced, self._shortest = 0, _SHORTEST_AT_ZERO * abs(self.end - self.time)
-        self._restart(start)
-        self.length = abs(self.end - self.time)
-        radians = rates(scheme, self.last, np.ones(1))[1][0] * self.length
-        self.length *= min(1.0, _FIRST_RADIANS * scheme.n_nodes / radians) if radians else 1.0
-
-    def _restart(self, jets: Array) -> None:
-        """Begin anew from these jets, at the origin or after an event."""
-        scheme = self.scheme
-        self.state = jets[: scheme.n_states]
-        if scheme.model.system.lags:
-            self.last = to_numpy(self._scan(self.time + _SHORTEST * (self.end - self.time), jets[None]).at(-np.ones(1)))
-        else:
-            self.last = np.concatenate([jets[None], scheme.known(np.array([self.time]), self.parameters, 0.0)], 1)
-        self.guards.reset(self.last)
+        self.breakpoints = Breakpoints(scheme.model, parameters, origin, self.end)
+        self.stepper = Stepper(scheme, parameters, start, origin, self.breakpoints.delays)
+        self.controller = StepController(scheme, accuracy, start)
+        self.transitions = Transitions(self.stepper, accuracy.tolerance, self._train_instant)
+        self.checks = AcceptanceChecks(scheme, accuracy, self.transitions.locator, self.breakpoints.delays)
+        self.approach = Approach(scheme, self.transitions.guards, accuracy.tolerance, origin)
+        self.shortest = ShortestWindow(self.stepper, abs(self.end - origin))
+        self.branch = Branch(scheme, accuracy)
+        self.conservation = Conservation(scheme, accuracy.tolerance)
         self.conservation.rebase(self.last)
+        self._has_triggers = bool(scheme.lowered.guard_positions)
+
+        self.edges = self.stepper.edges
+        self.states = self.stepper.states
+        self.firings = self.transitions.firings
+        self.notes = [
+            f"the trigger in {scheme.model.system.events[event].place} is already true at the start, so its event "
+            "fires only once it has been false."
+            for event in self.transitions.triggers.true_at_start
+        ]
+
+        self.length = abs(self.end - origin)
+        radians = fastest_rate(scheme, self.last) * self.length
+        if radians:
+            self.length *= min(1.0, _FIRST_RADIANS * scheme.n_nodes / radians)
+
+    @property
+    def time(self) -> float:
+        """How far the march has come."""
+        return self.stepper.time
+
+    @property
+    def last(self) -> Array:
+        """The columns (1, columns) at `time`."""
+        return self.stepper.last
 
     def piecewise(self, first: int = 0) -> PiecewiseSolution:
-        """The windows from `first` on."""
-        edges = np.array(self.edges[first:])
-        junctions = {k - first: junction for k, junction in self.junctions.items() if first < k < len(self.states)}
-        states, jets = _stacked(self.states[first:]), _stacked(self.jets[first:])
-        return PiecewiseSolution(edges, half_widths_of(edges), states, jets, np.array(self.modes[first:]), junctions)
-
-    def _with_next(self, end: float, jets: Array | None = None) -> PiecewiseSolution:
-        """A next window, after as many as the delays reach; without `jets`, its highest derivatives are zero."""
-        scheme, first = self.scheme, len(self.states)
-        if self.breakpoints.delays:
-            first = max(0, bisect.bisect_left(self.edges, self.time - max(self.breakpoints.delays)) - 2)
-        edges = np.array([*self.edges[first:], end])
-        half_widths, states = half_widths_of(edges), _stacked([*self.states[first:], self.state])
-        if jets is None:
-            still = half_widths.new_zeros(1, scheme.n_nodes, scheme.n_variables)
-            jets = to_numpy(scheme.integrate(states[-1:], still, half_widths[-1:])[0])
-        modes = np.array([*self.modes[first:], self.guards.modes])
-        return PiecewiseSolution(edges, half_widths, states, _stacked([*self.jets[first:], jets]), modes)
+        """Return the accepted windows from `first` on."""
+        return self.stepper.piecewise(first)
 
     def windows(self, budget: Budget) -> Iterator[None]:
-        """March, pausing after each window."""
+        """March, and pause after each window. A front is passed in one go, since it is judged as a whole."""
+        paused_at = 0
         try:
-            while True:
-                while (event := self.breakpoints.due(self.time)) is not None:
-                    self._fire(event)
-                if self.time == self.end:
-                    break
+            self._transition()
+            while self.time != self.end:
                 if failure := budget.spent():
                     raise Unsolvable(failure)
-                self._advance()
-                yield
-            if (junction := self.junctions.get(len(self.states))) and junction.event is not None:
-                self._hold_instant()
+                step = self._advance()
+                on_front = abs(step.length) < front_length(self.scheme, step.end)
+                if not on_front or len(self.states) > paused_at + _LONGEST_FRONT:
+                    paused_at = len(self.states)
+                    yield
+            self.transitions.close()
         except Unsolvable as error:
             self.failure = error.failure
 
-    def _window(self, end: float) -> Window:
-        scheme, length, delays = self.scheme, end - self.time, self.breakpoints.delays
-        if delays and length > min(delays) and not same_time(end, self.time + min(delays)):
-            return DelayWindow(scheme, self._with_next(end), self.parameters)
-        if delays:
-            # The delays reach only into earlier windows, so the lagged values are known.
-            piecewise = self._with_next(end)
-            nodes = Sampler.nodes(scheme, piecewise.edges, len(piecewise.states) - 1)
-            known = to_numpy(nodes.columns(piecewise, self.parameters))[:, scheme.n_jets :]
-        else:
-            known = scheme.known(scheme.times(self.time, end, scheme.basis.nodes), self.parameters, self.guards.modes)
-        return (DenseWindow if scheme.dense else LargeWindow)(scheme, self.state, length / 2, known)
+    def _advance(self) -> Step:
+        """Add one window and act on what happens at its end, or act on a crossing at the present time."""
+        stop = self._next_stop()
+        step = self._step_toward(stop)
+        guess = tangency = None
+        time_error = 0.0
+        rejections = cuts = 0
+        while True:
+            trial = self._attempt(step, guess, rejections, cuts)
+            x, (sound, cut, report) = trial.x, trial.acceptance
+            if x is None or not sound or (cut is not None and cuts > 2 * _CUTS):
+                step = self._after_rejection(trial, stop, rejections)
+                tangency, time_error = None, 0.0
+                rejections += 1
+                cuts = min(cuts, _CUTS)
+            elif cut is None:
+                self._accept(trial, x, rejections, shortened=cuts > 0 or step.end == stop)
+                # A window that was cut at a flat tangency no longer shows the guard leaving its level.
+                self._transition(tangency, time_error=time_error)
+                return step
+            elif report is None or report.crossing is None:
+                # A pulse gets an edge of its own.
+                step = self.stepper.step_of(step.length * (cut + 1) / 2)
+                tangency, time_error = None, 0.0
+                stop = step.end
+                self.breakpoints.add(stop)
+                self.length = abs(step.length)
+                cuts += 1
+            else:
+                to_crossing = self.stepper.step_of(step.length * (cut + 1) / 2)
+                if not to_crossing.length:
+                    self._transition(report.crossing, self._drift(x, 0.0))
+                    return step
+                miss = abs(cut - 1)
+                time_error = report.crossing.error * abs(step.length) / 2
+                arrived = to_crossing == step or miss < _CROSSING_SHARE * self.accuracy.tolerance
+                arrived |= abs(to_crossing.length - step.length) < 8 * EPS * abs(step.end) and miss < _CROSSING_SHARE**3
+                if arrived or cuts >= _CUTS or (cut > 1 and step.end == stop):
+                    self._accept(trial, x, rejections, shortened=cuts > 0 or step.end == stop)
+                    # A crossing just beyond the end is left for the next window to find.
+                    self._transition(report.crossing if arrived or cut < 1 else None, self._drift(x, miss), time_error)
+                    return step
+                past_stop = (to_crossing.end - stop) * step.length > 0
+                tangency = report.crossing if time_error and not past_stop else None
+                step = self.stepper.step_to(stop) if past_stop else to_crossing
+                cuts += 1
+            guess = None
+            if x is not None and trial.error_ratio * self.accuracy.tolerance < _USABLE:
+                guess = self.stepper.shortened(x, trial.step, step)
+
+    # Choosing a step.
+
+    def _next_stop(self) -> float:
+        """Return the time that the next window must not pass."""
+        stop = self.breakpoints.following(self.time)
+        return min(stop, self.approach.next_time(self.time)) if self.approach.arrivals else stop
+
+    def _step_toward(self, stop: float) -> Step:
+        """Return the next step. Two that reach the stop share the way, so that no sliver is left."""
+        length = max(self.length, self.shortest.length)
+        remaining = abs(stop - self.time)
+        if self.breakpoints.delays and 1 < length / min(self.breakpoints.delays) < _PAST_DELAY:
+            length = min(self.breakpoints.delays)
+        if remaining <= _STRETCH * length:
+            return self.stepper.step_to(stop)
+        return self.stepper.step_of(self.breakpoints.sign * min(length, remaining / 2))
+
+    def _after_rejection(self, trial: _Trial, stop: float, rejections: int) -> Step:
+        """Return a shorter step. Raises Unsolvable if there is none."""
+        if self.shortest.is_minimal(trial.step) and not self.shortest.lower():
+            raise Unsolvable(self._stalled(trial.x))
+        error_ratio = trial.error_ratio if trial.error_ratio > 1 else math.inf
+        self.length = abs(trial.step.length) * self.controller.shrinkage(error_ratio, rejections + 1)
+        return self._step_toward(stop)
+
+    # Training and judging a window.
 
     def _train(self, window: Window, guess: Array | None = None, damped: bool = False) -> Array | None:
+        """Solve a window from the jets `guess`, or else from the last ones. Returns its columns, or None."""
         start = self.last[:, : self.scheme.n_jets] if guess is None else guess
         share = max(_TRAINING_SHARE / (1 + len(self.states) / _SHORT_MARCH), _LEAST_SHARE)
-        tolerance = max(share * self.accuracy.tolerance, 8 * EPS)
-        return window.train(start, self.controller.floors(), tolerance, damped)
+        floors = self.controller.floors()
+        if self._has_triggers:
+            outputs = self.scheme.outputs
+            to_level = self.approach.floors(self.last) + self.controller.noise / self.accuracy.tolerance
+            floors = floors.copy()
+            floors[outputs] = np.minimum(floors[outputs], to_level)
+        return window.train(start, floors, max(share * self.accuracy.tolerance, 8 * EPS), damped)
 
-    def _advance(self) -> None:
-        """Add one window, or change the sides of guards at the present time."""
-        stop, shortest = self.breakpoints.following(self.time), max(_SHORTEST * abs(self.time), self._shortest)
-        end, guess, rejections, cuts = self._end_toward(stop, shortest), None, 0, 0
-        while True:
-            length, previous = end - self.time, end
-            x, excess, sight = self._attempt(end, guess, rejections, minimal=abs(length) <= 2 * shortest)
-            if x is None or not sight.sound or (sight.position is not None and cuts > 2 * _CUTS):
-                if abs(length) <= 2 * shortest:
-                    raise Unsolvable(self._stalled(x))
-                rejections, cuts = rejections + 1, min(cuts, _CUTS)
-                self.length = abs(length) * self.controller.shrinkage(excess if excess > 1 else math.inf, rejections)
-                end = self._end_toward(stop, shortest)
-            elif sight.position is None:
-                return self._accept(x, end, excess, rejections, cut=cuts > 0 or end == stop)
-            elif sight.finding is None:
-                end = stop = self.time + length * (sight.position + 1) / 2
-                self.breakpoints.add(stop)
-                self.length, cuts = abs(end - self.time), cuts + 1
-            else:
-                when, miss = self.time + length * (sight.position + 1) / 2, abs(sight.position - 1)
-                if when == self.time:
-                    return self._cross(sight.finding)
-                arrived = same_time(when, end) or miss < _CROSSING_SHARE * self.accuracy.tolerance
-                if arrived or cuts >= _CUTS or (sight.position > 1 and end == stop):
-                    # A crossing just beyond the end is left for the next window to find.
-                    self._accept(x, end, excess, rejections, cut=cuts > 0 or end == stop)
-                    return self._cross(sight.finding) if arrived or sight.position < 1 else None
-                end, cuts = stop if (when - stop) * length > 0 else when, cuts + 1
-            usable = x is not None and excess * self.accuracy.tolerance < _USABLE
-            guess = self._shortened(x, previous, end) if x is not None and usable else None
+    def _train_instant(self) -> Array | None:
+        """Solve for the highest derivatives at the present state, as a window of no length."""
+        window = self.stepper.window(self.stepper.step_to(self.time))
+        x = self._train(window) if dynamics_of(self.scheme.model).linear else None
+        return self._train(window, damped=True) if x is None else x
 
-    def _attempt(
-        self, end: float, guess: Array | None, rejections: int, minimal: bool
-    ) -> tuple[Array | None, float, Acceptance]:
-        """Train a window up to `end`: its columns, its local error over what is allowed, and what else it shows."""
-        window, length = self._window(end), end - self.time
-        x = self._train(window, guess, damped=rejections >= _STUBBORN and guess is None)
-        if rejections >= _NOISY or (x is not None and len(self.states) % _NOISE_CHECK == _NOISE_CHECK - 1):
+    def _attempt(self, step: Step, guess: Array | None, rejections: int, cuts: int) -> _Trial:
+        """Train a window, and judge it by its local error and then by the acceptance checks."""
+        window = self.stepper.window(step)
+        x = self._train(window, guess, damped=rejections >= _REJECTIONS_FOR_DAMPING and guess is None)
+        routine_check = x is not None and len(self.states) % _NOISE_CHECK == _NOISE_CHECK - 1
+        if rejections >= _REJECTIONS_FOR_NOISE or routine_check:
             self.controller.set_noise(window.noise(window.holding(self.last) if x is None else x))
         if x is None:
-            return x, math.inf, UNSOUND
+            return _Trial(step, None)
+
         jets = x[:, : self.scheme.n_jets]
-        excess = self.controller.excess(jets, length / 2)
-        if excess > 1 and not (minimal and self._forced < _FORCED and self.controller.negligible(jets, length / 2)):
-            return x, excess, UNSOUND
-        sight = self.checks.inspect(self.last, x, length, minimal, lambda: self._scan(end, x))
+        half_width = step.length / 2
+        minimal = self.shortest.is_minimal(step)
+        error_ratio = self.controller.excess(jets, half_width)
+        if error_ratio > 1 and not (
+            minimal and self.shortest.may_force and self.controller.negligible(jets, half_width)
+        ):
+            return _Trial(step, x, error_ratio)
+        # A window that has been cut ends on a level, and the longer one has shown that the guard gets there.
+        if self._has_triggers and (not cuts or rejections) and (not minimal or self.shortest.can_lower()):
+            local_errors = self.scheme.local_errors(jets, half_width) - self.controller.noise
+            guard_ratio = self.approach.error_ratio(x, local_errors, step.end, step.length)
+            error_ratio = max(error_ratio, guard_ratio)
+            if guard_ratio > 1:
+                return _Trial(step, x, error_ratio)
+
+        acceptance = self.checks.inspect(self.last, x, step.length, minimal, cache(partial(self.stepper.scan, step, x)))
         # The highest derivatives may jump at a junction.
-        tied = sight.sound and sight.position != -1 and len(self.states) not in self.junctions
-        return x, excess, UNSOUND if tied and not self._on_branch(x) else sight
+        continuous = acceptance.cut != -1 and len(self.states) not in self.stepper.junctions
+        if acceptance.sound and continuous and not self._on_branch(x):
+            acceptance = REJECTED
+        return _Trial(step, x, error_ratio, acceptance)
 
     def _on_branch(self, x: Array) -> bool:
+        """Return whether a window's highest derivatives continue those of the last."""
         if self.branch.continues(self.last, x):
             return True
         # The last window's end may just be unfinished. At a singular origin there are no values to compare with.
-        instant = self._train(self._window(self.time), damped=True)
+        instant = self._train_instant()
         return not self.states if instant is None else self.branch.continues(instant, x)
 
-    def _scan(self, end: float, x: Array) -> WindowScan:
-        piecewise = self._with_next(
-            end, np.broadcast_to(x[:, : self.scheme.n_jets], (self.scheme.n_nodes, self.scheme.n_jets))
-        )
-        return WindowScan(self.scheme, piecewise, len(piecewise.states) - 1, self.parameters)
-
-    def _end_toward(self, stop: float, shortest: float) -> float:
-        """The end of the next window. Two that reach the stop share the way, so that no sliver is left."""
-        length, remaining = max(self.length, shortest), abs(stop - self.time)
-        if self.breakpoints.delays and 1 < length / min(self.breakpoints.delays) < _PAST_DELAY:
-            length = min(self.breakpoints.delays)
-        if remaining <= 1.05 * length:
-            return stop
-        return self.time + self.breakpoints.sign * min(length, remaining / 2)
-
-    def _shortened(self, x: Array, end: float, shorter: float) -> Array:
-        """The jets of a trained window at the nodes of a shorter one."""
-        scheme, half = self.scheme, torch.tensor((end - self.time) / 2, dtype=torch.float64)
-        matrices = scheme.basis.matrices((scheme.basis.nodes + 1) * ((shorter - self.time) / (end - self.time)) - 1)
-        return to_numpy(
-            scheme.interpolate(torch.from_numpy(self.state), torch.from_numpy(x[:, : scheme.n_jets]), half, *matrices)
-        )
-
-    def _accept(self, x: Array, end: float, excess: float, rejections: int, cut: bool) -> None:
-        length = abs(end - self.time)
-        self._append(x, end)
-        self._forced = self._forced + 1 if excess > 1 else 0
-        self.state = self.conservation.restart(self.last, self.controller.sizes)
-        growth = self.controller.growth(excess)
-        proposal = length * (min(growth, 1.0) if rejections > 1 else growth)
-        self.length = max(proposal, self.length) if cut and growth > 1 else proposal
-        self.guards.advance()
-
-    def _append(self, x: Array, end: float) -> None:
-        self.edges.append(end)
-        self.states.append(self.state)
-        self.jets.append(x[:, : self.scheme.n_jets])
-        self.modes.append(self.guards.modes)
-        self.time, self.last = end, x[-1:]
-
-    def _hold_instant(self) -> None:
-        """Add a window of no length, which holds the values before or after an event where no other does."""
-        x = self._train(self._window(self.time), damped=True)
-        if x is None:
+    def _accept(self, trial: _Trial, x: Array, rejections: int, shortened: bool) -> None:
+        """Append a window and propose the next length. One `shortened` to meet an edge does not hold that back."""
+        report = trial.acceptance.guards
+        self.stepper.append(trial.step, x)
+        self.stepper.state = self.conservation.restart(self.last, self.controller.sizes)
+        self.transitions.advance(report)
+        if self._has_triggers and trial.acceptance.cut is None:
+            self.approach.observe(x, trial.step, self.shortest.resolution)
+        unresolved = report is not None and not report.resolved
+        if not self.shortest.count(trial.step, forced=trial.error_ratio > 1, unresolved=unresolved):
             raise Unsolvable(self._stalled(x))
-        self._append(x, self.time)
 
-    def _cross(self, finding: GuardCrossing) -> None:
-        lowered, count = self.scheme.lowered, len(self.states)
-        self.length = min(self.length, self.guards.change(finding, self.time, self.last))
-        self.junctions.setdefault(count, Junction(next(iter(finding.crossing), None)))
-        self.breakpoints.kink(self.time)
-        if self.scheme.model.constraints and self.guards.n_switches:
-            self.state = onto_constraints(self.scheme, self.last[0], self.guards.modes)
-        crossed = [index - self.guards.n_switches for index in finding.sides if index >= self.guards.n_switches]
-        if crossed:
-            allowed = to_numpy(lowered.event_conditions(torch.from_numpy(self.last)))[0]
-            for index in (index for index in crossed if allowed[index]):
-                self._fire(lowered.crossing_indices[index])
+        growth = self.controller.growth(trial.error_ratio)
+        proposal = abs(trial.step.length) * (min(growth, 1.0) if rejections > 1 else growth)
+        self.length = max(proposal, self.length) if shortened and growth > 1 else proposal
 
-    def _fire(self, index: int) -> None:
-        scheme = self.scheme
-        if not self.states or self.junctions.get(len(self.states), Junction()).event is not None:
-            self._hold_instant()
-        self.junctions[len(self.states)] = self.junctions.get(len(self.states), Junction())._replace(event=index)
-        state = scheme.lowered.jumps[index](self.last)[0]
-        if not np.isfinite(state).all():
-            raise Unsolvable(failures.EVENT_NOT_FINITE.format(place=scheme.model.system.events[index].place))
-        before = self.last[0, : scheme.n_jets]
-        after = np.concatenate([state, before[scheme.n_states :]])
-        self.firings.append(Firing(self.time, index, before, after))
-        self._restart(after)
-        self.breakpoints.kink(self.time)
-        if scheme.model.system.events[index].stop:
+    # Between windows.
+
+    def _drift(self, x: Array, miss: float) -> Array:
+        """Return how far the columns move within the uncertainty of a crossing, `miss` in s from the window's end."""
+        nodes = self.scheme.basis.nodes
+        uncertainty = max(4 * miss, TOGETHER)
+        return np.asarray((x[-1] - x[-2]) * (uncertainty / (nodes[-1] - nodes[-2])))
+
+    def _transition(
+        self, crossing: Crossing | None = None, drift: Array | float = 0.0, time_error: float = 0.0
+    ) -> None:
+        """Act on whatever happens at the present time: a crossing, a guard's arrival at its level, timed events."""
+        if (
+            crossing is None
+            and self.approach.arrivals
+            and (arrived := self.approach.take_arrivals(self.time, self.last))
+        ):
+            time_error = max(arrived.values())
+            timer = None if time_error else min(arrived)
+            crossing = Crossing(1.0, dict.fromkeys(arrived, AT_LEVEL), tuple(arrived), timer)
+        due = self.breakpoints.take_events(self.time)
+        if crossing is None and not due:
+            return
+
+        count = len(self.firings)
+        gap = self.transitions.apply(due, crossing, drift, time_error)
+        self.length = min(self.length, _GAPS_PER_WINDOW * gap)
+        self.breakpoints.propagate(self.time)
+        self.approach.arrivals.clear()
+        if len(self.firings) > count:
+            self.conservation.rebase(self.last)
+        if self.transitions.stopped:
             self.end = self.time
 
     def _stalled(self, x: Array | None) -> Failure:
-        if x is None:
-            ahead = self.time + self.breakpoints.sign * _LOOK_AHEAD * max(_SHORTEST * abs(self.time), self._shortest)
-            x = self._window(ahead).holding(self.last)
-        in_domain = bool(np.isfinite(self.scheme.lowered.equations(x)).all()) and self.checks.domain.holds(x)
+        """Return why no window can follow, where `x` are the columns of the last one tried."""
+        if x is None or self.shortest.below_resolution:
+            ahead = self.breakpoints.sign * _LOOK_AHEAD * self.shortest.resolution
+            x = self.stepper.window(self.stepper.step_to(self.time + ahead)).holding(self.last)
+        lowered = self.scheme.lowered
+        in_domain = bool(np.isfinite(lowered.equations(x)).all()) and self.checks.domain.holds(x)
+        in_domain &= not lowered.guards or bool(np.isfinite(lowered.guard_block(x)).all())
+        self.shortest.retreat()
         return causes.stalled(self.scheme, self.piecewise() if self.states else None, self.time, in_domain)

@@ -1,0 +1,266 @@
+"""The event locator: where in a trained window a switch is thrown or a trigger turns true.
+
+Each guard is expanded in a Chebyshev series on the window, whose roots are all its zeros there, however close together.
+"""
+
+import math
+from collections.abc import Mapping
+from types import MappingProxyType
+from typing import NamedTuple
+
+import numpy as np
+
+from symode.system.records import Array
+from symode.training.arrays import to_numpy
+from symode.training.collocation.scheme import Scheme
+from symode.training.events import chebyshev, zeros
+from symode.training.events.features import WindowScan
+from symode.training.events.guards import PRECISION, ROUNDING, UNDERFLOW, Guards
+from symode.training.events.triggers import ABOVE, AT_LEVEL, BELOW, LANDED, Triggers
+from symode.training.events.zeno import zeno
+from symode.training.events.zeros import Trace
+
+# Zeros this close together, in s, are one instant.
+TOGETHER = 1e-9
+# A series' slope at its end is this much less certain than its value.
+_SLOPE_NOISE = 300.0
+# A series resolves its guard if its last terms are below this share of the guard's distance from the level.
+_RESOLVED = 0.01
+# The step in s of the secant method that polishes a zero, and the most iterations.
+_SECANT, _SECANT_STEPS = 1e-6, 3
+# Whether a guard reaches its level is in doubt if it turns within this many times the local tolerance of it, or within
+# this share of its size.
+_GRAZE_MARGIN, _LEAST_GRAZE = 10.0, 1e-9
+# A guard rests if, at its speed, it would not leave its slack in this share of the span.
+_REST = 1e-3
+
+
+class Crossing(NamedTuple):
+    """Guards that take new sides at a position s in a window; -1 means that they had them from its start."""
+
+    position: float
+    sides: dict[int, float]
+    # The guards among them that are on their level there, and do not just jump over it.
+    through_level: tuple[int, ...]
+    # The guard whose simple zero sets the time, if one does.
+    timer: int | None = None
+    # Where none does, the error of the position.
+    error: float = 0.0
+
+
+class GuardReport(NamedTuple):
+    """What the guards do in a window."""
+
+    # Whether the window is short enough to show every change of side.
+    resolved: bool
+    # The first change that throws a switch or fires an event.
+    crossing: Crossing | None = None
+    # The sides of the guards and the truth of the triggers, after the changes before that one.
+    sides: Array = np.zeros(0)
+    held: Mapping[int, bool] = MappingProxyType({})
+    # Whether a guard turns so near its level that the accuracy does not tell whether it gets there.
+    in_doubt: bool = False
+
+
+class _Change(NamedTuple):
+    position: float
+    guard: int
+    side: float
+    # False where the guard only touches its level.
+    crosses: bool = True
+    error: float = 0.0
+
+
+class EventLocator:
+    """Looks through trained windows for the changes of side that matter."""
+
+    def __init__(self, scheme: Scheme, guards: Guards, triggers: Triggers, tolerance: float) -> None:
+        self.scheme = scheme
+        self.guards = guards
+        self.triggers = triggers
+        self.graze_band = max(_GRAZE_MARGIN * tolerance, _LEAST_GRAZE)
+        # The sides that guards have just crossed to, where the event then changed their speed.
+        self.rebounding: dict[int, float] = {}
+
+    def inspect(self, scan: WindowScan) -> GuardReport:
+        """Find the first crossing in a window. Changes of side that fire nothing are passed over."""
+        guards = self.guards
+        traces = self._traces(scan)
+        if not all(map(self._resolves, range(len(traces)), traces)):
+            return GuardReport(False)
+
+        on_level = [self._starts_on_level(index, trace) for index, trace in enumerate(traces)]
+        sides = guards.sides.copy()
+        held = dict(self.triggers.held)
+        crossing = self._at_start(scan, traces, on_level)
+        if crossing is not None and not self._passes_over(crossing, sides, held, at_start=True):
+            return GuardReport(True, crossing)
+
+        changes: list[_Change] = []
+        in_doubt = False
+        for index, trace in enumerate(traces):
+            changes += self._crossings(index, trace, sides[index], on_level[index])
+            if guards.of_trigger[index] and sides[index] in (BELOW, ABOVE):
+                for position, value, error in zeros.grazes(trace, self.graze_band * np.abs(trace.samples).max()):
+                    if abs(value) <= trace.slack:
+                        changes.append(_Change(position, index, math.nan, crosses=False, error=error))
+                    elif self.scheme.lowered.guard_uses[index, : self.scheme.n_jets].any():
+                        in_doubt |= self._level_matters(index, sides, held)
+
+        crossing = self._first_that_matters(sorted(changes), sides, held)
+        if crossing is not None and crossing.timer is not None:
+            crossing = crossing._replace(position=self._polished(scan, crossing.timer, crossing.position))
+        return GuardReport(True, crossing, sides, held, in_doubt)
+
+    def _traces(self, scan: WindowScan) -> list[Trace]:
+        """Expand each guard on the window."""
+        guards, lowered = self.guards, self.scheme.lowered
+        samples, series = scan.expand(lowered.guard_table)
+        guards.peaks = np.fmax(guards.peaks, np.abs(samples[:, 0]))
+        magnitudes = lowered.guard_block.with_magnitudes(to_numpy(scan.columns))[1]
+        magnitudes = np.where(np.isfinite(magnitudes), magnitudes, 0.0)
+
+        # The times are rounded too, which the size of a term such as (t - 6)^2 does not show.
+        length = 2 * abs(float(scan.piecewise.half_widths[scan.window]))
+        latest = max(abs(scan.time(-1)), abs(scan.time(1)))
+        timed = lowered.guard_uses[:, self.scheme.model.layout.time]
+        by_time = timed * np.ptp(samples, 1) * latest / length
+
+        # A guard that rests on its level has no size of its own there.
+        resting = (guards.sides == AT_LEVEL) & ~guards.stairs
+        sizes = np.maximum(np.abs(samples).max(1), guards.peaks * resting)
+        rounding = ROUNDING * np.fmax(magnitudes.max(0), by_time) + UNDERFLOW
+        slacks = np.maximum(guards.precision, PRECISION) * sizes + rounding
+        return list(map(Trace, samples, series, slacks.tolist()))
+
+    def _resolves(self, index: int, trace: Trace) -> bool:
+        levels = np.round(trace.samples) if self.guards.stairs[index] else 0.0
+        clearance = np.abs(trace.samples - levels).min()
+        return bool(np.abs(trace.series[-4:]).max() <= max(trace.slack, _RESOLVED * clearance))
+
+    def _first_level(self, index: int, trace: Trace) -> float:
+        """Return the level that is nearest to a guard at the window's start."""
+        return float(np.round(trace.samples[0])) if self.guards.stairs[index] else 0.0
+
+    def _starts_on_level(self, index: int, trace: Trace) -> bool:
+        offset = abs(trace.samples[0] - self._first_level(index, trace))
+        return bool(offset <= trace.slack + self.guards.residues[index])
+
+    def _at_start(self, scan: WindowScan, traces: list[Trace], on_level: list[bool]) -> Crossing | None:
+        """Return the guards that start the window on another side than they were thought to be."""
+        guards = self.guards
+        sides = {}
+        for index, trace in enumerate(traces):
+            side = self._leaving(scan, index, trace) if on_level[index] else guards.side_of(index, trace.samples[0])
+            if side != guards.sides[index]:
+                sides[index] = side
+        # Triggers wait until the switches agree with the window, since only then does it mean anything.
+        sides = {index: side for index, side in sides.items() if not guards.of_trigger[index]} or sides
+        if not sides:
+            return None
+        simple = [index for index in sides if on_level[index]]
+        # A highest derivative or a lagged value that changes sign at a discontinuity counts as passing through zero.
+        layout = self.scheme.model.layout
+        can_jump = self.scheme.lowered.guard_uses[:, layout.highest.start : layout.lags.stop].any(1)
+        jumped = [index for index in sides if not on_level[index] and can_jump[index] and guards.of_trigger[index]]
+        timers = [index for index in simple if not guards.visited[index] or not guards.of_trigger[index]]
+        return Crossing(-1.0, sides, (*simple, *jumped), next(iter(timers), None))
+
+    def _leaving(self, scan: WindowScan, index: int, trace: Trace) -> float:
+        """Return the side that a guard moves to from its level, or that it has if it stays there."""
+        guards = self.guards
+        level = self._first_level(index, trace)
+        slope = float(chebyshev.value(chebyshev.derivative(trace.series), -1.0))
+        if abs(slope) > _SLOPE_NOISE * trace.slack:
+            return guards.side_of(index, level + math.copysign(0.5, slope))
+
+        rises = trace.samples - trace.samples[0]
+        rises = rises[np.abs(rises) > trace.slack]
+        if len(rises):
+            side = guards.side_of(index, level + math.copysign(0.5, rises[0]))
+            if self.rebounding.get(index) == side:
+                # The event took away the speed, and the guard sinks on through: bounces too small to see.
+                raise zeno(self.scheme, scan.time(-1))
+            return side
+
+        side = float(guards.sides[index])
+        if guards.stairs[index]:
+            return side if side in (level, level - 1) else level
+        just_arrived = guards.of_trigger[index] and (guards.visited[index] or side == LANDED)
+        return AT_LEVEL if just_arrived and self._rests(scan, index, trace) else side
+
+    def _rests(self, scan: WindowScan, index: int, trace: Trace) -> bool:
+        """Return whether a guard that is flat in this window would be so in a long one."""
+        scheme = self.scheme
+        x = to_numpy(scan.columns)[-1:]
+        gradient = scheme.lowered.guard_block.linearise(x)[1][0, index, : scheme.n_states]
+        first, last = scheme.model.system.span
+        travel = abs(gradient @ x[0, scheme.successor]) * _REST * (last - first)
+        return not travel > trace.slack + PRECISION * self.guards.peaks[index]
+
+    def _crossings(self, index: int, trace: Trace, side: float, on_level: bool) -> list[_Change]:
+        """Return the crossings of a guard that starts the window on `side`; for a staircase, those out of its step."""
+        if self.guards.stairs[index]:
+            bounds = [(side, -1), (side + 1, 1)]
+        else:
+            bounds = {BELOW: [(0.0, 1)], ABOVE: [(0.0, -1)]}.get(side, [])
+        changes = []
+        for level, outward in bounds:
+            positions = zeros.crossings(trace, level, outward, on_level and level == self._first_level(index, trace))
+            for count, position in enumerate(positions):
+                direction = outward * (-1) ** count
+                changes.append(_Change(position, index, self.guards.side_of(index, level + direction / 2)))
+        return changes
+
+    def _first_that_matters(self, changes: list[_Change], sides: Array, held: dict[int, bool]) -> Crossing | None:
+        """Go through the changes in order, updating `sides` and `held`, until one throws a switch or fires an event."""
+        while changes:
+            position = changes[0].position
+            together = [change for change in changes if change.position <= position + TOGETHER]
+            changes = changes[len(together) :]
+            new_sides = {change.guard: change.side if change.crosses else sides[change.guard] for change in together}
+            timer = min((change.guard for change in together if change.crosses), default=None)
+            error = max(change.error for change in together) if timer is None else 0.0
+            crossing = Crossing(position, new_sides, tuple(new_sides), timer, error)
+            # A change beyond the window's end is left for the next one.
+            kept = (sides, held) if position <= 1 else (sides.copy(), dict(held))
+            if not self._passes_over(crossing, *kept):
+                return crossing
+        return None
+
+    def _passes_over(self, crossing: Crossing, sides: Array, held: dict[int, bool], at_start: bool = False) -> bool:
+        """Apply a crossing to `sides` and `held` and return True, unless it throws a switch or fires an event."""
+        if min(crossing.sides) < self.guards.n_switches:
+            return False
+        after = sides.copy()
+        after[list(crossing.sides)] = list(crossing.sides.values())
+        passing = after.copy()
+        passing[[i for i in crossing.through_level if not (at_start and self.guards.visited[i])]] = AT_LEVEL
+        then_held = dict(held)
+        if self.triggers.would_fire(then_held, passing, after, again=at_start):
+            return False
+        sides[:] = after
+        held.update(then_held)
+        return True
+
+    def _level_matters(self, index: int, sides: Array, held: dict[int, bool]) -> bool:
+        """Return whether an event would fire if this guard crossed its level and came back."""
+        there = Crossing(0.0, {index: 1 - sides[index]}, (index,))
+        back = Crossing(0.0, {index: sides[index]}, (index,))
+        sides, held = sides.copy(), dict(held)
+        return not (self._passes_over(there, sides, held) and self._passes_over(back, sides, held))
+
+    def _polished(self, scan: WindowScan, index: int, position: float) -> float:
+        """Take secant steps toward a zero on the guard itself, which near a double zero knows more than its series."""
+        for _ in range(_SECANT_STEPS):
+            beside = np.clip(position + np.array([-_SECANT, 0, _SECANT]), -1, 1)
+            values = to_numpy(self.scheme.lowered.guard_table(scan.at(beside)))[:, index]
+            offset = values[1] - (np.round(values[1]) if self.guards.stairs[index] else 0)
+            zero = beside[1] - offset * (beside[2] - beside[0]) / (values[2] - values[0])
+            step = abs(zero - position)
+            if not (zero > -1 and step < _SECANT):
+                break
+            position = float(zero)
+            if step < PRECISION:
+                break
+        return position
