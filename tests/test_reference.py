@@ -264,3 +264,37 @@ def test_there_is_no_reference_where_the_solve_fails(text):
 
 def test_there_is_no_reference_without_work():
     assert reference(KINDS["oscillator"][0], work=100) is None
+
+
+def test_coupled_states_regrow_from_a_deep_trough():
+    # x + y dips to 1e-44, and neither grows in proportion to itself alone.
+    text = "x' = 200*t*y + 9*(y - x); y' = 200*t*x + 9*(x - y); x(-1) = 1, y(-1) = 1; t in [-1, 1]"
+    *_, found = references(text)
+    assert found.accuracy < 1e-5
+    assert error(found, lambda t: np.exp(100 * (t**2 - 1))) < 1e-6
+
+
+def test_an_epidemic_that_runs_away_is_solved_again_with_relative_control():
+    text = "S' = 1/70 - 500*S*I - S/70; X' = 500*S*I - 100*X; I' = 100*X - 50*I; S(0) = 0.2, X(0) = 0, I(0) = 1e-4"
+    found = reference(text + "; t in [0, 12]", tol=1e-6)
+    assert found.accuracy < 1e-6
+    assert 0 < found(5.0)[2, 0] < 1e-20
+
+
+def test_an_implicit_method_that_damps_a_growing_mode_is_not_believed():
+    text = "x' = 80*(t - 1)*x - 300*y + 1; y' = 300*x + 80*(t - 1)*y; z' = -1e7*(z - x); x(0) = 0, y(0) = 0, z(0) = 0"
+    assert reference(text + "; t in [0, 2.2]", tol=1e-4).accuracy > 0.1
+
+
+def test_a_front_far_from_time_zero_is_followed():
+    found = reference("y' = -1e14*(y - Heaviside(t - 1000)); y(0) = 0; t in [0, 2000]")
+    np.testing.assert_allclose(found([999.999, 1000.001, 2000])[0], [0, 1, 1], atol=TOL)
+
+
+def test_a_guess_leads_to_a_thin_layer():
+    def layer(x, order=0):
+        return (-1e9) ** order * np.exp(-1e9 * x)[None]
+
+    found = reference("y'' = 1e18*y; y(0) = 1, y(1) = 0; x in [0, 1]", guess=lambda x, k: 1.01 * layer(x, k), work=2e4)
+    times = np.linspace(0, 1e-8, 11)
+    np.testing.assert_allclose(found(times), layer(times), atol=TOL)

@@ -8,7 +8,7 @@ import numpy as np
 
 from symode.compiler.source_map import stated_expressions
 from symode.norm import ErrorNorm
-from symode.reference.difference import given_norm, peaks, pointwise_errors
+from symode.reference.difference import peaks, pointwise_errors
 from symode.results.arguments import inside
 from symode.results.comparison import Comparison
 from symode.results.curve import Curve
@@ -33,7 +33,7 @@ def checked_members(curve: Curve, seed: int) -> list[Curve]:
     return [curve.member(np.array(constants)) for constants in (*inner, *itertools.product(*box))]
 
 
-def against_exact(members: list[Curve], norm: ErrorNorm | None, tol: float) -> Comparison | None:
+def against_exact(members: list[Curve], norm: ErrorNorm, tol: float) -> Comparison | None:
     """Compare with the `exact:` lines, and return the comparison of the member that is furthest from them."""
     if not members[0].system.exact:
         return None
@@ -42,7 +42,7 @@ def against_exact(members: list[Curve], norm: ErrorNorm | None, tol: float) -> C
     return max(comparisons, key=lambda comparison: comparison.error)
 
 
-def _member_against_exact(curve: Curve, norm: ErrorNorm | None, tol: float) -> Comparison:
+def _member_against_exact(curve: Curve, norm: ErrorNorm, tol: float) -> Comparison:
     system = curve.system
     names = tuple(exact.name for exact in system.exact)
     expressions = stated_expressions(system) | {output.name: output.expression for output in system.outputs}
@@ -53,7 +53,6 @@ def _member_against_exact(curve: Curve, norm: ErrorNorm | None, tol: float) -> C
 
     scales = ErrorNorm().scales(peaks(truth))
     variable_sizes = peaks(curve(times))
-    norm = given_norm(norm, variable_sizes)
     at_zero = norm.stays_at_zero(variable_sizes)
     for name, scale in zip(np.array(system.variables)[at_zero], norm.scales(variable_sizes)[at_zero], strict=True):
         if name in names and expressions[name] == jet(name):

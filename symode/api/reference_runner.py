@@ -104,10 +104,8 @@ class ReferenceRunner:
         return last
 
 
-def _norm_for_reference(curve: Curve, trained: Trained) -> ErrorNorm | None:
+def _norm_for_reference(curve: Curve, trained: Trained) -> ErrorNorm:
     """Allow for the reference's own noise, which is far above rounding, in the variables that stay at zero."""
-    if not np.any(trained.norm.reach):
-        return None
     norm = trained.norm.coarsened()
     at_zero = norm.stays_at_zero(peaks(curve(curve.times())))
     return replace(norm, resolution=np.maximum(norm.resolution, MOST_NOISE * norm.reach * at_zero))

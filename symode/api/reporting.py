@@ -2,8 +2,6 @@
 
 from typing import Any
 
-import numpy as np
-
 from symode.api.checks import against_exact, invariant_entries, sum_of_squares
 from symode.api.reference_check import ReferenceCheck
 from symode.api.task import Task
@@ -21,7 +19,7 @@ def reported_solution(
 ) -> Solution:
     """Make the solution that the user gets. `members` are the curves that were checked, and `seconds` the stages'."""
     options = task.options
-    exact = against_exact(members, trained.norm if np.any(trained.norm.reach) else None, task.tol)
+    exact = against_exact(members, trained.norm.coarsened(), task.tol)
     entries = {
         "status": verdict.status,
         "cause": verdict.failure and verdict.failure.cause.value,

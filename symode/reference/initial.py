@@ -91,14 +91,11 @@ def solve_initial(
         best = closer
         yield best.reference
 
-    decayed = decayed_states(best.trajectory, best.integration.scales)
-    if decayed.any():
-        rescaled = _solve(
-            replace(integration, scales=np.where(decayed, PURELY_RELATIVE, integration.scales)), tol, norm
-        )
-        if rescaled and rescaled.reference.accuracy <= max(tol, best.reference.accuracy):
-            best = rescaled
-            yield best.reference
+    relative = _relative_where_decayed(best.integration, best.trajectory)
+    rescaled = relative and _solve(relative, tol, norm)
+    if rescaled and rescaled.reference.accuracy <= max(tol, best.reference.accuracy):
+        best = rescaled
+        yield best.reference
 
     if best.reference.accuracy > tol and best.integration.method == "DOP853":
         tightest = replace(best.integration, rtol=_LEAST_RTOL)
@@ -148,36 +145,40 @@ def _tighten(integration: Integration, tol: float, norm: ErrorNorm | None) -> _R
         scales[regrowing_states(trajectory, last.scales)] = PURELY_RELATIVE
         return replace(last, scales=scales, breakpoints=np.union1d(fixed, pulses.centres(trajectory)))
 
+    blind = replace(integration, rtol=_RTOLS[first])
     result = None
-    with suppress(GaveUp, Unsolvable):
-        coarse, blind = _first_solve(replace(integration, rtol=_RTOLS[first]))
-        integration = informed_by(coarse, blind)
-        if len(integration.breakpoints) > len(fixed) or (_OVERSIZED * integration.scales < blind.scales).any():
-            coarse = march(integration)
-            integration = informed_by(coarse, integration)
+    try:
+        coarse = march(blind)
+        settings = informed_by(coarse, blind)
+        if len(settings.breakpoints) > len(fixed) or (_OVERSIZED * settings.scales < blind.scales).any():
+            coarse = march(settings)
+            settings = informed_by(coarse, settings)
         for rtol in _RTOLS[first + 1 :]:
-            tighter = replace(integration, rtol=rtol)
+            tighter = replace(settings, rtol=rtol)
             fine = march(tighter, _step_limit(coarse))
-            result = _Result(_reference(coarse, integration, fine, tol, norm), fine, tighter)
+            result = _Result(_reference(coarse, settings, fine, tol, norm), fine, tighter)
             accuracy = result.reference.accuracy
             if accuracy <= AIM * tol or (accuracy > UNRELATED and rtol < _HOPELESS):
                 break
             coarse = fine
-            integration = informed_by(fine, tighter)
+            settings = informed_by(fine, tighter)
+    except Incomplete as error:
+        # A state that has lost its digits may turn negative and run away, as an epidemic's does in a deep trough.
+        if result is None and (rescaled := _relative_where_decayed(integration, error.trajectory)):
+            return _tighten(rescaled, tol, norm)
+    except (GaveUp, Unsolvable):
+        pass
     return result
 
 
-def _first_solve(integration: Integration) -> tuple[Trajectory, Integration]:
-    """Integrate with nothing known of the solution. Returns it with the settings that succeeded."""
-    try:
-        return march(integration), integration
-    except Incomplete as error:
-        # A state that has lost its digits may turn negative and run away, as an epidemic's does in a deep trough.
-        decayed = error.trajectory.steps and decayed_states(error.trajectory, integration.scales)
-        if not np.any(decayed):
-            raise
-    integration = replace(integration, scales=np.where(decayed, PURELY_RELATIVE, integration.scales))
-    return march(integration), integration
+def _relative_where_decayed(integration: Integration, trajectory: Trajectory) -> Integration | None:
+    """Return settings with relative error control on the states that decay along a solve, if there are any."""
+    if not trajectory.steps:
+        return None
+    decayed = decayed_states(trajectory, integration.scales) & (integration.scales > PURELY_RELATIVE)
+    if not decayed.any():
+        return None
+    return replace(integration, scales=np.where(decayed, PURELY_RELATIVE, integration.scales))
 
 
 def _step_limit(coarse: Trajectory) -> int:

@@ -25,8 +25,7 @@ from symode.results.outputs import Outputs, read_values, table_times, write_tabl
 from symode.results.report import CONVERGED
 from symode.sweeps.journal import Journal, Record, Values
 from symode.sweeps.workers import workers
-from symode.system import function_table
-from symode.system.function_table import Function, register
+from symode.system.function_table import BUILT_IN, FUNCTIONS, Function, register
 from symode.system.records import Array
 
 if TYPE_CHECKING:
@@ -101,8 +100,7 @@ def _record(status: str, message: str, error: float | None = None, columns: dict
 
 def _added_functions() -> tuple[Function, ...]:
     """List the functions that the program has registered, beyond the package's own."""
-    built_in = getattr(function_table, "BUILT_IN", function_table.FUNCTIONS)
-    return tuple(function for name, function in function_table.FUNCTIONS.items() if function is not built_in.get(name))
+    return tuple(function for name, function in FUNCTIONS.items() if function is not BUILT_IN.get(name))
 
 
 def _grid(over: Mapping[Any, Any]) -> list[Values]:
