@@ -13,6 +13,7 @@ DEFAULT_TOL = 1e-6
 # For `mlp` and for families, where each further digit costs far more.
 LOOSE_TOL = 1e-4
 
+# Returns the checked value, or raises a ValueError that says what the value must be.
 Reader = Callable[[Any], Any]
 
 
@@ -54,12 +55,14 @@ def _flag(value: Any) -> bool:
 
 
 def _times(value: Any) -> tuple[float, ...]:
-    """`0,0.03` or `[0, 0.03]`; `0:30:101` for evenly spaced times; or any sequence of numbers."""
+    """Read `0,0.03` or `[0, 0.03]`; `0:30:101` for evenly spaced times; or any sequence of numbers."""
     try:
         if isinstance(value, str) and value.count(":") == 2:
             first, last, count = value.split(":")
-            a, b, n = _number()(first), _number()(last), _number(2, 1e6, whole=True)(count)
-            return (*(a + (b - a) * i / (n - 1) for i in range(n - 1)), b)
+            start = _number()(first)
+            end = _number()(last)
+            steps = _number(2, 1e6, whole=True)(count) - 1
+            return (*(start + (end - start) * i / steps for i in range(steps)), end)
         if isinstance(value, str):
             value = re.split(r",|\.\.", value.strip("[](), "))
         return tuple(map(_number(), [value] if isinstance(value, int | float) else value))
@@ -146,7 +149,7 @@ FIELDS = {option.name: option for option in fields(Options)}
 
 
 def read_option(name: str, value: Any, place: Place | None = None) -> tuple[str, Any]:
-    """An option's canonical name and checked value, from text or from a Python value."""
+    """Return an option's canonical name and checked value, from text or from a Python value."""
     key = name.lower().replace("-", "_")
     if key not in FIELDS:
         close = [known for known in FIELDS if key.startswith(known)] or difflib.get_close_matches(key, FIELDS, 1, 0.45)
@@ -159,7 +162,7 @@ def read_option(name: str, value: Any, place: Place | None = None) -> tuple[str,
 
 
 def resolve_options(*layers: Mapping[str, Any]) -> Options:
-    """Options from several sources, of which the later win. A value of None is left to the earlier ones."""
+    """Merge options from several sources, of which the later win. A value of None is left to the earlier ones."""
     given = dict(read_option(name, value) for layer in layers for name, value in layer.items() if value is not None)
     options = Options(**given)
     needs_deep = [name for name in given if FIELDS[name].metadata["deep"]]

@@ -21,7 +21,7 @@ def _together(*decorators: Callable[[Any], Any]) -> Callable[[Command], Command]
 
 
 def _solve_option(name: str) -> Callable[[Any], Any]:
-    """Values stay text and default to None, so that the library checks them and a `set:` line can supply them."""
+    """Make the flag of an option. It stays text, for the library to check, and None lets a `set:` line apply."""
     field, flag = FIELDS[name], name.replace("_", "-")
     text = ("With mlp: " if field.metadata["deep"] else "") + field.metadata["help"]
     if isinstance(field.default, bool):
@@ -30,7 +30,7 @@ def _solve_option(name: str) -> Callable[[Any], Any]:
 
 
 def assignments(_context: click.Context, option: click.Parameter, texts: tuple[str, ...]) -> dict[str, str]:
-    """Several NAME=VALUE, by name."""
+    """Read several NAME=VALUE into a dict."""
     found: dict[str, str] = {}
     for text in texts:
         name, _, value = map(str.strip, text.partition("="))

@@ -17,7 +17,7 @@ from symode.cli.arguments import (
     set_option,
     solve_options,
 )
-from symode.cli.progress import Meter
+from symode.cli.progress import ProgressDisplay
 from symode.errors import NotConverged, ProblemError
 from symode.results.text import printable
 
@@ -27,7 +27,7 @@ if TYPE_CHECKING:
 NOT_CONVERGED, BAD_INPUT, INTERNAL_ERROR = 1, 2, 3
 
 
-def _say(text: str) -> None:
+def _print_to_stderr(text: str) -> None:
     click.echo(printable(text), err=True)
 
 
@@ -42,14 +42,14 @@ class _Commands(click.Group):
         try:
             return super().invoke(ctx)
         except ProblemError as error:
-            _say(str(error))
+            _print_to_stderr(str(error))
             sys.exit(BAD_INPUT)
         except (click.ClickException, click.exceptions.Exit, click.Abort, BrokenPipeError):
             raise
         except Exception as error:
             if os.environ.get("SYMODE_TRACEBACK"):
                 raise
-            _say(f"internal error, {type(error).__name__}: {error}\nSet SYMODE_TRACEBACK=1 to see where.")
+            _print_to_stderr(f"internal error, {type(error).__name__}: {error}\nSet SYMODE_TRACEBACK=1 to see where.")
             sys.exit(INTERNAL_ERROR)
 
 
@@ -77,9 +77,9 @@ def solve(file: str, as_json: bool, quiet: bool, **arguments: Any) -> None:
     prints_table = arguments["out"] is None and (at is not None or points is not None)
     if prints_table and as_json:
         raise ProblemError("--at and --points shape a table, which cannot share the output with --json. Add --out CSV.")
-    with Meter() as meter:
+    with ProgressDisplay() as display:
         try:
-            solution = symode.solve(file, progress=None if quiet else meter, **arguments)
+            solution = symode.solve(file, progress=None if quiet else display, **arguments)
         except NotConverged as error:
             solution = error.solution
 
@@ -95,10 +95,10 @@ def solve(file: str, as_json: bool, quiet: bool, **arguments: Any) -> None:
     if prints_table:
         _print_table(solution.table(reached_times(solution.span, at, points)))
     for remark in remarks([] if quiet else report.notes, report.warnings):
-        _say(remark)
+        _print_to_stderr(remark)
     if not report.converged:
         if as_json or quiet:
-            _say(report.message)
+            _print_to_stderr(report.message)
         sys.exit(NOT_CONVERGED)
 
 
@@ -147,7 +147,7 @@ def evaluate(model: str, chosen: dict[str, str], device: str, at: str | None, po
     if outputs.out is None and (outputs.plot is None or at is not None or points is not None):
         _print_table(solution.table(times, constants=constants))
     if not solution.report.converged:
-        _say(solution.report.message)
+        _print_to_stderr(solution.report.message)
         sys.exit(NOT_CONVERGED)
 
 
@@ -169,10 +169,12 @@ def evaluate(model: str, chosen: dict[str, str], device: str, at: str | None, po
 def sweep(file: str, quiet: bool, **arguments: Any) -> None:
     """Solve FILE for a grid of constants, into one table. With --out, an interrupted sweep resumes."""
     try:
-        with Meter() as meter:
-            table = symode.sweep(file, progress=None if quiet else meter, **arguments)
+        with ProgressDisplay() as display:
+            table = symode.sweep(file, progress=None if quiet else display, **arguments)
     except KeyboardInterrupt:
-        _say("interrupted. " + ("The same command resumes." if arguments["out"] else "With --out, a sweep can resume."))
+        _print_to_stderr(
+            "interrupted. " + ("The same command resumes." if arguments["out"] else "With --out, a sweep can resume.")
+        )
         sys.exit(NOT_CONVERGED)
     statuses, resumed = table.attrs["statuses"], table.attrs["resumed"]
     if arguments["out"] is None:

@@ -7,13 +7,13 @@ from symode.results.files import explained, replacing
 
 
 def _folder() -> Path:
-    """Inside the package when it comes from a wheel, and beside it in a checkout."""
+    """Find the equations: inside the package when it comes from a wheel, and beside it in a checkout."""
     package = Path(__file__).parents[1]
     return package / "equations" if (package / "equations").is_dir() else package.parent / "equations"
 
 
 def titles() -> dict[str, str]:
-    """Each file's first line, by its name."""
+    """Return each file's first line, by its name."""
     files = sorted(_folder().glob("*.txt"))
     return {file.name: file.read_text(encoding="utf-8").partition("\n")[0].lstrip("# ") for file in files}
 

@@ -14,7 +14,7 @@ _BAR_DELAY = 0.5
 _LINE_INTERVAL = 5.0
 
 
-class Meter:
+class ProgressDisplay:
     """A listener for `solve` and `sweep`, which clears its bar at the end of a `with` block."""
 
     def __init__(self) -> None:

@@ -16,6 +16,9 @@ _LEADING_ZERO = re.compile(r"0[0-9]")
 # Digits belong to the column before them if they take this share off its third differences, over enough rows.
 _SMOOTHER = 0.5
 _FEWEST_ROWS = 6
+# Decimals are of one length but for the tenth that lose a final zero. Random ones differ by 1/3 from row to row.
+_EVEN_SHARE = 0.75
+_RANDOM_STEP = 0.2
 
 
 def refuse_labelled_comments(sheet: Sheet, used: Collection[int]) -> None:
@@ -74,12 +77,21 @@ def _are_fractions(pairs: Sequence[tuple[str, str]], header: str, is_used: bool)
     """Tell whether the second cells, which stand under `header`, look like the decimals of the first."""
     if not is_used and headers.suggests_remarks(header):
         return True
-    if headers.suggests_time(header) or headers.suggests_label(header):
+    if is_used or headers.suggests_time(header):
         return False
-    if any(_LEADING_ZERO.match(digits) for _, digits in pairs):
-        return not is_used
-    if is_used or len(pairs) < _FEWEST_ROWS:
+    if not headers.suggests_label(header) and any(_LEADING_ZERO.match(digits) for _, digits in pairs):
+        return True
+    if len(pairs) < _FEWEST_ROWS:
         return False
     truncated = rough_numbers([whole for whole, _ in pairs])
     joined = rough_numbers([f"{whole}.{digits}" for whole, digits in pairs])
-    return bool(np.abs(np.diff(joined, 3)).sum() < _SMOOTHER * np.abs(np.diff(truncated, 3)).sum())
+    smooths = np.abs(np.diff(joined, 3)).sum() < _SMOOTHER * np.abs(np.diff(truncated, 3)).sum()
+    return bool(smooths) or _look_random([digits for _, digits in pairs])
+
+
+def _look_random(cells: Sequence[str]) -> bool:
+    """Tell whether the cells are mostly of one length, and jump about as the last digits of measurements do."""
+    lengths = np.array([len(cell) for cell in cells])
+    fractions = rough_numbers([f"0.{cell}" for cell in cells])
+    is_even = np.mean(lengths == lengths.max()) >= _EVEN_SHARE
+    return bool(is_even and np.abs(np.diff(fractions)).mean() > _RANDOM_STEP)

@@ -46,7 +46,10 @@ def split_table(table: TextTable, is_known: Callable[[str], bool]) -> Sheet:
     filled = [line for line, text in enumerate(lines) if text.strip()]
     uncommented = [line for line in filled if line not in commented]
     sample = [lines[line] for line in uncommented[-_SAMPLE_LINES:]]
-    separator = _find_separator(sample) or _find_separator([lines[line] for line in filled[-_SAMPLE_LINES:]]) or ","
+    # Where every row has a label that starts with `#`, only those lines can show the separator.
+    last_uncommented = max(uncommented, default=-1)
+    trailing = [lines[line] for line in filled[-_SAMPLE_LINES:] if line > last_uncommented]
+    separator = _find_separator(sample) or _find_separator(trailing) or ","
     header_line, header = _find_header(lines, separator, is_known, table.name)
     if not header[0] and header_line in commented:
         # The `#` of a commented header may or may not stand over a column.

@@ -3,23 +3,17 @@
 import re
 
 _TIME_WORDS = {
-    *("time", "times", "elapsed", "date", "age", "duration", "ns", "us"),
-    *("ms", "sec", "secs", "second", "seconds", "minute", "minutes", "hr"),
-    *("hrs", "hour", "hours", "day", "days", "week", "weeks", "month"),
-    *("months", "yr", "year", "years"),
+    *("time", "times", "elapsed", "date", "age", "duration"),
+    *("ns", "us", "ms", "sec", "secs", "second", "seconds", "minute", "minutes", "hr", "hrs", "hour", "hours"),
+    *("day", "days", "week", "weeks", "month", "months", "yr", "year", "years"),
 }
 # These count only as the whole header or as its unit: `min` also stands in `y_min`, and `s` in `speed (m/s)`.
-_TIME_UNITS = frozenset(("s", "min", "mins", "h", "d"))
+_TIME_UNITS = {"s", "min", "mins", "h", "d"}
 _LABEL_WORDS = {
-    *("no", "nr", "num", "number", "id", "idx", "index", "row"),
-    *("line", "obs", "observation", "record", "entry", "point", "item", "sample"),
-    *("subject", "patient", "run", "trial", "rep", "replicate", "batch", "group"),
-    *("unnamed",),
+    *("no", "nr", "num", "number", "id", "idx", "index", "row", "line", "record", "entry", "point", "item", "unnamed"),
+    *("obs", "observation", "sample", "subject", "patient", "run", "trial", "rep", "replicate", "batch", "group"),
 }
-_REMARK_WORDS = {
-    *("note", "notes", "comment", "comments", "remark", "remarks", "flag", "flags"),
-    *("info", "extra", "spare", "unnamed"),
-}
+_REMARK_WORDS = {"note", "notes", "comment", "comments", "remark", "remarks", "flag", "info", "extra", "spare"}
 _TEMPERATURE = re.compile(r"temp(?![os])|°|℃|celsius|kelvin|fahrenheit|deg ?[cf]|^t\W+[cfk]\W*$|^t_[cfk]$")
 UNIT = re.compile(r"[(\[]([^()\[\]]*)[)\]]$")
 
@@ -44,7 +38,9 @@ def suggests_time(header: str) -> bool:
 
 def suggests_label(header: str) -> bool:
     """Tell whether the column is likely to number rows or subjects, as `No`, `#` and `Sample ID` do."""
-    return not suggests_time(header) and (header.strip() in ("", "#") or not _LABEL_WORDS.isdisjoint(_words(header)))
+    if suggests_time(header):
+        return False
+    return header.lower() in ("", "#", "i", "n") or not _LABEL_WORDS.isdisjoint(_words(header))
 
 
 def suggests_temperature(header: str) -> bool:
@@ -52,4 +48,4 @@ def suggests_temperature(header: str) -> bool:
 
 
 def suggests_remarks(header: str) -> bool:
-    return not header or not _REMARK_WORDS.isdisjoint(_words(header))
+    return not header or header.startswith("Unnamed") or not _REMARK_WORDS.isdisjoint(_words(header))

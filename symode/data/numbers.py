@@ -3,6 +3,7 @@
 import math
 import re
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 
 import numpy as np
 
@@ -32,7 +33,7 @@ def read_numbers(sheet: Sheet, indices: Sequence[int]) -> dict[int, Array]:
     """Return an array (rows,) for each of these columns, with NaN where there is no observation."""
     texts = {index: _texts(sheet.columns[index]) for index in indices}
     meanings = _meanings_of_marks(texts.values())
-    if meanings is None and any(_AMBIGUOUS.fullmatch(cell) for cells in texts.values() for cell in cells):
+    if meanings is None:
         meanings = _meanings_of_marks(map(_texts, sheet.columns))
     numbers = {}
     for index in indices:
@@ -57,7 +58,9 @@ def rough_numbers(column: Cells) -> Array:
 
 
 def _texts(column: Cells) -> list[str]:
-    return [plain(cell).strip() for cell in column] if isinstance(column, list) else []
+    if not isinstance(column, list):
+        return []
+    return list(map(str.strip, column if "".join(column).isascii() else map(plain, column)))
 
 
 def _meanings_of_marks(columns: Iterable[list[str]]) -> dict[str, str] | None:
@@ -68,7 +71,10 @@ def _meanings_of_marks(columns: Iterable[list[str]]) -> dict[str, str] | None:
     decimal: set[str] = set()
     thousands: set[str] = set()
     for cells in columns:
-        has_comma = any("," in cell for cell in cells)
+        joined = "".join(cells)
+        has_comma = "," in joined
+        if not has_comma and "." not in joined:
+            continue
         for cell in cells:
             if not _MARKED.fullmatch(cell) or _AMBIGUOUS.fullmatch(cell):
                 continue
@@ -97,6 +103,12 @@ def _usual_meaning(cells: list[str], separator: str) -> dict[str, str]:
 
 
 def _read_column(sheet: Sheet, index: int, cells: list[str], meanings: dict[str, str]) -> Array:
+    # Most columns hold nothing but plain numbers, which NumPy reads in one call.
+    if meanings.get(".") == "." and "_" not in "".join(cells):
+        with suppress(ValueError):
+            values = np.array(cells, dtype=float)
+            if np.isfinite(values).all():
+                return values
     values = np.empty(len(cells))
     for row, cell in enumerate(cells):
         try:
@@ -110,8 +122,8 @@ def _read_column(sheet: Sheet, index: int, cells: list[str], meanings: dict[str,
 def _read_cell(cell: str, meanings: dict[str, str]) -> float:
     if cell.lower() in _MISSING:
         return math.nan
-    if _AMBIGUOUS.fullmatch(cell):
-        mark = cell[-4]
+    mark = cell[-4:-3]
+    if mark in _OTHER_MARK and _AMBIGUOUS.fullmatch(cell):
         if mark not in meanings:
             raise ValueError(
                 f"may be a decimal fraction or thousands. Write {cell.replace(mark, '')} without the separator of "

@@ -95,7 +95,8 @@ def _candidate(sheet: Sheet, index: int, label: str) -> _Candidate | None:
 def _is_plausible(candidate: _Candidate, time: str) -> bool:
     """Tell whether anything speaks for the column: its place at the front, its name, or its rising values."""
     is_named = candidate.label.lower() == time.lower() or headers.suggests_time(candidate.header)
-    return candidate.index == 0 or is_named or bool((np.diff(candidate.numbers) > 0).all())
+    rises = bool((np.diff(candidate.numbers) > 0).all()) and not candidate.counts_rows()
+    return candidate.index == 0 or is_named or rises
 
 
 def _is_rival(other: _Candidate, first: _Candidate, time: str, span: tuple[float, float] | None) -> bool:

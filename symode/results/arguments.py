@@ -13,6 +13,7 @@ ROUNDING = 16 * np.finfo(float).eps
 
 
 def numbers(values: Any, name: str) -> Array:
+    """Convert numbers, arrays or tensors to a float64 array of the same shape."""
     try:
         array = np.asarray(values.numpy(force=True) if hasattr(values, "detach") else values)
         if array.dtype.kind != "c":
@@ -23,14 +24,14 @@ def numbers(values: Any, name: str) -> Array:
 
 
 def inside(values: Array, interval: tuple[float, float]) -> NDArray[np.bool_]:
-    """Which of the values lie in the interval, up to rounding."""
+    """Mark the values that lie in the interval, up to rounding."""
     low, high = interval
     slack = ROUNDING * max(abs(low), abs(high))
     return (values >= low - slack) & (values <= high + slack)
 
 
 def within(values: Any, interval: tuple[float, float], name: str, called: str = "span") -> Array:
-    """The values as an array; asking outside the interval is an error, never an extrapolation."""
+    """Return the values as an array. Asking outside the interval is an error, never an extrapolation."""
     array = numbers(values, name)
     if interval[0] <= array.min(initial=np.inf) and array.max(initial=-np.inf) <= interval[1]:
         return array

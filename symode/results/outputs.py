@@ -32,7 +32,7 @@ def plot_format(path: FilePath) -> str:
 
 
 def read_values(values: Any, name: str) -> Array:
-    """Numbers from a sequence, or from text such as `0.1,0.5` or `first:last:count`."""
+    """Read numbers (n,) from a sequence, or from text such as `0.1,0.5` or `first:last:count`."""
     try:
         array = np.array(FIELDS["samples"].metadata["read"](values if isinstance(values, str) else np.ravel(values)))
     except ValueError:
@@ -43,7 +43,7 @@ def read_values(values: Any, name: str) -> Array:
 
 
 def table_times(span: tuple[float, float], time: str, at: Any = None, points: int | None = None) -> Array:
-    """The times `at`, or `points` evenly spaced ones."""
+    """Return the times `at`, or `points` evenly spaced ones: (n,)."""
     if at is not None and points is not None:
         raise ProblemError("give either 'at' or 'points', not both.")
     if at is not None:
@@ -55,7 +55,7 @@ def table_times(span: tuple[float, float], time: str, at: Any = None, points: in
 
 
 def reached_times(span: tuple[float, float], at: Any, points: int | None) -> Array:
-    """As `table_times`, for a solution that may have stopped short: the times beyond it are left out."""
+    """Return `table_times` for a solution that may have stopped short: the times beyond it are left out."""
     if at is None:
         return table_times(span, "", points=points)
     times = read_values(at, "'at'")
@@ -63,7 +63,7 @@ def reached_times(span: tuple[float, float], at: Any, points: int | None) -> Arr
 
 
 def write_table(table: "pd.DataFrame", path: FilePath, inputs: Iterable[Path]) -> None:
-    """As CSV, with the digits that read back as the same floats."""
+    """Write CSV, with the digits that read back as the same floats."""
     with replacing(path, inputs) as file:
         table.to_csv(file, index=False, lineterminator="\n")
 

@@ -2,5 +2,5 @@
 
 
 def printable(text: str) -> str:
-    """The text without the characters that would steer a terminal."""
+    """Replace the characters that would steer a terminal by spaces."""
     return "".join(c if c.isprintable() or c == "\n" else " " for c in text)

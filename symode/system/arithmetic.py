@@ -1,6 +1,6 @@
 """Sums, products and powers that never let SymPy compute with unbounded numbers.
 
-A constant is always settled: a short fraction, a short fraction of pi, or a Float.
+`settle` keeps every constant in a normal form: a short fraction, a short fraction of pi, or a Float.
 """
 
 from collections.abc import Iterable
@@ -17,7 +17,8 @@ PRECISION = 40
 # Longer fractions become Floats, so that repeated products stay cheap.
 _EXACT_BITS = 256
 # A Float this close to a fraction with a small denominator is that fraction, as in sqrt(2)^2.
-_SNAP_TOLERANCE, _SNAP_DENOMINATOR = Fraction(1, 10**36), 10**4
+_SNAP_TOLERANCE = Fraction(1, 10**36)
+_SNAP_DENOMINATOR = 10**4
 # Binary exponent below which nothing within the limits can scale a number back into range.
 _VANISHING = -100_000
 
@@ -27,16 +28,18 @@ NOT_REAL = "this is not a real number. Look for a root, a logarithm or an invers
 
 
 def inexact(value: sp.Expr) -> sp.Expr:
+    """Evaluate a constant to a Float of `PRECISION` digits."""
     return value.evalf(PRECISION)
 
 
 def shorten(number: sp.Expr) -> sp.Expr:
+    """Replace a long fraction by a Float."""
     long = number.is_Rational and max(number.p.bit_length(), number.q.bit_length()) > _EXACT_BITS
     return inexact(number) if long else number
 
 
 def settle(value: sp.Expr) -> sp.Expr:
-    """A constant in its settled form, checked to be finite and real. Anything else is returned as it is."""
+    """Bring a constant to its normal form, and refuse it unless finite and real. Return anything else as it is."""
     if not value.is_number:
         return value
     factor, rest = value.as_coeff_Mul()
@@ -67,15 +70,15 @@ def add(terms: Iterable[sp.Expr]) -> sp.Expr:
     for term in terms:
         for part in sp.Add.make_args(term):
             alike.setdefault(part.as_coeff_Mul()[1], []).append(part)
-    parts = [
-        group[0] if len(group) == 1 else reduce(_add_numbers, (part.as_coeff_Mul()[0] for part in group)) * rest
-        for rest, group in alike.items()
-    ]
-    return settle(sp.Add(*parts))
+    return settle(sp.Add(*(_add_alike(group, rest) for rest, group in alike.items())))
 
 
-def _add_numbers(a: sp.Expr, b: sp.Expr) -> sp.Expr:
-    return shorten(a + b)
+def _add_alike(terms: list[sp.Expr], rest: sp.Expr) -> sp.Expr:
+    """Add terms that are each a number times `rest`."""
+    if len(terms) == 1:
+        return terms[0]
+    coefficients = (term.as_coeff_Mul()[0] for term in terms)
+    return reduce(lambda total, coefficient: shorten(total + coefficient), coefficients) * rest
 
 
 def subtract(left: sp.Expr, right: sp.Expr) -> sp.Expr:
@@ -83,7 +86,8 @@ def subtract(left: sp.Expr, right: sp.Expr) -> sp.Expr:
 
 
 def multiply(factors: Iterable[sp.Expr]) -> sp.Expr:
-    coefficient, others = sp.S.One, []
+    coefficient = sp.S.One
+    others = []
     for factor in factors:
         number, rest = factor.as_coeff_Mul()
         coefficient = shorten(coefficient * number)
@@ -92,6 +96,7 @@ def multiply(factors: Iterable[sp.Expr]) -> sp.Expr:
 
 
 def power(base: sp.Expr, exponent: sp.Expr) -> sp.Expr:
+    """Return base^exponent, with any numeric factor of the base raised apart."""
     coefficient, rest = base.as_coeff_Mul()
     if not exponent.is_number:
         # Later algebra may cancel the exponent to a huge number, to which only a Float can be raised cheaply.

@@ -14,7 +14,7 @@ _ROUNDING = 1e-30
 
 
 def is_continuous(expression: sp.Expr, varying: Collection[sp.Symbol], gauge: Gauge) -> bool:
-    """True only if both sides are seen to meet at each border, which must be linear in one of the `varying` symbols."""
+    """Tell whether both sides are seen to meet at each border, which must be linear in a `varying` symbol."""
     # For each border (symbol, value), the steps and comparisons that turn there, with the sign of their slope.
     borders: dict[tuple[sp.Symbol, sp.Expr], dict[sp.Basic, int]] = {}
     for step in expression.atoms(sp.Heaviside, sp.sign, Relational, sp.floor, sp.ceiling, sp.frac, sp.Mod):
@@ -25,15 +25,16 @@ def is_continuous(expression: sp.Expr, varying: Collection[sp.Symbol], gauge: Ga
         border = _border(subtract(*step.args) if step.is_Relational else step.args[0], varying, gauge)
         if border is None:
             return False
-        borders.setdefault(border[:2], {})[step] = border[2]
+        symbol, value, slope = border
+        borders.setdefault((symbol, value), {})[step] = slope
     try:
-        return all(_meet(expression, *border, steps, gauge) for border, steps in borders.items())
+        return all(_limits_agree(expression, *border, steps, gauge) for border, steps in borders.items())
     except ProblemError:
         return False
 
 
 def _border(argument: sp.Expr, varying: Collection[sp.Symbol], gauge: Gauge) -> tuple[sp.Symbol, sp.Expr, int] | None:
-    """A symbol, the value of it at which the argument is zero, and the sign of the slope there."""
+    """Return a symbol, the value of it at which the argument is zero, and the sign of the slope there."""
     for symbol in sorted(gauge.symbols(argument).intersection(varying), key=str):
         offset, term = argument.as_independent(symbol, as_Add=True)
         slope, rest = term.as_independent(symbol, as_Add=False)
@@ -42,15 +43,20 @@ def _border(argument: sp.Expr, varying: Collection[sp.Symbol], gauge: Gauge) -> 
     return None
 
 
-def _meet(expression: sp.Expr, symbol: sp.Symbol, value: sp.Expr, steps: dict[sp.Basic, int], gauge: Gauge) -> bool:
+def _limits_agree(
+    expression: sp.Expr, symbol: sp.Symbol, value: sp.Expr, steps: dict[sp.Basic, int], gauge: Gauge
+) -> bool:
+    """Tell whether the limits from the left and from the right at `symbol` = `value` are equal."""
     sides = [
-        gauge.substitute(expression, {symbol: value} | {step: _beside(step, side * up) for step, up in steps.items()})
+        gauge.substitute(
+            expression, {symbol: value} | {step: _value_beside(step, side * up) for step, up in steps.items()}
+        )
         for side in (-1, 1)
     ]
     gap = subtract(*sides)
     return bool(gap == 0 or (gap.is_number and sides[0].is_number and abs(gap) <= _ROUNDING * abs(sides[0])))
 
 
-def _beside(step: sp.Basic, sign: int) -> sp.Basic:
-    """The value of a step or a comparison where its argument has this sign."""
+def _value_beside(step: sp.Basic, sign: int) -> sp.Basic:
+    """Return the value of a step or a comparison where its argument has this sign."""
     return step.func(sign, 0) if step.is_Relational else step.func(sign)

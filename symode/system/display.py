@@ -12,6 +12,7 @@ _DIGITS = 6
 
 
 def latex(system: System, most_rows: int | None = None) -> str:
+    """Return one aligned row for each statement; past `most_rows`, dots."""
     remaining = _rows(system)
     rows = list(islice(remaining, most_rows))
     if next(remaining, None):
@@ -54,10 +55,12 @@ def _interval(low: float, high: float) -> str:
 
 
 def _short(value: float) -> sp.Expr:
+    """Round a number to the digits that are shown."""
     return sp.Integer(int(value)) if value.is_integer() and abs(value) < 10**_DIGITS else sp.Float(value, _DIGITS)
 
 
 def _math(expression: sp.Basic) -> str:
+    """Return the LaTeX of an expression, with primes for derivatives and with long numbers rounded."""
     names = {}
     for symbol in expression.atoms(sp.Symbol):
         head, bracket, point = symbol.name.strip().partition("(")

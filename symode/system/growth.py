@@ -1,4 +1,4 @@
-"""Watches the growth of expressions, and substitutes into them under that watch."""
+"""Keeps expressions within the limits on size and depth, also while substituting into them."""
 
 from collections.abc import Mapping
 from functools import cache, partial
@@ -35,22 +35,24 @@ class Gauge:
         self._total = 0
 
     def spend(self, terms: int) -> None:
+        """Count newly formed terms against the limit on work."""
         self._work += terms
         if self._work > limits.WORK:
             raise ProblemError(f"{_WRITTEN_OUT}the problem is past the limit of {limits.WORK:,} distinct terms.")
 
     def check(self, expression: sp.Basic) -> sp.Basic:
+        """Return the expression, or refuse it for being past a limit."""
         self._measure(expression)
         return expression
 
     def keep(self, expression: sp.Basic) -> None:
-        """Counts an expression that later stages will go through."""
+        """Count an expression that later stages will go through against the limit on the whole problem."""
         self._total += self._measure(expression).size
         if self._total > limits.TOTAL_SIZE:
             raise ProblemError(f"{_WRITTEN_OUT}the problem is past the size limit of {limits.TOTAL_SIZE:,} operations.")
 
     def symbols(self, expression: sp.Basic) -> frozenset[sp.Symbol]:
-        """Like `free_symbols`, which goes through the whole written-out expression every time."""
+        """Return its symbols from the cache. `free_symbols` would go through the whole expression every time."""
         return self._measure(expression).symbols
 
     def _measure(self, expression: sp.Basic, level: int = 0) -> _Measure:
@@ -59,17 +61,20 @@ class Gauge:
         self.spend(len(expression.args))
         _check_atom(expression)
         parts = [self._measure(part, level + 1) for part in expression.args] if level <= limits.DEPTH else []
-        size, depth = 1 + sum(part.size for part in parts), 1 + max((part.depth for part in parts), default=0)
+        size = 1 + sum(part.size for part in parts)
+        depth = 1 + max((part.depth for part in parts), default=0)
         if size > limits.SIZE:
             raise ProblemError(f"{_WRITTEN_OUT}this is past the size limit of {limits.SIZE:,} operations.")
         if max(depth, level) > limits.DEPTH:
             raise ProblemError(f"{_WRITTEN_OUT}this is nested past the limit of {limits.DEPTH} levels.")
-        symbols = frozenset([expression] if expression.is_Symbol else []).union(*(part.symbols for part in parts))
-        measure = self._measures[expression] = _Measure(size, depth, _branching(expression, parts), symbols)
+        own = frozenset([expression] if expression.is_Symbol else [])
+        symbols = own.union(*(part.symbols for part in parts))
+        measure = _Measure(size, depth, _branching(expression, parts), symbols)
+        self._measures[expression] = measure
         return measure
 
     def substitute(self, expression: sp.Basic, values: Mapping[sp.Basic, sp.Basic]) -> sp.Basic:
-        """Like `xreplace`, but with bounded arithmetic. A part without any symbol among the keys stays as it is."""
+        """Substitute as `xreplace` does, but with bounded arithmetic. Parts without a key's symbol are kept."""
 
         @cache
         def visit(node: sp.Basic) -> sp.Basic:
@@ -86,9 +91,11 @@ class Gauge:
 
 
 def _branching(expression: sp.Basic, parts: list[_Measure]) -> int:
+    """Return `_Measure.branching`, and refuse a hyperbolic function at the top of too long a chain."""
     below = max((part.branching for part in parts), default=0)
     branched = isinstance(expression, _BRANCHED) or (expression.is_Pow and not expression.exp.is_Integer)
-    chain = below + bool(branched or (below and expression.is_Function))
+    extends_chain = branched or (below and expression.is_Function)
+    chain = below + 1 if extends_chain else below
     if chain > limits.HYPERBOLIC_NESTING and isinstance(expression, HyperbolicFunction):
         raise ProblemError(
             f"{_WRITTEN_OUT}this {type(expression).__name__} is past the limit of {limits.HYPERBOLIC_NESTING} nested "
@@ -109,6 +116,7 @@ def _check_atom(atom: sp.Basic) -> None:
 
 
 def _rebuild(node: sp.Basic, parts: list[sp.Expr]) -> sp.Basic:
+    """Form the same operation on new parts."""
     if node.is_Add:
         return arithmetic.add(parts)
     if node.is_Mul:

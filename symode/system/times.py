@@ -9,7 +9,7 @@ _ROUNDING_ULPS = 4
 
 
 def snap(times: ArrayLike, span: tuple[float, float]) -> Array:
-    """A point that misses an end of the span by rounding alone is that end."""
+    """Move the times that lie outside the span by rounding alone onto its ends. The shape is kept."""
     snapped = np.array(times, dtype=float)
     slack = _ROUNDING_ULPS * np.spacing(max(map(abs, span)))
     for end, beyond in zip(span, (-slack, slack), strict=True):
@@ -18,6 +18,7 @@ def snap(times: ArrayLike, span: tuple[float, float]) -> Array:
 
 
 def number_text(value: float) -> str:
+    """Return the shortest text that reads back as the number, with no `.0` and no `-0`."""
     return repr(float(value) + 0.0).removesuffix(".0")
 
 

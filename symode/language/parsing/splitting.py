@@ -1,4 +1,4 @@
-"""Lines to statements: where one runs on, and where a comma or a semicolon ends it."""
+"""Splits lines into statements: where one runs on, and where a comma or a semicolon ends it."""
 
 import re
 from collections.abc import Iterable, Iterator
@@ -43,22 +43,24 @@ def without_paths(text: str) -> str:
 
 
 def _line_tokens(line: Place, depth: int) -> Iterator[Token]:
-    """Tokens, where all that follows a directive is one token of the kind `text`."""
-    tokens, starts, text = scan(line), depth == 0, plain(line.text)
+    """Yield the tokens of a line in `depth` open brackets. What follows a directive is one token, of kind `text`."""
+    text = plain(line.text)
+    tokens = scan(line)
+    at_statement_start = depth == 0
     while token := next(tokens, None):
         yield token
-        if starts and token.is_word(*DIRECTIVES) and (match := _DIRECTIVE.match(text, token.column)):
+        if at_statement_start and token.is_word(*DIRECTIVES) and (match := _DIRECTIVE.match(text, token.column)):
             yield Token("text", line.text[match.start(2) : match.end(2)], line, match.start(2))
             tokens = scan(line, match.end())
-        starts = token.kind in (",", ";")
+        at_statement_start = token.kind in (",", ";")
 
 
 def _logical_lines(lines: Iterable[Place]) -> Iterator[list[Token]]:
-    """The tokens between line ends and semicolons, with continued lines joined."""
+    """Yield the tokens between line ends and semicolons, with continued lines joined."""
     run: list[Token] = []
     opened: list[Token] = []
     for line in lines:
-        if run and run[-1].kind == "text" and _text_runs_on(run[-1], line):
+        if run and run[-1].kind == "text" and _directive_runs_on(run[-1], line):
             run[-1] = run[-1]._replace(text=f"{run[-1].text} {line.text.partition('#')[0]}")
             continue
         tokens = list(islice(_line_tokens(line, len(opened)), limits.LINE_TOKENS + 1))
@@ -81,6 +83,7 @@ def _logical_lines(lines: Iterable[Place]) -> Iterator[list[Token]]:
 
 
 def _match_bracket(token: Token, opened: list[Token]) -> None:
+    """Update the stack of opened brackets for one token."""
     if token.kind in BRACKETS:
         opened.append(token)
         if len(opened) > limits.NESTING:
@@ -98,13 +101,15 @@ def _indented(line: Place, above: Place) -> bool:
     return len(line.text) - len(line.text.lstrip()) > len(above.text) - len(above.text.lstrip())
 
 
-def _text_runs_on(token: Token, line: Place) -> bool:
+def _directive_runs_on(token: Token, line: Place) -> bool:
     text = token.text.rstrip()
     return text.rfind("[") > text.rfind("]") or (text[-1:] in ("", ",") and _indented(line, token.line))
 
 
 def _runs_on(run: list[Token], following: list[Token]) -> bool:
-    last, first = run[-1], following[0]
+    """Tell whether the tokens of the following line continue those before, when no bracket is open."""
+    last = run[-1]
+    first = following[0]
     if last.kind == "text":
         return False
     if last.kind in (*_OPERATORS, ":") or last.is_word("and", "or"):
@@ -118,11 +123,14 @@ def _runs_on(run: list[Token], following: list[Token]) -> bool:
 
 
 def split_at(tokens: list[Token], separator: str = ",") -> list[list[Token]]:
-    """The tokens between the separators that stand outside brackets."""
+    """Split tokens at the separators that stand outside brackets."""
     found: list[list[Token]] = [[]]
     depth = 0
     for token in tokens:
-        depth += (token.kind in BRACKETS) - (token.kind in BRACKETS.values())
+        if token.kind in BRACKETS:
+            depth += 1
+        elif token.kind in BRACKETS.values():
+            depth -= 1
         if token.kind == separator and not depth:
             found.append([])
         else:
@@ -131,13 +139,14 @@ def split_at(tokens: list[Token], separator: str = ",") -> list[list[Token]]:
 
 
 def list_items(tokens: list[Token]) -> list[list[Token]]:
-    """The parts of a list with commas, none of which may be a decimal comma."""
+    """Split a list at its commas, and refuse one that looks like a decimal comma."""
     found = [piece for piece in split_at(tokens) if piece]
     for left, right in pairwise(found):
-        before, after = left[-1], right[0]
-        tight = before.line is after.line and after.column == before.column + len(before.text) + 1
-        whole = all(any(token.kind == "=" for token in side) for side in (left, right))
-        if before.kind == after.kind == "number" and ((tight and not whole) or len(right) == 1):
+        before = left[-1]
+        after = right[0]
+        no_space = before.line is after.line and after.column == before.column + len(before.text) + 1
+        both_are_equations = all(any(token.kind == "=" for token in side) for side in (left, right))
+        if before.kind == after.kind == "number" and ((no_space and not both_are_equations) or len(right) == 1):
             raise ProblemError(
                 f"a comma separates statements, and cannot stand in a number. Write {before.text}.{after.text} with a "
                 "decimal point, and thousands without a separator.",
@@ -147,15 +156,18 @@ def list_items(tokens: list[Token]) -> list[list[Token]]:
 
 
 def _statements(run: list[Token]) -> Iterator[RawStatement]:
-    """Commas end statements until a keyword, which covers the rest up to the next keyword."""
+    """Split at commas until a keyword, which covers the rest up to the next keyword."""
     has_colon = any(token.kind == ":" for token in run)
     groups = [RawStatement()]
     for piece in filter(None, split_at(run)):
-        first, second = piece[0], piece[1].kind if len(piece) > 1 else ""
+        first = piece[0]
+        second = piece[1].kind if len(piece) > 1 else ""
         event = has_colon and first.is_word("at", "when") and second not in ("", "=", "primes")
         if first.kind == "name" and (event or second in (":", "text")):
             groups.append(RawStatement([], first.text.lower(), piece[1].text if second == "text" else ""))
         tokens = groups[-1].tokens
-        tokens += [first._replace(kind=",", text=","), *piece] if tokens else piece
+        if tokens:
+            tokens.append(first._replace(kind=",", text=","))
+        tokens += piece
     yield from map(RawStatement, list_items(groups[0].tokens))
     yield from groups[1:]

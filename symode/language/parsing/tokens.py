@@ -1,4 +1,4 @@
-"""Characters to tokens. Whatever is pasted from a paper becomes the plain token that it shows."""
+"""Turns characters into tokens. Whatever is pasted from a paper becomes the plain token that it shows."""
 
 import re
 import unicodedata
@@ -23,6 +23,7 @@ class Token(NamedTuple):
         return Place(self.line.source, self.line.line, self.line.text, self.column)
 
     def is_word(self, *words: str) -> bool:
+        """Tell whether it is one of these lower-case words, in any letter case."""
         return self.kind == "name" and self.text.lower() in words
 
 
@@ -32,7 +33,8 @@ _OPERATORS = {"**": "^", "==": "=", "≤": "<=", "⩽": "<=", "≥": ">=", "⩾"
 _OPERATORS |= {"…": "..", "...": "..", ":=": "="}
 _WORDS = {"∈": "in", "∞": "inf"}
 _PRIMES = {"'": 1, '"': 2, "‴": 3, "⁗": 4}
-_RAISED, _FRACTIONS = "⁰¹²³⁴⁵⁶⁷⁸⁹", "¼½¾⅓⅔⅕⅙⅛"
+_RAISED = "⁰¹²³⁴⁵⁶⁷⁸⁹"
+_FRACTIONS = "¼½¾⅓⅔⅕⅙⅛"
 _NOT_LETTERS = f"{_RAISED}{_FRACTIONS}ⁿ"
 _TOKEN = re.compile(
     rf"""\s*(?:
@@ -58,24 +60,28 @@ _HINTS = {
 
 
 def scan(line: Place, position: int = 0) -> Iterator[Token]:
-    """The tokens of one line, up to its comment."""
+    """Yield the tokens of one line from a column on, up to its comment."""
     text = plain(line.text)
     while match := _TOKEN.match(text, position):
         kind = match.lastgroup or ""
-        found, column, position = match[kind], match.start(kind), match.end()
+        found = match[kind]
+        column = match.start(kind)
+        position = match.end()
         if kind == "comment":
             return
         if kind == "other" and found not in _WORDS and found not in _FRACTIONS:
             shown = f"'{found}'" if found.isprintable() else f"U+{ord(found):04X}"
             message = f"the character {shown} has no meaning here. {_HINTS.get(found, '')}"
             raise ProblemError(message.strip(), replace(line, column=column))
-        for part_kind, part in _meaning(kind, found):
+        for part_kind, part in _plain_tokens(kind, found):
             yield Token(part_kind, part, line, column)
 
 
-def _meaning(kind: str, text: str) -> list[tuple[str, str]]:
+def _plain_tokens(kind: str, text: str) -> list[tuple[str, str]]:
+    """Return the kind and the text of each token that a match of `_TOKEN` stands for."""
     if kind == "operator":
-        return [(_OPERATORS.get(text, text),) * 2]
+        operator = _OPERATORS.get(text, text)
+        return [(operator, operator)]
     if kind == "primes":
         return [(kind, "'" * sum(_PRIMES[mark] for mark in text))]
     if text.isascii():
@@ -88,5 +94,10 @@ def _meaning(kind: str, text: str) -> list[tuple[str, str]]:
     flat = plain(unicodedata.normalize("NFKC", text))
     if kind == "other":
         return [("number", flat)]
-    size = flat.lstrip("+-")
-    return [("^", "^"), *[("-", "-")] * flat.startswith("-"), ("number" if size.isdigit() else "name", size)]
+    # What remains is a raised exponent, such as ⁻³ or ⁿ.
+    parts = [("^", "^")]
+    if flat.startswith("-"):
+        parts.append(("-", "-"))
+    exponent = flat.lstrip("+-")
+    parts.append(("number" if exponent.isdigit() else "name", exponent))
+    return parts

@@ -14,7 +14,8 @@ _LONGEST_FACTOR = 40
 
 def undefined_hint(name: str, place: Place, roles: Roles) -> str:
     column = place.column or 0
-    before, after = place.text[:column], place.text[column + len(name) :].lstrip()
+    before = place.text[:column]
+    after = place.text[column + len(name) :].lstrip()
     give = f"Give it a value, as in '{name} = 1'"
     if differential := quotient_hint(roles, name):
         return differential
@@ -25,8 +26,9 @@ def undefined_hint(name: str, place: Place, roles: Roles) -> str:
         return _function_hint(name, known, roles.time)
     if re.search(r"=\s*-?[0-9.]+([eE][-+]?[0-9]+)?\s+$", before):
         return f"{give}; if it is a unit, leave it out or put it after a #."
-    hint = _product(name, {*known, "pi", "π", "e"}) or suggestion(name, known + ["pi"] * (name.lower() == "pi")).strip()
-    hint = hint or f"{give}."
+    if name.lower() == "pi":
+        known.append("pi")
+    hint = _product_hint(name, {*known, "pi", "π", "e"}) or suggestion(name, known).strip() or f"{give}."
     if name in ("t", "x", "time"):
         return f"{hint} The independent variable is '{roles.time}', as the span says."
     if name in ("I", "i", "j"):
@@ -35,7 +37,7 @@ def undefined_hint(name: str, place: Place, roles: Roles) -> str:
 
 
 def quotient_hint(roles: Roles, name: str) -> str:
-    """For the `dy` of a dy/dt that is a quotient, because the file defines a step dt."""
+    """Explain the `dy` of a dy/dt that is a quotient, because the file defines a step dt; else return nothing."""
     step = roles.definitions.get("d" + roles.time)
     if step is None or not name.startswith("d") or len(name) == 1:
         return ""
@@ -55,9 +57,11 @@ def _function_hint(name: str, known: list[str], time: str) -> str:
     if name in functions.CONSTANT_ONLY:
         return f"{define}; SymPy's function of this name can be used with constant arguments only."
     # Any short name is close to that of some function.
-    return suggestion(name, [*known, *(functions.NAMES if len(name) > 2 else ())]).strip() or f"{define}."
+    candidates = [*known, *functions.NAMES] if len(name) > 2 else known
+    return suggestion(name, candidates).strip() or f"{define}."
 
 
-def _product(name: str, known: set[str]) -> str:
+def _product_hint(name: str, known: set[str]) -> str:
+    """Suggest `k*y` for `ky`, if both parts are known names."""
     cuts = (cut for cut in range(1, min(len(name), _LONGEST_FACTOR)) if name[:cut] in known and name[cut:] in known)
     return next((f"Did you mean '{name[:cut]}*{name[cut:]}'?" for cut in cuts), "")

@@ -30,6 +30,7 @@ class Quantities:
         self.points: dict[sp.Symbol, sp.Expr] = {}
 
     def jet(self, name: str, order: int, place: Place) -> sp.Symbol:
+        """Return the symbol for a derivative of a variable, and note where the variable was first seen."""
         if order > limits.ORDER:
             raise ProblemError(f"the order of a derivative is limited to {limits.ORDER}.")
         self.seen.setdefault(name, place)
@@ -38,18 +39,18 @@ class Quantities:
         return symbol
 
     def is_fixed(self, expression: sp.Basic) -> bool:
-        """Whether it is the same at all times."""
+        """Tell whether it is the same at all times."""
         return bool(self.gauge.symbols(expression) <= self.parameters)
 
     def states(self, expression: sp.Basic) -> list[sp.Symbol]:
-        """The jets and lags in it."""
+        """Return the jets and lags in it."""
         return self._select(expression, lambda symbol: symbol in self.jets or symbol in self.lags)
 
     def samples_in(self, expression: sp.Basic) -> list[sp.Symbol]:
         return self._select(expression, lambda symbol: symbol in self.samples)
 
     def derivative(self, expression: sp.Expr, order: int, place: Place, by: sp.Symbol | None = None) -> sp.Expr:
-        """The total derivative by time, or the partial one `by` a symbol."""
+        """Return the total derivative by time, or the partial one `by` a symbol."""
         if order > limits.ORDER:
             raise ProblemError(f"the order of a derivative is limited to {limits.ORDER}.")
 
@@ -67,41 +68,48 @@ class Quantities:
             return sp.S.One
 
         for _ in range(order):
-            varying = [] if by else self._select(expression, lambda s: s.is_Dummy or self._moves(s))
-            rates = {by: sp.S.One} if by else {symbol: rate(symbol) for symbol in varying}
+            if by:
+                rates = {by: sp.S.One}
+            else:
+                varying = self._select(expression, lambda symbol: symbol.is_Dummy or self._varies(symbol))
+                rates = {symbol: rate(symbol) for symbol in varying}
             continuous = is_continuous(expression, rates, self.gauge)
             expression = differentiate(expression, rates, self.gauge, across_jumps=continuous)
         return expression
 
     def at(self, expression: sp.Expr, time: sp.Expr, place: Place) -> sp.Expr | None:
-        """The expression at a fixed point or a constant delay ago; None for any other time."""
+        """Return the expression at a fixed point or a constant delay ago; None for any other time."""
         if time == self.time:
             return expression
-        moving = self._select(expression, self._moves)
+        varying = self._select(expression, self._varies)
         if time.is_number:
-            return self.gauge.substitute(expression, {s: self._point(s, time) for s in moving})
+            return self.gauge.substitute(expression, {s: self._point(s, time) for s in varying})
         delay = subtract(self.time, time)
         if not self.is_fixed(delay):
             return None
-        return self.gauge.substitute(expression, {s: self._delayed(s, delay, place) for s in moving})
+        return self.gauge.substitute(expression, {s: self._delayed(s, delay, place) for s in varying})
 
     def integral(self, integrand: sp.Expr, start: sp.Expr, end: sp.Expr) -> sp.Expr:
+        """Return the sample that stands for an integral over time between constant limits."""
         if not (start.is_number and end.is_number) or any(s.is_Dummy for s in self.gauge.symbols(integrand)):
             raise ProblemError("an integral needs constant limits. For a running integral z, add z' = integrand.")
         if self.samples_in(integrand):
             raise ProblemError("an integral cannot hold a value at a fixed point, or another integral.")
+        if start > end:
+            return -self.integral(integrand, end, start)
         if start >= end:
-            return -self.integral(integrand, end, start) if start > end else sp.S.Zero
+            return sp.S.Zero
         ends = ", ".join(map(number_text, (start, end)))
         symbol = sp.Symbol(f"integrate({integrand}, ({self.time}, {ends}))", real=True)
         self.samples[symbol] = Sample(symbol, integrand, float(start), float(end))
         return symbol
 
     def _select(self, expression: sp.Basic, wanted: Callable[[sp.Symbol], bool]) -> list[sp.Symbol]:
-        """By name, so that nothing depends on the order of a set."""
+        """Return the wanted symbols in it, sorted by name so that nothing depends on the order of a set."""
         return sorted(filter(wanted, self.gauge.symbols(expression)), key=lambda symbol: symbol.name)
 
-    def _moves(self, symbol: sp.Symbol) -> bool:
+    def _varies(self, symbol: sp.Symbol) -> bool:
+        """Tell whether the symbol varies in time."""
         return symbol == self.time or symbol in self.jets or symbol in self.lags or symbol in self.inputs
 
     def _point(self, symbol: sp.Symbol, time: sp.Expr) -> sp.Symbol:
