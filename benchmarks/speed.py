@@ -10,7 +10,7 @@ from suite import tables
 from suite.clock import BENCHMARKS, THREAD_SETTINGS
 
 # Each is a module of `suite` with `measure(settings)`, which yields rows, and `render(rows)`, which gives Markdown.
-SECTIONS = ("integrators", "precision", "peers", "startup", "scaling", "evaluation", "threads")
+SECTIONS = ("default", "integrators", "boundary", "precision", "peers", "startup", "scaling", "evaluation", "threads")
 RESULTS = BENCHMARKS.parent / "build" / "benchmarks"
 
 
@@ -20,7 +20,7 @@ def read_settings() -> argparse.Namespace:
     parser.add_argument("--write", action="store_true", help="Put the results into docs/benchmarks.md.")
     parser.add_argument("--saved", action="store_true", help="Measure nothing: use the last run's results.")
     parser.add_argument("--only", nargs="+", metavar="PROBLEM", help="Only the problems of these names.")
-    parser.add_argument("--cap", type=float, default=30, help="CPU seconds for a PINN library on a problem [30].")
+    parser.add_argument("--cap", type=float, default=25, help="CPU seconds for a PINN library on a problem [25].")
     settings = parser.parse_args()
     settings.sections = settings.sections or SECTIONS
     for name in settings.sections:

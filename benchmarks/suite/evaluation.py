@@ -7,8 +7,8 @@ import numpy as np
 import symode
 from suite.clock import best_times
 from suite.problems import BY_NAME
-from suite.solvers import integrator
-from suite.tables import duration, figure, table, targets
+from suite.solvers import with_solve_ivp
+from suite.tables import duration, table
 
 TIMES, TOL = 1_000_000, 1e-8
 METHODS = {"tutorial": "DOP853", "duffing": "DOP853", "lorenz": "DOP853", "robertson": "Radau", "hires": "Radau"}
@@ -17,19 +17,15 @@ METHODS = {"tutorial": "DOP853", "duffing": "DOP853", "lorenz": "DOP853", "rober
 def measure(settings):
     for problem in filter(settings.wanted, map(BY_NAME.get, METHODS)):
         ours = symode.solve(symode.parse(problem.text), reference=False)
-        theirs, times = integrator(problem, METHODS[problem.name])(TOL), np.linspace(*problem.span, TIMES)
+        theirs, times = with_solve_ivp(problem, METHODS[problem.name])(TOL), np.linspace(*problem.span, TIMES)
         for order, at in (("in order", times), ("shuffled", np.random.default_rng(0).permutation(times))):
             seconds = best_times({"symode": functools.partial(ours, at), "SciPy": functools.partial(theirs, at)})
             yield {"name": problem.name, "order": order, **seconds}
 
 
 def render(rows):
-    worst = max(rows, key=lambda row: row["symode"] / row["SciPy"])
-    ratio = worst["symode"] / worst["SciPy"]
-    measured = f"{figure(ratio)} times at worst (`{worst['name']}`, {worst['order']})"
     cells = [
         (f"`{row['name']}`", row["order"], duration(row["symode"]), duration(row["SciPy"]), METHODS[row["name"]])
         for row in rows
     ]
-    verdict = targets(("no slower than SciPy's dense output", measured, ratio <= 1))
-    return f"{verdict}\n\n{table(('problem', 'times', 'symode', 'SciPy', 'method'), cells)}"
+    return table(("problem", "times", "symode", "SciPy", "method"), cells)

@@ -135,7 +135,7 @@ PAPER = [
     Initial("van_der_pol_5", (0, 1.5), (1, 0), *van_der_pol(225, 75), order=2, rate=15),
 ]
 
-GENERAL = [
+NOT_STIFF = [
     Initial("calendar_years", (1900, 2020), (76.2,),
             lambda m, t, p: (growth(m, t) * p * (1 - p / 450),), lambda t, p: ((growth(math, t) * (1 - p / 225),),),
             "P' = r*P*(1 - P/450); r = 0.02 + 0.01*exp(-(t - 1900)/40) + 0.004*sin(2*pi*t/11); P(1900) = 76.2;"
@@ -185,6 +185,9 @@ GENERAL = [
             lambda t, a, b, c: ((-1e9 * b, -1e9 * a, 2e-4), (-1e9 * b, -1e9 * a, 2e-4), (1e9 * b, 1e9 * a, -2e-4)),
             "A' = -1e9*A*B + 2e-4*C; B' = -1e9*A*B + 2e-4*C; C' = 1e9*A*B - 2e-4*C;"
             "A(0) = 2e-12; B(0) = 1e-12; C(0) = 0; t in [0, 5000]"),
+]
+
+STIFF = [
     Initial("flame", (0, 2e4), (1e-4,), lambda m, t, y: (y * y * (1 - y),), lambda t, y: ((y * (2 - 3 * y),),),
             "y' = y^2 - y^3; y(0) = 1e-4; t in [0, 2e4]", floor=1e-5),
     Initial("hires", (0, 321.8122), (1, 0, 0, 0, 0, 0, 0, 0.0057), hires, hires_jac,
@@ -203,4 +206,5 @@ GENERAL = [
 ]
 # fmt: on
 
-BY_NAME = {problem.name: problem for problem in PAPER + GENERAL}
+SETS = {"the paper's": PAPER, "others, not stiff": NOT_STIFF, "stiff": STIFF}
+BY_NAME = {problem.name: problem for problems in SETS.values() for problem in problems}

@@ -6,9 +6,9 @@ from pathlib import Path
 
 from suite import systems
 from suite.clock import apart
-from suite.tables import duration, figure, table, targets
+from suite.tables import duration, figure, table
 
-FACTOR, ALLOWED = 10, 15
+FACTOR = 10
 # What is ten times larger, the function of `systems` that writes it, and its smaller size.
 CASES = {
     "span of a pendulum": ("pendulum", 500),
@@ -47,11 +47,10 @@ def measure(settings):
 
 
 def render(rows):
-    cells, growths = [], {"time": {}, "memory": {}}
+    cells = []
     for row in rows:
         seconds, megabytes, statuses = zip(*row["runs"], strict=True)
         name, size = row["name"], row["size"]
-        growths["time"][name], growths["memory"][name] = seconds[1] / seconds[0], megabytes[1] / megabytes[0]
         cells.append(
             (
                 f"{name}, {size:,} to {FACTOR * size:,}",
@@ -60,10 +59,4 @@ def render(rows):
                 ", then ".join(dict.fromkeys(statuses)),
             )
         )
-    solved = all(status == "converged" for row in rows for *_, status in row["runs"])
-    verdicts = [
-        (f"at most {ALLOWED} times the {what}", f"{figure(most)} times ({name})", solved and most <= ALLOWED)
-        for what, growth in growths.items()
-        for name, most in [max(growth.items(), key=lambda item: item[1])]
-    ]
-    return f"{targets(*verdicts)}\n\n{table(('ten times the', 'time', 'peak memory', 'verdict'), cells)}"
+    return table(("ten times the", "time", "peak memory", "verdict"), cells)

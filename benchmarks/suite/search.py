@@ -9,11 +9,12 @@ import numpy as np
 
 from suite.clock import best_times, patience, timed
 from suite.solvers import Solver
+from suite.tables import duration
 from suite.truth import Truth
 
 # Half decades, down to the least rtol that SciPy takes.
 TOLERANCES = [10 ** (-k / 2) for k in range(4, 28)]
-# A run is given up after this many seconds, and with it all tighter ones: an explicit method on a stiff problem.
+# A run is given up after this many seconds, and with it all tighter ones.
 PATIENCE = 4.0
 # Cost does not always fall with a looser tolerance, so the search goes on until this many runs reach the target.
 CANDIDATES = 2
@@ -23,6 +24,15 @@ class Run(NamedTuple):
     tol: float
     seconds: float
     error: float
+
+    def seconds_to(self, target: float) -> float:
+        """Returns the run's time, or infinity if it missed the target."""
+        return self.seconds if self.error <= target else math.inf
+
+    def cell(self, target: float) -> str:
+        if self.error <= target:
+            return duration(self.seconds)
+        return f"only {self.error:.0e} ({duration(self.seconds)})" if math.isfinite(self.error) else "gave up"
 
 
 NO_RUN = Run(math.nan, math.inf, math.inf)

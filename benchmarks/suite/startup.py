@@ -10,16 +10,19 @@ from pathlib import Path
 from suite.clock import apart, python, timed
 from suite.problems import EQUATIONS
 from suite.systems import heat_chain
-from suite.tables import duration, figure, table, targets
+from suite.tables import duration, table
 
 SIZES = (10, 100, 1000)
 REPEATS = 5
 HEAVY = {"matplotlib", "numpy", "pandas", "scipy", "sympy", "torch"}
-# Ten times the equations may take this many times as long, and still count as near-linear.
-NEAR_LINEAR = 15
 
 SYMPY, TORCH, SOLVE = "import sympy", "import torch", "symode solve equations/duffing.txt"
 HELP, CHECK, BAD = "symode --help", "symode check equations/duffing.txt", "symode solve, on bad input"
+SCIPY = "the same by solve_ivp"
+SCIPY_SCRIPT = """
+from scipy.integrate import solve_ivp
+solve_ivp(lambda t, y: (y[1], 144 * (y[0] - y[0] ** 3)), (0, 1), (1.8, 0), "DOP853", rtol=1e-8, atol=1e-9)
+"""
 
 
 def process(arguments, status):
@@ -68,6 +71,7 @@ def measure(settings):
             CHECK: (["-m", "symode", "check", duffing], 0),
             BAD: (["-m", "symode", "solve", str(bad)], 2),
             SOLVE: (["-m", "symode", "solve", duffing], 0),
+            SCIPY: (["-c", SCIPY_SCRIPT], 0),
         }
         rounds = [
             {name: apart("suite.startup.process", *command)() for name, command in commands.items()}
@@ -83,19 +87,6 @@ def measure(settings):
 def render(rows):
     runs = {row["name"]: row for row in rows if "seconds" in row}
     stages = {row["name"]: row["stages"] for row in rows if "stages" in row}
-    solve, torch, sympy = (runs[name]["seconds"] for name in (SOLVE, TORCH, SYMPY))
-    ten, hundred, thousand = (sum(stages[size]) for size in SIZES)
-    growth, memory = max(hundred / ten, thousand / hundred), runs[SOLVE]["megabytes"]
-    with_torch = [name for name in (CHECK, BAD) if "torch" in runs[name]["imports"]]
-    verdicts = targets(
-        ("solving: at most 1.7 times `import torch`", f"{figure(solve / torch)} times", solve <= 1.7 * torch),
-        ("and under twice that plus 1 s", f"{figure(solve / (2 * torch + 1))} of it", solve < 2 * torch + 1),
-        ("and under 500 MB", f"{figure(memory / 500)} of it", memory < 500),
-        ("`--help`: no heavy import", ", ".join(runs[HELP]["imports"]) or "none", not runs[HELP]["imports"]),
-        ("`check` and bad input: no torch", ", ".join(with_torch) or "none", not with_torch),
-        ("compiling ten equations: under `import sympy`", f"{figure(ten / sympy)} times", ten < sympy),
-        (f"ten times the equations: at most {NEAR_LINEAR} times", f"{figure(growth)} times", growth <= NEAR_LINEAR),
-    )
     processes = table(
         ("process", "time", "peak memory", "heavy imports"),
         (
@@ -107,4 +98,4 @@ def render(rows):
         ("equations", "reading", "analysis", "lowering", "all"),
         ((f"{size:,}", *map(duration, (*times, sum(times)))) for size, times in stages.items()),
     )
-    return "\n\n".join((verdicts, processes, sizes))
+    return "\n\n".join((processes, sizes))

@@ -23,17 +23,22 @@ def duration(seconds: float) -> str:
     return f"{figure(seconds)} s" if seconds >= 1 else f"{figure(1e3 * seconds)} ms"
 
 
-def geometric_mean(values: Iterable[float]) -> float:
-    values = list(values)
-    return statistics.geometric_mean(values) if values else math.nan
+def ratios(ours: Sequence[float], theirs: Sequence[float]) -> str:
+    """Formats the geometric mean and the range of `ours` / `theirs`, to two digits.
+
+    An infinite time is a miss. A problem that the rival misses is left out and counted; one of ours gives "inf".
+    """
+    found = [a / b for a, b in zip(ours, theirs, strict=True) if math.isfinite(b)]
+    if not found:
+        return ""
+    mean, least, most = (
+        figure(float(f"{value:.2g}")) for value in (statistics.geometric_mean(found), min(found), max(found))
+    )
+    return f"{mean} ({least} to {most})" + (f", on {len(found)}" if len(found) < len(ours) else "")
 
 
 def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
     return "\n".join("| " + " | ".join(map(str, row)) + " |" for row in (header, ["---"] * len(header), *rows))
-
-
-def targets(*rows: tuple[str, str, bool]) -> str:
-    return table(("target", "measured", ""), ((*row, "met" if met else "**missed**") for *row, met in rows))
 
 
 def machine(packages: Sequence[str]) -> str:

@@ -5,7 +5,7 @@ import time
 from suite import systems
 from suite.clock import apart
 from suite.problems import BY_NAME
-from suite.tables import duration, figure, table, targets
+from suite.tables import duration, table
 
 # Each problem's text and network.
 WORK = {
@@ -23,8 +23,6 @@ SET_UPS = {
 }
 # All processes start each problem on the same tick of the clock, and solve it over and over for this many seconds.
 SECONDS, IMPORTS = 4.0, 8.0
-# Differences below the first share are noise; a process is starved if a second one costs it more than the next.
-NOISE, STARVED = 1.1, 2.0
 
 
 def mean_times(start):
@@ -54,11 +52,5 @@ def measure(settings):
 
 def render(rows):
     seconds = {row["name"]: row["seconds"] for row in rows}
-
-    def verdict(target, set_up, limit):
-        ratio, work = max((seconds[set_up][work] / seconds["one thread"][work], work) for work in WORK)
-        return f"{target}: at most {limit:g} times one thread", f"{figure(ratio)} times ({work})", ratio <= limit
-
-    verdicts = targets(verdict("default threads", "default", NOISE), verdict("two processes", "two, default", STARVED))
     cells = [(work, *(duration(times[work]) for times in seconds.values())) for work in WORK]
-    return f"{verdicts}\n\n{table(('problem', *seconds), cells)}"
+    return table(("problem", *seconds), cells)

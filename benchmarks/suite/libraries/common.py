@@ -9,12 +9,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from suite.libraries.setups import Setup
 from suite.problems import BY_NAME, Initial
 from suite.truth import Truth, truth_of
 
-POINTS_PER_RADIAN, LEAST_POINTS = 8, 200
-# For the libraries on torch. Sine networks start smooth where their input counts in units of this many radians.
-ADAM_STEPS, ADAM_RATE, STEPS_PER_CHECK, SINE_UNIT = 1000, 1e-3, 100, 4.0
+# For the libraries on torch.
+ADAM_RATE, STEPS_PER_CHECK = 1e-3, 100
 # Training has stalled if the loss has not fallen by this factor within this share of the cap.
 PROGRESS, PATIENCE = 0.8, 0.25
 
@@ -24,6 +24,7 @@ class Scaled:
     """A problem of order 1 or 2 in the time s = rate * t, in which its values and derivatives are all near 1."""
 
     problem: Initial
+    setup: Setup
 
     @property
     def end(self) -> float:
@@ -31,16 +32,16 @@ class Scaled:
 
     @property
     def points(self) -> int:
-        return max(LEAST_POINTS, round(POINTS_PER_RADIAN * self.end))
+        return max(self.setup.points, round(self.setup.points_per_radian * self.end))
 
     @property
     def start(self) -> list[float]:
         first, *rest = self.problem.start
         return [first, *(value / self.problem.rate ** (self.problem.order - 1) for value in rest)]
 
-    def centred(self, s, unit: float = 1.0):
+    def centred(self, s):
         """A network's input."""
-        return (s - self.end / 2) / unit
+        return (s - self.end / 2) / self.setup.unit
 
     def constrained(self, m, s, outputs: list) -> list:
         """The variables, from a network's outputs, such that the initial conditions hold exactly."""
@@ -54,7 +55,8 @@ class Scaled:
         rate, order = self.problem.rate, self.problem.order
         states = [rate**k * value for k in range(order) for value in jets[k]]
         highest = self.problem.rhs(m, s / rate, *states)[-self.problem.variables :]
-        return [ours - theirs / rate**order for ours, theirs in zip(jets[order], highest, strict=True)]
+        weight = self.setup.gain * m.exp(-self.setup.fade * s / self.end)
+        return [weight * (ours - theirs / rate**order) for ours, theirs in zip(jets[order], highest, strict=True)]
 
 
 class Monitor:
@@ -85,10 +87,10 @@ class Monitor:
         return now > self.cap or now - self._fell > PATIENCE * self.cap
 
 
-def run(library: str, name: str, cap: float) -> dict:
+def run(library: str, name: str, setup: dict, cap: float) -> dict:
     """Needs a process of its own: the libraries change global state, and JAX sizes its pool by the cores it sees."""
     os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
     problem, module = BY_NAME[name], importlib.import_module(f"suite.libraries.with_{library.lower()}")
     monitor = Monitor(truth_of(problem), problem.rate, cap)
-    module.train(Scaled(problem), monitor)
+    module.train(Scaled(problem, Setup(**setup)), monitor)
     return {"setup": monitor.setup, "stop": monitor.stop, "history": monitor.history}

@@ -1,19 +1,21 @@
 """jinns: two tanh layers of 24, trained by SSBroyden."""
 
 from collections.abc import Callable
+from itertools import pairwise
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 import jinns
 import numpy as np
+import optax
 from jax.experimental import io_callback
 from jinns.solver import GetJinnsVariableName
 from jinns.validation._validation import AbstractValidationModule
 
-from suite.libraries.common import Monitor, Scaled
+from suite.libraries.common import STEPS_PER_CHECK, Monitor, Scaled
 
-WIDTH, MOST_STEPS, STEPS_PER_CHECK = 24, 200_000, 250
+MOST_STEPS = 200_000
 
 
 class Equation(jinns.loss.ODE):
@@ -45,13 +47,29 @@ def callback_gradient(params, loss, batch):
     return jax.grad(callback_value)(params, loss, batch)
 
 
+def restarting_broyden() -> optax.GradientTransformationExtraArgs:
+    """Returns SSBroyden, restarted where rounding makes its inverse Hessian NaN, which would end the training."""
+    broyden = jinns.optimizers.scale_by_SSBroyden_family()
+
+    def update(*arguments, **extras):
+        step, state = broyden.update(*arguments, **extras)
+        # A NaN comes from a scalar factor, and so fills the whole matrix.
+        inverse = jax.lax.cond(jnp.isfinite(state.hk[0, 0]), lambda: state.hk, lambda: jnp.eye(len(state.hk)))
+        return step, state._replace(hk=inverse)
+
+    return optax.GradientTransformationExtraArgs(broyden.init, update)
+
+
 def train(scaled: Scaled, monitor: Monitor) -> None:
     jax.config.update("jax_enable_x64", True)
-    key, layer, act = jax.random.PRNGKey(0), eqx.nn.Linear, jnp.tanh
+    setup, key = scaled.setup, jax.random.PRNGKey(0)
+    layers = []
+    for inputs, outputs in pairwise((1, *setup.layers, scaled.problem.variables)):
+        layers += [(eqx.nn.Linear, inputs, outputs), (getattr(jnp, setup.activation),)]
     u, weights = jinns.nn.PINN_MLP.create(
         key=key,
         eq_type="ODE",
-        eqx_list=((layer, 1, WIDTH), (act,), (layer, WIDTH, WIDTH), (act,), (layer, WIDTH, scaled.problem.variables)),
+        eqx_list=tuple(layers[:-1]),
         input_transform=lambda s, _: scaled.centred(s),
         output_transform=lambda s, outputs, _: jnp.stack(scaled.constrained(jnp, s[0], list(outputs.ravel()))),
     )
@@ -75,7 +93,7 @@ def train(scaled: Scaled, monitor: Monitor) -> None:
         init_params=params,
         data=data,
         loss=loss,
-        optimizer=jinns.optimizers.scale_by_SSBroyden_family(),
+        optimizer=restarting_broyden(),
         validation=Check(done),
         verbose=False,
         extra_optax_args_and_kwargs=extras | {"value_fn": callback_value, "grad_fn": callback_gradient},
