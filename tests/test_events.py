@@ -139,7 +139,7 @@ def test_a_step_far_from_zero_is_judged_as_a_jump(rate):
     solution = solve(f"y' = -{rate}*(y - Heaviside(t - 1000)); z' = y; y(0) = z(0) = 0; t in [0, 2000]")
     assert solution([999.999, 1000.001, 2000]) == pytest.approx(np.array([[0, 1, 1], [0, 0.001, 1000]]), abs=1e-6)
     values = solution(solution.module.sample_times().numpy())[0]
-    assert -1e-3 < values.min() and values.max() < 1 + 1e-3
+    assert values.min() > -1e-3 and values.max() < 1 + 1e-3
 
 
 @pytest.mark.parametrize("threshold", [15, 25, 45])
