@@ -1,4 +1,4 @@
-"""Fits beside SciPy's `least_squares` around `solve_ivp`, and the checks of a fit's statistics that take minutes.
+"""Fits beside SciPy's `least_squares` around `odeint`, and the checks of a fit's statistics that take minutes.
 
 Usage: python benchmarks/fitting.py [starts] [coverage] [term] [rows]
 
@@ -9,11 +9,12 @@ import resource
 import signal
 import sys
 import time
+import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.integrate import solve_ivp
+from scipy.integrate import ODEintWarning, odeint, solve_ivp
 from scipy.optimize import least_squares
 
 import symode
@@ -23,6 +24,8 @@ STARTS, DATA_SETS, ROWS = 20, 200, 100_000
 FOUND = 1e-3
 # Shooting gets tolerances that just give symode's default accuracy, and gives up after this many seconds.
 RTOL, ATOL, PATIENCE = 1e-8, 1e-10, 5.0
+# It fits these shares of the rows, one after another.
+HORIZONS = (1 / 16, 1 / 8, 1 / 4, 1 / 2, 1)
 
 
 def give_up(*_):
@@ -52,11 +55,12 @@ class Case:
     def integrate(self, values, times=None, rtol=RTOL):
         times, count = self.times if times is None else times, len(self.constants)
         y0 = values[count:] if self.fit_initial else list(self.initial.values())
-        found = solve_ivp(
-            self.rhs, (0, times[-1]), y0, "LSODA", times, args=tuple(values[:count]), rtol=rtol, atol=ATOL
-        )
+        with warnings.catch_warnings(action="ignore", category=ODEintWarning):
+            curves, info = odeint(
+                self.rhs, y0, times, tuple(values[:count]), rtol=rtol, atol=ATOL, tfirst=True, full_output=True
+            )
         rows = [list(self.initial).index(name) for name in self.observed]
-        return found.y[rows] if found.success else np.full((len(rows), len(times)), np.nan)
+        return curves.T[rows] if "successful" in info["message"] else np.full((len(rows), len(times)), np.nan)
 
     def data(self, seed, times=None):
         times = self.times if times is None else times
@@ -81,18 +85,23 @@ class Case:
             return failure.solution.report
 
     def shoot(self, data, start):
-        """The least sum of squares that single shooting reaches."""
+        """The least sum of squares that single shooting reaches, in the constants' logarithms on a growing horizon."""
         observed = np.array([data[name] for name in self.observed])
+        count = len(self.constants)
 
-        def residuals(values):
-            return np.nan_to_num(self.integrate(values) - observed, nan=1e6).ravel()
+        def residuals(searched, rows):
+            values = np.append(np.exp(searched[:count]), searched[count:])
+            return np.nan_to_num(self.integrate(values, self.times[:rows]) - observed[:, :rows], nan=1e6).ravel()
 
-        low = [0 if name in self.constants else -np.inf for name in self.truth]
+        searched = np.append(np.log(start[:count]), start[count:])
         signal.signal(signal.SIGPROF, give_up)
         signal.setitimer(signal.ITIMER_PROF, PATIENCE, 0.1)
         try:
             with np.errstate(all="ignore"):
-                return 2 * least_squares(residuals, start, bounds=(low, np.inf), x_scale="jac").cost
+                for share in HORIZONS:
+                    result = least_squares(residuals, searched, args=(round(share * len(self.times)),))
+                    searched = result.x
+            return 2 * result.cost
         except TimeoutError:
             return np.inf
         finally:

@@ -50,7 +50,8 @@ def solve(
     if isinstance(near, Trajectory):
         window_limit = max_windows(near.windows)
     elif near is None:
-        rows = max(len(table.times) for table in (*experiment.series, *problem.model.system.inputs))
+        rows = max(len(series.times) for series in experiment.series)
+        rows = max([rows, *(len(measured.times) for measured in problem.model.system.inputs)])
         window_limit = max_windows(_FIRST_WINDOWS + rows)
     else:
         window_limit = np.inf

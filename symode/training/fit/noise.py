@@ -115,7 +115,7 @@ class RelativeNoise(NoiseModel):
         sizes = np.where(observed.values != 0, np.abs(observed.values), observed.magnitudes)
         smallest = np.full(len(observed.names), np.inf)
         np.minimum.at(smallest, observed.columns, sizes)
-        return smallest[observed.columns] / 10
+        return np.asarray(smallest[observed.columns] / 10)
 
     def scales(self, predictions: Array) -> Array:
         return np.asarray(np.maximum(np.abs(predictions), self._min_scales))

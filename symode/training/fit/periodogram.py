@@ -107,10 +107,11 @@ class _ToneFit:
 
     def with_next_tone(self, tones: Array) -> Array:
         """Add the tone that explains most of what the others leave, and refit them all."""
-        total = 0.0
+        powers = []
         for times, left in zip(self.times, self.residuals(tones), strict=True):
             frequencies, power = periodogram(times, left, self.duration, self.highest)
-            total = total + power * (left @ left)
+            powers.append(power * (left @ left))
+        total = np.sum(powers, 0)
         padded = np.pad(total, 1)
         peaks = np.flatnonzero((total >= padded[:-2]) & (total >= padded[2:]))
         highest_peaks = peaks[np.argsort(-padded[peaks + 1])[:_PEAKS]]

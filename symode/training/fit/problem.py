@@ -90,6 +90,11 @@ class FitProblem:
         return self.ridge > 0
 
     @property
+    def declared_count(self) -> int:
+        """The number of unknowns that the user declared. They come before the weights of learned terms."""
+        return int(np.sum(~self.is_term_weight))
+
+    @property
     def is_initial_value(self) -> bool:
         """Whether the solution follows by marching from the start of the span."""
         return self.model.origin == self.model.system.span[0]

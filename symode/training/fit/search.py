@@ -64,6 +64,7 @@ class Search:
         return np.sort(self._random.permutation(len(series.times))[:_MAX_ROWS])
 
     def run(self) -> SearchResult:
+        best: Iterate | None
         failure = None
         try:
             self._follow_plan()

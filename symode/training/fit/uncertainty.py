@@ -25,7 +25,7 @@ class Uncertainty:
         self.optimum = optimum = optimum.reweighted()
         self.problem = problem = optimum.problem
         # The names of the unknowns that the user declared, which come before the weights of learned terms.
-        self.names = [unknown.name for unknown in problem.model.system.unknowns[: np.sum(~problem.is_term_weight)]]
+        self.names = [unknown.name for unknown in problem.model.system.unknowns[: problem.declared_count]]
         self.at_bound = problem.on_bound(optimum.unknowns)
 
         free = ~self.at_bound
@@ -61,7 +61,7 @@ class Uncertainty:
     @property
     def has_freedom(self) -> bool:
         """Whether there are more observations than the unknowns take up. A ridge makes that count fractional."""
-        return self.degrees_of_freedom > 0.5
+        return bool(self.degrees_of_freedom > 0.5)
 
     @property
     def variance_factor(self) -> float:
