@@ -109,7 +109,7 @@ def _solve(integration: Integration, tol: float, norm: ErrorNorm | None) -> _Res
         return _tighten(replace(integration, method="DOP853"), tol, norm)
     # LSODA is much the faster, but Radau is the more robust and takes a sparse Jacobian.
     methods = ["LSODA", "Radau"] if len(integration.scales) <= SPARSE else ["Radau"]
-    results = []
+    results: list[_Result] = []
     for method in methods:
         result = _tighten(replace(integration, method=method), tol, norm)
         # Where LSODA's solves differ, Radau's may agree only because it damps what makes the problem sensitive.
@@ -158,7 +158,14 @@ def _tighten(integration: Integration, tol: float, norm: ErrorNorm | None) -> _R
             fine = march(tighter, _step_limit(coarse))
             result = _Result(_reference(coarse, settings, fine, tol, norm), fine, tighter)
             accuracy = result.reference.accuracy
-            if accuracy <= AIM * tol or (accuracy > UNRELATED and rtol < _HOPELESS):
+            if accuracy <= AIM * tol:
+                break
+            if accuracy > UNRELATED and (rescaled := _relative_where_decayed(settings, fine)):
+                # No tolerance is tight enough for a state that regrows from far below its absolute tolerance.
+                relative = _tighten(replace(rescaled, breakpoints=fixed), tol, norm)
+                if relative and relative.reference.accuracy < accuracy:
+                    return relative
+            if accuracy > UNRELATED and rtol < _HOPELESS:
                 break
             coarse = fine
             settings = informed_by(fine, tighter)

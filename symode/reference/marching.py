@@ -53,7 +53,7 @@ _LEAST_ACCEPTED_RTOL = 2.3e-14
 # The error of a state, in units of the tolerance of one step. An interpolant may be this far off.
 _STATE_NOISE = 300
 # In units of work: a step apart from its evaluations, and the search for events in it.
-_STEP_COST = 3
+_STEP_COST = {"DOP853": 3, "LSODA": 3, "Radau": 25}
 _LOCATOR_COST = 15
 
 
@@ -221,7 +221,7 @@ class _Leg:
         solved = self.x.copy()
         resets = 0
         while solver.status == "running":
-            self.integration.work.spend(_STEP_COST)
+            self.integration.work.spend(_STEP_COST[self.integration.method])
             try:
                 solver.step()
             except (ValueError, RuntimeError) as error:
