@@ -122,7 +122,7 @@ class ReferenceCheck:
         """Mark those of the `kept` times (n,) at which the error is too large, on the scales of that part."""
         comparison = self.comparison
         with np.errstate(all="ignore"):
-            magnified = comparison.scales / self._scales(comparison.truth[:, kept])
+            magnified = comparison.scales / self._scales_on(kept)
             errors = np.nan_to_num(comparison.errors * magnified[:, None], nan=0.0).max(axis=0)
             if not (errors[kept] > self.tol).any():
                 return np.zeros_like(kept)
@@ -192,14 +192,29 @@ class ReferenceCheck:
         scales[: self.n_variables] = self.reference.norm.scales(sizes[: self.n_variables])
         return scales
 
+    def _scales_on(self, kept: NDArray[np.bool_]) -> Array:
+        """Find the scales (rows,) on some of the times (n,). The noise at other times makes no variable zero here."""
+        truth = self.comparison.truth[:, kept]
+        variables = truth[: self.n_variables]
+        sizes = peaks(variables)
+        noise = peaks(self._coarse_values[:, kept] - variables)
+        scales = self._scales(truth)
+        local_scales = ErrorNorm.from_noise(sizes, noise).coarsened().scales(sizes)
+        scales[: self.n_variables] = np.minimum(scales[: self.n_variables], local_scales)
+        return scales
+
+    @cached_property
+    def _coarse_values(self) -> Array:
+        """The variables (variables, n) on the coarser of the reference's two solves."""
+        return self.reference.coarse(self.times)
+
     def _rows(self, solve: DenseOutput, times: Array) -> Array:
         """Evaluate the variables and the outputs on one of the reference's solves."""
         if not self.output_names:
             return solve(times)
         model = self.curve.model
         used = set().union(*(expression.free_symbols for expression in self.outputs.expressions))
-        needs_solving = 0 in model.orders or not used.isdisjoint(
-            [*model.highest, *(g.symbol for g in model.system.lags)]
-        )
+        solved_for = [*model.highest, *(lag.symbol for lag in model.system.lags)]
+        needs_solving = 0 in model.orders or not used.isdisjoint(solved_for)
         points = solve.points(times, needs_solving)
         return np.vstack([points[model.layout.values], self.outputs(points)])
