@@ -71,11 +71,6 @@ NO_ESTIMATE = Failure(Cause.INACCURATE, "training ended without an estimate of t
 IMPRECISE = Failure(
     Cause.PRECISION, "the tolerance is beyond what double precision gives for this problem", "raise tol"
 )
-IMPRECISE_OUTPUT = Failure(
-    Cause.PRECISION,
-    "the output {name} magnifies the error of the solution past the tolerance, even at the limit of double precision",
-    "raise tol, shorten the span, or remove that definition",
-)
 UNMET_CONDITION = Failure(
     Cause.NO_SOLUTION,
     "the problem has no solution: the other conditions determine one, and it misses the condition in {place} "

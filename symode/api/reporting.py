@@ -38,7 +38,9 @@ def reported_solution(
         "warnings": [*trained.warnings, *exact_warnings(exact, verdict, task.tol)],
         "details": _details(task.model.system, members[0], trained),
     }
-    comparisons = list(filter(None, [verdict.check and verdict.check.comparison, exact]))
+    comparisons = [verdict.check.comparison] if verdict.check else []
+    if exact:
+        comparisons.append(exact)
     return Solution(task.problem, *stated_results(members[0], Report(**plain(entries)), comparisons))
 
 

@@ -38,7 +38,7 @@ def pointwise_errors(
     if not suspect.size or (model.origin is None and not can_jump):
         return np.asarray(errors)
 
-    covered = times[-1] - times[0] if can_jump else np.abs(times[suspect] - model.origin)
+    covered = times[-1] - times[0] if can_jump or model.origin is None else np.abs(times[suspect] - model.origin)
     beside = np.clip(times[suspect] + np.outer([-1, 1], tol * covered), times[0], times[-1])
     # Each is (rows, side, suspect times).
     first_beside = first(beside.ravel()).reshape(len(values), 2, -1)

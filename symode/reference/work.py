@@ -35,7 +35,7 @@ class WorkLimit:
 
 def evaluation_cost(dynamics: Dynamics) -> float:
     """Estimate the units of work in one evaluation of a model's rates."""
-    cost = 1 + dynamics.layout.jets.stop / _JETS_PER_UNIT
+    cost: float = 1 + dynamics.layout.jets.stop / _JETS_PER_UNIT
     if dynamics.explicit is None:
         cost *= _LINEAR_SOLVE if dynamics.linear else _NEWTON_SOLVE
     return cost + _LAG * len(dynamics.model.system.lags)

@@ -12,6 +12,7 @@ from symode.errors import ProblemError
 from symode.options import FIELDS
 from symode.results.arguments import inside, within
 from symode.results.files import FilePath, check_writable, replacing
+from symode.results.plotting.formats import plot_format
 from symode.system.records import Array
 
 if TYPE_CHECKING:
@@ -21,14 +22,6 @@ if TYPE_CHECKING:
 
 DEFAULT_POINTS = 1001
 _MOST_POINTS = 10_000_000
-_PLOT_FORMATS = ("png", "svg", "pdf")
-
-
-def plot_format(path: FilePath) -> str:
-    suffix = Path(path).suffix.lower().removeprefix(".")
-    if suffix not in _PLOT_FORMATS:
-        raise ProblemError(f"cannot tell the format of the plot '{path}': end its name in .png, .svg or .pdf.")
-    return suffix
 
 
 def read_values(values: Any, name: str) -> Array:

@@ -15,7 +15,6 @@ from symode.compiler.source_map import stated_expressions
 from symode.errors import ProblemError
 from symode.language.problem import Problem
 from symode.networks.device import available_device
-from symode.networks.fitted import Fitted
 from symode.options import read_option
 from symode.results import storage
 from symode.results.arguments import within
@@ -25,6 +24,7 @@ from symode.results.files import FilePath, replacing
 from symode.results.fits import LearnedTerm, learned_terms, standard_errors
 from symode.results.members import choosers, member_grid, members
 from symode.results.outputs import table_times
+from symode.results.plotting.formats import write_figure
 from symode.results.report import Report
 from symode.results.stated import stated_module
 from symode.results.summary import remarks, summary
@@ -154,16 +154,9 @@ class Solution:
 
     def plot(self, path: FilePath | None = None, constants: Constants = None) -> "Figure":
         """The solution and the evidence for it, written to `path` (PNG, SVG or PDF) if there is one."""
-        from symode.results.drawing import write_figure
-        from symode.results.fit_plots import plot_fit
-        from symode.results.plots import plot_failure, plot_solution
+        from symode.results.plotting.solution import plot_solution
 
-        draw = plot_fit if isinstance(self.curve.network, Fitted) else plot_solution
-        grid = member_grid(self.curve.system, constants)
-        if self.curve.is_empty:
-            figure = plot_failure(self.curve, self.report)
-        else:
-            figure = draw(self.curve, self.report, self.comparisons, grid)
+        figure = plot_solution(self.curve, self.report, self.comparisons, member_grid(self.curve.system, constants))
         if path is not None:
             write_figure(figure, path, self.inputs)
         return figure

@@ -4,7 +4,7 @@ Training and the verdict work on the solved system. Where no pass applied, each 
 """
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Self
 
@@ -92,8 +92,7 @@ def stated_curve(curve: Curve) -> Curve:
     """View a solved curve in the user's variables and time."""
     if not source_map_of(curve.system).passes:
         return curve
-    shared = {field.name: getattr(curve, field.name) for field in fields(curve)}
-    return StatedCurve(**shared | {"span": _stated_interval(curve, curve.span)}, solved=curve)
+    return StatedCurve(curve.model, curve.network, _stated_interval(curve, curve.span), curve.parameters, solved=curve)
 
 
 def solved_curve(curve: Curve) -> Curve:

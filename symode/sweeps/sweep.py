@@ -210,8 +210,8 @@ def sweep(
     if out is not None:
         write_table(table, out, inputs)
     if plot is not None:
-        from symode.results.drawing import write_figure
-        from symode.results.sweep_plot import plot_sweep
+        from symode.results.plotting.formats import write_figure
+        from symode.results.plotting.sweep import plot_sweep
 
         # The status is found by its place, since a variable may have taken its name.
         converged = table.iloc[:, -3] == CONVERGED
