@@ -24,7 +24,7 @@ def read_experiments(
     """Return the experiments in all tables, sorted by their settings, and notes on how the columns were read."""
     if not tables:
         return (), ()
-    observable = {}
+    observable: dict[str, sp.Expr] = {}
     for variable, order in zip(system.variables, system.orders, strict=True):
         observable |= {jet(variable, k).name: jet(variable, k) for k in range(order + 1)}
     observable |= {definition.name: definition.expression for definition in definitions}

@@ -100,5 +100,5 @@ def _cells(column: "pd.Series[Any]") -> Cells:
         return ["" if missing else str(cell) for cell, missing in zip(column.tolist(), column.isna(), strict=True)]
     if column.dtype.kind == "f" and getattr(column.dtype, "itemsize", 8) < 8:
         # The single-precision 0.1 stands for 0.1. Widened bit by bit, it would lie outside a span that ends there.
-        return column.to_numpy(dtype=np.float32, na_value=np.nan).astype(str).astype(np.float64)
-    return column.to_numpy(dtype=np.float64, na_value=np.nan, copy=True)
+        return np.array(column.to_numpy(dtype=np.float32, na_value=np.nan).astype(str), np.float64)
+    return np.array(column.to_numpy(dtype=np.float64, na_value=np.nan))

@@ -7,7 +7,7 @@ Constants and definitions are substituted away. What remains in an expression is
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cache
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import sympy as sp
@@ -149,6 +149,21 @@ class Experiment:
     settings: Mapping[sp.Symbol, float] = field(default_factory=dict)
 
 
+@dataclass(frozen=True)
+class Group:
+    """The variables, or the outputs, that are the entries of one indexed name, vector or matrix.
+
+    `indices` has the index of each member, in rising order: (3,) for `u[3]`, and (1, 2) for `P[1,2]`. It may have gaps.
+    The last `rank` indices count the entries of a vector (1) or a matrix (2), and any before them are written indices.
+    So `u[i]` has the rank 0, and both the vector `r` and the vectors `r[i]` have the rank 1.
+    """
+
+    name: str
+    members: tuple[str, ...]
+    indices: tuple[tuple[int, ...], ...]
+    rank: Literal[0, 1, 2] = 0
+
+
 @dataclass(frozen=True, eq=False)
 class System:
     """The validated statement of what is asked. There are as many equations as variables."""
@@ -175,6 +190,8 @@ class System:
     varied: tuple[Parameter, ...] = ()
     settings: tuple[Parameter, ...] = ()
     experiments: tuple[Experiment, ...] = ()
+    # For display only: which of the stated variables, and which outputs, belong together.
+    groups: tuple[Group, ...] = ()
     # For display only: the values that were substituted.
     constants: Mapping[str, float] = field(default_factory=dict)
     # From `set:` lines, checked by `read_option`.

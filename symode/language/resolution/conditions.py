@@ -41,8 +41,8 @@ class Conditions:
         self._positions = {condition.samples: index for index, condition in enumerate(self.conditions)}
         self.unknowns: dict[Unknown, Parameter] = {}
         self._fitted: dict[sp.Symbol, Unknown] = {}
-        for entry in builder.roles.fitted_values:
-            self._fit(entry)
+        for fitted in builder.roles.fitted_values:
+            self._fit(fitted)
         self._add_from_histories(histories)
         for entry, expression in relations.conditions:
             if entry.kind == "override":
