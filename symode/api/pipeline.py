@@ -18,8 +18,6 @@ from symode.api.task import Listener, Task
 from symode.api.threads import one_thread
 from symode.api.verdict import judge
 from symode.compiler.model import Model
-from symode.compiler.passes.terms import as_fitted
-from symode.compiler.pipeline import analyse
 from symode.networks.device import available_device
 from symode.results.curve import Curve
 from symode.results.solution import Solution
@@ -78,10 +76,7 @@ def _model_and_monitor(task: Task, runner: ReferenceRunner) -> tuple[Model, Moni
 
 def _trained_curve(model: Model, trained: Trained) -> Curve:
     """Join the trained network to the model that it solves."""
-    if trained.learned_model is not None:
-        model = trained.learned_model
-    elif model.system.unknown_terms:
-        model = analyse(as_fitted(model.system, trained.details["terms"]))
+    model = trained.learned_model or model
     parameters = trained.parameters if trained.parameters.size else np.zeros(len(model.system.parameters))
     return Curve(model, trained.network, trained.span, parameters)
 

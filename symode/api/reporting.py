@@ -77,7 +77,7 @@ def _notes(task: Task, trained: Trained, verdict: Verdict) -> list[str]:
 
 def _details(system: System, curve: Curve, trained: Trained) -> dict[str, Any]:
     """Collect the entries that only some kinds of problem have."""
-    details = dict(trained.details)
+    details: dict[str, Any] = {}
     if trained.windows is not None:
         details["windows"] = trained.windows
     if trained.findings is not None:

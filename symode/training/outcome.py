@@ -4,7 +4,7 @@ import math
 import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from typing import Any, Protocol
+from typing import Protocol
 
 import numpy as np
 
@@ -79,8 +79,6 @@ class Trained:
     trusted: tuple[float, float] | None = None
     # The values of the system's parameters that the network belongs to.
     parameters: Array = field(default_factory=lambda: np.zeros(0))
-    # Further entries of the report, as plain JSON values.
-    details: Mapping[str, Any] = field(default_factory=dict)
     warnings: tuple[str, ...] = ()
     # The number of windows; None for a deep network.
     windows: int | None = None

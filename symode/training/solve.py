@@ -11,7 +11,7 @@ from symode.failures import Failure, Unsolvable
 from symode.networks.network import Network
 from symode.system.records import Array, Parameter
 from symode.training.arrays import to_numpy
-from symode.training.bvp import solve_boundary
+from symode.training.bvp.driver import BoundaryDriver
 from symode.training.collocation.scheme import scheme_for
 from symode.training.empty_cells import OutputCheck
 from symode.training.ivp.tightening import InitialValueDriver
@@ -56,17 +56,19 @@ def solve_member(
     # Overflow and NaN are how a trial window fails; every result is checked for them.
     with torch.inference_mode(), np.errstate(all="ignore"):
         try:
-            if model.origin is None:
-                trained = solve_boundary(model, tol, budget, parameters, near)
-            else:
-                trained = solve_to_tolerance(
-                    InitialValueDriver(model, tol, budget, parameters), model, tol, budget, outputs
-                )
+            driver = _driver_for(model, tol, budget, parameters, near)
+            trained = solve_to_tolerance(driver, model, tol, budget, outputs)
         except Unsolvable as error:
             return _without_values(model, parameters, error.failure)
         if trained.failure is None and model.surplus:
             return replace(trained, failure=unmet_condition(model, trained, tol))
         return trained
+
+
+def _driver_for(model: Model, tol: float, budget: Budget, parameters: Array, near: Network | None) -> Driver:
+    if model.origin is None:
+        return BoundaryDriver(model, tol, budget, parameters, near)
+    return InitialValueDriver(model, tol, budget, parameters)
 
 
 def solve_to_tolerance(driver: Driver, model: Model, tol: float, budget: Budget, outputs: bool = True) -> Trained:

@@ -1,7 +1,1 @@
-"""The schedule for boundary problems."""
-
-from symode.training.bvp.schedule import solve_boundary
-from symode.training.bvp.solver import Boundary
-from symode.training.bvp.starts import Candidate
-
-__all__ = ["Boundary", "Candidate", "solve_boundary"]
+"""Boundary problems: all windows are trained together, by Newton's method from a guess or by continuation."""

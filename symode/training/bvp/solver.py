@@ -26,7 +26,7 @@ from symode.training.collocation.coupled import CoupledSystem
 from symode.training.collocation.piecewise import PiecewiseSolution
 from symode.training.collocation.sampling import Sampler
 from symode.training.collocation.scheme import scheme_for
-from symode.training.events.breakpoints import corners
+from symode.training.events.breakpoints import required_edges
 from symode.training.events.mesh_features import mesh_breakpoints
 from symode.training.events.poles import Pole, first_pole
 from symode.training.gauss_newton import damped_newton
@@ -42,8 +42,8 @@ _WINDOWS_PER_STAGE = 64
 _MOST_WEIGHTS = 2_000_000
 
 # The continuation parameters at which each homotopy is first tried. A pole first moves by about its distance.
-_HEAVIER = (1e1, 1e2, 1e4, 1e8, 1e16, 1e32)
-_FURTHER = (1e8, 1e10, 1e14)
+_DERIVATIVE_FACTORS = (1e1, 1e2, 1e4, 1e8, 1e16, 1e32)
+_POLE_FACTORS = (1e8, 1e10, 1e14)
 # Continuation divides its parameter by at most the first of these, and gives up when even the second fails.
 _MOST_FACTOR = 10.0
 _LEAST_FACTOR = 1.02
@@ -53,8 +53,8 @@ _CONTINUED_STARTS = 2
 Homotopy = Callable[[Candidate, float], Candidate | None]
 
 
-class Boundary:
-    """One boundary problem, for any values of its parameters."""
+class BoundarySolver:
+    """Solves one boundary problem, for any values of its parameters."""
 
     def __init__(self, model: Model, budget: Budget) -> None:
         system = model.system
@@ -63,28 +63,26 @@ class Boundary:
         self.budget = budget
         # The unknowns that the conditions determine. In a fit, the data do.
         self.n_free = 0 if system.experiments else len(system.unknowns)
-        self.most = max(4 * _WINDOWS_PER_STAGE, _MOST_WEIGHTS // self.scheme.n_weights // self.scheme.n_variables)
+        self.max_edges = max(4 * _WINDOWS_PER_STAGE, _MOST_WEIGHTS // self.scheme.n_weights // self.scheme.n_variables)
         self.edges = self._first_edges()
         self.guesses = InitialGuesses(self.scheme, self.edges, self.n_free)
         # The poles that some curve was found to run through, by their position among the model's pulses.
         self._poles: dict[int, Pole] = {}
 
     def _first_edges(self) -> Array:
-        """Make the coarsest mesh: the times of conditions, the rows of inputs, and a few evenly spaced ones."""
+        """Make the coarsest mesh: the breakpoints, and a few evenly spaced edges."""
         system = self.scheme.model.system
-        samples = self.scheme.lowered.samples
-        required = [time for sample in samples for time in (sample.start, sample.end) if time is not None]
-        required += [time for measured in system.inputs for time in corners(measured)]
-        edges = np.unique(np.clip([*required, *system.span], *system.span))
+        # Only events and delays have breakpoints that move with the parameters, and a boundary problem has neither.
+        edges = required_edges(self.scheme.model, np.zeros(len(system.parameters))).times
         even = np.linspace(*system.span, _FIRST_WINDOWS + 1)
         apart = np.abs(even[:, None] - edges).min(1) > 1e-3 * (even[1] - even[0])
         return np.union1d(edges, even[apart])
 
-    def first(self, parameters: Array, near: Network | None) -> Candidate:
+    def rough_solution(self, parameters: Array, near: Network | None) -> Candidate:
         """Find a rough solution, from the curve `near` or else from the first guess that leads to one."""
         if near is not None:
             start = Candidate(self._coarsened(mesh.shape_along(self.scheme, near)), parameters)
-            if curve := self.settle(start, ROUGH, most=self.most):
+            if curve := self.solve_from(start, ROUGH, max_edges=self.max_edges):
                 return curve
         opposite = None
         for tried, start in enumerate(self.guesses(parameters)):
@@ -96,22 +94,22 @@ class Boundary:
                 opposite = opposite or curve
         if opposite:
             return opposite
-        raise Unsolvable(self._why_none())
+        raise Unsolvable(self._failure_to_find())
 
     def _from_guess(self, start: Candidate, may_continue: bool) -> Candidate | None:
         """Solve from one guess: directly, or else by continuation. A solution on its side of every pole comes first."""
-        curve = self.settle(start, ROUGH)
+        curve = self.solve_from(start, ROUGH)
         if curve and (jumped := self._poles_between(start, curve)):
             curve = self._with_poles_moved(start, jumped) or curve
         met_pole = bool(self._poles)
         if curve is None and met_pole:
             curve = self._with_poles_moved(start, list(self._poles))
         if may_continue and not (curve and curve.resolved):
-            curve = self._continued(start, self._with_heavier_derivatives, _HEAVIER) or curve
+            curve = self._continued(start, self._with_scaled_derivatives, _DERIVATIVE_FACTORS) or curve
         if curve is None and self._poles and not met_pole:
             curve = self._with_poles_moved(start, list(self._poles))
         if curve and not curve.resolved:
-            curve = self.settle(curve, ROUGH, most=self.most)
+            curve = self.solve_from(curve, ROUGH, max_edges=self.max_edges)
         return curve
 
     def _poles_between(self, first: Candidate, second: Candidate) -> list[int]:
@@ -128,21 +126,21 @@ class Boundary:
         arguments = to_numpy(self.scheme.lowered.pulse_tables[1](columns))
         return np.where((arguments * arguments[0] > 0).all(0), arguments.mean(0), 0.0)
 
-    def _why_none(self) -> Failure:
+    def _failure_to_find(self) -> Failure:
         for pole in self._poles.values():
             return through_pole(self.scheme.model, pole)
         return failures.FREE_MODE if self.scheme.lowered.equations.is_linear else failures.NONE_FOUND
 
-    def settle(
-        self, curve: Candidate, tolerance: float, continuation: float = 1.0, most: int | None = None
+    def solve_from(
+        self, curve: Candidate, tolerance: float, continuation: float = 1.0, max_edges: int | None = None
     ) -> Candidate | None:
-        """Solve and refine until every window is accurate, or the mesh would pass `most` edges.
+        """Solve and refine until every window is accurate, or the mesh would pass `max_edges`.
 
         Returns None if Newton's method fails, or leads through a pole.
         """
         scheme = self.scheme
         piecewise, parameters = curve.piecewise, curve.parameters
-        most = most or 2 * len(piecewise.states) + _WINDOWS_PER_STAGE
+        max_edges = max_edges or 2 * len(piecewise.states) + _WINDOWS_PER_STAGE
         may_retry = True
         for _ in range(_MOST_REFINEMENTS):
             if failure := self.budget.spent():
@@ -179,7 +177,7 @@ class Boundary:
                 edges = mesh.refine(piecewise.edges)
             else:
                 return None
-            if len(edges) > most:
+            if len(edges) > max_edges:
                 return Candidate(piecewise, parameters) if descent.converged else None
             piecewise = mesh.resample(scheme, mesh.shape_of(scheme, piecewise), edges)
         return None
@@ -192,8 +190,8 @@ class Boundary:
         breakpoints, too_long = mesh_breakpoints(self.scheme, curve.piecewise, curve.parameters, tolerance / 100)
         return np.union1d(mesh.refine(curve.piecewise.edges, worst | too_long), breakpoints)
 
-    def _with_heavier_derivatives(self, start: Candidate, continuation: float) -> Candidate | None:
-        return self.settle(start, ROUGH, continuation)
+    def _with_scaled_derivatives(self, start: Candidate, continuation: float) -> Candidate | None:
+        return self.solve_from(start, ROUGH, continuation)
 
     def _with_poles_moved(self, start: Candidate, poles: list[int]) -> Candidate | None:
         """Solve by continuation, with these poles first moved away from the start."""
@@ -201,19 +199,19 @@ class Boundary:
         clearances = self._clearances(start)
         # Each denominator's shift for a unit of the continuation parameter.
         shifts = {
-            self.scheme.lowered.pulses[index].argument: float(clearances[index]) / _FURTHER[0]
+            self.scheme.lowered.pulses[index].argument: float(clearances[index]) / _POLE_FACTORS[0]
             for index in poles
             if clearances[index]
         }
 
         def homotopy(curve: Candidate, continuation: float) -> Candidate | None:
             if continuation == 1:
-                return self.settle(curve, ROUGH)
+                return self.solve_from(curve, ROUGH)
             shifted = {denominator: denominator + shift * (continuation - 1) for denominator, shift in shifts.items()}
             easier = replace(model, equations=tuple(equation.xreplace(shifted) for equation in model.equations))
-            return Boundary(easier, self.budget).settle(curve, ROUGH)
+            return BoundarySolver(easier, self.budget).solve_from(curve, ROUGH)
 
-        return self._continued(start, homotopy, _FURTHER) if shifts else None
+        return self._continued(start, homotopy, _POLE_FACTORS) if shifts else None
 
     def _continued(self, start: Candidate, homotopy: Homotopy, first_values: tuple[float, ...]) -> Candidate | None:
         """Solve the homotopy at one of the `first_values` of its parameter, and follow that solution to the value 1."""
@@ -238,7 +236,7 @@ class Boundary:
         return curve
 
     def _coarsened(self, shape: mesh.Shape) -> PiecewiseSolution:
-        return mesh.partition(self.scheme, shape, self.edges, REMESH, self.most)
+        return mesh.partition(self.scheme, shape, self.edges, REMESH, self.max_edges)
 
 
 def through_pole(model: Model, pole: Pole) -> Failure:

@@ -128,9 +128,3 @@ def partition(scheme: Scheme, shape: Shape, edges: Array, tolerance: float, most
             break
         edges = finer
     return piecewise
-
-
-def landmarks(scheme: Scheme, piecewise: PiecewiseSolution, parameters: Array, tolerance: float) -> tuple[Array, Mask]:
-    from symode.training.events.mesh_features import mesh_breakpoints
-
-    return mesh_breakpoints(scheme, piecewise, parameters, tolerance)

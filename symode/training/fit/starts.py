@@ -14,6 +14,7 @@ from symode.training.collocation import mesh
 from symode.training.collocation.piecewise import Junction
 from symode.training.collocation.scheme import Scheme, scheme_for
 from symode.training.events.breakpoints import Breakpoints
+from symode.training.events.mesh_features import mesh_breakpoints
 from symode.training.fit.problem import FitProblem
 from symode.training.fit.trajectory import Trajectory
 
@@ -176,7 +177,7 @@ def trajectory_on_data(problem: FitProblem, experiment: Experiment, unknowns: Ar
     required, events = _required_edges(problem, parameters)
     edges = _edges(times, np.unique(required), fineness)
     if problem.model.switches and not any(event.guards for event in problem.model.system.events):
-        switches = mesh.landmarks(scheme, mesh.resample(scheme, shape, edges), parameters, problem.tol)[0]
+        switches = mesh_breakpoints(scheme, mesh.resample(scheme, shape, edges), parameters, problem.tol)[0]
         edges = _edges(times, np.union1d(required, switches), fineness)
     edges, junctions = _with_events(edges, events)
     return Trajectory(scheme, replace(mesh.resample(scheme, shape, edges), junctions=junctions), experiment)

@@ -1,0 +1,131 @@
+"""The driver for boundary problems: from a rough solution to one at a given local accuracy, and its verdict."""
+
+import math
+from dataclasses import replace
+
+import numpy as np
+
+from symode import failures
+from symode.compiler.model import Model
+from symode.failures import Failure, Unsolvable
+from symode.networks.network import Network
+from symode.system.records import Array
+from symode.training.arrays import to_numpy
+from symode.training.bvp.findings import BoundaryFindings
+from symode.training.bvp.solver import BoundarySolver, through_pole
+from symode.training.bvp.starts import ROUGH, Candidate
+from symode.training.collocation import mesh
+from symode.training.collocation.global_error import estimate_coupled
+from symode.training.collocation.sampling import Sampler
+from symode.training.events.features import Domain
+from symode.training.events.poles import first_pole
+from symode.training.outcome import Budget, Trained
+
+# The first local tolerance as a share of `tol`, and the lowest.
+_FIRST_SHARE = 0.1
+_TIGHTEST = 1e-14
+# The zero curve needs no windows, but telling whether it is the only solution does.
+_WINDOWS_FOR_ZERO = 32
+# An unknown near zero has no size of its own, and is measured against this share of its start.
+_SHARE_OF_START = 1e-3
+# Up to this error, a failure is blamed on rounding rather than on a mode that the conditions leave free.
+_ROUNDING = 1e-5
+
+
+class BoundaryDriver:
+    """Solves a boundary problem at ever higher accuracy, for the loop in `symode.training.solve`."""
+
+    def __init__(self, model: Model, tol: float, budget: Budget, parameters: Array, near: Network | None) -> None:
+        """The unknowns start from their `parameters`, and the curve from `near` if that is given."""
+        self.solver = BoundarySolver(model, budget)
+        self.scheme = self.solver.scheme
+        self.tol = tol
+        self.parameters = parameters
+        self.near = near
+        self.tolerance = max(min(_FIRST_SHARE * tol, ROUGH), _TIGHTEST)
+        self._curve: Candidate | None = None
+        self._trained: Trained | None = None
+        self._may_tighten = False
+
+    def solve(self) -> Trained:
+        """Refine the last curve, or at first a rough solution, to the present local tolerance."""
+        self._may_tighten = False
+        try:
+            self._curve = self._curve or self._rough_solution()
+            curve = self.solver.solve_from(self._curve, self.tolerance, max_edges=self.solver.max_edges)
+        except Unsolvable as error:
+            return replace(self._best_so_far(), failure=error.failure)
+        if curve is None:
+            best = self._best_so_far()
+            return replace(best, failure=self._failure(self._curve, best.error))
+        self._curve = curve
+        self._trained = self._estimated(curve)
+        self._may_tighten = curve.resolved and self.tolerance > _TIGHTEST
+        failure = self._failure(curve, self._trained.error)
+        if failure is not None and self._trained.error <= self.tol:
+            self._may_tighten = False
+        return replace(self._trained, failure=failure)
+
+    def error_bounds(self, times: Array, order: int) -> Array:
+        """Return bounds (n, variables) on the errors of a derivative of the solution that `solve` last returned."""
+        return self._estimate.at(self.scheme, times, order)
+
+    def tighten(self, error: float) -> bool:
+        """Lower the local tolerance so as to bring this `error` within `tol`; or say that nothing is left to try."""
+        if self._may_tighten:
+            self.tolerance = max(self.tolerance * min(0.1 * self.tol / error, 0.03), _TIGHTEST)
+        return self._may_tighten
+
+    def _rough_solution(self) -> Candidate:
+        curve = self.solver.rough_solution(self.parameters, self.near)
+        if curve.piecewise.jets.any():
+            return curve
+        even = np.linspace(*self.scheme.model.system.span, _WINDOWS_FOR_ZERO + 1)
+        shape = mesh.shape_of(self.scheme, curve.piecewise)
+        return Candidate(mesh.resample(self.scheme, shape, np.union1d(curve.piecewise.edges, even)), curve.parameters)
+
+    def _best_so_far(self) -> Trained:
+        """Return the last curve that has an estimate, or else the rough solution, or else the first guess."""
+        if self._trained is not None:
+            return self._trained
+        if self._curve is not None:
+            return self._unjudged(self._curve)
+        guess = next(self.solver.guesses(self.parameters))
+        return replace(self._unjudged(guess), parameters=self.parameters, findings=None)
+
+    def _unjudged(self, curve: Candidate) -> Trained:
+        system = self.scheme.model.system
+        names = [unknown.name for unknown in system.unknowns[: self.solver.n_free]]
+        return Trained(
+            self.scheme.network([curve.piecewise]),
+            system.span,
+            parameters=curve.parameters,
+            windows=len(curve.piecewise.states),
+            findings=BoundaryFindings(dict(zip(names, curve.parameters.tolist(), strict=False))),
+        )
+
+    def _estimated(self, curve: Candidate) -> Trained:
+        """Estimate the global error of a curve and of its unknowns."""
+        n_free = self.solver.n_free
+        self._estimate, parameter_errors = estimate_coupled(self.scheme, curve.piecewise, curve.parameters, n_free)
+        norm = self._estimate.norm(self.scheme, [curve.piecewise], curve.parameters, self.tol)
+        sizes = np.maximum(np.abs(curve.parameters), _SHARE_OF_START * np.abs(self.parameters))[:n_free]
+        errors = np.append(self._estimate.total(norm), parameter_errors / np.where(sizes > 0, sizes, 1.0))
+        return replace(self._unjudged(curve), error=float(np.where(np.isnan(errors), math.inf, errors).max()), norm=norm)
+
+    def _failure(self, curve: Candidate, error: float) -> Failure | None:
+        """Say why the curve is not the answer, if it is not."""
+        scheme = self.scheme
+        if pole := first_pole(scheme, curve.piecewise, curve.parameters, self.tol):
+            return through_pole(scheme.model, pole)
+        if not error <= self.tol:
+            if not curve.resolved:
+                return failures.UNRESOLVED
+            return failures.IMPRECISE if error < _ROUNDING else failures.FREE_MODE
+        columns = Sampler.nodes(scheme, curve.piecewise.edges).columns(curve.piecewise, curve.parameters)
+        if not Domain(scheme, self.tol).holds(to_numpy(columns)):
+            return failures.OUTSIDE_DOMAIN
+        for unknown, value in zip(scheme.model.system.unknowns, curve.parameters, strict=False):
+            if not unknown.low <= value <= unknown.high:
+                return failures.OUT_OF_BOUNDS.format(name=unknown.name, value=value)
+        return None
