@@ -9,7 +9,8 @@ from symode.compiler.runtime.start import initial_jets
 from symode.failures import Unsolvable
 from symode.networks.network import Network
 from symode.system.records import Array, Experiment
-from symode.training.bvp import Boundary, Candidate
+from symode.training.bvp.solver import BoundarySolver
+from symode.training.bvp.starts import Candidate
 from symode.training.collocation import mesh
 from symode.training.collocation.scheme import scheme_for
 from symode.training.fit.problem import FitProblem
@@ -86,16 +87,16 @@ def _solve_boundary(
     window_limit: float,
     near: Trajectory | Network | None,
 ) -> Trajectory:
-    boundary = Boundary(problem.model, problem.budget)
+    solver = BoundarySolver(problem.model, problem.budget)
     if isinstance(near, Trajectory):
         shape = mesh.shape_of(near.scheme, near.piecewise)
-        start = Candidate(mesh.resample(boundary.scheme, shape, near.piecewise.edges), parameters)
+        start = Candidate(mesh.resample(solver.scheme, shape, near.piecewise.edges), parameters)
     else:
-        start = boundary.first(parameters, near)
-    curve = boundary.settle(start, accuracy, most=int(min(window_limit, boundary.most)))
+        start = solver.rough_solution(parameters, near)
+    curve = solver.solve_from(start, accuracy, max_edges=int(min(window_limit, solver.max_edges)))
     if curve is None or not curve.resolved:
         raise Unsolvable(failures.NO_NEARBY_SOLUTION)
-    return Trajectory(boundary.scheme, curve.piecewise, experiment)
+    return Trajectory(solver.scheme, curve.piecewise, experiment)
 
 
 def predict(problem: FitProblem, trajectories: Sequence[Trajectory], unknowns: Array) -> Array:
