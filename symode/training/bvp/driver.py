@@ -111,9 +111,8 @@ class BoundaryDriver:
         norm = self._estimate.norm(self.scheme, [curve.piecewise], curve.parameters, self.tol)
         sizes = np.maximum(np.abs(curve.parameters), _SHARE_OF_START * np.abs(self.parameters))[:n_free]
         errors = np.append(self._estimate.total(norm), parameter_errors / np.where(sizes > 0, sizes, 1.0))
-        return replace(
-            self._unjudged(curve), error=float(np.where(np.isnan(errors), math.inf, errors).max()), norm=norm
-        )
+        error = float(np.where(np.isnan(errors), math.inf, errors).max())
+        return replace(self._unjudged(curve), error=error, norm=norm)
 
     def _failure(self, curve: Candidate, error: float) -> Failure | None:
         """Say why the curve is not the answer, if it is not."""

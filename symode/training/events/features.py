@@ -44,6 +44,8 @@ _INSIDE = 1 - 1e-9
 _OFFSETS = np.array([[-1e-7], [1e-7], [1e-4]])
 # A numerator cancels a denominator if their zeros are no further apart than this share of the denominator's size.
 CANCELLED = 1e-12
+# A denominator's constant term tells the two apart if it is this many times as large.
+_TELLING = 10.0
 # A window goes this share of the way to a pole.
 _APPROACH = 0.9
 
@@ -208,6 +210,9 @@ class PulseView:
         constant_term = abs(float(self.pulse.argument.as_coeff_Add()[0]))
         size = np.abs(self.series).sum() + constant_term / 10
         cancelled = (np.abs(before) <= 2 * np.abs(far)) & (residues <= slack * size * np.abs(far))
+        if 0 < constant_term < _TELLING * slack * size and self.pulse.argument.has(*self.scan.scheme.model.jets):
+            # In c/(K + c), the two zeros are K apart, which only a window with a smaller range can show.
+            return np.asarray(zeros[real])
         return np.asarray(zeros[real & ~cancelled])
 
 

@@ -13,6 +13,8 @@ from symode.training.events.features import AT_END, WindowScan, pulse_suspects
 
 # A switch's argument is resolved when its series ends this small.
 _RESOLVED = 1e-6
+# A cut beyond this position leaves nearly all of its window, which is then halved too.
+_NEAR_END = 0.9
 # A staircase yields at most this many edges in a window, in one round.
 _LEVELS_AT_ONCE = 100
 
@@ -32,10 +34,10 @@ def mesh_breakpoints(
         scan = WindowScan(scheme, piecewise, window, parameters)
         if lowered.pulses:
             position = scan.pulse(pulse_suspects(scheme, scan.columns), approach_poles=False)
-            if position is not None and abs(position) > AT_END:
-                too_long[window] = True
-            elif position is not None:
-                times.append(scan.time(position))
+            if position is not None:
+                too_long[window] |= abs(position) > _NEAR_END
+                if abs(position) <= AT_END:
+                    times.append(scan.time(position))
         if switches:
             positions, unresolved = _switch_positions(scan, tolerance)
             times += map(scan.time, positions)
