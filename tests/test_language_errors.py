@@ -74,7 +74,7 @@ def test_an_error_shows_file_line_caret_and_fix(tmp_path):
         ("y' = -g; g = 9.81 m/s^2", "unit"),
         ("y' = u(t - 1)", "Heaviside"),
         ("y' = delta(t - 1)", "event"),
-        ("y' = 1j*y", "real and imaginary"),
+        ("y' = i*y", "write 1j"),
         ("y' = sin(2πt)", "π*t"),
         ("y' = 1 if t < 1 else 0", "Piecewise"),
         ("y' = -x[1]", "x1"),

@@ -12,6 +12,8 @@
 4. Sort the conditions (`analysis.conditions`)
    In: that model.
    Out: the model with the conditions that determine the solution, the surplus ones, and the origin if there is one.
+5. Find invariants (`analysis.conservation_laws`), if the problem asks for that
+   Out: the model with further invariants.
 
 Checks between the stages refuse what cannot be solved. Code is generated later, and only for what is used:
 `runtime.lowered` has the model's torch residuals, `runtime.dynamics` its NumPy functions, and `export` its scripts.
@@ -21,6 +23,7 @@ import numpy as np
 import sympy as sp
 
 from symode.compiler.analysis.conditions import sort_conditions
+from symode.compiler.analysis.conservation_laws import with_found_invariants
 from symode.compiler.analysis.invariants import check_invariants
 from symode.compiler.model import Model
 from symode.compiler.passes.reduction import reduce_index
@@ -44,7 +47,7 @@ def analyse(system: System) -> Model:
         model = sort_conditions(reduced)
         _check_direction(model)
         check_invariants(model)
-    return model
+    return with_found_invariants(model)
 
 
 def _check_functions(system: System) -> None:

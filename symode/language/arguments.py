@@ -15,6 +15,7 @@ from symode.language.syntax.statements import (
     Curve,
     CurveKind,
     Invariant,
+    Lagrangian,
     MeasuredInput,
     Observations,
     Relation,
@@ -116,6 +117,11 @@ def invariants(given: Any) -> Iterator[Invariant]:
     else:
         for item, place in _items(given, "invariants"):
             yield Invariant("", convert(item, place), place)
+
+
+def lagrangian(given: Any) -> list[Lagrangian]:
+    place = Place("lagrangian")
+    return [] if given is None else [Lagrangian(convert(given, place), place)]
 
 
 def unknowns(given: Any) -> Iterator[Unknown]:

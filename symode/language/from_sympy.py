@@ -28,12 +28,12 @@ from symode.language.syntax.expressions import (
 )
 from symode.system import arithmetic, limits
 
-_CONSTANTS = {sp.pi: "pi", sp.oo: "inf", sp.true: "true", sp.false: "false"}
+_CONSTANTS = {sp.pi: "pi", sp.oo: "inf", sp.true: "true", sp.false: "false", sp.I: "I"}
 _DOUBLE_BITS = 53
 
 
 def convert(value: Any, place: Place) -> Node:
-    """Return the syntax tree of a SymPy object, a real number or the text of a formula."""
+    """Return the syntax tree of a SymPy object, a number or the text of a formula."""
     if isinstance(value, str):
         return parse_formula(value, place)
     if isinstance(value, UndefinedFunction):
@@ -43,8 +43,10 @@ def convert(value: Any, place: Place) -> Node:
     if isinstance(value, numbers.Real) and not isinstance(value, bool | sp.Basic):
         exact = isinstance(value, numbers.Rational)
         value = sp.Rational(value.numerator, value.denominator) if exact else sp.Float(float(value))  # type: ignore[attr-defined]
+    elif isinstance(value, numbers.Complex) and not isinstance(value, bool | sp.Basic):
+        value = sp.Float(float(value.real)) + sp.Float(float(value.imag)) * sp.I
     if not isinstance(value, sp.Basic):
-        raise ProblemError(f"expected a real number or a SymPy expression, not {type(value).__name__}.", place)
+        raise ProblemError(f"expected a number or a SymPy expression, not {type(value).__name__}.", place)
     return _Converter(place).visit(value, 0)
 
 
@@ -70,8 +72,6 @@ class _Converter:
             return Name(_name(value.name, place), 0, place)
         if not value.args:
             return self._atom(value)
-        if isinstance(value, sp.re | sp.im | sp.conjugate) and _is_real(value.args[0]):
-            return self.visit(sp.S.Zero if isinstance(value, sp.im) else value.args[0], depth + 1)
         if isinstance(value, sp.UnevaluatedExpr):
             return self.visit(value.args[0], depth + 1)
         if primed := _primed(value):
@@ -131,15 +131,6 @@ class _Converter:
         # A double stands for the shortest decimal that rounds to it, so 1.8 is 9/5 as it is in a file.
         is_double = value.is_Float and value._prec <= _DOUBLE_BITS
         return Number(repr(float(value)).removesuffix(".0") if is_double else str(value), place)
-
-
-def _is_real(value: sp.Basic) -> bool:
-    """Tell whether it is real once names are. SymPy takes them for complex, so the slope of Abs has re and im."""
-    if value.is_Symbol or isinstance(value, AppliedUndef | sp.Derivative):
-        return True
-    if value.is_Add or value.is_Mul or (value.is_Pow and value.exp.is_Integer):
-        return all(map(_is_real, value.args))
-    return bool(value.is_real)
 
 
 def _primed(value: sp.Basic) -> tuple[str, int, sp.Basic] | None:

@@ -29,7 +29,8 @@ class Problem:
         conditions: `{y(0): 1, y(t).diff(t).subs(t, 0): 0}`, or a list of `Eq`.
         span: `(t, 0, 10)`.
         constants: `{w0: 12}`.
-        invariants: conserved expressions, as a list or by name.
+        invariants: conserved expressions, as a list or by name; or "auto", for those that the compiler can find.
+        lagrangian: an expression, which gives an equation for each variable in it.
         definitions: `{N: S(t) + I(t), V(u): u**4}`; substituted where used.
         exact, guess, history: `{y(t): expression of t}`.
         events: a list of `{"at": 12, "every": 8, "set": {x(t): x(t) + 1}}` and `{"when": Eq(x(t), 0), "stop": True}`.
@@ -49,12 +50,13 @@ class Problem:
 
     def __init__(
         self,
-        equations: Any,
+        equations: Any = None,
         conditions: Any = None,
         span: Any = None,
         constants: Any = None,
         invariants: Any = None,
         *,
+        lagrangian: Any = None,
         definitions: Any = None,
         exact: Any = None,
         guess: Any = None,
@@ -70,6 +72,7 @@ class Problem:
     ) -> None:
         entries = (
             *arguments.relations("equation", equations, "equations"),
+            *arguments.lagrangian(lagrangian),
             *arguments.relations("condition", conditions, "conditions"),
             arguments.span(span),
             *arguments.relations("definition", constants, "constants"),

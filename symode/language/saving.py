@@ -53,6 +53,7 @@ from symode.language.syntax.statements import (
     Draft,
     Entry,
     Invariant,
+    Lagrangian,
     MeasuredInput,
     Observations,
     Relation,
@@ -162,6 +163,8 @@ class _Writer:
                 return self._statement(kind, place, [target, value])
             case Invariant(name, expression):
                 return self._statement("invariant", place, [expression], name)
+            case Lagrangian(expression):
+                return self._statement("lagrangian", place, [expression])
             case Unknown() as unknown:
                 return self._statement("fit", place, [unknown.target, unknown.start, unknown.low, unknown.high])
             case TimedEvent(variable, time, period, changes, stop):
@@ -188,6 +191,8 @@ class _Writer:
                 pass
             case Substitution(bracketed=True):
                 text = "bracket"
+            case ImplicitProduct(spaced=False):
+                text = "suffix"
             case _:
                 text = spelling_of(node)
         return [_NODE_KINDS[type(node)], self._place(node.place), text, [self._node(child) for child in node.children]]
@@ -223,6 +228,8 @@ class _Reader:
                 return Curve(kind, node(target), node(value), place)
             case "invariant", [expression]:
                 return Invariant(text, node(expression), place)
+            case "lagrangian", [expression]:
+                return Lagrangian(node(expression), place)
             case "fit", [target, start, low, high]:
                 return Unknown(node(target), self._optional(start), self._optional(low), self._optional(high), place)
             case "at", [variable, time, period, changes]:
@@ -270,6 +277,8 @@ class _Reader:
                 return Builtin(text, children, place)
             case "sum", _:
                 return Sum(children, place)
+            case "product", (Number() as number, factor) if text == "suffix":
+                return ImplicitProduct(number, factor, False, place)
             case "product", _:
                 return Product(children, place)
             case "negative", (operand,):

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -19,6 +19,7 @@ from symode.options import read_option
 from symode.results import storage
 from symode.results.arguments import within
 from symode.results.comparison import Comparison
+from symode.results.complex_values import ComplexModule, Pairs, pairs_of
 from symode.results.curve import Curve
 from symode.results.files import FilePath, replacing
 from symode.results.fits import LearnedTerm, learned_terms, standard_errors
@@ -60,7 +61,12 @@ class Solution:
 
     @property
     def variables(self) -> tuple[str, ...]:
-        return self.curve.system.variables
+        """The names of the variables. A table has each complex one as two columns, `re(a)` and `im(a)`."""
+        return self._pairs.names
+
+    @cached_property
+    def _pairs(self) -> Pairs:
+        return pairs_of(self.curve.system.variables, self.curve.system.complex_names)
 
     @property
     def span(self) -> tuple[float, float]:
@@ -70,14 +76,15 @@ class Solution:
     @property
     def module(self) -> torch.nn.Module:
         """The network: (n, 1) times, and for a family its constants, to (n, variables), differentiable in both."""
-        return stated_module(self.curve)
+        module = stated_module(self.curve)
+        return ComplexModule(module, self._pairs) if self._pairs.complex else module
 
     @property
     def history(self) -> dict[str, Array]:
         """A deep network's "step" numbers and each loss term at them; empty for other networks."""
         return {name: np.array(values, float) for name, values in self.report.details.get("history", {}).items()}
 
-    def __call__(self, times: ArrayLike, derivative: int = 0, constants: Constants = None) -> Array:
+    def __call__(self, times: ArrayLike, derivative: int = 0, constants: Constants = None) -> NDArray[Any]:
         """The variables, or a time derivative of them, as (variables, times); at a single time, (variables,).
 
         A family, or a fit of several experiments, needs `constants`. Arrays of them are broadcast together and give
@@ -87,13 +94,23 @@ class Solution:
             raise ProblemError(
                 f"derivative must be a whole number from 0 to {_HIGHEST_DERIVATIVE}, not {derivative!r}."
             )
-        return self._shaped(partial(self.curve.members, order=derivative), len(self.variables), times, constants)
+        return self._pairs.joined(self._variable_columns(times, constants, derivative), -1 - np.ndim(times))
 
-    def outputs(self, times: ArrayLike, constants: Constants = None) -> dict[str, Array]:
+    def _variable_columns(self, times: ArrayLike, constants: Constants, derivative: int = 0) -> Array:
+        count = len(self.curve.system.variables)
+        return self._shaped(partial(self.curve.members, order=derivative), count, times, constants)
+
+    def outputs(self, times: ArrayLike, constants: Constants = None) -> dict[str, NDArray[Any]]:
         """The definitions that vary in time, by name: each (times,), or (members, times) for arrays of constants.
 
         A value is NaN where it cannot be had to the tolerance, as at a pole; `report.notes` then says so.
         """
+        columns = self._output_columns(times, constants)
+        pairs = pairs_of(list(columns), self.curve.system.complex_names)
+        joined = pairs.joined(np.array(list(columns.values())), 0)
+        return {name: columns.get(name, values) for name, values in zip(pairs.names, joined, strict=True)}
+
+    def _output_columns(self, times: ArrayLike, constants: Constants) -> dict[str, Array]:
         outputs = self.curve.system.outputs
         expressions = [output.expression for output in outputs]
         empty_cells = self.report.details.get("empty_cells", {})
@@ -107,7 +124,7 @@ class Solution:
         found = self._shaped(values, len(outputs), times, constants)
         return dict(zip((output.name for output in outputs), np.moveaxis(found, -1 - np.ndim(times), 0), strict=True))
 
-    def stderr(self, times: ArrayLike, constants: Constants = None) -> Array:
+    def stderr(self, times: ArrayLike, constants: Constants = None) -> NDArray[Any]:
         """After a fit, the standard errors of the variables that follow from those of the unknowns."""
         expressions = list(stated_expressions(self.curve.model.system).values())
 
@@ -115,7 +132,7 @@ class Solution:
             distinct, which = np.unique(flat, return_inverse=True)
             return np.array([standard_errors(self.curve.member(m), expressions, distinct)[:, which] for m in chosen])
 
-        return self._shaped(values, len(expressions), times, constants)
+        return self._pairs.joined(self._shaped(values, len(expressions), times, constants), -1 - np.ndim(times))
 
     @property
     def terms(self) -> dict[str, LearnedTerm]:
@@ -148,8 +165,8 @@ class Solution:
         chosen = {parameter.name: grid[:, i] for i, parameter in enumerate(choosers(system))}
         columns = {name: np.repeat(values, len(times)) for name, values in chosen.items()}
         columns[str(system.time)] = np.tile(times, len(grid))
-        columns |= dict(zip(self.variables, np.moveaxis(self(times, constants=chosen), -2, 0), strict=True))
-        columns |= self.outputs(times, chosen)
+        columns |= dict(zip(system.variables, np.moveaxis(self._variable_columns(times, chosen), -2, 0), strict=True))
+        columns |= self._output_columns(times, chosen)
         return pd.DataFrame({name: values.ravel() for name, values in columns.items()})
 
     def plot(self, path: FilePath | None = None, constants: Constants = None) -> "Figure":

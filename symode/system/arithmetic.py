@@ -24,7 +24,10 @@ _VANISHING = -100_000
 
 TOO_LARGE = f"a number here is too large: the limit of magnitude is {limits.MAGNITUDE:g}."
 NOT_FINITE = "this is not a finite number. Look for a division by zero, or the logarithm of zero."
-NOT_REAL = "this is not a real number. Look for a root, a logarithm or an inverse function outside its domain."
+NOT_REAL = (
+    "this is not a real number. Look for a root, a logarithm or an inverse function outside its domain. "
+    "For the imaginary unit, write 1j."
+)
 
 
 def inexact(value: sp.Expr) -> sp.Expr:

@@ -23,6 +23,13 @@ _JUMPS = (*_STEPS, sp.frac, sp.Mod, sp.Piecewise)
 _DIRECTION = sp.Dummy("direction")
 
 
+class LinearOperator(sp.Function):  # type: ignore[misc]
+    """A real function of one argument that commutes with differentiation, as the real part of a number does."""
+
+    is_real = True
+    is_extended_real = True
+
+
 def gradients(symbols: Iterable[sp.Symbol]) -> Callable[[sp.Expr], Gradient]:
     """Return a function from an expression to its partial derivatives by `symbols`. Jumps count for nothing.
 
@@ -116,6 +123,8 @@ class _Differentiator:
 
     def chain_rule(self, node: sp.Expr, varying: Mapping[int, Gradient]) -> Gradient:
         """Combine the gradients of the arguments that vary, which are given by position."""
+        if isinstance(node, LinearOperator):
+            return {symbol: node.func(inner) for symbol, inner in varying.get(0, {}).items()}
         terms: dict[sp.Symbol, list[sp.Expr]] = {}
         for index, gradient in varying.items():
             outer = _outer_derivative(node, index)

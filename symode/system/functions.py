@@ -10,7 +10,7 @@ from mpmath.libmp import NoConvergence
 from symode.errors import ProblemError
 from symode.system import limits
 from symode.system.arithmetic import NOT_FINITE, add, inexact, multiply, power, settle, subtract
-from symode.system.function_table import FUNCTIONS, Function, Varying
+from symode.system.function_table import FUNCTIONS, Function, Varying, record_of
 
 _CIRCULAR = ("sin", "cos", "tan", "cot", "sec", "csc")
 _ANGULAR = (*_CIRCULAR, *(name + "h" for name in _CIRCULAR))
@@ -59,10 +59,10 @@ def apply(spelling: str, arguments: Sequence[sp.Expr]) -> sp.Expr:
     name = _SPELLINGS.get(spelling, spelling)
     if name in _DERIVED:
         count, definition = _DERIVED[name]
-        _check_count(spelling, len(arguments), count, count)
+        check_count(spelling, len(arguments), count, count)
         return definition(*arguments)
     function = FUNCTIONS[name]
-    _check_count(spelling, len(arguments), *function.arguments)
+    check_count(spelling, len(arguments), *function.arguments)
     if name == "log" and len(arguments) == 2:
         return multiply([apply(name, arguments[:1]), power(apply(name, arguments[1:]), sp.S.NegativeOne)])
     if name == "Heaviside" and not all(value.is_number and 0 <= value <= 1 for value in arguments[1:]):
@@ -81,7 +81,29 @@ def apply(spelling: str, arguments: Sequence[sp.Expr]) -> sp.Expr:
     return function.symbolic(*arguments, evaluate=False)
 
 
-def _check_count(spelling: str, count: int, least: int, most: int) -> None:
+def reapplied(node: sp.Basic, parts: list[sp.Expr]) -> sp.Basic:
+    """Form the same operation on new parts, with bounded arithmetic."""
+    if node.is_Add:
+        return add(parts)
+    if node.is_Mul:
+        return multiply(parts)
+    if node.is_Pow:
+        return power(*parts)
+    if node.is_Relational:
+        return compare(node.rel_op, *parts)
+    if isinstance(node, sp.polygamma) and not parts[1].is_number:
+        return node.func(*parts, evaluate=False)
+    return apply(type(node).__name__, parts) if record_of(node.func) else node.func(*parts)
+
+
+def is_analytic(node: sp.Basic) -> bool:
+    """Tell whether it calls a function of the table that has a meaning for complex arguments."""
+    function = record_of(node.func)
+    return function is not None and not function.nonsmooth and function.symbolic is not sp.atan2
+
+
+def check_count(spelling: str, count: int, least: int, most: int) -> None:
+    """Refuse a call with too few or too many arguments."""
     if least <= count <= most:
         return
     wanted = f"{least}" if least == most else f"{least} or {'more' if most == limits.SIZE else most}"

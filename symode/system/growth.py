@@ -5,7 +5,6 @@ from functools import cache, partial
 from typing import NamedTuple
 
 import sympy as sp
-from sympy.core.function import AppliedUndef
 from sympy.functions.elementary.hyperbolic import HyperbolicFunction, InverseHyperbolicFunction
 from sympy.functions.elementary.trigonometric import InverseTrigonometricFunction
 
@@ -85,7 +84,7 @@ class Gauge:
                     functions.piecewise((partial(visit, value), visit(test)) for value, test in node.args)
                 )
             self.spend(len(node.args))
-            return self.check(_rebuild(node, [visit(part) for part in node.args]))
+            return self.check(functions.reapplied(node, [visit(part) for part in node.args]))
 
         return visit(expression)
 
@@ -113,19 +112,3 @@ def _check_atom(atom: sp.Basic) -> None:
         raise ProblemError(arithmetic.TOO_LARGE)
     if atom.is_Rational and atom.q.bit_length() > _COEFFICIENT_BITS:
         raise ProblemError(f"{_WRITTEN_OUT}a number here is past the limit of {limits.DIGITS} digits.")
-
-
-def _rebuild(node: sp.Basic, parts: list[sp.Expr]) -> sp.Basic:
-    """Form the same operation on new parts."""
-    if node.is_Add:
-        return arithmetic.add(parts)
-    if node.is_Mul:
-        return arithmetic.multiply(parts)
-    if node.is_Pow:
-        return arithmetic.power(*parts)
-    if node.is_Relational:
-        return functions.compare(node.rel_op, *parts)
-    name = type(node).__name__
-    if name == "polygamma" and not parts[1].is_number:
-        return node.func(*parts, evaluate=False)
-    return node.func(*parts) if isinstance(node, AppliedUndef) or node.is_Boolean else functions.apply(name, parts)

@@ -25,6 +25,11 @@ def jet(variable: str, order: int = 0) -> sp.Symbol:
     return sp.Symbol(variable + "'" * order, real=True)
 
 
+def part_names(name: str) -> tuple[str, str]:
+    """Name the real and the imaginary part of a complex variable or output."""
+    return f"re({name})", f"im({name})"
+
+
 @dataclass(frozen=True)
 class Statement:
     """An expression with its name, if it has one, and its origin. An equation's expression equals zero."""
@@ -176,6 +181,10 @@ class System:
     equations: tuple[Statement, ...]
     conditions: tuple[Condition, ...]
     invariants: tuple[Statement, ...] = ()
+    # Where the user asked the compiler to find further ones, by `invariant: auto` or with a Lagrangian.
+    invariant_search: Place | None = None
+    # The variables and outputs that the user stated as complex. Each is here as the two of `part_names`.
+    complex_names: frozenset[str] = frozenset()
     # Definitions without arguments that vary in time.
     outputs: tuple[Statement, ...] = ()
     # The next three are named by their variable (`exact` also by an output), and depend on time and parameters only.

@@ -1,8 +1,7 @@
 """The changes that rewrite passes are made of. Each returns a new system, whose source map is kept true."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import fields, is_dataclass, replace
-from typing import Any, TypeVar
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 
 import sympy as sp
 
@@ -10,24 +9,7 @@ from symode.compiler.source_map import with_source_map
 from symode.errors import Place, ProblemError
 from symode.system.calculus import partial_derivative, split_jet, time_derivative
 from symode.system.records import Condition, Sample, Statement, System, jet
-
-Record = TypeVar("Record")
-
-
-def map_expressions(record: Record, change: Callable[[sp.Basic], sp.Basic]) -> Record:
-    """Copy a system, or any nested record, with `change` applied to every expression in it."""
-    changed: Any = record
-    if isinstance(record, sp.Basic):
-        changed = change(record)
-    elif isinstance(record, tuple):
-        changed = tuple(map_expressions(item, change) for item in record)
-    elif isinstance(record, Mapping):
-        changed = {key: map_expressions(item, change) for key, item in record.items()}
-    elif is_dataclass(record) and not isinstance(record, type):
-        parts = {field.name: map_expressions(getattr(record, field.name), change) for field in fields(record)}
-        changed = replace(record, **parts)
-    result: Record = changed
-    return result
+from symode.system.traversal import map_expressions
 
 
 def condition_at(system: System, time: float, expression: sp.Expr, place: Place) -> Condition:

@@ -26,6 +26,7 @@ from symode.language.syntax.statements import (
     CurveKind,
     Entry,
     Invariant,
+    Lagrangian,
     Relation,
     Span,
     TimedEvent,
@@ -148,6 +149,14 @@ def _invariant(default_name: str, parser: ExpressionParser) -> Entry:
     return Invariant(name, expression, place)
 
 
+def _lagrangian(parser: ExpressionParser) -> Entry:
+    place = parser.peek().place
+    # The `L =` of `lagrangian: L = T - V` only labels it.
+    if parser.peek().kind == "name" and parser.peek(1).kind == "=":
+        parser.position += 2
+    return Lagrangian(parser.sum(), place)
+
+
 def _curve(kind: CurveKind, parser: ExpressionParser) -> Entry:
     target = parser.sum()
     match target:
@@ -169,6 +178,7 @@ def _unknown(parser: ExpressionParser) -> Entry:
 _RULES: dict[str, Rule] = {
     "energy": partial(_invariant, "energy"),
     "invariant": partial(_invariant, ""),
+    "lagrangian": _lagrangian,
     "exact": partial(_curve, "exact"),
     "guess": partial(_curve, "guess"),
     "history": partial(_curve, "history"),

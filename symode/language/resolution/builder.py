@@ -9,6 +9,7 @@ import sympy as sp
 
 from symode.errors import Place, ProblemError, suggestion
 from symode.language.resolution.hints import undefined_hint
+from symode.language.resolution.imaginary import IMAGINARY_UNIT, has_suffix_j
 from symode.language.resolution.literals import literal
 from symode.language.resolution.quantities import Quantities
 from symode.language.resolution.roles import Roles
@@ -36,7 +37,7 @@ from symode.language.syntax.expressions import (
     walk,
 )
 from symode.language.syntax.statements import MeasuredInput, Observations, Unknown, Varied
-from symode.system import arithmetic, functions
+from symode.system import arithmetic, complex_numbers, functions
 
 # The names that are bound locally: the formal arguments of a function, or the variable of an integral.
 Scope = Mapping[str, sp.Expr]
@@ -80,6 +81,7 @@ class Builder:
         self.functions: dict[str, tuple[tuple[sp.Dummy, ...], sp.Expr]] = {}
         self.terms: dict[str, sp.FunctionClass] = {}
         self._variable_like = variable_like
+        self.quantities.parameters.add(complex_numbers.UNIT)
         self._declare_symbols()
         self._build_definitions()
 
@@ -166,6 +168,8 @@ class Builder:
                 return self._primed_name(node, scope)
             case Number(text):
                 return literal(text)
+            case ImplicitProduct(number) if has_suffix_j(node) and not self.roles.j_is_a_name:
+                return arithmetic.multiply([self.build(number), complex_numbers.UNIT])
             case Product() | ImplicitProduct():
                 return arithmetic.multiply([self.build(factor, scope) for factor in node.children])
             case Sum(terms):
@@ -216,8 +220,17 @@ class Builder:
             case Name("e" | "E" as name, 0) if not self._is_users(name, scope) and not self.quantities.is_fixed(
                 exponent
             ):
-                return functions.apply("exp", [exponent])
-        return arithmetic.power(self.build(node.base, scope), exponent)
+                return self._function("exp", [exponent])
+        power = complex_numbers.raised if self.roles.is_complex else arithmetic.power
+        return power(self.build(node.base, scope), exponent)
+
+    def _function(self, name: str, arguments: list[sp.Expr]) -> sp.Expr:
+        """Apply a function of the table, or take a part of a complex number."""
+        if self.roles.is_complex:
+            return complex_numbers.apply(name, arguments)
+        if name in complex_numbers.PART_FUNCTIONS:
+            return complex_numbers.Splitter({})(complex_numbers.apply(name, arguments)).real
+        return functions.apply(name, arguments)
 
     def _is_users(self, name: str, scope: Scope) -> bool:
         """Tell whether the name is declared or used as a variable. diff(sin(t), t) alone does not make `sin` one."""
@@ -231,16 +244,18 @@ class Builder:
             raise ProblemError("this must be finite. For a span without an end, choose one far enough out.")
         if name in _PI:
             return sp.pi
+        if name == IMAGINARY_UNIT and not arguments:
+            return complex_numbers.UNIT
         if name in _PIECEWISE:
             return self._piecewise(arguments, scope)
         if name in _INTEGRAL:
             return self._integral(arguments, scope)
         if name == "DiracDelta":
             raise ProblemError("DiracDelta is not supported. State an impulse as an event: at t = 1: y' = y' + 1")
-        if name not in functions.NAMES:
+        if name not in functions.NAMES and name not in complex_numbers.PART_FUNCTIONS:
             hint = suggestion(name, functions.NAMES) or " Define it, as in 'f(u) = u^2', or write * to multiply."
             raise ProblemError(f"'{name}' is not a known function.{hint}")
-        return functions.apply(name, [self.build(argument, scope) for argument in arguments])
+        return self._function(name, [self.build(argument, scope) for argument in arguments])
 
     def _piecewise(self, pieces: Sequence[Node], scope: Scope) -> sp.Expr:
         if not all(isinstance(piece, Tuple) and len(piece.operands) == 2 for piece in pieces):
@@ -262,7 +277,10 @@ class Builder:
         """Build `name(...)`: a function of the table, a function of the user's, or a value at another time."""
         name = node.name
         is_users = bool(node.primes) or self._is_users(name, scope)
-        if not is_users and (name in _SPECIAL_FORMS or (name in functions.NAMES and not self._reads_as_variable(node))):
+        is_function = name in functions.NAMES and not self._reads_as_variable(node)
+        # re(t) and im(0) are a variable's values, since nobody takes the parts of a time.
+        is_part = name in complex_numbers.PART_FUNCTIONS and not self.roles.subject(node)
+        if not is_users and (name in _SPECIAL_FORMS or is_function or (is_part and name not in self.roles.conditioned)):
             return self._builtin(name, node.arguments, scope)
         arguments = [self.build(self._without_label(argument), scope) for argument in node.arguments]
         if name not in scope and (name in self.functions or name in self.terms):

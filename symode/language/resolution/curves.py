@@ -46,6 +46,12 @@ def stated_energy(builder: Builder, relations: Relations, definitions: Sequence[
     return [candidate for candidate in candidates if candidate.name not in used]
 
 
+def asks_for_search(builder: Builder, entry: Invariant) -> bool:
+    """Tell whether it reads `invariant: auto`, where `auto` is none of the user's names."""
+    name = builder.roles.subject(entry.expression)
+    return name.lower() == "auto" and name not in builder.values and name not in builder.quantities.seen
+
+
 def invariants(builder: Builder, entries: Sequence[Invariant], energy: Sequence[Statement]) -> tuple[Statement, ...]:
     """Build the stated invariants, after those from `energy = ...`, each under a name of its own."""
     found = {statement.name: statement for statement in energy}

@@ -7,9 +7,11 @@ import sympy as sp
 from symode.errors import Place, ProblemError, listing
 from symode.language.resolution.builder import Builder, placed
 from symode.language.resolution.hints import quotient_hint
-from symode.language.syntax.expressions import primes_of, spelling_of
-from symode.language.syntax.statements import Relation
+from symode.language.resolution.lagrangian import Mechanics
+from symode.language.syntax.expressions import Name, Number, primes_of, spelling_of
+from symode.language.syntax.statements import Draft, Lagrangian, Relation
 from symode.system.calculus import split_jet
+from symode.system.records import Statement
 
 # Relations, each with its left side minus its right.
 Built = list[tuple[Relation, sp.Expr]]
@@ -22,9 +24,10 @@ class Relations:
     equations: Built
     conditions: Built
     orders: dict[str, int]
+    mechanics: Mechanics | None = None
 
 
-def sort_relations(builder: Builder, source: str) -> Relations:
+def sort_relations(builder: Builder, draft: Draft) -> Relations:
     """Build the relations that define nothing. One is a condition if all its variables are taken at fixed points."""
     quantities = builder.quantities
     equations: Built = []
@@ -38,7 +41,25 @@ def sort_relations(builder: Builder, source: str) -> Relations:
             conditions.append((entry, expression))
         else:
             equations.append((entry, expression))
-    return Relations(equations, conditions, _orders(builder, equations, source))
+    mechanics = _mechanics(builder, draft.of(Lagrangian), equations)
+    if mechanics:
+        equations = [(_as_relation(derived), derived.expression) for derived in mechanics.equations] + equations
+    return Relations(equations, conditions, _orders(builder, equations, draft.source), mechanics)
+
+
+def _mechanics(builder: Builder, entries: list[Lagrangian], equations: Built) -> Mechanics | None:
+    if len(entries) > 1:
+        raise ProblemError("this is a second Lagrangian. Add the two up in one.", entries[1].place)
+    if not entries:
+        return None
+    determined = {split_jet(symbol)[0] for _, expression in equations for symbol in expression.free_symbols}
+    return Mechanics(builder, entries[0], determined)
+
+
+def _as_relation(equation: Statement) -> Relation:
+    """Make the statement that stands for a derived equation, which is named by its variable."""
+    place = equation.place
+    return Relation("equation", Name(equation.name, 1, place), Number("0", place), place)
 
 
 def refuse_samples(builder: Builder, expression: sp.Basic, place: Place) -> None:

@@ -32,7 +32,7 @@ def undefined_hint(name: str, place: Place, roles: Roles) -> str:
     if name in ("t", "x", "time"):
         return f"{hint} The independent variable is '{roles.time}', as the span says."
     if name in ("I", "i", "j"):
-        return f"{hint} Values are real: split a complex equation into its real and imaginary parts."
+        return f"{hint} For the imaginary unit, write 1j."
     return hint
 
 

@@ -61,7 +61,7 @@ class Quantities:
                 raise ProblemError("inside a function, an argument cannot be differentiated in time. Pass y' as well.")
             if symbol in self.lags:
                 lag = self.lags[symbol]
-                return self._lag(lag.variable, lag.order + 1, lag.delay, place)
+                return self.lag(lag.variable, lag.order + 1, lag.delay, place)
             if symbol in self.jets:
                 name, primes = split_jet(symbol)
                 return self.jet(name, primes + 1, place)
@@ -128,10 +128,11 @@ class Quantities:
             raise ProblemError(f"the measured input '{symbol}' cannot be delayed. Shift the times in its table.")
         if symbol in self.lags:
             lag = self.lags[symbol]
-            return self._lag(lag.variable, lag.order, lag.delay + delay, place)
-        return self._lag(*split_jet(symbol), delay, place)
+            return self.lag(lag.variable, lag.order, lag.delay + delay, place)
+        return self.lag(*split_jet(symbol), delay, place)
 
-    def _lag(self, variable: str, order: int, delay: sp.Expr, place: Place) -> sp.Symbol:
+    def lag(self, variable: str, order: int, delay: sp.Expr, place: Place) -> sp.Symbol:
+        """Return the symbol for a derivative of a variable, a constant delay ago."""
         if delay.is_number:
             time = f"{self.time} {'-' if delay > 0 else '+'} {number_text(abs(delay))}"
         else:

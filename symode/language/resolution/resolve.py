@@ -7,10 +7,19 @@ from symode.data.observations import read_experiments, read_input
 from symode.errors import ProblemError
 from symode.language.resolution.builder import VARIABLE_LIKE_FUNCTIONS, Builder
 from symode.language.resolution.conditions import Conditions
-from symode.language.resolution.curves import check_lag, curves, invariants, stated_energy, varying_definitions
+from symode.language.resolution.curves import (
+    asks_for_search,
+    check_lag,
+    curves,
+    invariants,
+    stated_energy,
+    varying_definitions,
+)
 from symode.language.resolution.equations import sort_relations
 from symode.language.resolution.events import event
+from symode.language.resolution.imaginary import with_complex_unknowns
 from symode.language.resolution.parameters import parameter, unknown_term
+from symode.language.resolution.real_form import RealForm
 from symode.language.resolution.roles import Roles
 from symode.language.resolution.units import refuse_units
 from symode.language.syntax.expressions import Call, Name, name_of, walk
@@ -36,6 +45,9 @@ _SHORTEST_SPAN = 1e-13
 def resolve(draft: Draft) -> System:
     """Look up every name, check the problem, and read its tables."""
     roles = Roles(draft)
+    if roles.is_complex:
+        draft = with_complex_unknowns(draft)
+        roles = Roles(draft)
     refuse_units(draft, roles)
     try:
         return _system(draft, Builder(roles, VARIABLE_LIKE_FUNCTIONS))
@@ -50,7 +62,7 @@ def resolve(draft: Draft) -> System:
 def _system(draft: Draft, builder: Builder) -> System:
     roles = builder.roles
     span = _span(builder)
-    relations = sort_relations(builder, draft.source)
+    relations = sort_relations(builder, draft)
     orders = relations.orders
     _refuse_undefined(builder, orders)
 
@@ -70,6 +82,7 @@ def _system(draft: Draft, builder: Builder) -> System:
     unknowns |= conditions.unknowns
     fitted_functions = [entry for entry in fitted if entry not in unknowns and entry not in roles.fitted_values]
     events = [entry for entry in draft.entries if isinstance(entry, TimedEvent | TriggeredEvent)]
+    searches = [entry for entry in draft.of(Invariant) if asks_for_search(builder, entry)]
     system = System(
         time=builder.quantities.time,
         span=span,
@@ -77,7 +90,8 @@ def _system(draft: Draft, builder: Builder) -> System:
         orders=tuple(orders.values()),
         equations=tuple(Statement(expression, entry.place) for entry, expression in relations.equations),
         conditions=tuple(conditions.conditions),
-        invariants=invariants(builder, draft.of(Invariant), energy),
+        invariants=invariants(builder, [entry for entry in draft.of(Invariant) if entry not in searches], energy),
+        invariant_search=searches[0].place if searches else None,
         outputs=tuple(outputs),
         exact=curves(builder, stated_curves["exact"], orders, {output.name for output in outputs}),
         guesses=curves(builder, stated_curves["guess"], orders),
@@ -93,8 +107,14 @@ def _system(draft: Draft, builder: Builder) -> System:
         title=draft.title,
     )
     _refuse_undefined(builder, orders)
+    if relations.mechanics:
+        system = relations.mechanics.completed(system)
+    if roles.is_complex:
+        form = RealForm(system, builder.quantities)
+        system = form.system()
+        definitions = list(form.statements(definitions))
     experiments, notes = read_experiments([entry.table for entry in draft.of(Observations)], system, definitions)
-    return _with_lags_and_notes(builder, replace(system, experiments=experiments, notes=notes))
+    return _with_lags_and_notes(builder, replace(system, experiments=experiments, notes=(*system.notes, *notes)))
 
 
 def _inputs(draft: Draft, roles: Roles, orders: dict[str, int], span: tuple[float, float]) -> tuple[Input, ...]:

@@ -5,6 +5,7 @@ from graphlib import CycleError, TopologicalSorter
 from typing import NamedTuple
 
 from symode.errors import Place, ProblemError, listing
+from symode.language.resolution.imaginary import is_complex, j_is_a_name
 from symode.language.syntax.expressions import (
     Call,
     Derivative,
@@ -23,6 +24,7 @@ from symode.language.syntax.expressions import (
 from symode.language.syntax.statements import (
     Draft,
     Entry,
+    Lagrangian,
     MeasuredInput,
     Observations,
     Relation,
@@ -61,6 +63,8 @@ class Roles:
         differentiated: the names that stand right under a derivative by time.
         bare: the names that stand without brackets.
         conditioned: the names that have a condition of the form `y(0) = ...`.
+        is_complex: whether the problem holds an imaginary number.
+        j_is_a_name: whether `2j` is a product in a complex problem.
     """
 
     def __init__(self, draft: Draft) -> None:
@@ -69,6 +73,9 @@ class Roles:
         self.time = name_of(self.span.target)
         stated = draft.of(Relation)
         nodes = [node for relation in stated for node in _free_nodes(relation)]
+        nodes += walk(*(entry.expression for entry in draft.of(Lagrangian)))
+        self.is_complex = is_complex(draft)
+        self.j_is_a_name = not self.is_complex or j_is_a_name(draft)
         self.differentiated = self._differentiated_names(nodes)
         self.bare = _bare_names(nodes, self.time)
         self.conditioned = {name_of(relation.left) for relation in stated if _is_at_number(relation.left)}
@@ -107,6 +114,7 @@ class Roles:
         if relation is self.definitions.get(own_name):
             formal = self.arguments(own_name)
             names = [name for name in map(name_of, walk(relation.right)) if name not in formal]
+            names = [name for name in names if name != "j" or own_name != "j" or self.j_is_a_name]
         else:
             names = [name_of(node) for node in _free_nodes(relation)]
         return [name for name in names if name in self.definitions]

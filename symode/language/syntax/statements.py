@@ -53,6 +53,14 @@ class Invariant:
 
 
 @dataclass(frozen=True, eq=False)
+class Lagrangian:
+    """`lagrangian: expression`."""
+
+    expression: Node
+    place: Place
+
+
+@dataclass(frozen=True, eq=False)
 class Unknown:
     """`fit: target = start in [low, high]`, for a constant, a value such as `y(0)`, or a function."""
 
@@ -122,9 +130,8 @@ class MeasuredInput:
     place: Place
 
 
-Entry = (
-    Span | Relation | Curve | Invariant | Unknown | Varied | TimedEvent | TriggeredEvent | Observations | MeasuredInput
-)
+_Formula = Relation | Curve | Invariant | Lagrangian
+Entry = Span | _Formula | Unknown | Varied | TimedEvent | TriggeredEvent | Observations | MeasuredInput
 Kind = TypeVar("Kind", bound=Entry)
 
 
