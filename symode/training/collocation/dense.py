@@ -19,21 +19,25 @@ from symode.training.collocation.solvers import row_weights, solve_dense
 class DenseMaps:
     """The linear maps from the weights of windows, which are their rates and their starting states, to their columns.
 
-    Windows differ only in their lengths, so they share one map from the rates, which each scales by its `gains`.
-
     Attributes:
-        by_rates: (nodes, columns, rates) The map from the rates where dt/ds is 1.
-        gains: (..., 1, columns) The power of dt/ds that each column takes from the rates.
+        by_rates: (nodes, columns, rates) The map from the rates, which all windows share.
+        gains: (..., 1, columns) What each window multiplies that map by; None if all have one length.
         by_state: (..., nodes, columns, states) The map from the starting state.
     """
 
     def __init__(self, scheme: Scheme, half_widths: Array | float) -> None:
         """`half_widths` is dt/ds: one number for all windows, or (..., 1, 1)."""
         self.scheme = scheme
-        self.by_rates, unit_by_state, powers = scheme.templates
+        unit_by_rates, unit_by_state, powers = scheme.templates
         factors = half_widths**scheme.exponents
-        self.gains = factors.take(_column_depths(scheme), -1)
+        gains = factors.take(_column_depths(scheme), -1)
+        one_length = gains.ndim == 1
+        self.by_rates = unit_by_rates * gains[:, None] if one_length else unit_by_rates
+        self.gains = None if one_length else gains
         self.by_state = unit_by_state * factors.take(powers[:, scheme.n_rates :], -1)
+        self._shape = unit_by_rates.shape[:2]
+        self._columns_by_rates = self.by_rates.reshape(-1, scheme.n_rates).T
+        self._jets_by_rates = self.by_rates[:, : scheme.n_jets]
 
     def from_state(self, states: Array) -> Array:
         """Return the columns (..., nodes, columns) of curves that start at `states` (..., states) with zero rates."""
@@ -45,9 +49,20 @@ class DenseMaps:
 
     def from_rates(self, rates: Array) -> Array:
         """Return the columns (..., nodes, columns) of curves that start at zero with these `rates` (..., rates)."""
-        flat = rates @ self.by_rates.reshape(-1, self.scheme.n_rates).T
-        columns: Array = flat.reshape(rates.shape[:-1] + self.by_rates.shape[:2]) * self.gains
-        return columns
+        columns: Array = (rates @ self._columns_by_rates).reshape(rates.shape[:-1] + self._shape)
+        return columns if self.gains is None else columns * self.gains
+
+    def chain(self, partials: Array) -> Array:
+        """Turn derivatives by the jets, ([batch,] nodes, equations, jets), into those by the rates."""
+        if self.gains is not None:
+            partials = partials * self.gains[..., None, : self.scheme.n_jets]
+        if partials.ndim == 3:
+            return partials @ self._jets_by_rates
+        # With the batch as the rows, each node and equation takes one product for all windows.
+        batch_as_rows = (1, 2, 0, 3)
+        products = np.empty((*partials.shape[:-1], self.scheme.n_rates))
+        np.matmul(partials.transpose(batch_as_rows), self._jets_by_rates[:, None], products.transpose(batch_as_rows))
+        return products
 
 
 class DenseLinearisation:
@@ -85,8 +100,7 @@ class DenseLinearisation:
             self.weights = weights.reshape(rows)
         self._maps = maps
         self._partials = partials
-        jacobians = _times_shared(partials * maps.gains[..., None, :jets], maps.by_rates[:, :jets])
-        self.jacobians = jacobians.reshape(rows + rows[-1:])
+        self.jacobians = maps.chain(partials).reshape(*rows, scheme.n_rates)
 
     def by_state(self) -> Array:
         """Return the weighted derivatives by the starting states, (..., rows, states)."""
@@ -109,14 +123,3 @@ class DenseLinearisation:
 def _column_depths(scheme: Scheme) -> Indices:
     """Return how often a rate is integrated to give each column, (columns,); zero for those that are no jets."""
     return np.pad(scheme.depth, (0, scheme.model.layout.size - scheme.n_jets))
-
-
-def _times_shared(partials: Array, by_rates: Array) -> Array:
-    """Multiply (..., nodes, equations, jets) by (nodes, jets, rates), with at most one batch axis."""
-    if partials.ndim == 3:
-        return partials @ by_rates
-    # With the batch as the rows, each node and equation takes one product for all windows.
-    batch_as_rows = (1, 2, 0, 3)
-    products = np.empty(partials.shape[:-1] + by_rates.shape[-1:])
-    np.matmul(partials.transpose(batch_as_rows), by_rates[:, None], products.transpose(batch_as_rows))
-    return products

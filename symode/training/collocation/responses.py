@@ -32,6 +32,7 @@ class DenseResponses:
         self.forcing = np.concatenate([linearisation.residuals[..., None], rounding], 2)
         self.forcing *= linearisation.weights[..., None]
         # (windows, jets, weights): the map from a window's rates and starting state to the jets at its end.
+        assert self.maps.gains is not None
         end_by_rates = self.maps.by_rates[-1, jets] * self.maps.gains[:, 0, jets, None]
         self.to_end = np.concatenate([end_by_rates, self.maps.by_state[:, -1, jets]], 2)
         self.steps = np.empty((len(x), scheme.n_weights, 1 + PROBES))
