@@ -90,6 +90,7 @@ STOPS = {
     "fourth order": ("h' = -h^(3/4)*(1 + t); h(0) = 1", 2.0),
     "twentieth order": ("h' = -h^0.95; h(0) = 1", 20.0),
     "hundredth order": ("h' = -10*h^0.99; h(0) = 1", 10.0),
+    "strictly below an empty tank": ("h' = -sqrt(4*h); h(0) = 1", 1.0, "h < 0"),
     "cone": ("h^2*h' = -sqrt(h); h(0) = 1", 0.4),
     "bowl": ("(2*h - h^2)*h' = -sqrt(h); h(0) = 1", 4 / 3 - 2 / 5),
     "fold": ("h' = -1/h; h(0) = 1", 0.5),
@@ -177,6 +178,22 @@ def test_events_that_never_end_are_refused(text):
     with pytest.raises(symode.NotConverged) as refusal:
         solve(text + "; t in [0, 2]")
     assert refusal.value.solution.report.cause == "zeno"
+
+
+def test_a_value_between_two_roots_has_no_solution():
+    with pytest.raises(symode.NotConverged) as refusal:
+        solve("x' = -x; 0 = w^2 - x^2; x(0) = 1; w(0) = 0; t in [0, 1]")
+    assert refusal.value.solution.report.cause == "no_solution"
+
+
+def test_a_pole_below_the_resolution_of_time_is_not_stepped_over():
+    solution = solve("c' = -50*c/(1e-17 + c); c(0) = 1; t in [0, 1]")
+    assert solution([0.01, 1])[0] == pytest.approx([0.5, 0], abs=1e-6)
+
+
+def test_jumps_at_one_instant_share_a_junction_and_are_linearised_in_turn():
+    solution = solve("x' = x; x(0) = 1; t in [0, 2]; when x = 2: x = x^2; when x > 3 and t < 0.7: x = 1e3*x", tol=1e-9)
+    assert abs(solution(2.0)[0] / (2000 * math.exp(2)) - 1) <= solution.report.error_estimate <= 1e-9
 
 
 def test_a_clamp_on_a_decay_takes_few_windows():

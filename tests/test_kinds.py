@@ -102,7 +102,7 @@ SOLVED = {
         "y' = y(t - 1); history: y = 1e5*Max(0, 1 - 1e5*Abs(t + 0.37)); t in [0, 1]",
         lambda t: (lambda u: 0.5 + u - u * np.abs(u) / 2)(np.clip(1e5 * (t - 0.63), -1, 1)),
     ),
-    "echo of a blip": (
+    "delayed blip": (
         "y' = 1000*x(t - 1); x' = -2e6*(t - 0.37)*exp(-1e6*(t - 0.37)^2); history: x = 0; y(0) = 0; t in [0, 2]",
         lambda t: sqrt(np.pi) * (1 + special.erf((t - 1.37) / 1e-3)) / 2,
     ),

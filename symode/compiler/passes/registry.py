@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
+from symode.compiler.passes import events
 from symode.compiler.source_map import STATED_TIME, MappedSystem, with_source_map
 from symode.errors import ProblemError
 from symode.system.records import System, jet
@@ -11,7 +12,9 @@ from symode.system.records import System, jet
 Pass = Callable[[System], System]
 
 # By name, in the order in which they run.
-PASSES: dict[str, Pass] = {}
+PASSES: dict[str, Pass] = {
+    "stop_at_roots": events.stop_at_roots,
+}
 
 
 def register_pass(rewrite_pass: Pass) -> Pass:

@@ -156,6 +156,9 @@ class _Starter:
         margins = _SAME * np.abs(jets).max(axis=0) + _ROUNDING * (np.abs(jets[best]).max() or 1.0)
         for other in jets[distances <= distances[best] * (1 + _SAME)]:
             differing = np.flatnonzero(np.abs(other - jets[best]) > margins)
+            if np.isin(differing, self.everything.columns).any():
+                # A stated value that lies between two roots is met by neither.
+                raise Unsolvable(failures.START_INCONSISTENT.format(where=self.where))
             if differing.size:
                 # The last is the likeliest to be an algebraic variable, which is the easiest to guess.
                 j = differing[-1]

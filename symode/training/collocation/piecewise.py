@@ -10,10 +10,11 @@ from symode.system.records import Array
 
 
 class Junction(NamedTuple):
-    """A discontinuity at the start of a window: the guard whose crossing sets its time, and the event that fires."""
+    """A discontinuity at the start of a window: the guard whose crossing sets its time, and the events that fire."""
 
     guard: int | None = None
-    event: int | None = None
+    # Their indices in `system.events`, in the order in which they act.
+    events: tuple[int, ...] = ()
     # An error of its time that the guard's linearisation does not show, as at a degenerate zero.
     time_error: float = 0.0
 

@@ -83,13 +83,13 @@ def saltation_map(scheme: Scheme, piecewise: PiecewiseSolution, window: int, par
     """
     junction = piecewise.junctions[window]
     x, elapsed = _around(scheme, piecewise, window, parameters)
-    if junction.event is None:
+    if not junction.events:
         states = x[:2, : scheme.n_states]
         derivatives = np.eye(scheme.n_states, scheme.lowered.differentiate)
         if scheme.model.constraints and piecewise.modes is not None and piecewise.modes.size:
             states = states + (onto_constraints(scheme, x[0], piecewise.modes[window]) - states[0])
     else:
-        states, derivatives = _jumped(scheme, (junction.event, *getattr(junction, "then", ())), x[:2])
+        states, derivatives = _jumped(scheme, junction.events, x[:2])
     if junction.guard is None or not elapsed:
         return states[0], derivatives
 

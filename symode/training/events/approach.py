@@ -142,7 +142,8 @@ class Approach:
         exact = np.vecdot(gradients[..., : scheme.n_states], x[:, None, scheme.successor])
         if scheme.lowered.guard_of_state.all():
             return np.asarray(exact)
-        return np.where(scheme.lowered.guard_of_state, exact, CubicSpline(times, np.nan_to_num(values))(times, 1))
+        interpolated = CubicSpline(times, np.nan_to_num(values))(times, 1)
+        return np.asarray(np.where(scheme.lowered.guard_of_state, exact, interpolated))
 
     def _root_vanishes(self, x: Array) -> bool:
         """Return whether a root's argument falls in this window. Without one, no flow comes to rest in finite time."""

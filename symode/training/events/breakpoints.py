@@ -152,13 +152,6 @@ class Breakpoints:
                 heapq.heappush(self._occurrences, occurrence._replace(time=following, repeats=repeats))
         return sorted(events)
 
-    def due(self, time: float) -> int | None:
-        """Take the next event that fires at `time`, if there is one."""
-        self._due = getattr(self, "_due", None) or self.take_events(time)
-        return self._due.pop(0) if self._due else None
-
-    kink = propagate
-
 
 def corners(measured: Input) -> Array:
     """Return the times at which the slope of a measured input changes."""

@@ -14,7 +14,7 @@ from torch import Tensor
 from symode.compiler.analysis.hazards import Kind
 from symode.compiler.runtime.lowered import Table
 from symode.system.records import Array
-from symode.training.arrays import Mask, to_numpy
+from symode.training.arrays import Indices, Mask, to_numpy
 from symode.training.collocation.piecewise import PiecewiseSolution
 from symode.training.collocation.sampling import Sampler
 from symode.training.collocation.scheme import Scheme
@@ -79,10 +79,11 @@ class WindowScan:
         return samples, chebyshev.through(samples)
 
     def time(self, position: float) -> float:
+        """Return the time at a position."""
         start, end = self.piecewise.edges[self.window : self.window + 2]
         return float(start + (end - start) * (position + 1) / 2)
 
-    def misses_echo(self, x: Array, delays: list[float], tolerance: float) -> bool:
+    def misses_delayed_feature(self, x: Array, delays: list[float], tolerance: float) -> bool:
         """Tell whether a lagged value has a feature between the nodes, at which `x` holds the columns.
 
         Such a feature needed short windows when it first came, so their edges show where to look.
@@ -118,6 +119,15 @@ class WindowScan:
             if approach_poles and view.kind is Kind.POLE:
                 found += (_APPROACH * (view.poles() + 1) - 1).tolist()
         return min(found, default=None)
+
+    def passes_pole(self, suspects: Mask) -> bool:
+        """Tell whether the solution itself carries one of the `suspects` through a pole. No window is too short for it."""
+        jets = self.scheme.model.jets
+        views = (PulseView(self, index) for index in np.flatnonzero(suspects).tolist())
+        return any(
+            view.kind is Kind.POLE and view.finite and view.pulse.argument.has(*jets) and len(view.poles())
+            for view in views
+        )
 
     @cached_property
     def pulse_arguments(self) -> tuple[Array, Array]:
@@ -224,7 +234,7 @@ def _bounded(values: Array) -> Array:
     return np.asarray(np.sign(values) / (1 + 1 / sizes))
 
 
-def _abrupt(at_nodes: Array, at_candidates: Array, neighbours: Array) -> tuple[Mask, float]:
+def _abrupt(at_nodes: Array, at_candidates: Array, neighbours: Indices) -> tuple[Mask, float]:
     """Tell which candidates' values are far from those at their `neighbours` (2, candidates); and the values' range."""
     spread = float(np.ptp(np.concatenate([at_nodes, at_candidates[np.isfinite(at_candidates)]])))
     changes = np.abs(at_nodes[neighbours] - at_candidates).max(0)

@@ -161,7 +161,7 @@ class EventLocator:
         simple = [index for index in sides if on_level[index]]
         # A highest derivative or a lagged value that changes sign at a discontinuity counts as passing through zero.
         layout = self.scheme.model.layout
-        can_jump = self.scheme.lowered.guard_uses[:, layout.highest.start : layout.lags.stop].any(1)
+        can_jump = np.asarray(self.scheme.lowered.guard_uses[:, layout.highest.start : layout.lags.stop].any(1))
         jumped = [index for index in sides if not on_level[index] and can_jump[index] and guards.of_trigger[index]]
         timers = [index for index in simple if not guards.visited[index] or not guards.of_trigger[index]]
         return Crossing(-1.0, sides, (*simple, *jumped), next(iter(timers), None))

@@ -36,7 +36,7 @@ def split_time_errors(
     time_errors = np.zeros((len(changes), changes.shape[-1]))
     for window, junction in fine.junctions.items():
         time_errors[window, 0] = junction.time_error
-        if junction.guard is not None and junction.event is not None:
+        if junction.guard is not None and junction.events:
             guard = guard_at_edge(scheme, fine, window, parameters)
             misses = guard.gradient[: scheme.n_jets] @ changes[window - 1, -1]
             misses[0] -= guard.offset
@@ -63,7 +63,7 @@ def _passed_fronts(scheme: Scheme, fine: PiecewiseSolution) -> Mask:
     for window in np.flatnonzero(lengths == 0):
         steep[window] = window > 0 and steep[window - 1]
     last_window = np.flatnonzero(lengths).max(initial=0)
-    events = [window for window, junction in fine.junctions.items() if junction.event is not None]
+    events = [window for window, junction in fine.junctions.items() if junction.events]
     last_side = max([np.flatnonzero(~steep).max(initial=0), *events])
     if last_side <= last_window:
         steep[last_side:] = False

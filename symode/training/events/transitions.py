@@ -107,7 +107,7 @@ class Transitions:
         return points
 
     def _follows_event(self) -> bool:
-        return self.stepper.junctions.get(len(self.stepper.states), Junction()).event is not None
+        return bool(self.stepper.junctions.get(len(self.stepper.states), Junction()).events)
 
     def _hold_instant(self) -> None:
         """Add a window of no length, which holds the values before or after an event where no other does."""
@@ -122,14 +122,11 @@ class Transitions:
         changes = model.system.events[index].changes.values()
         # A jump that reads what the equations make of the last jump needs a window between the two.
         reads_highest = any(not change.free_symbols.isdisjoint(model.highest) for change in changes)
-        if not stepper.states or ((reads_highest or "then" not in Junction._fields) and self._follows_event()):
+        if not stepper.states or (reads_highest and self._follows_event()):
             self._hold_instant()
         window = len(stepper.states)
         junction = stepper.junctions.get(window, Junction())
-        if junction.event is None:
-            stepper.junctions[window] = junction._replace(event=index)
-        else:
-            stepper.junctions[window] = junction._replace(then=(*junction.then, index))
+        stepper.junctions[window] = junction._replace(events=(*junction.events, index))
 
     def _fire(self, index: int, points: Array) -> Array:
         """Apply an event's jump to the stepper and to the instant `points`, and return the instant after it."""

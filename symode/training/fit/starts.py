@@ -13,7 +13,7 @@ from symode.system.records import Array, Experiment, Series, jet
 from symode.training.collocation import mesh
 from symode.training.collocation.piecewise import Junction
 from symode.training.collocation.scheme import Scheme, scheme_for
-from symode.training.events.breakpoints import Breakpoints
+from symode.training.events.breakpoints import required_edges
 from symode.training.events.mesh_features import mesh_breakpoints
 from symode.training.fit.problem import FitProblem
 from symode.training.fit.trajectory import Trajectory
@@ -93,21 +93,6 @@ def _smoothed(series: Series) -> Polygon:
         count = count * 3 // 2
 
 
-def _required_edges(problem: FitProblem, parameters: Array) -> tuple[list[float], list[tuple[float, int]]]:
-    """The times at which something jumps or kinks, and the timed events as (time, index)."""
-    model, (time, end) = problem.model, problem.model.system.span
-    stops, events = Breakpoints(model, parameters, time, end), []
-    times = [t for c in model.conditions for sample in c.samples for t in (sample.start, sample.end) if t is not None]
-    while True:
-        times.append(time)
-        while (event := stops.due(time)) is not None:
-            events.append((time, event))
-            stops.kink(time)
-        if time == end:
-            return times, events
-        time = stops.following(time)
-
-
 def _edges(times: Array, required: Array, fineness: int) -> Array:
     """Lay windows between the required edges that hold equal shares of `times`, though none is very long."""
     start = required[0]
@@ -161,7 +146,7 @@ def _with_events(edges: Array, events: list[tuple[float, int]]) -> tuple[Array, 
         if window == 0 or window in junctions:
             edges = np.insert(edges, window, time)
             window += 1
-        junctions[window] = Junction(event=event)
+        junctions[window] = Junction(events=(event,))
     if len(edges) - 1 in junctions:
         edges = np.append(edges, edges[-1])
     return edges, junctions
@@ -174,8 +159,8 @@ def trajectory_on_data(problem: FitProblem, experiment: Experiment, unknowns: Ar
     polygons = {series.expression: _smoothed(series) for series in experiment.series}
     shape = _first_shape(scheme, problem, polygons, parameters)
     times = max((knots for knots, _ in polygons.values()), key=len)
-    required, events = _required_edges(problem, parameters)
-    edges = _edges(times, np.unique(required), fineness)
+    required, events = required_edges(problem.model, parameters)
+    edges = _edges(times, required, fineness)
     if problem.model.switches and not any(event.guards for event in problem.model.system.events):
         switches = mesh_breakpoints(scheme, mesh.resample(scheme, shape, edges), parameters, problem.tol)[0]
         edges = _edges(times, np.union1d(required, switches), fineness)

@@ -58,12 +58,14 @@ class AcceptanceChecks:
             if not acceptance.sound or (cut is not None and cut < AT_END):
                 return acceptance
 
-        if lowered.pulses and not minimal:
+        if lowered.pulses:
             suspects = pulse_suspects(self.scheme, torch.from_numpy(np.concatenate([start, x])))
-            pulse = scan().pulse(suspects) if suspects.any() else None
+            if minimal and suspects.any() and scan().passes_pole(suspects):
+                return REJECTED
+            pulse = scan().pulse(suspects) if suspects.any() and not minimal else None
             if pulse is not None:
                 return Acceptance(abs(pulse) < AT_END, pulse)
-        if self.delays and not minimal and scan().misses_echo(x, self.delays, self.accuracy.tolerance):
+        if self.delays and not minimal and scan().misses_delayed_feature(x, self.delays, self.accuracy.tolerance):
             return REJECTED
         if self.accuracy.cautious and not minimal and self._misses_mode(x, length):
             return REJECTED

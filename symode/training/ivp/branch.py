@@ -17,20 +17,27 @@ _EXTRAPOLATION = 30.0
 
 
 class Branch:
+    """Checks that the highest derivatives are continuous from one window to the next."""
+
     def __init__(self, scheme: Scheme, accuracy: Accuracy) -> None:
-        self.scheme, self.accuracy, self.peaks = scheme, accuracy, np.zeros(scheme.n_variables)
+        self.scheme = scheme
+        self.accuracy = accuracy
+        self.peaks = np.zeros(scheme.n_variables)
         # A delay brings back jumps at times that are no junctions.
         self.watched = not scheme.model.system.lags and not dynamics_of(scheme.model).linear
         if self.watched:
             self._to_start = to_numpy(scheme.basis.matrices(-np.ones(1))[1])[0]
 
     def continues(self, before: Array, x: Array) -> bool:
-        """Whether the window with the columns `x` starts where the columns `before` leave off."""
+        """Tell whether the window `x` (nodes, columns) starts where the columns `before` (1, columns) leave off."""
         if not self.watched:
             return True
-        highest, accuracy = slice(self.scheme.n_states, self.scheme.n_jets), self.accuracy
-        last, values = before[0, highest], x[:, highest]
-        sizes, self.peaks = np.abs(values).max(0), np.maximum(self.peaks, np.abs(last))
+        accuracy = self.accuracy
+        highest = self.scheme.model.layout.highest
+        last = before[0, highest]
+        values = x[:, highest]
+        sizes = np.abs(values).max(0)
+        self.peaks = np.maximum(self.peaks, np.abs(last))
         errors = np.abs(to_numpy(self.scheme.basis.weakest) @ values).max(0)
         errors += accuracy.tolerance * (sizes + accuracy.floor * self.peaks) + EPS * self.peaks
         return bool((np.abs(self._to_start @ values - last) <= _EXTRAPOLATION * errors).all())

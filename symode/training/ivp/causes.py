@@ -8,13 +8,15 @@ from symode.training.arrays import to_numpy
 from symode.training.collocation.piecewise import PiecewiseSolution
 from symode.training.collocation.scheme import Scheme
 
-# A pole has left the values this factor behind that it had when it was this many last windows away.
-_POLE_GROWTH, _POLE_DISTANCE = 1.3, 1e6
+# A variable blows up if it has grown by the first factor within the second times the length of the last window.
+_POLE_GROWTH = 1.3
+_POLE_DISTANCE = 1e6
 # Squares overflow past this.
 _HUGE = 1e150
 
 
 def moment(scheme: Scheme, time: float) -> str:
+    """Write a time as messages show it: "t = 1.5"."""
     return f"{scheme.model.system.time} = {time:.6g}"
 
 
@@ -23,7 +25,8 @@ def stalled(scheme: Scheme, piecewise: PiecewiseSolution | None, time: float, in
     if piecewise is not None:
         far = np.abs(piecewise.edges[1:] - time) > _POLE_DISTANCE * abs(piecewise.edges[-1] - piecewise.edges[-2])
         values = np.abs(to_numpy(piecewise.jets)[..., scheme.values])
-        before, latest = values[: max(1, np.count_nonzero(far))].max((0, 1)), values[-1, -1]
+        before = values[: max(1, np.count_nonzero(far))].max((0, 1))
+        latest = values[-1, -1]
         growth = np.where(latest > _HUGE, np.inf, latest / np.maximum(before, np.finfo(float).tiny))
         if growth.max() > _POLE_GROWTH:
             name = scheme.model.system.variables[int(growth.argmax())]
@@ -34,4 +37,5 @@ def stalled(scheme: Scheme, piecewise: PiecewiseSolution | None, time: float, in
 
 
 def singular(scheme: Scheme, time: float) -> Failure:
+    """Return the failure for equations that are singular at this time."""
     return failures.SINGULAR.format(moment=moment(scheme, time))

@@ -18,25 +18,33 @@ _TINY = 1e-300
 
 
 class Conservation:
+    """Projects the state at each edge onto the constraints and onto the invariants' values."""
+
     def __init__(self, scheme: Scheme, tolerance: float) -> None:
-        self.scheme, self.block, self.tolerance = scheme, scheme.lowered.conserved, tolerance
-        self.targets, self.rounding = np.zeros(self.block.count), np.zeros(self.block.count)
+        self.scheme = scheme
+        self.block = scheme.lowered.conserved
+        self.tolerance = tolerance
+        self.targets = np.zeros(self.block.count)
+        self.rounding = np.zeros(self.block.count)
 
     def rebase(self, x: Array) -> None:
         """Take the invariants' values from the columns `x` (1, columns), at the start or after a jump."""
         if self.block.count:
             values, magnitudes = self.block.with_magnitudes(x)
-            self.targets, self.rounding = values[0], _ROUNDING * magnitudes[0]
+            self.targets = values[0]
+            self.rounding = _ROUNDING * magnitudes[0]
             self.targets[: len(self.scheme.model.constraints)] = 0
 
     def restart(self, x: Array, sizes: Array) -> Array:
-        """The state that continues from the columns `x` with the least relative jump, given the conserved values."""
+        """Project the state in the columns `x` (1, columns), by the least change relative to `sizes` (outputs,)."""
         count = self.scheme.n_states
         state: Array = x[0, :count]
         if not self.block.count:
             return state
-        table, sizes = self.block.table(x)[0], sizes[:count]
-        drift, gradients = table[:, 0] - self.targets, table[:, 1 : 1 + count] * sizes
+        table = self.block.table(x)[0]
+        sizes = sizes[:count]
+        drift = table[:, 0] - self.targets
+        gradients = table[:, 1 : 1 + count] * sizes
         lengths = np.hypot.reduce(gradients, 1, initial=0.0)
         # Each drift, as the relative distance from the states that have none.
         distances = np.where(np.abs(drift) > self.rounding + _ROUNDING * lengths, drift / lengths, 0.0)

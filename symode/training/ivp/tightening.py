@@ -3,6 +3,8 @@
 import math
 from dataclasses import replace
 
+import numpy as np
+
 from symode import failures
 from symode.compiler.model import Model
 from symode.compiler.runtime.start import initial_jets
@@ -11,6 +13,7 @@ from symode.norm import ONLY_NOISE, ErrorNorm
 from symode.system.records import Array
 from symode.training.collocation.estimate import UNREACHED, Estimate
 from symode.training.collocation.scheme import MANY_VARIABLES, scheme_for
+from symode.training.events.timing import front_length
 from symode.training.ivp import causes
 from symode.training.ivp.controller import TINY, Accuracy, length_ratio
 from symode.training.ivp.legs import Leg, corrected_leg, march_leg
@@ -179,8 +182,12 @@ class InitialValueDriver:
         for leg in self._legs:
             # Accuracy that is lost where windows have shrunk to nothing is lost to a singularity.
             edges = leg.piecewise.edges
+            lengths = np.abs(np.diff(edges))
             lost = (leg.estimate.relative(self._norm) > _LOST).argmax()
-            if lost and abs(edges[lost + 1] - edges[lost]) < _VANISHING * abs(edges[lost] - edges[0]):
+            # On a front, the error shows only once the windows have grown again.
+            while lost > 1 and lengths[lost - 1] < min(lengths[lost], front_length(self.scheme, edges[lost])):
+                lost -= 1
+            if lost and lengths[lost] < _VANISHING * abs(edges[lost] - edges[0]):
                 return causes.singular(self.scheme, edges[lost])
         return failure
 

@@ -38,7 +38,7 @@ def branches(
     tol: float,
     budget: Budget,
 ) -> bool:
-    """Whether `piecewise`, marched from the jets `start`, is only one of many solutions."""
+    """Tell whether `piecewise`, marched from the jets `start`, is only one of many solutions."""
     origin, end = piecewise.edges[0], piecewise.edges[-1]
     if _singular_start(scheme.model):
         scan = WindowScan(scheme, piecewise, 0, parameters)
@@ -51,14 +51,15 @@ def branches(
     if to_numpy(scheme.lowered.radicand_table(x[None])).all():
         return False
 
-    # A root of zero has no slope to linearise, so the march is repeated from a hair to either side.
-    sizes, final = np.abs(to_numpy(piecewise.jets)).max((0, 1)), to_numpy(piecewise.jets)[-1, -1]
+    # A root of zero has no slope to linearise, so the march is repeated from starts just to either side.
+    jets = to_numpy(piecewise.jets)
+    sizes = np.abs(jets).max((0, 1))
     scales = np.where(sizes > 0, sizes, sizes.max() or 1.0)
     for sign in (1, -1):
         moved = start + sign * _NUDGE * np.where(start, np.abs(start), _NUDGE * scales)
         march = March(scheme, parameters, moved, (origin, end), accuracy)
         list(march.windows(budget))
-        gaps = np.abs(march.last[0, : scheme.n_jets] - final) / scales
+        gaps = np.abs(march.last[0, : scheme.n_jets] - jets[-1, -1]) / scales
         if march.failure is None and gaps[scheme.values].max() > 10 * max(tol, accuracy.tolerance):
             return True
     return False
