@@ -121,7 +121,7 @@ class WindowScan:
         return min(found, default=None)
 
     def passes_pole(self, suspects: Mask) -> bool:
-        """Tell whether the solution itself carries one of the `suspects` through a pole. No window is too short for it."""
+        """Tell whether the solution itself carries one of the `suspects` through a pole."""
         jets = self.scheme.model.jets
         views = (PulseView(self, index) for index in np.flatnonzero(suspects).tolist())
         return any(
