@@ -7,12 +7,15 @@ import re
 import shlex
 import shutil
 from pathlib import Path
+from unittest import mock
 
 import pytest
 from click.testing import CliRunner
 
 import symode
 from symode.cli.commands import commands
+from symode.compiler.passes.registry import PASSES
+from symode.system.function_table import FUNCTIONS
 
 ROOT = Path(__file__).parents[1]
 # These install, or run the tests and the benchmarks.
@@ -35,6 +38,8 @@ def run_commands(block):
 PAGES = [page for page in (ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))) if examples(page)]
 
 
+@mock.patch.dict(FUNCTIONS)
+@mock.patch.dict(PASSES)
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_the_examples_run(page, tmp_path, monkeypatch):
     shutil.copytree(ROOT / "equations", tmp_path / "equations")

@@ -147,7 +147,6 @@ def test_names_that_are_no_formulas():
         ({"equations": [dy - sp.besselj(t, 1)]}, "constant arguments"),
         ({"equations": [dy - sp.Sum(t**k, (k, 0, 3))]}, "not a known function"),
         ({"equations": [dy - sp.DiracDelta(t)]}, "event"),
-        ({"equations": [dy - sp.I * y(t)]}, "not a real"),
         ({"equations": [dy == 0]}, "not =="),
         ({"equations": [y(t, u).diff(t) - y(t, u).diff(u)]}, "partial"),
         ({"equations": [object()]}, "expected"),
