@@ -27,7 +27,8 @@ from symode.language.syntax.statements import (
     Varied,
 )
 
-_EVENT_KEYS = {"at": {"at", "every", "set", "stop"}, "when": {"when", "set", "stop"}}
+_EVENT_ACTIONS = ("set", "stop", "record")
+_EVENT_KEYS = {"at": {"at", "every", *_EVENT_ACTIONS}, "when": {"when", *_EVENT_ACTIONS}}
 _EVENT_FORMS = '{"at": 12, "every": 8, "set": {x(t): x(t) + 1}} or {"when": Eq(x(t), 0), "stop": True}'
 
 
@@ -150,7 +151,7 @@ def events(given: Any) -> Iterator[TimedEvent | TriggeredEvent]:
     for item, place in _items([given] if isinstance(given, Mapping) else given, "events"):
         keys = set(item) if isinstance(item, Mapping) else set()
         kind = next((kind for kind, allowed in _EVENT_KEYS.items() if kind in keys and keys <= allowed), None)
-        if kind is None or item[kind] is None or not (item.get("set") or item.get("stop")):
+        if kind is None or item[kind] is None or not any(map(item.get, _EVENT_ACTIONS)):
             raise ProblemError(f"an event reads {_EVENT_FORMS}.", place)
         assignments = _keyed_items(item.get("set"), f"{place}['set']")
         changes = tuple(Change(target, convert(value, at), at) for target, value, at in assignments)

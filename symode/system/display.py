@@ -34,6 +34,8 @@ def _rows(system: System) -> Iterator[str]:
         yield f"{_math(unknown.xreplace(integrals))} &= {_math(-value)}"
     for invariant in system.invariants:
         yield rf"{_math(invariant.expression)} &= \text{{const}}"
+    for constant in system.settable:
+        yield rf"{_math(jet(constant.name))} &= {_math(constant.expression)} \quad \text{{(at first)}}"
     for history in system.histories:
         before = f"{_math(system.time)} < {_math(_short(system.span[0]))}"
         yield rf"{_math(jet(history.name))} &= {_math(history.expression)} \quad ({before})"
@@ -44,7 +46,7 @@ def _rows(system: System) -> Iterator[str]:
         changes = [rf"{_math(target)} \leftarrow {_math(value)}" for target, value in event.changes.items()]
         if event.stop:
             changes.append(r"\text{stop}")
-        yield rf"{trigger} &:\ " + ", ".join(changes)
+        yield rf"{trigger} &:\ " + (", ".join(changes) or r"\text{record}")
     for parameter in system.unknowns + system.varied:
         role = "unknown" if parameter in system.unknowns else "varied"
         yield rf"{_math(parameter.symbol)} &\in {_interval(parameter.low, parameter.high)} \quad \text{{({role})}}"

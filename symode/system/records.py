@@ -110,8 +110,8 @@ class Input:
 class Event:
     """A jump, either `at` a time (again after each `every`) or whenever `trigger` turns from false to true.
 
-    `changes` maps jets to their new values, in terms of the values just before. A trigger is made of comparisons,
-    joined by And and Or; docs/kinds.md has the rules of firing.
+    `changes` maps jets and settable constants to their new values, in terms of the values just before. A trigger is
+    made of comparisons, joined by And and Or; docs/kinds.md has the rules of firing.
     """
 
     place: Place
@@ -194,6 +194,8 @@ class System:
     lags: tuple[Lag, ...] = ()
     inputs: tuple[Input, ...] = ()
     events: tuple[Event, ...] = ()
+    # The constants that events set, by name, with their first values. Expressions hold the symbol of that name.
+    settable: tuple[Statement, ...] = ()
     unknowns: tuple[Parameter, ...] = ()
     unknown_terms: tuple[UnknownTerm, ...] = ()
     varied: tuple[Parameter, ...] = ()

@@ -91,14 +91,17 @@ def _condition(condition: Condition, system: System) -> str:
     return f"{_text(sampled.xreplace(names))} = {_text(-constant)}"
 
 
-def _event(event: Event, system: System) -> str:
+def event_heading(event: Event, system: System) -> str:
+    """Write the part of an event before its colon, as a file would."""
     cause = f"at {system.time} = {_text(event.at)}" if event.trigger is None else f"when {_trigger(event.trigger)}"
-    if event.every is not None:
-        cause += f" every {_text(event.every)}"
+    return cause if event.every is None else f"{cause} every {_text(event.every)}"
+
+
+def _event(event: Event, system: System) -> str:
     actions = [f"{symbol} = {_text(value)}" for symbol, value in event.changes.items()]
     if event.stop:
         actions.append("stop")
-    return f"{cause}: {', '.join(actions)}"
+    return f"{event_heading(event, system)}: {', '.join(actions) or 'record'}"
 
 
 def _trigger(trigger: sp.Basic) -> str:

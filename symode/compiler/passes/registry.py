@@ -13,6 +13,7 @@ Pass = Callable[[System], System]
 
 # By name, in the order in which they run.
 PASSES: dict[str, Pass] = {
+    "constants_as_states": events.constants_as_states,
     "stop_at_roots": events.stop_at_roots,
 }
 

@@ -193,8 +193,9 @@ def _events(statement: RawStatement, introduced: Collection[str]) -> list[Entry]
     actions = list_items(bodies[0]) if len(bodies) == 1 else []
     if not actions:
         raise ProblemError("an event reads 'at t = 12: x = x + 1' or 'when x = 0: stop', with one colon.", place)
-    jumps = [action for action in actions if not (len(action) == 1 and action[0].is_word("stop"))]
-    stop = len(jumps) < len(actions)
+    # Every event is listed, so `record` is the action that does nothing.
+    jumps = [action for action in actions if not (len(action) == 1 and action[0].is_word("stop", "record"))]
+    stop = any(len(action) == 1 and action[0].is_word("stop") for action in actions)
     changes = tuple(_change(ExpressionParser(jump, introduced)) for jump in jumps)
 
     parser = ExpressionParser(head, introduced)

@@ -38,6 +38,7 @@ from symode.language.syntax.expressions import (
 )
 from symode.language.syntax.statements import MeasuredInput, Observations, Unknown, Varied
 from symode.system import arithmetic, complex_numbers, functions
+from symode.system.records import Statement
 
 # The names that are bound locally: the formal arguments of a function, or the variable of an integral.
 Scope = Mapping[str, sp.Expr]
@@ -71,6 +72,7 @@ class Builder:
         values: the expression of each constant, parameter, input, and definition without arguments.
         functions: the formal arguments and the body of each definition with arguments.
         terms: the unknown functions.
+        settable: the constants that events set, each by its symbol, with its first value.
     """
 
     def __init__(self, roles: Roles, variable_like: Sequence[str]) -> None:
@@ -80,6 +82,7 @@ class Builder:
         self.values: dict[str, sp.Expr] = {roles.time: self.quantities.time}
         self.functions: dict[str, tuple[tuple[sp.Dummy, ...], sp.Expr]] = {}
         self.terms: dict[str, sp.FunctionClass] = {}
+        self.settable: dict[sp.Symbol, Statement] = {}
         self._variable_like = variable_like
         self.quantities.parameters.add(complex_numbers.UNIT)
         self._declare_symbols()
@@ -93,6 +96,7 @@ class Builder:
                 case Unknown() | Varied() | Observations():
                     self.values[name] = sp.Symbol(name, real=True)
                     self.quantities.parameters.add(self.values[name])
+                    self._keep_settable(name)
                 case MeasuredInput():
                     self.values[name] = sp.Symbol(name, real=True)
                     self.quantities.inputs.add(self.values[name])
@@ -105,6 +109,21 @@ class Builder:
                 self.functions[name] = tuple(formal.values()), body
             else:
                 self.values[name] = body
+                self._keep_settable(name)
+
+    def _keep_settable(self, name: str) -> None:
+        """Let a constant stay a symbol if an event sets it."""
+        value = self.values[name]
+        if name in self.roles.assigned and self.quantities.is_fixed(value):
+            first = value.xreplace({symbol: constant.expression for symbol, constant in self.settable.items()})
+            self.values[name] = symbol = sp.Symbol(name, real=True)
+            self.quantities.parameters.add(symbol)
+            self.settable[symbol] = Statement(first, self.roles.declared[name].entry.place, name)
+
+    def varies(self, expression: sp.Basic) -> bool:
+        """Tell whether it changes along the solution, if only by events."""
+        symbols = self.gauge.symbols(expression)
+        return not self.quantities.is_fixed(expression) or not symbols.isdisjoint(self.settable)
 
     def build(self, node: Node, scope: Scope | None = None) -> sp.Expr:
         """Return the expression of a node, checked against the limits on size."""

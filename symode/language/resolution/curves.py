@@ -18,7 +18,7 @@ def varying_definitions(builder: Builder) -> list[Statement]:
     found = []
     for name, entry in builder.roles.definitions.items():
         value = builder.values.get(name)
-        if value is not None and not quantities.is_fixed(value) and not quantities.samples_in(value):
+        if value is not None and builder.varies(value) and not quantities.samples_in(value):
             with placed(entry.place):
                 builder.gauge.keep(value)
             found.append(Statement(value, entry.place, name))

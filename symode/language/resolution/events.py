@@ -38,17 +38,17 @@ def _check(builder: Builder, expression: sp.Basic, orders: Mapping[str, int], pl
 
 
 def _changes(builder: Builder, listed: Sequence[Change], orders: Mapping[str, int]) -> dict[sp.Symbol, sp.Expr]:
-    """Return the new value of each jet that the event sets."""
+    """Return the new value of each jet and constant that the event sets."""
     changes = {}
     for change in listed:
         target = builder.build(change.target)
         value = builder.build(change.value)
         builder.refuse_undefined(target, set(orders))
         name, order = split_jet(target) if target in builder.quantities.jets else ("", 0)
-        if order >= orders.get(name, 0):
+        if order >= orders.get(name, 0) and target not in builder.settable:
             raise ProblemError(
-                "an event can change only a variable of a differential equation, or a derivative below its highest. "
-                "To switch a constant k, make it a variable with k' = 0.",
+                "an event can change only a constant, a variable of a differential equation, or a derivative below "
+                "its highest.",
                 change.place,
             )
         if target in changes:
@@ -73,7 +73,7 @@ def _schedule(
     at = builder.build(entry.time)
     every = builder.build(period) if period else None
     for value in (at, every):
-        if value is not None and not builder.quantities.is_fixed(value):
+        if value is not None and builder.varies(value):
             builder.refuse_undefined(value, set(orders))
             raise ProblemError("the time of an event must be constant. For a crossing, use 'when'.", entry.place)
     if period and every is not None and every.is_number:
@@ -87,6 +87,6 @@ def _schedule(
 def _trigger(builder: Builder, node: Node) -> sp.Basic:
     """Return the trigger as comparisons that are joined by And and Or only."""
     trigger = sp.to_nnf(builder.test(node, {}), simplify=False)
-    if builder.quantities.is_fixed(trigger):
+    if not builder.varies(trigger):
         raise ProblemError("nothing in this comparison varies, so the event would never happen.", node.place)
     return trigger

@@ -172,6 +172,8 @@ class RealForm:
     def _event(self, event: Event) -> Event:
         changes = {}
         for target, value in event.changes.items():
+            if target not in self._quantities.jets and self._split(Statement(value, event.place)).is_complex:
+                raise ProblemError(f"an event can give the constant '{target}' only a real value.", event.place)
             parts = zip(self.split(target), self._split(Statement(value, event.place)), strict=True)
             changes |= {symbol: part for symbol, part in parts if symbol != 0}
         real: Event = self._real_record(replace(event, changes={}))

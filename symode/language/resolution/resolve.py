@@ -98,6 +98,7 @@ def _system(draft: Draft, builder: Builder) -> System:
         histories=histories,
         inputs=inputs,
         events=tuple(event(builder, entry, orders, span) for entry in events),
+        settable=tuple(builder.settable.values()),
         unknowns=tuple(unknowns[entry] for entry in fitted if entry in unknowns),
         unknown_terms=tuple(unknown_term(builder, entry, relations) for entry in fitted_functions),
         varied=tuple(parameter(builder, entry, name_of(entry.target)) for entry in draft.of(Varied)),
@@ -148,7 +149,7 @@ def _refuse_undefined(builder: Builder, variables: dict[str, int]) -> None:
 
 def _with_lags_and_notes(builder: Builder, system: System) -> System:
     """Add the lags that the finished statements hold, and a note on each parameter that they do not."""
-    listed = (*system.equations, *system.invariants, *system.outputs, *system.histories)
+    listed = (*system.equations, *system.invariants, *system.outputs, *system.histories, *system.settable)
     expressions = [statement.expression for statement in listed]
     expressions += [condition.expression for condition in system.conditions]
     expressions += [sample.expression for condition in system.conditions for sample in condition.samples]

@@ -29,6 +29,8 @@ from symode.language.syntax.statements import (
     Observations,
     Relation,
     Span,
+    TimedEvent,
+    TriggeredEvent,
     Unknown,
     Varied,
     expressions_of,
@@ -63,6 +65,7 @@ class Roles:
         differentiated: the names that stand right under a derivative by time.
         bare: the names that stand without brackets.
         conditioned: the names that have a condition of the form `y(0) = ...`.
+        assigned: the names to which an event gives a value.
         is_complex: whether the problem holds an imaginary number.
         j_is_a_name: whether `2j` is a product in a complex problem.
     """
@@ -79,6 +82,8 @@ class Roles:
         self.differentiated = self._differentiated_names(nodes)
         self.bare = _bare_names(nodes, self.time)
         self.conditioned = {name_of(relation.left) for relation in stated if _is_at_number(relation.left)}
+        events = (*draft.of(TimedEvent), *draft.of(TriggeredEvent))
+        self.assigned = {name_of(change.target) for event in events for change in event.changes}
         self._valued = self._valued_names(draft)
 
         self.declared: dict[str, Declaration] = {}

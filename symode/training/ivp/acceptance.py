@@ -4,6 +4,7 @@ It may still hide a crossing, a pulse, a pulse that a delay brings back, a growi
 """
 
 from collections.abc import Callable
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
@@ -50,6 +51,8 @@ class AcceptanceChecks:
         """
         lowered = self.scheme.lowered
         acceptance = ACCEPTED
+        if lowered.guards or lowered.pulses or self.delays:
+            scan = cache(scan)
         if lowered.guards:
             report = self.locator.inspect(scan())
             cut = None if report.crossing is None else report.crossing.position

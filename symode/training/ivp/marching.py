@@ -6,7 +6,7 @@
 
 import math
 from collections.abc import Iterator
-from functools import cache, partial
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -267,7 +267,7 @@ class March:
             if guard_ratio > 1:
                 return _Trial(step, x, error_ratio)
 
-        acceptance = self.checks.inspect(self.last, x, step.length, minimal, cache(partial(self.stepper.scan, step, x)))
+        acceptance = self.checks.inspect(self.last, x, step.length, minimal, partial(self.stepper.scan, step, x))
         # The highest derivatives may jump at a junction.
         continuous = acceptance.cut != -1 and len(self.states) not in self.stepper.junctions
         if acceptance.sound and continuous and not self._on_branch(x):
