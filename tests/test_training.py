@@ -10,7 +10,6 @@ from symode.networks.basis import SLOPES, Basis
 from symode.training.collocation.banded import block_jacobian
 from symode.training.collocation.scheme import scheme_for
 from symode.training.events import chebyshev
-from symode.training.gauss_newton import gauss_newton
 from symode.training.ivp.controller import Accuracy
 from symode.training.ivp.marching import March
 from symode.training.outcome import Budget
@@ -132,24 +131,3 @@ def test_series_find_a_zero_next_to_the_one_at_their_start():
     terms = chebyshev.through((chebyshev.POSITIONS + 1) * np.sin(chebyshev.POSITIONS + 1 - 1e-6))
     assert chebyshev.zeros(chebyshev.secant(terms)) + 1 == pytest.approx([1e-6], rel=1e-4)
     assert chebyshev.value(chebyshev.derivative(terms), 0.0) == pytest.approx(np.sin(1 - 1e-6) + np.cos(1 - 1e-6))
-
-
-class Rosenbrock:
-    def __init__(self, point):
-        x, y = point
-        self.residuals = torch.stack([10 * (y - x**2), 1 - x])
-        self.jacobian = point.new_tensor([[-20 * x, 10], [-1, 0]])
-
-    def step(self, damping):
-        normal = self.jacobian.T @ self.jacobian + damping * torch.eye(2)
-        return torch.linalg.solve(normal, self.jacobian.T @ self.residuals), float(self.residuals.norm())
-
-    def improved_by(self, trial):
-        return trial.residuals.norm() < self.residuals.norm()
-
-
-@pytest.mark.parametrize("damping", [0.0, 1.0])
-def test_gauss_newton_finds_rosenbrocks_minimum(damping):
-    descent = gauss_newton(Rosenbrock, torch.tensor([-1.2, 1.0], dtype=torch.float64), 1e-12, 100, damping)
-    assert descent.converged
-    assert descent.weights.tolist() == pytest.approx([1, 1], abs=1e-10)

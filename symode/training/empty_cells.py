@@ -16,7 +16,7 @@ from torch import Tensor
 from symode.compiler.model import Model
 from symode.compiler.runtime.columns import Curve, along_curve
 from symode.system.records import Array
-from symode.training.arrays import EPS, Mask, to_numpy
+from symode.training.arrays import EPS, Indices, Mask, to_numpy
 
 # From times (n,) and the order of a derivative to bounds on the absolute errors (n, variables).
 ErrorBounds = Callable[[Array, int], Array]
@@ -109,7 +109,7 @@ def sample_outputs(model: Model, parameters: Array, curve: Curve, bounds: ErrorB
     return Samples(times, values, np.where(np.isfinite(values), inherited + rounding, np.inf))
 
 
-def _subdivided(lows: Array, highs: Array, counts: Array) -> Array:
+def _subdivided(lows: Array, highs: Array, counts: Indices) -> Array:
     """Return the times that divide each interval into its count of equal parts, with the low ends."""
     owners = np.arange(len(lows)).repeat(counts)
     places = np.arange(len(owners)) - (counts.cumsum() - counts)[owners]
@@ -190,7 +190,7 @@ class OutputCheck:
             self.scales = self._measure_scales()
             failing = self._failing()
             self._poles = np.zeros_like(failing) if polynomial else self._sharp_peaks()
-            peaks = self._poles.any(1)
+            peaks = np.asarray(self._poles.any(1))
             gaps = peaks[1:] | peaks[:-1]
             if turn < _EDGE_ROUNDS:
                 gaps |= (failing[1:] != failing[:-1]).any(1)

@@ -11,11 +11,10 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
-from torch import Tensor
 
 from symode.compiler.model import Model
 from symode.system.records import Array
-from symode.training.arrays import EPS, noise, to_numpy
+from symode.training.arrays import EPS, Indices, noise, to_numpy
 from symode.training.collocation.coupled import CoupledSystem
 from symode.training.collocation.estimate import Estimate
 from symode.training.collocation.piecewise import PiecewiseSolution, half_widths_of
@@ -36,13 +35,6 @@ _EVALUATION = 8 * EPS
 _DERIVATIVE_EVALUATION = 100 * EPS
 # A window this short beside its time is halved by its width, not by its edges.
 _BRIEF = 1e-10
-
-
-def sizes_of(values: Tensor) -> Tensor:
-    """Return what differences from trained values are relative to: (..., times, variables) to (..., 1, variables)."""
-    sizes = values.abs().amax(-2, keepdim=True)
-    largest = sizes.amax(-1, keepdim=True)
-    return torch.where(sizes > 1e-14 * largest, sizes, torch.where(largest > 0, largest, 1.0))
 
 
 class Halved(NamedTuple):
@@ -108,7 +100,7 @@ def _estimate_from_step(
             time_errors = np.where(np.isnan(time_errors), np.inf, time_errors).reshape(count, 2, -1).max(1)
             timing = _SAFETY * time_errors[:, 0] + _ROUNDING_SAFETY * time_errors[:, 1:].max(1)
 
-    def measure(jets: Array) -> tuple[Array, Array, Array]:
+    def measure(jets: Indices) -> tuple[Array, Array, Array]:
         """Return the truncation error, the rounding error and the size of these jets, each (windows, jets)."""
         shape = count, 2 * scheme.n_nodes, len(jets)
         original = halved.original.take(jets, 2)
@@ -130,7 +122,7 @@ def _estimate_from_step(
         errors=truncation + rounding,
         rounding=rounding,
         sizes=sizes,
-        from_zero=~to_numpy(piecewise.states).any(1),
+        from_zero=np.count_nonzero(to_numpy(piecewise.states), axis=1) == 0,
         jet_errors=jet_errors,
         timing=timing,
     )

@@ -22,9 +22,8 @@ from symode.training.collocation.piecewise import PiecewiseSolution, half_widths
 
 # Up to this many unknowns in a window, dense algebra is the faster. (Batched LU in MKL can also hang past 150.)
 DENSE_UNKNOWNS = 144
-# From this many variables on, a front may be spreading through them, ahead of which they are vanishingly small. Such
-# a variable stays at zero if it is this far below the largest.
-MANY_VARIABLES, UNREACHED = 8, 1e-30
+# From this many variables on, a front may be spreading through them, ahead of which they are vanishingly small.
+MANY_VARIABLES = 8
 # The count of samples of the rounding error that the error estimate carries along.
 PROBES = 4
 # Rounding in the basis's integrals makes every window too long or too short by about this share.
@@ -178,7 +177,11 @@ class Scheme:
 
     @cached_property
     def templates(self) -> tuple[Array, Array, Indices]:
-        """The two `operators` where dt/ds is 1, and the power of dt/ds in each entry as (columns, weights)."""
+        """The dense maps from a window's weights to its columns, where dt/ds is 1.
+
+        They are (nodes, columns, rates) and (nodes, columns, states). The third array, (columns, weights), has the
+        power of dt/ds in each entry.
+        """
         pattern = self.jet_pattern
         responses = to_numpy(self.unit_responses(self.basis.integral, torch.eye(self.n_nodes, dtype=torch.float64)))
         template = np.zeros((self.n_nodes, self.model.layout.size, self.n_weights))
@@ -186,12 +189,6 @@ class Scheme:
         powers = np.zeros(template.shape[1:], np.int64)
         powers[pattern.jets, pattern.weights] = pattern.powers
         return template[..., : self.n_rates].copy(), template[..., self.n_rates :].copy(), powers
-
-    def operators(self, half: float) -> tuple[Array, Array]:
-        """Return the dense maps to a window's columns: (nodes, columns, rates) and (nodes, columns, states)."""
-        by_rates, by_state, powers = self.templates
-        scales = (half**self.exponents).take(powers)
-        return by_rates * scales[:, : self.n_rates], by_state * scales[:, self.n_rates :]
 
     def rounding(self, x: Array) -> Array:
         """Sample the rounding error in the equations at the columns `x`, as (points, equations, PROBES).

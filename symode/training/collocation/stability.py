@@ -172,13 +172,3 @@ def vanishing_mode(scheme: Scheme, x: Array, distance: float) -> bool:
     scales = distance**powers
     fuchs = distance * jacobians(scheme, x)[0] * scales / scales[:, None] - np.diag(powers)
     return bool(np.abs(fuchs).max() < _FUCHSIAN and np.linalg.eigvals(fuchs).real.max() > 1 / _FUCHSIAN)
-
-
-def rates(scheme: Scheme, x: Array, lengths: Array) -> tuple[Array, Array]:
-    """Return the share of a window's limit that the modes use, in e-folds, and the fastest rate at the first point."""
-    used = (
-        FOLDS_PER_NODE * scheme.n_nodes * abs(lengths[0]) / longest_window(scheme, x, lengths[0])
-        if len(x) > 1 or lengths[0] != 1
-        else 0.0
-    )
-    return np.array([used]), np.array([fastest_rate(scheme, x[:1])])

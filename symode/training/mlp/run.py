@@ -131,6 +131,8 @@ class Run:
             failure=failure,
             trusted=judgement.trusted,
             findings=DeepFindings(self.steps, self.history.columns(), collocation.tolist()),
+            norm=self._judge.norm,
+            empty_cells=judgement.empty_cells,
         )
 
 
