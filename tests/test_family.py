@@ -232,6 +232,12 @@ def test_a_member_at_each_time_matches_the_batch(family):
         family.module(times)
 
 
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+def test_the_module_is_nan_outside_its_box(family, dtype):
+    constants = torch.tensor([[5.0, 0.02], [10.0, 0.5], [10.001, 0.1], [7.0, 0.019]], dtype=dtype)
+    assert family.module(torch.full((4, 1), 0.5), constants).isnan().flatten().tolist() == [False, False, True, True]
+
+
 def test_a_saved_family_gives_identical_values(family, tmp_path):
     family.save(tmp_path / "family.safetensors")
     times, constants = np.linspace(0, 1, 20), random_members(family, 10)

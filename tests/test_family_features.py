@@ -50,6 +50,25 @@ def test_a_pole_that_a_numerator_cancels_is_no_obstacle():
     assert solution(1.0, constants={"k": 0.0}) == pytest.approx(1.5, rel=1e-4)
 
 
+@pytest.mark.parametrize(
+    "equations",
+    [
+        "y' = 1e-20/(k - 0.3)^2",
+        "y' = 1e-9/(x - 0.3); x' = 0; x(0) = k",
+        "y' = 1e-6/(x + 0.99); x' = -1; x(0) = k",
+    ],
+)
+def test_a_faint_pole_in_a_sliver_of_the_box_is_found(equations):
+    with pytest.raises(symode.NotConverged, match=r"k = (0\.3|0 )"):
+        solve(f"{equations}; y(0) = 1; t in [0, 1]; vary: k in [0, 1.3]")
+
+
+def test_boundary_members_stay_clear_of_a_pole():
+    """The value is from shooting on the positive branch; the curve through the pole at c = -0.1 gives -1.398."""
+    solution = solve("c'' = k*c/(0.1 + c); c'(0) = 0; c(1) = 1; x in [0, 1]; vary: k in [3, 6]")
+    assert solution(0.0, constants={"k": 5}) == pytest.approx(0.01418, abs=1e-4)
+
+
 def test_the_evolution_strategy_follows_a_narrow_ridge_with_a_kink():
     def score(_, points):
         along, across = points.sum(-1) - 1, points[..., 0] - points[..., 1]

@@ -27,7 +27,8 @@ def test_no_random_problem_is_called_converged_with_an_error_above_tol(name):
     """SYMODE_PROBLEMS=1000 takes that many from each generator; with `pytest -s` it prints the counts by kind."""
     generator = importlib.import_module(f"random_problems.{name}")
     seeds = collections.defaultdict(list)
-    for seed in range(int(os.environ.get("SYMODE_PROBLEMS", 3 * len(generator.KINDS)))):
+    count = getattr(generator, "EACH_KIND", 3) * len(generator.KINDS)
+    for seed in range(int(os.environ.get("SYMODE_PROBLEMS", count))):
         problem = generator.generate(seed)
         seeds[problem.kind, outcome_of(problem)].append(seed)
     for kind in generator.KINDS:

@@ -15,6 +15,7 @@ from symode.reference import PoleCrossed, Reference, WorkLimit, reference_solves
 from symode.reference.difference import peaks
 from symode.reference.work import UNITS_PER_SECOND
 from symode.results.curve import Curve
+from symode.results.member_cells import member_empty_cells
 from symode.training.outcome import Trained
 
 # The reference may do this much work, and more for a solution of very many windows.
@@ -93,9 +94,10 @@ class ReferenceRunner:
         references = reference_solves(model, curve.parameters, tol, work, curve, _norm_for_reference(curve, trained))
         if self._before_training and model.origin is not None:
             references = itertools.chain([self._before_training], references)
+        empty_cells = trained.empty_cells or member_empty_cells(curve, tol)
         last = None
         for reference in references:
-            check = ReferenceCheck(curve, reference, trained.empty_cells, tol)
+            check = ReferenceCheck(curve, reference, empty_cells, tol)
             if len(check.times) < 2:
                 continue
             last = check

@@ -35,7 +35,7 @@ class Box(torch.nn.Module):
         return torch.log1p(self.stretch * (constants - self.low) / (self.high - self.low)) / torch.log1p(self.stretch)
 
     def constants(self, coordinates: Tensor) -> Tensor:
-        """The inverse of `forward`, exact at the ends."""
+        """Invert `forward`, exactly at the ends."""
         share = torch.expm1(coordinates * torch.log1p(self.stretch)) / self.stretch
         return torch.lerp(self.low, self.high, torch.where(coordinates < 1, share, 1.0))
 
@@ -59,12 +59,12 @@ class Polynomials(torch.nn.Module):
         hold(self, knots=knots, degrees=degrees, gains=4 * peaks[:-1] / peaks[1:])
 
     def factors(self, coordinates: Tensor) -> Tensor:
-        """(members, varied) to the polynomials of each axis, (varied, degree + 1, members)."""
+        """Evaluate the polynomials of each axis: (members, varied) to (varied, degree + 1, members)."""
         steps = (coordinates.T[:, None] - self.knots.T[:, :-1, None]) * self.gains.T[..., None]
         return torch.cat([torch.ones_like(coordinates.T[:, None]), steps], 1).cumprod(1)
 
     def forward(self, coordinates: Tensor) -> Tensor:
-        """(members, varied) to (members, terms)."""
+        """Evaluate every term: (members, varied) to (members, terms)."""
         factors = self.factors(coordinates)
         products = factors[0].index_select(0, self.degrees[:, 0])
         for axis in range(1, len(factors)):
@@ -73,7 +73,7 @@ class Polynomials(torch.nn.Module):
 
 
 def growth_features(coordinates: Tensor) -> Tensor:
-    """(members, 2 varied): what the logarithm of a member's scale is linear in."""
+    """Return what the logarithm of a member's scale is linear in, (members, 2 varied)."""
     return torch.cat([coordinates, coordinates.square()], 1)
 
 
@@ -82,16 +82,22 @@ class Family(Network):
 
     `modes` has rank times variables outputs, `mixing` is (terms, rank) and `growth` is (2 varied, variables). A member
     is thus itself a chain of tanh networks, whose output weights are smooth functions of the constants.
+
+    `errors` (orders, variables) bounds the error of each derivative in time that the outputs need, relative to its
+    largest magnitude in the member. It has no rows where that is not known.
     """
 
     mixing: Tensor
     growth: Tensor
+    errors: Tensor
 
     def __init__(self, box: Box, polynomials: Polynomials, mixing: Tensor, growth: Tensor, modes: Windows) -> None:
         super().__init__()
-        self.box, self.polynomials, self.modes = box, polynomials, modes
+        self.box = box
+        self.polynomials = polynomials
+        self.modes = modes
         self.grows = bool(growth.any())
-        hold(self, mixing=mixing, growth=growth)
+        hold(self, mixing=mixing, growth=growth, errors=growth[:0])
 
     def _coordinates(self, constants: Tensor | None) -> Tensor:
         varied = self.box.low.shape[0]
@@ -100,15 +106,24 @@ class Family(Network):
         coordinates: Tensor = self.box(constants.reshape(-1, varied).to(torch.float64))
         return coordinates
 
+    def forward(self, times: Tensor, constants: Tensor | None = None) -> Tensor:
+        """Map (n, 1) or (n,) times to (n, variables). A member outside the box is NaN: polynomials run wild there."""
+        values = super().forward(times, constants)
+        assert constants is not None
+        # The bounds are rounded as the constants are, so that a face of the box stays inside it in single precision.
+        like = constants if constants.is_floating_point() else values
+        inside = (constants >= self.box.low.to(like)) & (constants <= self.box.high.to(like))
+        return values * torch.where(inside.all(-1, keepdim=True), 1.0, torch.nan)
+
     def _amplitudes(self, coordinates: Tensor) -> Tensor:
-        """(members, rank): how much of each mode a member has."""
+        """Return how much of each mode a member has, (members, rank)."""
         batch = max(_BATCH_NUMBERS // self.mixing.shape[0], _LEAST_BATCH)
         parts = [coordinates] if torch.compiler.is_compiling() else torch.split(coordinates, batch)
         # With members along the rows of memory, the product takes a third less time.
         return torch.cat([self.mixing.T @ self.polynomials(part).T for part in parts], 1).T
 
     def _modes(self, times: Tensor, order: int) -> Tensor:
-        """(n, rank, variables)."""
+        """Evaluate a derivative of the modes, (n, rank, variables)."""
         return torch.unflatten(self.modes.derivative(times, order), 1, (self.mixing.shape[1], self.growth.shape[1]))
 
     def derivative(self, times: Tensor, order: int = 0, constants: Tensor | None = None) -> Tensor:
@@ -143,10 +158,16 @@ class Family(Network):
         low, high, stretch, knots, mixing, growth = (
             tensors[name].to(torch.float64) for name in ("low", "high", "stretch", "knots", "mixing", "growth")
         )
-        degrees, modes = tensors["degrees"].long(), Windows.from_tensors(tensors)
-        (terms, rank), (features, variables), varied = mixing.shape, growth.shape, len(low)
+        degrees = tensors["degrees"].long()
+        errors = tensors.get("errors", growth[:0]).to(torch.float64)
+        modes = Windows.from_tensors(tensors)
+        terms, rank = mixing.shape
+        features, variables = growth.shape
+        varied = len(low)
         axes = low.shape == high.shape == stretch.shape == knots.shape[1:] == (varied,) and features == 2 * varied
         sizes = degrees.shape == (terms, varied) and degrees.numel() and len(modes.orders) == rank * variables
-        if not (axes and sizes and 0 <= degrees.min() <= degrees.max() < len(knots)):
+        if not (axes and sizes and errors.shape[1:] == (variables,) and 0 <= degrees.min() <= degrees.max() < len(knots)):
             raise ValueError("the family's tensors do not fit together")
-        return cls(Box(low, high, stretch), Polynomials(knots, degrees), mixing, growth, modes)
+        family = cls(Box(low, high, stretch), Polynomials(knots, degrees), mixing, growth, modes)
+        hold(family, errors=errors)
+        return family

@@ -12,6 +12,8 @@ from scipy.special import erf
 KINDS = ("window", "near miss", "near pole", "threshold", "jump", "box", "wide pulse")
 # No polynomial follows these, so the right outcome is a refusal.
 UNANSWERABLE = KINDS[:-1]
+# A family takes as long as a hundred solves.
+EACH_KIND = 1
 TOL = 1e-4
 
 

@@ -5,6 +5,7 @@ import torch
 from torch import Tensor
 
 from symode.networks.family import Box, Family
+from symode.training.arrays import to_numpy
 from symode.training.family.axes import Axes, angles, at_angles
 from symode.training.family.interpolant import Interpolant
 from symode.training.family.members import Member, constants_of, largest_scales, relative_error, resolving_times
@@ -109,6 +110,21 @@ class Checks:
             error = relative_error(torch.cat([shared_misses, own_misses]), member.scales)
             worst = max(worst, float(error) + member.error)
         return worst
+
+    def derivative_errors(self, family: Family, highest: int) -> Tensor:
+        """Return the largest errors (highest + 1, variables) of each derivative, over its own largest magnitude."""
+        worst = family.growth.new_zeros(highest + 1, family.growth.shape[1])
+        shared_times = resolving_times(self.interpolant.mesh.edges)
+        for member in self.members:
+            times = torch.cat([shared_times, resolving_times(member.edges)]).clamp(max=member.span[1])
+            for order in range(highest + 1):
+                values = family.derivative(times, order, member.constants)
+                misses = (values - member.network.derivative(times, order)).abs().amax(0)
+                # Where a variable vanishes, its error is only noise beside the others.
+                has_size = torch.as_tensor(~member.norm.stays_at_zero(to_numpy(member.peaks)))
+                relative = (misses / values.abs().amax(0)).nan_to_num(0.0) + member.error
+                worst[order] = torch.where(has_size, torch.maximum(worst[order], relative), worst[order])
+        return torch.where(worst > 0, worst, 1.0)
 
     def _sampled(self) -> Tensor:
         """Return all members at the nodes of the shared windows, (members, nodes, variables)."""

@@ -64,7 +64,8 @@ def _groups(interpolant: Interpolant) -> Tensor:
     labels = torch.zeros(variables)
     for axis, vanishes in interpolant.axes.vanishing.items():
         labels += vanishes * 2**axis
-    return (labels == labels.unique()[:, None]).repeat(1, nodes)
+    distinct: Tensor = torch.unique(labels)
+    return (labels == distinct[:, None]).repeat(1, nodes)
 
 
 def _leading_directions(table: Tensor, groups: Tensor, rank: int, rng: np.random.Generator) -> Tensor:

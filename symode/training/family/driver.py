@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 
 import numpy as np
 import torch
@@ -11,9 +11,11 @@ from symode import failures
 from symode.compiler.model import Model
 from symode.failures import Failure, Unsolvable
 from symode.networks.family import Box, Family, Polynomials
+from symode.networks.network import hold
 from symode.norm import ErrorNorm
 from symode.options import Options
 from symode.training.arrays import to_numpy
+from symode.training.empty_cells import OutputCheck
 from symode.training.family.axes import choose_axes, corners, growth_of, middle
 from symode.training.family.checks import Checks, nearly_vanishing, scatter
 from symode.training.family.compression import compress
@@ -22,6 +24,7 @@ from symode.training.family.interpolant import Interpolant
 from symode.training.family.members import Members, SharedNorm, constants_of, largest_scales
 from symode.training.family.mesh import Mesh
 from symode.training.family.obstacles import rule_out_chaos, rule_out_spike, rule_out_switches
+from symode.training.family.outputs import check_outputs, error_ratio, highest_order
 from symode.training.family.refinement import Refinement
 from symode.training.family.watched import watched_statements
 from symode.training.family.zeros import CLOSEST
@@ -41,6 +44,10 @@ _FINEST = 2e-13
 # Random members that are checked from the start: this many, and as many again for each varied constant.
 _FIRST_CHECKS = 16
 _COMPRESSION_SAMPLES = 256
+# For its outputs, a family is trained again to a tolerance no lower than this. It may then have this many members, or
+# twice as many as before.
+_LEAST_TOLERANCE = 1e-10
+_AFFORDABLE_MEMBERS = 1000
 
 
 @dataclass(frozen=True)
@@ -58,6 +65,42 @@ class FamilyFindings:
 def train_family(model: Model, options: Options, tol: float, budget: Budget) -> Trained:
     """Train one network for all values of the varied constants, and estimate its error on the worst member."""
     rng = np.random.default_rng(options.seed)
+    trained = _train_variables(model, tol, budget, rng)
+    if trained.failure is not None or not model.system.outputs:
+        return trained
+
+    checks = _check_outputs(model, trained, tol)
+    ratio = error_ratio(checks, trained.error / _affordable_tolerance(model, trained, tol))
+    if ratio > 1:
+        tighter = _train_variables(model, trained.error / ratio / _SAFETY, budget, rng)
+        if tighter.failure is None:
+            trained = tighter
+            checks = _check_outputs(model, trained, tol)
+    notes = [
+        f"the output {name} cannot be had to the tolerance in all members at all times (a pole, 0/0 or lost digits), "
+        "so some of its cells are empty."
+        for name in dict.fromkeys(name for check in checks for name in check.empty_cells())
+    ]
+    return replace(trained, notes=tuple(notes))
+
+
+def _check_outputs(model: Model, trained: Trained, tol: float) -> list[OutputCheck]:
+    """Sample the outputs at the middle and the corners of the box."""
+    family = trained.network
+    assert isinstance(family, Family)
+    constants = torch.cat([middle(family.box)[None], corners(family.box)])
+    return [check_outputs(model, family, row, tol) for row in to_numpy(constants)]
+
+
+def _affordable_tolerance(model: Model, trained: Trained, tol: float) -> float:
+    """Return the lowest tolerance worth training to. The degree in each constant grows with the count of digits."""
+    assert isinstance(trained.findings, FamilyFindings)
+    growth = max(_AFFORDABLE_MEMBERS / trained.findings.members, 2.0) ** (1 / len(model.system.varied))
+    return float(max(tol**growth, min(_LEAST_TOLERANCE, tol)))
+
+
+def _train_variables(model: Model, tol: float, budget: Budget, rng: np.random.Generator) -> Trained:
+    """Train a family whose variables meet `tol`, whatever its outputs do."""
     members = Members(model, tol, budget)
     with torch.inference_mode():
         try:
@@ -93,6 +136,9 @@ def _train(members: Members, checks: Checks, tol: float, rng: np.random.Generato
     if failure and error <= tol:
         # The checks say little of a family that has not passed them: its worst member may lie anywhere between them.
         error = math.inf
+    system = members.model.system
+    if failure is None and system.outputs:
+        hold(family, errors=_SAFETY * checks.derivative_errors(family, highest_order(system)))
     return Trained(
         family,
         checks.members[0].span,

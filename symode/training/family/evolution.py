@@ -1,7 +1,8 @@
 """Many local searches for a maximum at once, by an evolution strategy that adapts its covariance.
 
 This is the rank-mu update of CMA-ES (Hansen, Müller and Koumoutsakos, 2003) with no separate step size. It takes no
-derivatives, so it copes with kinks, and it learns the direction of a narrow ridge.
+derivatives, so it copes with kinks, and it learns the direction of a narrow ridge. The latest move of the centre is
+added to the covariance, which keeps the steps along a ridge from shrinking with those across it.
 """
 
 from collections.abc import Callable
@@ -15,7 +16,7 @@ _TRIALS_PER_DIMENSION = 12
 _SELECTED = 0.2
 # The weight of the latest generation in the covariance.
 _LEARNING_RATE = 0.7
-_GENERATIONS_PER_DIMENSION = 30
+_GENERATIONS_PER_DIMENSION = 40
 # A search is over when the scores of a generation differ by this share of the best, or its steps are this short.
 _LEVEL = 1e-3
 _SHORTEST_STEP = 1e-11
@@ -42,8 +43,9 @@ def maximise(score: Score, starts: Tensor, steps: Tensor, rng: np.random.Generat
         scores, ranks = score(running, centres[:, None] + offsets).sort(dim=1, descending=True, stable=True)
         winners = offsets.take_along_dim(ranks[:, :selected, None], 1)
         best[running] = centres + winners[:, 0]
-        centres = centres + winners.mean(1)
-        parts = [(1 - _LEARNING_RATE) ** 0.5 * factors, (_LEARNING_RATE / selected) ** 0.5 * winners]
+        moves = winners.mean(1)
+        centres = centres + moves
+        parts = [(1 - _LEARNING_RATE) ** 0.5 * factors, (_LEARNING_RATE / selected) ** 0.5 * winners, moves[:, None]]
         factors = torch.linalg.qr(torch.cat(parts, 1), mode="r").R
 
         sloped = scores[:, 0] - scores[:, trials // 2] > _LEVEL * scores[:, 0].abs()

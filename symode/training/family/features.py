@@ -36,10 +36,10 @@ _MOST_SEARCHES = 128
 _WIDE = 6.0
 # In a goal with both, being on the right side of a switch counts this many times as much as being near a level.
 _SIDE_WEIGHT = 10.0
-# This many landmarks are always trained. Up to the larger number are, if their surprise is above 1.
+# This many candidates are always trained. Up to the larger number are, if their novelty is above 1.
 _LEAST_CHECKS = 4
 _MOST_CHECKS = 24
-# A surprising landmark is sought again this often, on the family as its member corrects it, in shorter steps.
+# A novel candidate is sought again this often, on the family as its member corrects it, in shorter steps.
 _CORRECTIONS = 2
 _CORRECTION_STEPS = 1e-2
 # Relative differences below the first are rounding. The second keeps divisors above zero.
@@ -58,8 +58,8 @@ class Goal(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Landmark:
-    """Where a search ended."""
+class Candidate:
+    """Where a search ended: a point at which a feature may lie."""
 
     search: "Search"
     goal: Goal
@@ -67,7 +67,7 @@ class Landmark:
     point: Tensor
     steps: Tensor
     # How far the statement's effects lie outside their range on the checks at the same time, in units of that range.
-    surprise: float
+    novelty: float
 
     @property
     def constants(self) -> Tensor:
@@ -83,7 +83,7 @@ class Search:
         self.span = span
         self.watched = watched
         self.expressions = [argument.expression for argument in watched.arguments]
-        self.times = None if watched.times is None else torch.as_tensor(watched.times).clamp(*span).unique()
+        self.times = None if watched.times is None else torch.as_tensor(np.unique(watched.times.clip(*span)))
         # (arguments,): how much each varies over the grid.
         self.spreads = torch.ones(len(self.expressions), dtype=torch.float64)
 
@@ -94,7 +94,7 @@ class Search:
             times = self.times[torch.bucketize(times, (self.times[1:] + self.times[:-1]) / 2)]
         return times, at_angles(self.family.box, points[..., 1:])
 
-    def landmarks(self, checked: Tensor, rng: np.random.Generator) -> list[Landmark]:
+    def candidates(self, checked: Tensor, rng: np.random.Generator) -> list[Candidate]:
         """Run all searches. `checked` (checks, varied) are the constants at which the family is known to be right."""
         box = self.family.box
         times = self._grid_times()
@@ -113,8 +113,8 @@ class Search:
         steps = torch.full_like(starts, math.pi / 2 / len(constants) ** (1 / len(box.low)))
         steps[:, 0] = time_angles.diff(append=time_angles.new_tensor([math.pi + 1e-3]))[moments]
         points = self.climb(self.family.broadcast, goals, starts, steps, rng)
-        surprises = self._surprises(points, checked).tolist()
-        return [Landmark(self, *fields) for fields in zip(goals, points, steps, surprises, strict=True)]
+        novelties = self._novelties(points, checked).tolist()
+        return [Candidate(self, *fields) for fields in zip(goals, points, steps, novelties, strict=True)]
 
     def climb(
         self, surface: Surface, goals: list[Goal], starts: Tensor, steps: Tensor, rng: np.random.Generator
@@ -129,7 +129,7 @@ class Search:
         return maximise(score, starts, steps, rng)
 
     def _grid_times(self) -> Tensor:
-        times = self.family.sample_times().clamp(*self.span).unique() if self.times is None else self.times
+        times: Tensor = torch.unique(self.family.sample_times().clamp(*self.span)) if self.times is None else self.times
         return times[:: math.ceil(len(times) / _GRID_TIMES)]
 
     def _goals(self, values: Tensor) -> Iterator[Goal]:
@@ -178,18 +178,20 @@ class Search:
             by_member, best_moments = scores.max(1)
             moments = torch.where(time_regions, by_time, -torch.inf).argmax(1)
             members = torch.where(box_regions, by_member, -torch.inf).argmax(1)
-            members, moments = torch.cat([best_members[moments], members]), torch.cat([moments, best_moments[members]])
-            places = set(zip((-scores[members, moments]).tolist(), members.tolist(), moments.tolist(), strict=True))
+            rows = torch.cat([best_members[moments], members])
+            columns = torch.cat([moments, best_moments[members]])
+            places = set(zip((-scores[rows, columns]).tolist(), rows.tolist(), columns.tolist(), strict=True))
             for rank, (shortfall, member, moment) in enumerate(sorted(places)):
                 seeds.append((rank, abs(shortfall), goal, member, moment))
         # Every goal's best seed comes before any second best, and goals that the grid nearly meets come first.
         kept = sorted(seeds)[:_MOST_SEARCHES]
         return [seed[2] for seed in kept], [seed[3] for seed in kept], [seed[4] for seed in kept]
 
-    def _surprises(self, points: Tensor, checked: Tensor) -> Tensor:
-        """Return the `Landmark.surprise` of points (landmarks, 1 + varied), as (landmarks,)."""
+    def _novelties(self, points: Tensor, checked: Tensor) -> Tensor:
+        """Return the `Candidate.novelty` of points (candidates, 1 + varied), as (candidates,)."""
         times, constants = self.coordinates(points)
-        surface, effects = self.family.broadcast, self.watched.effects
+        surface = self.family.broadcast
+        effects = self.watched.effects
         found = evaluate_along(self.system, surface, effects, times, constants)
         usual = evaluate_along(self.system, surface, effects, times[None], checked[:, None]).nan_to_num()
         low, high = usual.aminmax(dim=0)
@@ -201,39 +203,40 @@ class Search:
 def feature_members(
     members: Members, family: Family, statements: list[Watched], checks: list[Member], rng: np.random.Generator
 ) -> Iterator[Member]:
-    """Train and yield the members through the most surprising landmarks, taking the goals in turn."""
+    """Train and yield the members through the most novel candidates, taking the goals in turn."""
     checked = torch.stack([member.constants for member in checks])
-    landmarks = []
+    candidates = []
     for watched in statements:
-        landmarks += Search(members.model.system, family, checks[0].span, watched).landmarks(checked, rng)
+        candidates += Search(members.model.system, family, checks[0].span, watched).candidates(checked, rng)
 
     count = 0
-    for landmark in _in_turn(landmarks):
-        is_new = members.distance(checked, landmark.constants).min() > _ROUNDING
-        if not is_new or count >= (_MOST_CHECKS if landmark.surprise > 1 else _LEAST_CHECKS):
+    for candidate in _in_turn(candidates):
+        is_new = members.distance(checked, candidate.constants).min() > _ROUNDING
+        if not is_new or count >= (_MOST_CHECKS if candidate.novelty > 1 else _LEAST_CHECKS):
             continue
         count += 1
-        checked = torch.cat([checked, landmark.constants[None]])
-        member = members(landmark.constants)
+        checked = torch.cat([checked, candidate.constants[None]])
+        member = members(candidate.constants)
         yield member
         # A feature narrower than the family's error lies a little beside the place that the family gives for it.
-        point, steps = landmark.point[None], landmark.steps[None]
-        for _ in range(_CORRECTIONS if landmark.surprise > 1 else 0):
+        point = candidate.point[None]
+        steps = candidate.steps[None]
+        for _ in range(_CORRECTIONS if candidate.novelty > 1 else 0):
             steps = steps * _CORRECTION_STEPS
-            point = landmark.search.climb(corrected(family, member), [landmark.goal], point, steps, rng)
-            member = members(landmark.search.coordinates(point[0])[1])
+            point = candidate.search.climb(corrected(family, member), [candidate.goal], point, steps, rng)
+            member = members(candidate.search.coordinates(point[0])[1])
             yield member
 
 
-def _in_turn(landmarks: list[Landmark]) -> list[Landmark]:
-    """Order landmarks by surprise, but those above 1 so that no goal has a second turn before all have had one."""
+def _in_turn(candidates: list[Candidate]) -> list[Candidate]:
+    """Order candidates by novelty, but those above 1 so that no goal has a second turn before all have had one."""
     turns: dict[tuple[Search, Goal], int] = {}
     keyed = []
-    for landmark in sorted(landmarks, key=lambda landmark: -landmark.surprise):
-        goal = landmark.search, landmark.goal
+    for candidate in sorted(candidates, key=lambda candidate: -candidate.novelty):
+        goal = candidate.search, candidate.goal
         turns[goal] = turns.get(goal, 0) + 1
-        keyed.append(((landmark.surprise <= 1, turns[goal]), landmark))
-    return [landmark for _, landmark in sorted(keyed, key=lambda pair: pair[0])]
+        keyed.append(((candidate.novelty <= 1, turns[goal]), candidate))
+    return [candidate for _, candidate in sorted(keyed, key=lambda pair: pair[0])]
 
 
 def _is_suspect(argument: Argument, values: Tensor) -> bool:
@@ -241,7 +244,8 @@ def _is_suspect(argument: Argument, values: Tensor) -> bool:
     known = values[~values.isnan()]
     if not len(known):
         return False
-    low, high = float(known.min()), float(known.max())
+    low = float(known.min())
+    high = float(known.max())
     if argument.pulse is None:
         return low < high
     if argument.pulse.power:

@@ -14,7 +14,8 @@ from symode.networks.family import UNSTRETCHED, Box
 from symode.networks.windows import Windows
 from symode.norm import ErrorNorm
 from symode.training.arrays import to_numpy
-from symode.training.outcome import Budget
+from symode.training.family.removable import Quotients
+from symode.training.outcome import Budget, Trained
 from symode.training.solve import solve_member
 
 # A member's tolerance over the family's. Interpolation amplifies the members' errors, so they get the tight share
@@ -28,6 +29,8 @@ _POSITIONS = np.clip((1 - np.cos(np.linspace(0, np.pi, 33))) / 2, 1e-7, 1 - 1e-7
 # no more than this share of the box.
 _LARGEST_CHANGE = 0.3
 _SHORT_STEP = 1 / 64
+# A member at which the equations read 0/0 is taken from this share of the box away, times the tolerance.
+_BESIDE = 0.03
 
 
 def relative_error(differences: Tensor, scales: Tensor) -> Tensor:
@@ -127,6 +130,8 @@ class Members:
         # The windows in all members so far, and the phrase for the progress line.
         self.windows = 0
         self.stage = "training, first members"
+        self._quotients = Quotients(model)
+        self._step_beside = _BESIDE * tol
         self._loose_tolerance = _LOOSE_SHARE * tol
         self._tolerance = min(max(_TIGHT_SHARE * tol, _TIGHTEST), self._loose_tolerance)
 
@@ -169,7 +174,7 @@ class Members:
 
     def _train(self, constants: Tensor, near: Windows | None = None) -> Member:
         self._check_budget()
-        trained = solve_member(self.model, self._tolerance, _Quiet(self.budget), to_numpy(constants), near)
+        trained = self._limit_at(constants, near) or self._solve(constants, near)
         if trained.failure is not None:
             self._check_budget()
             if self._tolerance < self._loose_tolerance:
@@ -181,6 +186,31 @@ class Members:
             raise Unsolvable(failures.MEMBERS_STOP_APART)
         assert isinstance(trained.network, Windows)
         return Member(constants, trained.network, trained.span, trained.error, trained.norm.coarsened())
+
+    def _solve(self, constants: Tensor, near: Windows | None) -> Trained:
+        return solve_member(self.model, self._tolerance, _Quiet(self.budget), to_numpy(constants), near, outputs=False)
+
+    def _limit_at(self, constants: Tensor, near: Windows | None) -> Trained | None:
+        """Return the solution just beside `constants`, if the equations read 0/0 there and it is their limit."""
+        if not self._quotients.poles:
+            return None
+        coordinates = self.box(constants)
+        # Unequal shares keep the step off a line such as a = b, on which a denominator may vanish.
+        shares = self._step_beside / torch.arange(1, len(constants) + 1)
+        step = self.box.constants(coordinates + torch.where(coordinates < 0.5, shares, -shares)) - constants
+        if not self._quotients.vanishing(constants, step).any():
+            return None
+        beside = self._solve(constants + step, near)
+        if beside.failure is not None or not isinstance(beside.network, Windows):
+            return None
+        if not self._quotients.cancel(beside.network, constants, step):
+            return None
+        further = self._solve(constants + 2 * step, beside.network)
+        if further.failure is not None:
+            return None
+        times = beside.network.sample_times()
+        values = [to_numpy(trained.network.derivative(times)) for trained in (further, beside)]
+        return replace(beside, error=beside.error + beside.norm.distance(*values))
 
     def _check_budget(self) -> None:
         if failure := self.budget.spent():

@@ -90,6 +90,6 @@ def _known_columns(system: System, times: Tensor, constants: Tensor) -> dict[sp.
 
 def _tabulate(expressions: Sequence[sp.Basic], columns: dict[sp.Symbol, Tensor]) -> Tensor:
     """Evaluate expressions of columns that broadcast together, as (..., expressions)."""
-    tensors = torch.broadcast_tensors(*columns.values())
-    values: Tensor = evaluate(expressions, dict(zip(columns, tensors, strict=True)))
+    shape = np.broadcast_shapes(*(column.shape for column in columns.values()))
+    values: Tensor = evaluate(expressions, {symbol: column.expand(shape) for symbol, column in columns.items()})
     return values

@@ -107,7 +107,9 @@ def _times_before(system: System, event: Event) -> Array:
     """Return the times just before each occurrence of an event at set times, which no varied constant can move."""
     start, end = system.span
     offset = _JUST_BEFORE * (end - start)
-    times = np.arange(float(event.at), end + offset, float(event.every)) if event.every else np.array([float(event.at)])
+    assert event.at is not None
+    first = float(event.at)
+    times = np.arange(first, end + offset, float(event.every)) if event.every else np.array([first])
     return np.unique(np.clip(times - offset, start, end))
 
 

@@ -23,7 +23,7 @@ def beside_zeros(interpolant: Interpolant, rng: np.random.Generator) -> Tensor:
     """Find constants (found, varied) by bisection on the interpolant, between members of opposite signs."""
     axes = interpolant.axes
     box = axes.box
-    first = box(scatter(box, _PAIRS, rng))
+    first: Tensor = box(scatter(box, _PAIRS, rng))
     second = box(scatter(box, _PAIRS, rng))
     first_curves = interpolant(box.constants(first))
     second_curves = interpolant(box.constants(second))
