@@ -166,7 +166,8 @@ class Family(Network):
         varied = len(low)
         axes = low.shape == high.shape == stretch.shape == knots.shape[1:] == (varied,) and features == 2 * varied
         sizes = degrees.shape == (terms, varied) and degrees.numel() and len(modes.orders) == rank * variables
-        if not (axes and sizes and errors.shape[1:] == (variables,) and 0 <= degrees.min() <= degrees.max() < len(knots)):
+        sizes = sizes and errors.shape[1:] == (variables,)
+        if not (axes and sizes and 0 <= degrees.min() <= degrees.max() < len(knots)):
             raise ValueError("the family's tensors do not fit together")
         family = cls(Box(low, high, stretch), Polynomials(knots, degrees), mixing, growth, modes)
         hold(family, errors=errors)

@@ -63,6 +63,11 @@ def _ringing(rates: Rates) -> Mask:
     return np.asarray(rates.real > -_HEAVY_DAMPING * np.abs(rates.imag))
 
 
+def demands(rates: Rates) -> Array:
+    """Return the e-folds or radians of each mode that a window has to follow. One that dies down makes no demand."""
+    return np.asarray(np.maximum(rates.real, np.abs(rates.imag) * _ringing(rates)))
+
+
 def longest_window(scheme: Scheme, x: Array, length: float) -> float:
     """Return the longest window that follows every growing or ringing mode at the points `x` (points, columns).
 
@@ -72,7 +77,7 @@ def longest_window(scheme: Scheme, x: Array, length: float) -> float:
         return math.inf
     moving = np.bincount(scheme.owner, x[:, : scheme.n_jets].any(0)) > 0
     rates = _rates(scheme, x, np.full(len(x), length), np.tile(~moving, (len(x), 1)))
-    fastest = np.maximum(rates.real, np.abs(rates.imag) * _ringing(rates)).max()
+    fastest = demands(rates).max()
     return float(abs(length) * FOLDS_PER_NODE * scheme.n_nodes / fastest) if fastest > 0 else math.inf
 
 

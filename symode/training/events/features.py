@@ -242,8 +242,12 @@ def _abrupt(at_nodes: Array, at_candidates: Array, neighbours: Indices) -> tuple
 
 
 def pulse_suspects(scheme: Scheme, x: Tensor) -> Mask:
-    """Tell which pulses could hide in a window, from columns `x` (points, columns) that reach to both its ends."""
-    arguments = to_numpy(scheme.lowered.pulse_tables[1](x))
+    """Tell which pulses could hide in a window, from columns `x` (points, columns) that reach to both its ends.
+
+    For `x` (points, windows, columns), the answer is (windows, pulses).
+    """
+    arguments = to_numpy(scheme.lowered.pulse_tables[1](x.flatten(0, -2)))
+    arguments = arguments.reshape(*x.shape[:-1], len(scheme.lowered.pulses))
     low = np.fmin.reduce(arguments)
     high = np.fmax.reduce(arguments)
     logarithms = np.where(np.sign(low) * np.sign(high) > 0, np.abs(np.log(high / low)), np.inf)
