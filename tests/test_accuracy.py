@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from random_problems import manufactured
 from scipy import integrate
 
 import symode
@@ -178,3 +179,8 @@ def test_with_delays_time_is_set_aside_for_the_estimate(monkeypatch):
     assert trained.failure.cause == "out_of_time"
     assert trained.trusted == trained.span
     assert 60 < clock.now <= 102
+
+
+def test_variables_in_very_different_units_are_not_taken_for_a_front():
+    problem = manufactured.generate(528)
+    assert problem.error(solved(problem.text, tol=problem.tol)) <= problem.tol

@@ -14,10 +14,13 @@ from symode.training.collocation.piecewise import PiecewiseSolution
 from symode.training.collocation.sampling import Sampler
 from symode.training.collocation.scheme import Scheme
 
-# A variable shares its equation with this many neighbours at most, as on a grid, before each counts for less.
+# A source with a gain of 1 over this or more is taken for one of the target's neighbours on a grid, which pass on a
+# front at its full size.
 _NEIGHBOURS = 100.0
-# A term may vanish ahead of a front as this power of the variable that feeds it, as in a porous medium.
+# A term may vanish ahead of a front as this power of the variable that feeds it, as in a porous medium. That is
+# allowed for where the variable is below its own reach by more than the second factor.
 _DEGENERACY = 4
+_FAR_BELOW = 10.0
 # The couplings are sampled in this many windows at most.
 _MOST_WINDOWS = 64
 
@@ -38,6 +41,11 @@ def _determined_variables(scheme: Scheme) -> Indices:
     places = equations[leading].astype(np.int32), (columns[leading] - scheme.n_states).astype(np.int32)
     graph = sparse.csr_array((np.ones(len(places[0])), places), (scheme.n_variables, scheme.n_variables))
     return np.asarray(maximum_bipartite_matching(graph, "column"))
+
+
+def _passed_on(gains: Array) -> Array:
+    """Return the share of a source's size that its target can get."""
+    return np.where(gains < 1 / _NEIGHBOURS, gains, 1.0)
 
 
 def couplings(scheme: Scheme, piecewise: PiecewiseSolution, parameters: Array) -> Couplings:
@@ -68,9 +76,9 @@ def couplings(scheme: Scheme, piecewise: PiecewiseSolution, parameters: Array) -
     np.add.at(totals, which, effects.T)
     own = np.zeros((count, len(entries)))
     own[targets[targets == sources]] = totals[targets == sources]
-    gains = _NEIGHBOURS * np.fmax.reduce(totals / own[targets], 1, initial=0.0)
+    gains = np.fmax.reduce(totals / own[targets], 1, initial=0.0)
     others = (targets != sources) & (targets >= 0)
-    return Couplings(sources[others], targets[others], np.minimum(gains[others], 1.0))
+    return Couplings(sources[others], targets[others], _passed_on(gains[others]))
 
 
 def direct_reach(links: Couplings, sizes: Array) -> Array:
@@ -97,9 +105,9 @@ def full_reach(links: Couplings, sizes: Array) -> Array:
         if settled[source]:
             continue
         settled[source] = True
-        boost = (-negative_size / sizes[source]) ** _DEGENERACY
+        boost = max(-negative_size / (_FAR_BELOW * sizes[source]), 1.0) ** _DEGENERACY
         for target, gain in outgoing[source]:
-            inflow = -negative_size * min(gain * boost, 1.0) if gain else 0.0
+            inflow = -negative_size * float(_passed_on(gain * boost)) if gain else 0.0
             # What a variable has given to others does not come back as its own reach.
             if inflow > reach[target] and not settled[target]:
                 reach[target] = inflow
