@@ -2,11 +2,16 @@
 
 from typing import Any
 
+import numpy as np
+
 from symode.api.checks import against_exact, invariant_entries, sum_of_squares
 from symode.api.reference_check import ReferenceCheck
 from symode.api.task import Task
+from symode.api.values import value_entries
 from symode.api.verdict import Verdict, exact_warnings
+from symode.reference.difference import peaks
 from symode.results.curve import Curve
+from symode.results.members import choosers
 from symode.results.report import Report, plain
 from symode.results.solution import Solution
 from symode.results.stated import stated_results
@@ -20,6 +25,8 @@ def reported_solution(
     """Make the solution that the user gets. `members` are the curves that were checked, and `seconds` the stages'."""
     options = task.options
     exact = against_exact(members, trained.norm.coarsened(), task.tol)
+    details = _details(task.model.system, members[0], trained)
+    values, value_notes = value_entries(members, () if verdict.failure else trained.values, details, task.tol)
     entries = {
         "status": verdict.status,
         "cause": verdict.failure and verdict.failure.cause.value,
@@ -34,9 +41,10 @@ def reported_solution(
         "reference": verdict.check and _reference_entry(verdict.check),
         "exact_error": exact and exact.error,
         "invariants": invariant_entries(members),
-        "notes": _notes(task, trained, verdict),
+        "values": values,
+        "notes": [*_notes(task, trained, verdict), *value_notes],
         "warnings": [*trained.warnings, *exact_warnings(exact, verdict, task.tol)],
-        "details": _details(task.model.system, members[0], trained),
+        "details": details,
     }
     comparisons = [verdict.check.comparison] if verdict.check else []
     if exact:
@@ -84,7 +92,17 @@ def _details(system: System, curve: Curve, trained: Trained) -> dict[str, Any]:
         details |= trained.findings.report_entries()
     if trained.empty_cells:
         details["empty_cells"] = trained.empty_cells
+    if at_zero := _variables_at_zero(curve, trained):
+        details["at_zero"] = at_zero
     data = [series for experiment in system.experiments for series in experiment.series]
     if data and not system.parameters and not system.unknown_terms:
         details["sse"] = sum_of_squares(curve, data)
     return details
+
+
+def _variables_at_zero(curve: Curve, trained: Trained) -> list[str]:
+    """Name the variables that are lost in the rounding of the others. In a family, that differs by member."""
+    if not np.any(trained.norm.resolution) or choosers(curve.system) or curve.is_empty:
+        return []
+    at_zero = trained.norm.stays_at_zero(peaks(curve(curve.times())))
+    return [name for name, is_zero in zip(curve.system.variables, at_zero, strict=True) if is_zero]

@@ -9,8 +9,9 @@ from symode.data.tables import TextTable
 from symode.errors import Place, ProblemError, listing
 from symode.language import arguments
 from symode.language.overrides import overridden
+from symode.language.plot_arguments import plots, plotted
 from symode.language.resolution.resolve import resolve
-from symode.language.syntax.statements import Draft, MeasuredInput, Observations
+from symode.language.syntax.statements import Draft, MeasuredInput, Observations, Plot
 from symode.options import read_option
 from symode.system.display import latex
 from symode.system.records import System
@@ -40,6 +41,7 @@ class Problem:
         data: a path, a data frame or a dict of arrays; or a list of those.
         by: the constants whose columns in the data tell the experiments apart.
         inputs: `{u(t): table}`, with a table as for `data`, or `(times, values)`.
+        plot: a list of panels, each an expression, a pair `(y(t), x(t))` for y against x, or a list of those.
         options: options of the solve, as in a `set:` line.
         title: shown in summaries and plots.
     """
@@ -67,6 +69,7 @@ class Problem:
         data: Any = None,
         by: Any = None,
         inputs: Any = None,
+        plot: Any = None,
         options: Mapping[str, Any] | None = None,
         title: str = "",
     ) -> None:
@@ -86,6 +89,7 @@ class Problem:
             *arguments.ranges(vary),
             *arguments.data(data, by),
             *arguments.inputs(inputs),
+            *plots(plot),
         )
         checked = dict(read_option(name, value, Place("options")) for name, value in (options or {}).items())
         self._draft = Draft(entries, checked, str(title))
@@ -144,6 +148,12 @@ class Problem:
         by = next((entry.by for entry in self._draft.of(Observations)), ())
         kept = (entry for entry in self._draft.entries if not isinstance(entry, Observations))
         return Problem.from_draft(replace(self._draft, entries=(*kept, *arguments.observations(data, by))))
+
+    def with_plot(self, expression: Any) -> "Problem":
+        """Return it with one curve to plot, against time, for all of its own."""
+        kept = (entry for entry in self._draft.entries if not isinstance(entry, Plot))
+        curve = plotted(expression, None, Place("the expression"))
+        return Problem.from_draft(replace(self._draft, entries=(*kept, curve)))
 
     def __reduce__(self) -> tuple[Any, ...]:
         # Unpickling SymPy objects would evaluate them again, without the bounds of resolution.

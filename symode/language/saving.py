@@ -56,6 +56,7 @@ from symode.language.syntax.statements import (
     Lagrangian,
     MeasuredInput,
     Observations,
+    Plot,
     Relation,
     Span,
     TimedEvent,
@@ -165,6 +166,8 @@ class _Writer:
                 return self._statement("invariant", place, [expression], name)
             case Lagrangian(expression):
                 return self._statement("lagrangian", place, [expression])
+            case Plot(ordinate, abscissa, ordinate_text, abscissa_text):
+                return self._statement("plot", place, [ordinate, abscissa], f"{ordinate_text}\n{abscissa_text}")
             case Unknown() as unknown:
                 return self._statement("fit", place, [unknown.target, unknown.start, unknown.low, unknown.high])
             case TimedEvent(variable, time, period, changes, stop):
@@ -230,6 +233,9 @@ class _Reader:
                 return Invariant(text, node(expression), place)
             case "lagrangian", [expression]:
                 return Lagrangian(node(expression), place)
+            case "plot", [ordinate, abscissa]:
+                ordinate_text, _, abscissa_text = text.partition("\n")
+                return Plot(node(ordinate), self._optional(abscissa), ordinate_text, abscissa_text, place)
             case "fit", [target, start, low, high]:
                 return Unknown(node(target), self._optional(start), self._optional(low), self._optional(high), place)
             case "at", [variable, time, period, changes]:

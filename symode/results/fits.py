@@ -9,19 +9,25 @@ import sympy as sp
 from numpy.typing import ArrayLike
 
 from symode.compiler.passes.terms import Layer
+from symode.compiler.runtime.evaluator import Evaluator
 from symode.errors import ProblemError
 from symode.networks.fitted import Fitted
 from symode.results.arguments import inside, numbers, within
 from symode.results.curve import Curve
+from symode.results.formulas import readout_of
 from symode.results.report import Report
-from symode.system.records import Array, Series
+from symode.system.records import Array, Formula, Series
 
 # A term is evaluated this share of its range beyond it, since the range itself comes from noisy data.
 _MARGIN = 0.05
+# A number is not determined if a unit step that the data leave free changes it by this share of its standard error.
+_FREE_SHARE = 0.1
 
 
 def _near(values: ArrayLike, ends: Array, name: str) -> Array:
-    array, margin = numbers(values, name), _MARGIN * np.ptp(ends)
+    """Return a term's argument as an array, and refuse one that is well outside the range between `ends`."""
+    array = numbers(values, name)
+    margin = _MARGIN * np.ptp(ends)
     within(array[~inside(array, (ends[0] - margin, ends[1] + margin))], tuple(ends), name, "visited range")
     return array
 
@@ -57,10 +63,13 @@ class LearnedTerm:
 
 
 def learned_terms(curve: Curve, report: Report) -> dict[str, LearnedTerm]:
-    terms, first = {}, len(report.parameters)
+    """Rebuild the learned functions from a report, by name. Their weights follow the other unknowns."""
+    terms = {}
+    first = len(report.parameters)
     for name, entry in report.details.get("terms", {}).items():
         layer = Layer.read(entry["network"])
-        own, first = slice(first, first + layer.width), first + layer.width
+        own = slice(first, first + layer.width)
+        first = own.stop
         root = covariance_root(curve)[own]
         terms[name] = LearnedTerm(
             name, tuple(entry["arguments"]), np.array(entry["range"], float), layer, curve.parameters[own], root
@@ -69,27 +78,62 @@ def learned_terms(curve: Curve, report: Report) -> dict[str, LearnedTerm]:
 
 
 def covariance_root(curve: Curve) -> Array:
+    """Return the matrix (unknowns, directions) that, times its transpose, is the covariance of the unknowns."""
     if not isinstance(curve.network, Fitted):
         raise ProblemError("only a solution that was fitted to data has standard errors.")
     return curve.network.root.numpy(force=True)
 
 
-def standard_errors(curve: Curve, expressions: Sequence[sp.Expr], times: Array) -> Array:
-    """(expressions, times): what the uncertainty of the unknowns makes of each; NaN where that is not known."""
-    from symode.training.fit.bands import curve_errors
+def t_quantile(details: Mapping[str, Any]) -> float:
+    """Return the number of standard errors in half of a 95% interval, by Student's t and a report's details."""
+    from scipy import special
+
+    freedom = details.get("degrees_of_freedom") or 0.0
+    return float(special.stdtrit(freedom if freedom > 0.5 else np.inf, 0.975))
+
+
+def _deviations(curve: Curve, expressions: Sequence[sp.Expr], times: Array) -> Array:
+    """Return the changes (expressions, times, directions) that one standard error in each direction makes."""
+    from symode.training.fit.bands import curve_deviations
 
     root = covariance_root(curve)
     if not (root.size and np.isfinite(root).all()):
-        return np.full((len(expressions), len(times)), np.nan if root.size else 0.0)
+        return np.full((len(expressions), len(times), root.shape[1]), np.nan)
     assert isinstance(curve.network, Fitted)
     own = curve.network.chain(curve.tensor(curve.parameters[len(root) :]))
-    return curve_errors(curve.model, own, curve.parameters, root, expressions, times)
+    return curve_deviations(curve.model, own, curve.parameters, root, expressions, times)
+
+
+def standard_errors(curve: Curve, expressions: Sequence[sp.Expr], times: Array) -> Array:
+    """Propagate the uncertainty of the unknowns to expressions, (expressions, times); NaN where it is not known."""
+    return np.asarray(np.linalg.norm(_deviations(curve, expressions, times), axis=-1))
+
+
+def value_stderr(curve: Curve, formula: Formula, details: Mapping[str, Any], tol: float) -> float:
+    """Find the standard error of a number of the solution by the delta method; NaN if the data do not determine it."""
+    root = covariance_root(curve)
+    readout = readout_of(curve, tol)
+    rules = [readout.rule(sample) for sample in formula.samples]
+    deviations = []
+    for sample, rule in zip(formula.samples, rules, strict=True):
+        times, positions = np.unique(rule.times, return_inverse=True)
+        weights = np.bincount(positions.ravel(), rule.weights.ravel())
+        deviations.append(weights @ _deviations(curve, [sample.expression], times)[0])
+    deviations += list(root)
+
+    symbols = [*(sample.symbol for sample in formula.samples), *(each.symbol for each in curve.system.parameters)]
+    numbers = np.array([*(rule.total for rule in rules), *curve.parameters])
+    changes = Evaluator([formula.expression], symbols, len(deviations)).jacobian(numbers)[0] @ np.array(deviations)
+    # The directions that the data leave free come last. With learned terms, the degrees of freedom do not count them.
+    determined = len(changes) if "terms" in details else round(details["observations"] - details["degrees_of_freedom"])
+    stderr = float(np.linalg.norm(changes[:determined]))
+    return stderr if np.linalg.norm(changes[determined:]) <= _FREE_SHARE * stderr else np.nan
 
 
 def residuals(
     curve: Curve, data: Sequence[Series], noise: Mapping[str, Any] | None
 ) -> Iterator[tuple[Series, Array, Array]]:
-    """Each series with the times that the curve reaches, and there data minus curve; over the `noise`, if given."""
+    """Yield each series, its times that the curve reaches, and data minus curve there (over the `noise`, if given)."""
     for series in data:
         reached = inside(series.times, curve.span)
         predicted = curve.evaluate([series.expression], series.times[reached])[0]

@@ -17,10 +17,10 @@ def invariant_names(system: System) -> list[str]:
     return [invariant.name or f"invariant {i}" for i, invariant in enumerate(system.invariants, 1)]
 
 
-def _size_of_terms(expression: sp.Expr) -> sp.Expr:
+def size_of_terms(expression: sp.Expr) -> sp.Expr:
     """Return what the expression would come to if none of its terms cancelled."""
     if expression.is_Add or expression.is_Mul:
-        return expression.func(*map(_size_of_terms, expression.args), evaluate=False)
+        return expression.func(*map(size_of_terms, expression.args), evaluate=False)
     return abs(expression) if expression.is_Number else sp.Abs(expression, evaluate=False)
 
 
@@ -32,7 +32,7 @@ def drifts(curve: Curve, times: Array) -> tuple[Array, Array]:
     """
     expressions = [invariant.expression for invariant in curve.system.invariants]
     with np.errstate(all="ignore"):
-        values, sizes = np.split(curve.evaluate([*expressions, *map(_size_of_terms, expressions)], times), 2)
+        values, sizes = np.split(curve.evaluate([*expressions, *map(size_of_terms, expressions)], times), 2)
         origin = 0 if curve.model.origin is None else np.abs(times - curve.model.origin).argmin()
         change = values - values[:, origin, None]
         if curve.system.events:

@@ -53,6 +53,8 @@ class Report:
     details: dict[str, Any] = field(default_factory=dict)
     # A stable code for why the solve did not converge (`symode.failures.Cause`); None if it did.
     cause: str | None = None
+    # The numbers of the solution, by name: `value` and `error`, and after a fit `stderr` and `ci95`.
+    values: dict[str, dict[str, Any]] = field(default_factory=dict)
 
     @property
     def converged(self) -> bool:

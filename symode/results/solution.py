@@ -23,6 +23,7 @@ from symode.results.complex_values import ComplexModule, Pairs, pairs_of
 from symode.results.curve import Curve
 from symode.results.files import FilePath, replacing
 from symode.results.fits import LearnedTerm, learned_terms, standard_errors
+from symode.results.formulas import formulas_along, member_values, outputs_along, with_formulas
 from symode.results.members import choosers, member_grid, members
 from symode.results.outputs import table_times
 from symode.results.plotting.formats import write_figure
@@ -39,12 +40,6 @@ if TYPE_CHECKING:
 _HIGHEST_DERIVATIVE = 16
 
 Constants = Mapping[Any, ArrayLike] | None
-
-
-def _inside_any(times: Array, intervals: Sequence[Sequence[float]]) -> NDArray[np.bool_]:
-    """Tell which of the times (n,) lie in one of the closed intervals, which may overlap."""
-    lows, highs = np.sort(np.reshape(intervals, (-1, 2)), 0).T
-    return np.asarray(np.searchsorted(lows, times, "right") > np.searchsorted(highs, times, "left"))
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -85,7 +80,7 @@ class Solution:
         return {name: np.array(values, float) for name, values in self.report.details.get("history", {}).items()}
 
     def __call__(self, times: ArrayLike, derivative: int = 0, constants: Constants = None) -> NDArray[Any]:
-        """The variables, or a time derivative of them, as (variables, times); at a single time, (variables,).
+        """Evaluate the variables, or a derivative of them, as (variables, times); at a single time, (variables,).
 
         A family, or a fit of several experiments, needs `constants`. Arrays of them are broadcast together and give
         (members, variables, times).
@@ -101,7 +96,7 @@ class Solution:
         return self._shaped(partial(self.curve.members, order=derivative), count, times, constants)
 
     def outputs(self, times: ArrayLike, constants: Constants = None) -> dict[str, NDArray[Any]]:
-        """The definitions that vary in time, by name: each (times,), or (members, times) for arrays of constants.
+        """Evaluate the definitions that vary in time, by name: each (times,), or (members, times) in a family.
 
         A value is NaN where it cannot be had to the tolerance, as at a pole; `report.notes` then says so.
         """
@@ -112,20 +107,45 @@ class Solution:
 
     def _output_columns(self, times: ArrayLike, constants: Constants) -> dict[str, Array]:
         outputs = self.curve.system.outputs
-        expressions = [output.expression for output in outputs]
-        empty_cells = self.report.details.get("empty_cells", {})
 
         def values(flat: Array, chosen: Array) -> Array:
-            table = np.array([self.curve.member(member).evaluate(expressions, flat) for member in chosen])
-            for row, output in enumerate(outputs):
-                table[:, row, _inside_any(flat, empty_cells.get(output.name, []))] = np.nan
-            return table
+            return np.array([outputs_along(self.curve.member(member), self.report, flat) for member in chosen])
 
         found = self._shaped(values, len(outputs), times, constants)
         return dict(zip((output.name for output in outputs), np.moveaxis(found, -1 - np.ndim(times), 0), strict=True))
 
+    def evaluate(self, expression: Any, times: ArrayLike, constants: Constants = None) -> NDArray[Any]:
+        """Evaluate text or a SymPy expression along the solution, in the shape of `times`.
+
+        It may hold all that the problem names, derivatives, values at points and integrals. The entries of a vector
+        come before the times, and the members that arrays of `constants` choose come first.
+        """
+        curve, formulas = with_formulas(self.problem, self.curve, self.report, expression)
+
+        def values(flat: Array, chosen: Array) -> Array:
+            return np.array([formulas_along(curve.member(member), self.report, formulas, flat) for member in chosen])
+
+        axis = -1 - np.ndim(times)
+        pairs = pairs_of([formula.name for formula in formulas], curve.system.complex_names)
+        found = pairs.joined(self._shaped(values, len(formulas), times, constants), axis)
+        return found.squeeze(axis) if len(pairs.names) == 1 else found
+
+    def values(self, constants: Constants = None) -> dict[str, Array]:
+        """Return the numbers of the solution by name, with NaN for one that cannot be had to the tolerance.
+
+        For a family, they have the shape of the `constants`, and each member that needs it is solved to find them.
+        """
+        system = self.curve.system
+        chosen = members(system, constants) if constants or system.varied else np.zeros(0)
+        if not system.varied:
+            return {name: np.array(found["value"], float) for name, found in self.report.values.items()}
+        table = np.zeros((*chosen.shape[:-1], len(system.values)))
+        for position in np.ndindex(chosen.shape[:-1]) if system.values else ():
+            table[position] = member_values(self.curve.member(chosen[position]), self.report.tol)
+        return {formula.name: table[..., column] for column, formula in enumerate(system.values)}
+
     def stderr(self, times: ArrayLike, constants: Constants = None) -> NDArray[Any]:
-        """After a fit, the standard errors of the variables that follow from those of the unknowns."""
+        """Propagate the standard errors of fitted unknowns to the variables, in the shape of `self(times)`."""
         expressions = list(stated_expressions(self.curve.model.system).values())
 
         def values(flat: Array, chosen: Array) -> Array:
@@ -142,7 +162,8 @@ class Solution:
     def _shaped(self, f: Callable[[Array, Array], Array], rows: int, times: ArrayLike, constants: Constants) -> Array:
         """Apply `f`, from (n,) times and (members, varied) to (members, rows, n), to arguments of any shape."""
         system = self.curve.system
-        at, chosen = within(times, self.span, str(system.time)), members(system, constants)
+        at = within(times, self.span, str(system.time))
+        chosen = members(system, constants)
         shape = (*chosen.shape[:-1], rows, *at.shape)
         if 0 in shape:
             return np.zeros(shape)
@@ -151,7 +172,7 @@ class Solution:
     def table(
         self, at: ArrayLike | None = None, points: int | None = None, constants: Constants = None
     ) -> "pd.DataFrame":
-        """What `--out` writes: time, variables and outputs, at the times `at` or at `points` evenly spaced ones.
+        """Tabulate time, variables and outputs as `--out` does, at the times `at` or at `points` evenly spaced ones.
 
         A family has a row for each member and time: the values in `constants`, crossed with a grid of the rest.
         """
@@ -167,10 +188,12 @@ class Solution:
         columns[str(system.time)] = np.tile(times, len(grid))
         columns |= dict(zip(system.variables, np.moveaxis(self._variable_columns(times, chosen), -2, 0), strict=True))
         columns |= self._output_columns(times, chosen)
+        if system.varied:
+            columns |= {name: np.repeat(values, len(times)) for name, values in self.values(chosen).items()}
         return pd.DataFrame({name: values.ravel() for name, values in columns.items()})
 
     def plot(self, path: FilePath | None = None, constants: Constants = None) -> "Figure":
-        """The solution and the evidence for it, written to `path` (PNG, SVG or PDF) if there is one."""
+        """Draw the solution and the evidence for it, and write that to `path` (PNG, SVG or PDF) if there is one."""
         from symode.results.plotting.solution import plot_solution
 
         figure = plot_solution(self.curve, self.report, self.comparisons, member_grid(self.curve.system, constants))
@@ -189,8 +212,9 @@ class Solution:
 
 
 def load(path: FilePath, device: str = "cpu") -> Solution:
-    """A saved solution. Loading runs no code from the file, and reads no other file."""
-    target, path = available_device(read_option("device", device)[1]), Path(path).expanduser()
+    """Read a saved solution. Loading runs no code from the file, and reads no other file."""
+    target = available_device(read_option("device", device)[1])
+    path = Path(path).expanduser()
     solution = Solution(*storage.decode(path), inputs=(path.resolve(),))
     with storage.refusing_damage(path):
         # The summary reads all of the report, so a malformed one is found here and not at its first use.

@@ -1,6 +1,7 @@
 """A solution in a few lines of text."""
 
 import itertools
+import math
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
@@ -8,10 +9,15 @@ import numpy as np
 
 from symode.results.curve import Curve
 from symode.results.report import Report
+from symode.results.state_summary import state_rows, variable_names
 from symode.results.text import printable
+from symode.system.records import System
 
 # Longer lists are cut, so that a large system still fits on a screen.
-_MOST_LISTED = 6
+_MOST_LISTED = 12
+# A list goes on in a new line after this many characters.
+_LIST_WIDTH = 96
+_MOST_DIGITS = 15
 # Unknowns that correlate by this much are worth a line, which names this many pairs at most.
 _CORRELATED = 0.9
 _MOST_PAIRS = 3
@@ -21,9 +27,17 @@ Row = tuple[str, str]
 
 
 def _listed(items: Sequence[str]) -> str:
-    """Join items with commas, and cut a long list short."""
+    """Join items with commas, in lines of a readable width, and cut a long list short."""
     rest = len(items) - _MOST_LISTED
-    return ", ".join(items) if rest <= 1 else f"{', '.join(items[:_MOST_LISTED])} and {rest} more"
+    if rest > 1:
+        items = [*items[: _MOST_LISTED - 1], f"{items[_MOST_LISTED - 1]} and {rest:,} more"]
+    lines = list(items[:1])
+    for item in items[1:]:
+        if len(lines[-1]) + len(item) < _LIST_WIDTH:
+            lines[-1] += f", {item}"
+        else:
+            lines.append(item)
+    return ",\n".join(lines)
 
 
 def _figure(value: float | None, form: str = ".1e") -> str:
@@ -50,7 +64,7 @@ def _errors(report: Report) -> str:
 
 
 def _unknown(found: Mapping[str, Any]) -> str:
-    """Describe one entry of `report.parameters`."""
+    """Describe one entry of `report.parameters`, or of `report.values` after a fit."""
     # An eigenvalue has no statistical error, and deserves all its digits.
     is_exact = found.get("stderr") is None and found.get("identifiable")
     text = _figure(found["value"], ".10g" if is_exact else ".6g")
@@ -103,23 +117,22 @@ def _fit_rows(report: Report) -> Iterator[Row]:
         yield "data", f"sse {report.sse:.6g}"
 
 
-def _values(curve: Curve, report: Report) -> Row:
-    """Give the last values or, for a boundary problem, whose conditions mostly state those, the ranges."""
-    system = curve.system
-    end = curve.span[1]
-    if curve.model.origin is not None:
-        last = zip(system.variables, curve(np.array([end]))[:, 0], strict=True)
-        return f"at {system.time} = {end:.6g}", _listed([f"{name} = {value:.6g}" for name, value in last])
-    values = curve(curve.times())
-    ends = np.stack([values.min(axis=1), values.max(axis=1)], axis=1)
-    ends[np.abs(ends) <= report.tol * np.abs(ends).max(axis=1, keepdims=True)] = 0.0
-    pairs = zip(system.variables, ends.tolist(), strict=True)
-    return "range", _listed([f"{name} from {low:.4g} to {high:.4g}" for name, (low, high) in pairs])
+def _number_rows(system: System, report: Report) -> Iterator[Row]:
+    """Give the numbers of the solution, each to the digits that the tolerance vouches for."""
+    if system.varied:
+        if report.values:
+            yield "by member", _listed(list(report.values)) + " (in the table)"
+        return
+    digits = int(np.clip(round(-math.log10(report.tol)), 1, _MOST_DIGITS))
+    for name, found in itertools.islice(report.values.items(), _MOST_LISTED):
+        yield name, _unknown(found) if "stderr" in found else _figure(found["value"], f".{digits}g")
+    if rest := list(report.values)[_MOST_LISTED:]:
+        yield "also", _listed(rest) + " (in the report)"
 
 
 def _rows(curve: Curve, report: Report) -> Iterator[Row]:
     system = curve.system
-    reach = f"{_listed(system.variables)} for {system.time} in {_interval(curve.span)}"
+    reach = f"{_listed(variable_names(system))} for {system.time} in {_interval(curve.span)}"
     yield "solution", "none" if curve.is_empty else reach
     if system.varied:
         yield "family", ", ".join(f"{each.name} in {_interval([each.low, each.high])}" for each in system.varied)
@@ -127,9 +140,10 @@ def _rows(curve: Curve, report: Report) -> Iterator[Row]:
         names = ", ".join(setting.name for setting in system.settings)
         yield "experiments", f"{len(system.experiments)}, by {names}"
     elif report.converged and not report.details.get("starts"):
-        yield _values(curve, report)
+        yield from ((label, _listed(items)) for label, items in state_rows(curve, report))
     for name, found in report.parameters.items():
         yield name, _unknown(found)
+    yield from _number_rows(system, report)
     yield from _fit_rows(report)
     yield "error", _errors(report)
     for each in report.invariants[:_MOST_LISTED]:
@@ -143,7 +157,10 @@ def summary(curve: Curve, report: Report) -> str:
     """Lay out the title, the verdict and the figures."""
     rows = list(_rows(curve, report))
     width = max(len(label) for label, _ in rows)
-    lines = [curve.system.title, report.message, *(f"  {label:{width}}  {text}" for label, text in rows)]
+    lines = [curve.system.title, report.message]
+    for label, text in rows:
+        first, *others = text.split("\n")
+        lines += [f"  {label:{width}}  {first}", *(f"  {'':{width}}  {line}" for line in others)]
     return printable("\n".join(filter(None, lines)))
 
 

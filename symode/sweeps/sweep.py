@@ -87,7 +87,7 @@ class _Plan:
         # The times beyond the solution get empty rows.
         table = table.set_axis(np.flatnonzero(reached)).reindex(range(len(times)))
         table[str(task.problem.system.time)] = times
-        for name, found in report.parameters.items():
+        for name, found in (report.parameters | report.values).items():
             table[name] = found["value"]
         message = " ".join(report.warnings) if report.converged else report.explanation
         return _record(report.status, message, report.error_estimate, table.to_dict("list")) | {"cause": report.cause}

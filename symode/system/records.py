@@ -4,7 +4,7 @@ Constants and definitions are substituted away. What remains in an expression is
 (`y`, `y'`, ...), parameters, and the symbols that stand for lags, measured inputs and, in conditions, samples.
 """
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import cache
 from typing import Any, Literal
@@ -56,6 +56,33 @@ class Condition:
     expression: sp.Expr
     samples: tuple[Sample, ...]
     place: Place
+
+
+@dataclass(frozen=True)
+class Formula:
+    """Something that the user asks to see, under its label. `expression` may hold these samples, of any expressions."""
+
+    name: str
+    expression: sp.Expr
+    samples: tuple[Sample, ...]
+    place: Place
+
+
+@dataclass(frozen=True)
+class Plotted:
+    """A curve in the numbered `panel` of a plot. Without an abscissa, it is against time."""
+
+    ordinate: Formula
+    abscissa: Formula | None
+    panel: int
+
+    @property
+    def formulas(self) -> tuple[Formula, ...]:
+        return (self.ordinate,) if self.abscissa is None else (self.ordinate, self.abscissa)
+
+    def changed(self, change: Callable[[Formula], Formula]) -> "Plotted":
+        """Apply a change to both formulas."""
+        return Plotted(change(self.ordinate), self.abscissa and change(self.abscissa), self.panel)
 
 
 @dataclass(frozen=True)
@@ -187,6 +214,9 @@ class System:
     complex_names: frozenset[str] = frozenset()
     # Definitions without arguments that vary in time.
     outputs: tuple[Statement, ...] = ()
+    # Definitions that are numbers of the solution: they hold only samples and parameters.
+    values: tuple[Formula, ...] = ()
+    plots: tuple[Plotted, ...] = ()
     # The next three are named by their variable (`exact` also by an output), and depend on time and parameters only.
     exact: tuple[Statement, ...] = ()
     guesses: tuple[Statement, ...] = ()

@@ -4,7 +4,7 @@ An output such as log(y) or 1/y magnifies the error of the variables without bou
 it on copies of the curve that are moved by their error bounds, and with its sums moved by their rounding.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -79,9 +79,11 @@ def _with_probes(expressions: tuple[sp.Expr, ...]) -> tuple[sp.Expr, ...]:
     return (*expressions, *map(moved, expressions))
 
 
-def sample_outputs(model: Model, parameters: Array, curve: Curve, bounds: ErrorBounds, times: Array) -> Samples:
-    """Evaluate the outputs along a curve, with the errors that follow from the curve's `bounds` and from rounding."""
-    expressions = _with_probes(tuple(output.expression for output in model.system.outputs))
+def sample_expressions(
+    model: Model, outputs: Sequence[sp.Expr], parameters: Array, curve: Curve, bounds: ErrorBounds, times: Array
+) -> Samples:
+    """Evaluate `outputs` along a curve, with the errors that follow from the curve's `bounds` and from rounding."""
+    expressions = _with_probes(tuple(outputs))
     copies = 1 + 2 * _DIRECTIONS
 
     def evaluate_copies(batch: Array) -> Array:
@@ -150,8 +152,9 @@ class OutputCheck:
         self._refine(polynomial)
 
     def _sample(self, times: Array, bounds: ErrorBounds) -> Samples:
+        outputs = [output.expression for output in self.model.system.outputs]
         with torch.no_grad(), np.errstate(all="ignore"):
-            return sample_outputs(self.model, self.parameters, self.curve, bounds, times)
+            return sample_expressions(self.model, outputs, self.parameters, self.curve, bounds, times)
 
     def _known_peaks(self) -> Array:
         """Return each output's largest magnitude (outputs,) among the samples that have digits."""

@@ -57,6 +57,31 @@ class Firing:
     after: Array
 
 
+@dataclass(frozen=True)
+class Measured:
+    """A number of the solution, with a bound on its absolute error."""
+
+    value: float
+    error: float
+    # The change that errors of the tolerance in the variables could make. Less than this can pass for zero.
+    negligible: float
+    # Whether the solution reaches all the times that it needs.
+    reached: bool = True
+
+    @property
+    def relative_error(self) -> float:
+        """The error on the number's own scale; infinite if it has no digits."""
+        if not self.error:
+            return 0.0
+        return self.error / abs(self.value) if abs(self.value) > self.error else math.inf
+
+    def vouched(self, tol: float) -> float:
+        """Return the value if it meets `tol`, zero if it is lost in rounding, and else NaN."""
+        if self.relative_error <= tol:
+            return self.value
+        return 0.0 if abs(self.value) <= self.error <= self.negligible < math.inf else math.nan
+
+
 class Findings(Protocol):
     """A driver's own typed result, such as the statistics of a fit."""
 
@@ -92,5 +117,7 @@ class Trained:
     firings: tuple[Firing, ...] = ()
     # What each variable's error is relative to.
     norm: ErrorNorm = field(default_factory=ErrorNorm)
+    # The system's `values`, in a fit for one experiment after another. A family and a failure have none.
+    values: tuple[Measured, ...] = ()
     # For each output that cannot meet the tolerance everywhere, the closed intervals of time in which it does not.
     empty_cells: Mapping[str, list[tuple[float, float]]] = field(default_factory=dict)

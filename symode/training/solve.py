@@ -17,6 +17,7 @@ from symode.training.empty_cells import OutputCheck
 from symode.training.ivp.tightening import InitialValueDriver
 from symode.training.outcome import Budget, Trained
 from symode.training.surplus import unmet_condition
+from symode.training.values import measure_values
 
 
 class Driver(Protocol):
@@ -34,7 +35,8 @@ class Driver(Protocol):
     def tighten(self, error: float) -> bool:
         """Raise the accuracy so as to bring this `error` within the tolerance; or say that nothing is left to try.
 
-        The error is that of the last solution or, if its variables are accurate, that of its outputs. It may be inf.
+        The error is that of the last solution or, if its variables are accurate, that of what follows from them. It may
+        be inf.
         """
 
 
@@ -72,33 +74,46 @@ def _driver_for(model: Model, tol: float, budget: Budget, parameters: Array, nea
 
 
 def solve_to_tolerance(driver: Driver, model: Model, tol: float, budget: Budget, outputs: bool = True) -> Trained:
-    """Tighten until the variables and the outputs meet the tolerance, or nothing is left to try.
+    """Tighten until the variables, the outputs and the values meet the tolerance, or nothing is left to try.
 
     Where an output still does not, its cells are left empty. Raises Unsolvable if the driver finds no curve at all.
     """
-    outputs = outputs and bool(model.system.outputs)
     trained = driver.solve()
     while trained.failure is not None:
         if budget.spent() or not driver.tighten(trained.error):
             trained = replace(trained, failure=budget.spent() or trained.failure)
-            if outputs and trained.trusted:
+            if outputs and model.system.outputs and trained.trusted:
                 return replace(trained, empty_cells=_check_outputs(driver, model, trained, tol).empty_cells())
             return trained
         trained = driver.solve()
-    if not outputs:
+    if not outputs or not (model.system.outputs or model.system.values):
         return trained
 
-    check = _check_outputs(driver, model, trained, tol)
-    while (error := float(check.relative_errors().max())) > tol and not budget.spent() and driver.tighten(error):
+    trained, check, error = _measure_derived(driver, model, trained, tol)
+    while error > tol and not budget.spent() and driver.tighten(error):
         try:
             tighter = driver.solve()
         except Unsolvable:
             break
         if tighter.failure is not None:
             break
-        trained = tighter
+        trained, check, error = _measure_derived(driver, model, tighter, tol)
+    errors = [value.relative_error for value in trained.values if value.relative_error <= tol]
+    trained = replace(trained, error=max([trained.error, *errors]))
+    return trained if check is None else _with_outputs(trained, check, tol)
+
+
+def _measure_derived(
+    driver: Driver, model: Model, trained: Trained, tol: float
+) -> tuple[Trained, OutputCheck | None, float]:
+    """Return the solution with its values, the check of its outputs if it has any, and the largest error of both."""
+    values = measure_values(model, trained, driver.error_bounds, tol)
+    errors = [value.relative_error for value in values if value.reached]
+    check = None
+    if model.system.outputs:
         check = _check_outputs(driver, model, trained, tol)
-    return _with_outputs(trained, check, tol)
+        errors.append(float(check.relative_errors().max()))
+    return replace(trained, values=values), check, max(errors, default=0.0)
 
 
 def _check_outputs(driver: Driver, model: Model, trained: Trained, tol: float) -> OutputCheck:

@@ -1,7 +1,9 @@
 """The way into training: choose the schedule that the model calls for."""
 
 import contextlib
+import copy
 from collections.abc import Callable
+from dataclasses import replace
 
 import numpy as np
 from torch import Tensor
@@ -15,8 +17,12 @@ from symode.training.collocation.scheme import scheme_for
 from symode.training.ivp.tightening import nodes_for
 from symode.training.outcome import Budget, Trained
 from symode.training.solve import solve_member
+from symode.training.values import values_beside
 
 Watch = Callable[[Callable[[Tensor], Tensor]], float]
+
+# The solution that judges a deep network's values is trained to this share of the tolerance.
+_JUDGE_SHARE = 0.01
 
 
 def lower(model: Model, options: Options) -> None:
@@ -45,13 +51,22 @@ def train(
         from symode.training.mlp import train_deep
 
         with on_device(device):
-            return train_deep(model, options, tol, budget, watch)
+            trained = train_deep(model, options, tol, budget, watch)
+        return _with_values(model, trained, tol, budget) if model.system.values and not trained.failure else trained
     # Windows train in many small steps, each of which takes longer on a GPU.
     with on_device(CPU):
         trained = _train_windows(model, options, tol, budget)
     if device != CPU:
         trained.network.to(device)
     return trained
+
+
+def _with_values(model: Model, trained: Trained, tol: float, budget: Budget) -> Trained:
+    """Measure a deep network's values. It has no error bounds, so they are judged beside a solution on windows."""
+    with on_device(CPU):
+        accurate = solve_member(model, _JUDGE_SHARE * tol, Budget(budget.seconds))
+        on_cpu = replace(trained, network=copy.deepcopy(trained.network).to(CPU))
+        return replace(trained, values=values_beside(model, on_cpu, accurate, tol))
 
 
 def _train_windows(model: Model, options: Options, tol: float, budget: Budget) -> Trained:

@@ -4,7 +4,7 @@ import sympy as sp
 
 from symode.compiler.model import Model
 from symode.compiler.passes.switches import without_modes
-from symode.system.records import Condition, Event, Parameter, Statement, System, jet
+from symode.system.records import Condition, Event, Formula, Parameter, Sample, Statement, System, jet
 
 
 def describe(model: Model) -> list[tuple[str, list[str]]]:
@@ -21,6 +21,8 @@ def describe(model: Model) -> list[tuple[str, list[str]]]:
         "surplus conditions, checked against the solution": [_condition(c, system) for c in model.surplus],
         "constants": [f"{name} = {value:.12g}" for name, value in system.constants.items()],
         "definitions that are output": _named(system.outputs),
+        "numbers that are reported": [f"{value.name} = {_formula(value, system)}" for value in system.values],
+        "plots": [" vs ".join(formula.name for formula in plotted.formulas) for plotted in system.plots],
         "invariants": _named(system.invariants),
         "switches": _switches(model),
         "events": [_event(event, system) for event in system.events],
@@ -77,9 +79,9 @@ def _switches(model: Model) -> list[str]:
     ]
 
 
-def _condition(condition: Condition, system: System) -> str:
+def _sample_names(samples: tuple[Sample, ...], system: System) -> dict[sp.Symbol, sp.Symbol]:
     names = {}
-    for sample in condition.samples:
+    for sample in samples:
         sampled, start = _text(sample.expression), f"{sample.start:.12g}"
         name = (
             f"{sampled}({start})"
@@ -87,6 +89,15 @@ def _condition(condition: Condition, system: System) -> str:
             else f"integrate({sampled}, ({system.time}, {start}, {sample.end:.12g}))"
         )
         names[sample.symbol] = sp.Symbol(name)
+    return names
+
+
+def _formula(formula: Formula, system: System) -> str:
+    return _text(formula.expression.xreplace(_sample_names(formula.samples, system)))
+
+
+def _condition(condition: Condition, system: System) -> str:
+    names = _sample_names(condition.samples, system)
     constant, sampled = condition.expression.as_independent(*names, as_Add=True)
     return f"{_text(sampled.xreplace(names))} = {_text(-constant)}"
 

@@ -8,7 +8,7 @@ import sympy as sp
 from symode.compiler.source_map import with_source_map
 from symode.errors import Place, ProblemError
 from symode.system.calculus import partial_derivative, split_jet, time_derivative
-from symode.system.records import Condition, Sample, Statement, System, jet
+from symode.system.records import Condition, Formula, Sample, Statement, System, jet
 from symode.system.traversal import map_expressions
 
 
@@ -102,6 +102,15 @@ def change_time(system: System, time: sp.Symbol, span: tuple[float, float], old:
     conditions = tuple(
         replace(condition, samples=tuple(moved(sample, condition.place) for sample in condition.samples))
         for condition in changed.conditions
+    )
+
+    def moved_formula(formula: Formula) -> Formula:
+        return replace(formula, samples=tuple(moved(sample, formula.place) for sample in formula.samples))
+
+    changed = replace(
+        changed,
+        values=tuple(map(moved_formula, changed.values)),
+        plots=tuple(plotted.changed(moved_formula) for plotted in changed.plots),
     )
     solved_time = new.xreplace({system.time: mapped.source_map.solved_time})
     source_map = replace(changed.source_map, solved_time=solved_time)

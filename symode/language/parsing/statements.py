@@ -5,6 +5,7 @@ from functools import partial
 
 from symode.errors import Place, ProblemError, suggestion
 from symode.language.parsing.expressions import ExpressionParser
+from symode.language.parsing.plots import parse_plot
 from symode.language.parsing.splitting import DIRECTIVES, RawStatement, list_items, split_at
 from symode.language.parsing.tokens import Token
 from symode.language.syntax.expressions import (
@@ -65,8 +66,10 @@ def parse_statement(statement: RawStatement, introduced: Collection[str]) -> lis
         return [_parse(tokens, introduced, _span_or_relation) for tokens in _unchained(statement.tokens)]
     if keyword in ("at", "when"):
         return _events(statement, introduced)
+    if keyword == "plot":
+        return list(parse_plot(statement.tokens[2:], introduced, statement.place))
     if keyword not in _RULES:
-        known = [*_RULES, *DIRECTIVES]
+        known = [*_RULES, "plot", *DIRECTIVES]
         hint = suggestion(keyword, known) or (
             f" The keywords are {', '.join(known)}, at and when. Equations, conditions and the span need none."
         )

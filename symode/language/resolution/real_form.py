@@ -15,7 +15,7 @@ from symode.language.resolution.builder import placed
 from symode.language.resolution.quantities import Quantities
 from symode.system.calculus import split_jet
 from symode.system.complex_numbers import Parts, Splitter
-from symode.system.records import Condition, Event, Sample, Statement, System, jet, part_names
+from symode.system.records import Condition, Event, Formula, Plotted, Sample, Statement, System, jet, part_names
 from symode.system.traversal import map_expressions
 
 
@@ -43,6 +43,8 @@ class RealForm:
         outputs = self.statements(stated.outputs)
         complex_outputs = [output.name for output in stated.outputs if self.split(output.expression).is_complex]
         pairs = {*self.complex_variables, *complex_outputs}
+        shown = (*stated.values, *(plotted.ordinate for plotted in stated.plots))
+        pairs |= {formula.name for formula in shown if len(self._formulas(formula)) > 1}
         rewritten: dict[str, Any] = {
             "variables": tuple(orders),
             "orders": tuple(orders.values()),
@@ -53,6 +55,8 @@ class RealForm:
             "exact": self._curves(stated.exact, pairs),
             "guesses": self._curves(stated.guesses, pairs),
             "histories": self._curves(stated.histories, pairs),
+            "values": tuple(part for value in stated.values for part in self._formulas(value)),
+            "plots": tuple(part for plotted in stated.plots for part in self._plots(plotted)),
             "events": tuple(map(self._event, stated.events)),
             "complex_names": frozenset(pairs),
         }
@@ -141,7 +145,7 @@ class RealForm:
             found += _pair(curve, self._split(curve)) if curve.name in pairs else [self._real_record(curve)]
         return tuple(found)
 
-    def _split_condition(self, condition: Condition) -> tuple[Parts, list[Sample]]:
+    def _split_condition(self, condition: Condition | Formula) -> tuple[Parts, list[Sample]]:
         """Return the parts of a condition, and the samples of which they are made."""
         known = {}
         samples: list[Sample] = []
@@ -153,7 +157,27 @@ class RealForm:
                 samples += [replace(sample, symbol=s, expression=part) for s, part in zip(symbols, parts, strict=True)]
             else:
                 samples.append(replace(sample, expression=parts.real))
-        return Splitter(known)(condition.expression), samples
+        return Splitter(self._parts | known)(condition.expression), samples
+
+    def _formulas(self, formula: Formula) -> list[Formula]:
+        """Return a real formula as it is, and a complex one as its two parts."""
+        with placed(formula.place):
+            parts, samples = self._split_condition(formula)
+        names = part_names(formula.name) if parts.is_complex else (formula.name,)
+        return [
+            Formula(name, part, tuple(sample for sample in samples if part.has(sample.symbol)), formula.place)
+            for name, part in zip(names, parts, strict=False)
+        ]
+
+    def _plots(self, plotted: Plotted) -> list[Plotted]:
+        """Draw both parts of a complex ordinate. An abscissa must be real."""
+        abscissa = plotted.abscissa
+        if abscissa is not None:
+            abscissa, *imaginary = self._formulas(abscissa)
+            if imaginary:
+                message = "a plot needs something real after 'vs'. For the complex plane, write im(z) vs re(z)."
+                raise ProblemError(message, abscissa.place)
+        return [Plotted(ordinate, abscissa, plotted.panel) for ordinate in self._formulas(plotted.ordinate)]
 
     def _conditions(self, condition: Condition) -> Iterator[Condition]:
         with placed(condition.place):

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from symode.data.observations import read_experiments, read_input
 from symode.errors import ProblemError
+from symode.language.resolution import shown
 from symode.language.resolution.builder import VARIABLE_LIKE_FUNCTIONS, Builder
 from symode.language.resolution.conditions import Conditions
 from symode.language.resolution.curves import (
@@ -44,22 +45,23 @@ _SHORTEST_SPAN = 1e-13
 
 def resolve(draft: Draft) -> System:
     """Look up every name, check the problem, and read its tables."""
+    lone = shown.lone_names(draft)
     roles = Roles(draft)
     if roles.is_complex:
         draft = with_complex_unknowns(draft)
         roles = Roles(draft)
     refuse_units(draft, roles)
     try:
-        return _system(draft, Builder(roles, VARIABLE_LIKE_FUNCTIONS))
+        return _system(draft, Builder(roles, VARIABLE_LIKE_FUNCTIONS), lone)
     except ProblemError:
         roots = [root for entry in draft.entries for root in expressions_of(entry)]
         if not any(isinstance(node, Call) and node.name in VARIABLE_LIKE_FUNCTIONS for node in walk(*roots)):
             raise
     # Si(t) is a variable only if there is an equation for it. Otherwise it is the function.
-    return _system(draft, Builder(roles, ()))
+    return _system(draft, Builder(roles, ()), lone)
 
 
-def _system(draft: Draft, builder: Builder) -> System:
+def _system(draft: Draft, builder: Builder, lone: set[str]) -> System:
     roles = builder.roles
     span = _span(builder)
     relations = sort_relations(builder, draft)
@@ -93,6 +95,8 @@ def _system(draft: Draft, builder: Builder) -> System:
         invariants=invariants(builder, [entry for entry in draft.of(Invariant) if entry not in searches], energy),
         invariant_search=searches[0].place if searches else None,
         outputs=tuple(outputs),
+        values=shown.values(builder, span, lone, {unknown.symbol for unknown in unknowns.values()}),
+        plots=shown.plots(builder, draft, span),
         exact=curves(builder, stated_curves["exact"], orders, {output.name for output in outputs}),
         guesses=curves(builder, stated_curves["guess"], orders),
         histories=histories,
@@ -115,7 +119,9 @@ def _system(draft: Draft, builder: Builder) -> System:
         system = form.system()
         definitions = list(form.statements(definitions))
     experiments, notes = read_experiments([entry.table for entry in draft.of(Observations)], system, definitions)
-    return _with_lags_and_notes(builder, replace(system, experiments=experiments, notes=(*system.notes, *notes)))
+    system = replace(system, experiments=experiments)
+    unused = shown.unused_definitions(builder, system, lone)
+    return _with_lags_and_notes(builder, replace(system, notes=(*system.notes, *notes, *unused)))
 
 
 def _inputs(draft: Draft, roles: Roles, orders: dict[str, int], span: tuple[float, float]) -> tuple[Input, ...]:
@@ -154,6 +160,9 @@ def _with_lags_and_notes(builder: Builder, system: System) -> System:
     expressions += [condition.expression for condition in system.conditions]
     expressions += [sample.expression for condition in system.conditions for sample in condition.samples]
     expressions += [series.expression for experiment in system.experiments for series in experiment.series]
+    plotted = [formula for curve in system.plots for formula in curve.formulas]
+    expressions += [formula.expression for formula in plotted]
+    expressions += [sample.expression for formula in (*system.values, *plotted) for sample in formula.samples]
     for jump in system.events:
         parts = (jump.at, jump.every, jump.trigger, *jump.changes.values())
         expressions += [part for part in parts if part is not None]

@@ -61,6 +61,17 @@ class Lagrangian:
 
 
 @dataclass(frozen=True, eq=False)
+class Plot:
+    """`plot: ordinate vs abscissa`, with the text of each as its label. The curves of one panel share a `place`."""
+
+    ordinate: Node
+    abscissa: Node | None
+    ordinate_text: str
+    abscissa_text: str
+    place: Place
+
+
+@dataclass(frozen=True, eq=False)
 class Unknown:
     """`fit: target = start in [low, high]`, for a constant, a value such as `y(0)`, or a function."""
 
@@ -130,7 +141,7 @@ class MeasuredInput:
     place: Place
 
 
-_Formula = Relation | Curve | Invariant | Lagrangian
+_Formula = Relation | Curve | Invariant | Lagrangian | Plot
 Entry = Span | _Formula | Unknown | Varied | TimedEvent | TriggeredEvent | Observations | MeasuredInput
 Kind = TypeVar("Kind", bound=Entry)
 

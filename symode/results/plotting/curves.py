@@ -1,7 +1,7 @@
-"""The plot of a solution that is no fit: its variables as lines, as a colour map, or for each member of a family."""
+"""The plot of a solution that is no fit: lines, colour maps and planes, or the members of a family."""
 
-import math
 from collections.abc import Mapping, Sequence
+from functools import partial
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -9,66 +9,112 @@ from matplotlib.figure import Figure
 
 from symode.results.comparison import Comparison
 from symode.results.curve import Curve
-from symode.results.plotting.evidence import evidence_panels
+from symode.results.plotting.evidence import Panel, evidence_panels
+from symode.results.plotting.layout import Layout, Strip, default_layout, stated_layout
+from symode.results.plotting.maps import draw_map, draw_snapshot
 from symode.results.plotting.members import MAX_MEMBERS, Member, draw_members
 from symode.results.plotting.page import annotate, new_page
-from symode.results.plotting.style import (
-    MAX_LINES,
-    MAX_MAGNITUDE_RATIO,
-    MAX_PANELS,
-    draw_points,
-    group_by_magnitude,
-    label_axes,
-    literal,
-    spans_decades,
-    thinned,
-)
+from symode.results.plotting.planes import draw_plane
+from symode.results.plotting.style import MAX_LINES, draw_points, label_axes, literal, spans_decades, thinned
 from symode.results.plotting.timeline import Timeline, timeline_of
+from symode.results.plotting.traces import output_formulas, traces, variable_formulas
 from symode.results.report import Report
 from symode.system.records import Array, Series
 
 _MAP_TIMES = 600
-_MAP_LABELS = 12
+# A family has a panel for each quantity, up to this many.
+_MEMBER_PANELS = 6
+# Curves that vary by less than this share of their size are level, and get a margin of the second share.
+_LEVEL = 1e-12
+_LEVEL_MARGIN = 0.05
+# Beside a pole, the axis covers this share of the time, if the whole range would be this many times as wide.
+_BULK = 0.9
+_POLE_RATIO = 20.0
 
 
 def plot_curves(curve: Curve, report: Report, comparisons: Sequence[Comparison], grid: Array) -> Figure:
     """Draw the members that `grid`, (members, varied), holds. A problem that is no family has one empty row."""
     system = curve.system
-    curve = curve.member(grid[0])
-    timeline = timeline_of(curve)
-    evidence = evidence_panels(curve, report, comparisons, timeline, portrait=len(grid) == 1)
-    if len(grid) > 1:
-        figure, panels = new_page(system.title, report, min(len(system.variables), MAX_PANELS), evidence)
-        times = timeline.times
-        members = [Member(tuple(row), times, curve.member(row)(times)) for row in thinned(grid, MAX_MEMBERS)]
-        draw_members(panels, members, system.variables, [parameter.name for parameter in system.varied])
-    elif len(system.variables) > MAX_LINES:
-        figure, panels = new_page(system.title, report, 1, evidence)
-        _draw_map(panels[0], curve, timeline)
+    curves = [curve.member(row) for row in thinned(grid, MAX_MEMBERS)]
+    timeline = timeline_of(curves[0])
+    layout = stated_layout(system) if system.plots else default_layout(curves[0], report, timeline.times)
+    portrait = len(curves) == 1 and not (system.plots or layout.planes)
+    evidence = evidence_panels(curves[0], report, comparisons, timeline, portrait=portrait)
+    planes: list[Panel] = [partial(draw_plane, plane, curves, report, timeline.times) for plane in layout.planes]
+    if len(curves) > 1:
+        figure, panels = _plot_members(curves, report, layout, timeline, planes, evidence)
     else:
-        data = [series for experiment in system.experiments for series in experiment.series]
-        lines = _lines(curve, data, timeline.times)
-        colours = {name: f"C{i}" for i, name in enumerate(lines)}
-        groups = group_by_magnitude(lines)
-        figure, panels = new_page(system.title, report, len(groups), evidence)
-        for axes, group in zip(panels, groups, strict=True):
-            _draw_lines(axes, {name: lines[name] for name in group}, colours, timeline)
-            if comparisons and not system.varied:
-                _draw_truth(axes, group, comparisons[0])
-            _draw_data(axes, [series for series in data if series.name in group], colours)
-            annotate(axes, report, in_legend=axes is panels[0])
-            label_axes(axes, y=group[0] if len(group) == 1 else "", legend_beside=True)
-    timeline.apply(panels[-1])
+        planes += _snapshots(curves[0], report, layout)
+        figure, panels = new_page(system.title, report, len(layout.strips), evidence, planes)
+        _draw_strips(panels, layout.strips, curves[0], report, () if system.varied else comparisons, timeline)
+    if panels:
+        timeline.apply(panels[-1])
     return figure
 
 
-def _lines(curve: Curve, data: Sequence[Series], times: Array) -> dict[str, Array]:
-    """Evaluate the variables, and whatever else the data observe."""
-    lines = dict(zip(curve.system.variables, curve(times), strict=True))
-    for series in data:
-        if series.name not in lines:
-            lines[series.name] = curve.evaluate([series.expression], times)[0]
-    return lines
+def _plot_members(
+    curves: Sequence[Curve],
+    report: Report,
+    layout: Layout,
+    timeline: Timeline,
+    planes: Sequence[Panel],
+    evidence: Sequence[Panel],
+) -> tuple[Figure, list[Axes]]:
+    """Make the page of a family, where each quantity has a panel of its own."""
+    system = curves[0].system
+    times = timeline.times
+    formulas = [formula for strip in layout.strips for formula in strip.formulas]
+    if not system.plots:
+        formulas = [*variable_formulas(curves[0]), *output_formulas(curves[0], report, times)]
+    formulas = formulas[:_MEMBER_PANELS]
+    figure, panels = new_page(system.title, report, len(formulas), evidence, planes)
+    if formulas:
+        members = [Member(tuple(each.parameters), times, traces(each, report, formulas, times)) for each in curves]
+        draw_members(panels, members, [each.name for each in formulas], [each.name for each in system.varied])
+    return figure, panels
+
+
+def _snapshots(curve: Curve, report: Report, layout: Layout) -> list[Panel]:
+    """Show the first field over two indices at the start, the middle and the end of the span."""
+    for strip in layout.strips:
+        if strip.is_map and strip.group and strip.group.rank == 0 and len(strip.group.indices[0]) == 2:
+            times = np.linspace(*curve.span, 3)
+            values = traces(curve, report, strip.formulas, times).T
+            moments = [f"{curve.system.time} = {time:.4g}" for time in times]
+            return [partial(draw_snapshot, strip.group, *pair) for pair in zip(values, moments, strict=True)]
+    return []
+
+
+def _draw_strips(
+    panels: Sequence[Axes],
+    strips: Sequence[Strip],
+    curve: Curve,
+    report: Report,
+    comparisons: Sequence[Comparison],
+    timeline: Timeline,
+) -> None:
+    """Draw one curve's strips, with the data and the first of the comparisons."""
+    data = [series for experiment in curve.system.experiments for series in experiment.series]
+    drawn = 0
+    for axes, strip in zip(panels, strips, strict=True):
+        if strip.is_map:
+            spacing = np.geomspace if timeline.logarithmic else np.linspace
+            times = spacing(timeline.times[0], timeline.times[-1], _MAP_TIMES)
+            draw_map(axes, strip, times, traces(curve, report, strip.formulas, times))
+            annotate(axes, report, in_legend=False)
+            continue
+        names = [formula.name for formula in strip.formulas]
+        colours = {name: f"C{(drawn + i) % MAX_LINES}" for i, name in enumerate(names)}
+        values = traces(curve, report, strip.formulas, timeline.times)
+        _draw_lines(axes, dict(zip(names, values, strict=True)), colours, timeline)
+        if comparisons:
+            _draw_truth(axes, names, comparisons[0], in_legend=not drawn)
+        _draw_data(axes, [series for series in data if series.name in names], colours)
+        _limit_range(axes, names, values, report)
+        annotate(axes, report, in_legend=not drawn)
+        name = strip.group.name if strip.group else names[0] if len(names) == 1 else ""
+        label_axes(axes, y=name, legend_beside=True)
+        drawn += len(names)
 
 
 def _draw_lines(axes: Axes, lines: Mapping[str, Array], colours: Mapping[str, str], timeline: Timeline) -> None:
@@ -80,9 +126,25 @@ def _draw_lines(axes: Axes, lines: Mapping[str, Array], colours: Mapping[str, st
         axes.set_yscale("log")
 
 
-def _draw_truth(axes: Axes, names: Sequence[str], comparison: Comparison) -> None:
+def _limit_range(axes: Axes, names: Sequence[str], values: Array, report: Report) -> None:
+    """Keep the vertical axis from magnifying the error of a level curve, and from being flattened by a pole."""
+    finite = values[np.isfinite(values)]
+    if not finite.size or axes.get_yscale() == "log":
+        return
+    size = np.abs(finite).max()
+    error = min(report.error_estimate or 0.0, report.tol)
+    bottom, top = axes.get_ylim()
+    if 0 < top - bottom <= max(_LEVEL, 4 * error) * size:
+        axes.set_ylim(bottom - _LEVEL_MARGIN * size, top + _LEVEL_MARGIN * size)
+    elif any(name in report.details.get("empty_cells", {}) for name in names):
+        low, high = np.quantile(finite, [(1 - _BULK) / 2, (1 + _BULK) / 2])
+        if top - bottom > _POLE_RATIO * (high - low) > 0:
+            axes.set_ylim(max(bottom, 2 * low - high), min(top, 2 * high - low))
+
+
+def _draw_truth(axes: Axes, names: Sequence[str], comparison: Comparison, *, in_legend: bool) -> None:
     """Draw a comparison as a broad pale band under the curves, where the solution is seen to leave it if it does."""
-    label: str | None = literal(comparison.label)
+    label = literal(comparison.label) if in_legend else None
     for name in names:
         if name in comparison.names:
             truth = comparison.truth[comparison.names.index(name)]
@@ -93,22 +155,3 @@ def _draw_truth(axes: Axes, names: Sequence[str], comparison: Comparison) -> Non
 def _draw_data(axes: Axes, data: Sequence[Series], colours: Mapping[str, str]) -> None:
     for i, series in enumerate(data):
         draw_points(axes, series.times, series.values, colours[series.name], "data" if i == 0 else None)
-
-
-def _draw_map(axes: Axes, curve: Curve, timeline: Timeline) -> None:
-    """Draw many variables, a row each. Those of one stem (u1, u2, ...) lie together, as points of one field."""
-    names = curve.system.variables
-    stems = [name.rstrip("0123456789") for name in names]
-    order = sorted(range(len(names)), key=lambda i: stems.index(stems[i]))
-    spacing = np.geomspace if timeline.logarithmic else np.linspace
-    times = spacing(timeline.times[0], timeline.times[-1], _MAP_TIMES)
-    values = curve(times)[order]
-    label = "value"
-    sizes = np.abs(values).max(axis=1, keepdims=True)
-    if np.median(sizes) < sizes.max() / MAX_MAGNITUDE_RATIO:
-        values = values / np.where(sizes > 0, sizes, 1)
-        label = "value / its variable's largest"
-    mesh = axes.pcolormesh(times, np.arange(len(names)), values, shading="nearest", rasterized=True)
-    labelled_rows = range(0, len(names), math.ceil(len(names) / _MAP_LABELS))
-    axes.set_yticks(labelled_rows, [literal(names[order[row]]) for row in labelled_rows])
-    axes.figure.colorbar(mesh, ax=axes, label=label, pad=0.015)

@@ -19,6 +19,8 @@ from symode.system.records import Array, jet
 _ENVELOPE_STRETCHES = 250
 # On a logarithmic axis, no error at all is drawn at the level of rounding.
 _ROUNDING = 1e-17
+# A drift up to this is only rounding, and gets no panel.
+_NO_DRIFT = 1e-14
 # More labels than this run into each other on a small panel.
 _MAX_TICKS = 4
 # With more differential variables than this, two of them say little about the motion.
@@ -35,11 +37,11 @@ def evidence_panels(
     panels: list[Panel] = []
     if comparisons:
         panels.append(partial(_draw_error, comparisons, report, timeline))
-    if curve.system.invariants:
+    if any(invariant["drift"] is None or invariant["drift"] > _NO_DRIFT for invariant in report.invariants):
         panels.append(partial(_draw_drift, curve, timeline))
     if history := report.details.get("history"):
         panels.append(partial(_draw_history, history))
-    if portrait and (plane := _phase_plane(curve)):
+    if portrait and (plane := _phase_plane(curve, report)):
         panels.append(partial(_draw_portrait, curve, plane, timeline))
     return panels
 
@@ -89,10 +91,12 @@ def _draw_portrait(curve: Curve, plane: Sequence[tuple[str, int]], timeline: Tim
     label_axes(axes, *(jet(name, order) for name, order in plane))
 
 
-def _phase_plane(curve: Curve) -> list[tuple[str, int]]:
+def _phase_plane(curve: Curve, report: Report) -> list[tuple[str, int]]:
     """Choose two coordinates, as (variable, order of derivative), for a small initial-value problem; else none."""
     system = curve.system
-    orders = {name: order for name, order in zip(system.variables, system.orders, strict=True) if order}
+    at_zero = report.details.get("at_zero", ())
+    pairs = zip(system.variables, system.orders, strict=True)
+    orders = {name: order for name, order in pairs if order and name not in at_zero}
     if curve.model.origin is None or not 0 < len(orders) <= _MAX_PORTRAIT_VARIABLES:
         return []
     first, *others = orders

@@ -5,17 +5,18 @@ from functools import partial
 from typing import NamedTuple
 
 import numpy as np
+import sympy as sp
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.typing import ColorType
-from scipy import special
 
-from symode.compiler.source_map import stated_expressions
 from symode.results.comparison import Comparison
 from symode.results.curve import Curve
-from symode.results.fits import LearnedTerm, learned_terms, residuals, standard_errors
+from symode.results.fits import LearnedTerm, learned_terms, residuals, standard_errors, t_quantile
 from symode.results.plotting.evidence import evidence_panels
+from symode.results.plotting.layout import stated_layout
 from symode.results.plotting.page import annotate, new_page
+from symode.results.plotting.planes import draw_plane
 from symode.results.plotting.style import (
     MAX_LINES,
     MAX_PANELS,
@@ -28,8 +29,9 @@ from symode.results.plotting.style import (
     thinned,
 )
 from symode.results.plotting.timeline import timeline_of
+from symode.results.plotting.traces import observed_formulas, output_formulas, traces, variable_formulas
 from symode.results.report import Report
-from symode.system.records import Array, Experiment
+from symode.system.records import Array, Experiment, Formula
 
 # A band is smooth, and costs a solve for its times.
 _BAND_TIMES = 600
@@ -63,12 +65,17 @@ def plot_fit(curve: Curve, report: Report, comparisons: Sequence[Comparison], gr
     by_settings = {tuple(e.settings[s.symbol] for s in system.settings): e for e in system.experiments}
     fits = [_Fit(curve.member(row), by_settings[tuple(row)]) for row in thinned(grid, MAX_LINES)]
     timeline = timeline_of(fits[0].curve)
-    lines = _lines(fits, _t_quantile(report), timeline.times)
-    groups = _panel_groups(fits, lines)
+    layout = stated_layout(system)
+    stated = [strip.formulas[:MAX_LINES] for strip in layout.strips]
+    formulas = [formula for own in stated for formula in own] if system.plots else _shown(fits, report, timeline.times)
+    lines = _lines(fits, formulas, report, timeline.times)
+    groups = _panel_groups(fits, lines, [[formula.name for formula in own] for own in stated])
+    curves = [fit.curve for fit in fits]
+    planes = [partial(draw_plane, plane, curves, report, timeline.times) for plane in layout.planes]
 
-    terms = [partial(_draw_term, term, _t_quantile(report)) for term in learned_terms(curve, report).values()]
+    terms = [partial(_draw_term, term, t_quantile(report.details)) for term in learned_terms(curve, report).values()]
     evidence = evidence_panels(fits[0].curve, report, comparisons if terms else (), timeline, portrait=False)
-    figure, (*panels, residual_panel) = new_page(system.title, report, len(groups) + 1, [*terms, *evidence])
+    figure, (*panels, residual_panel) = new_page(system.title, report, len(groups) + 1, [*terms, *evidence], planes)
     for axes, group in zip(panels, groups, strict=True):
         is_first = axes is panels[0]
         own_lines = [line for line in lines if line.name in group]
@@ -85,24 +92,24 @@ def plot_fit(curve: Curve, report: Report, comparisons: Sequence[Comparison], gr
     return figure
 
 
-def _t_quantile(report: Report) -> float:
-    """Return the number of standard errors in half of a 95% interval, by Student's t."""
-    return float(special.stdtrit(max(report.details.get("degrees_of_freedom") or 1.0, 1.0), 0.975))
+def _shown(fits: Sequence[_Fit], report: Report, times: Array) -> list[Formula]:
+    """List what is observed, and then the other variables and the outputs as far as there is room."""
+    curve = fits[0].curve
+    formulas = [*observed_formulas(curve), *variable_formulas(curve), *output_formulas(curve, report, times)]
+    distinct = list({formula.name: formula for formula in formulas}.values())
+    return distinct[: MAX_LINES if len(fits) == 1 else MAX_PANELS]
 
 
-def _lines(fits: Sequence[_Fit], quantile: float, times: Array) -> list[_Line]:
-    """Evaluate what is observed, and then the other variables as far as there is room."""
-    system = fits[0].curve.model.system
-    shown = {series.name: series.expression for experiment in system.experiments for series in experiment.series}
-    shown |= stated_expressions(system)
-    names = list(shown)[: MAX_LINES if len(fits) == 1 else MAX_PANELS]
-    expressions = [shown[name] for name in names]
+def _lines(fits: Sequence[_Fit], formulas: Sequence[Formula], report: Report, times: Array) -> list[_Line]:
+    """Evaluate each formula in each experiment. One that holds a value at a point or an integral gets no band."""
+    names = [formula.name for formula in formulas]
+    expressions = [sp.S.Zero if formula.samples else formula.expression for formula in formulas]
     band_times = thinned(times, _BAND_TIMES)
 
     lines = []
-    for position, (curve, experiment) in enumerate(fits):
-        values = curve.evaluate(expressions, times)
-        bands = quantile * standard_errors(curve, expressions, band_times)
+    for position, (curve, experiment) in enumerate(fits if formulas else ()):
+        values = traces(curve, report, formulas, times)
+        bands = t_quantile(report.details) * standard_errors(curve, expressions, band_times)
         settings = ", ".join(f"{symbol} = {value:g}" for symbol, value in experiment.settings.items())
         for i, name in enumerate(names):
             label = name if len(fits) == 1 else settings
@@ -111,14 +118,16 @@ def _lines(fits: Sequence[_Fit], quantile: float, times: Array) -> list[_Line]:
     return lines
 
 
-def _panel_groups(fits: Sequence[_Fit], lines: Sequence[_Line]) -> list[list[str]]:
+def _panel_groups(fits: Sequence[_Fit], lines: Sequence[_Line], stated: list[list[str]]) -> list[list[str]]:
     """Choose the names for each panel. With several experiments, each quantity has its own."""
     if len(fits) > 1:
         return [[name] for name in dict.fromkeys(line.name for line in lines)]
+    if stated:
+        return stated
     observed_names = {series.name for series in fits[0].experiment.series}
     observed = {line.name: line.values for line in lines if line.name in observed_names}
     unobserved = {line.name: line.values for line in lines if line.name not in observed_names}
-    return group_by_magnitude(observed) + group_by_magnitude(unobserved)
+    return group_by_magnitude(observed) + group_by_magnitude(unobserved)[:MAX_PANELS]
 
 
 def _draw_lines(axes: Axes, lines: Sequence[_Line], times: Array, *, in_legend: bool) -> None:

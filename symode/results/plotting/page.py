@@ -1,4 +1,4 @@
-"""A solution's figure: wide panels for its curves above, and small ones for the evidence below."""
+"""A solution's figure: wide panels against time, then any planes, and small panels for the evidence."""
 
 import math
 import textwrap
@@ -15,23 +15,27 @@ from symode.results.report import Report
 _PANEL_HEIGHT = 1.7
 _MARGIN_HEIGHT = 1.7
 _EVIDENCE_HEIGHT = 2.9
-_EVIDENCE_COLUMNS = 3
+_PLANE_HEIGHT = 4.0
+_COLUMNS = 3
 _MESSAGE_CHARACTERS = 110
 
 
-def new_page(title: str, report: Report, panel_count: int, evidence: Sequence[Panel]) -> tuple[Figure, list[Axes]]:
-    """Make a figure with the evidence drawn, and return it with the empty panels above that."""
-    evidence_rows = math.ceil(len(evidence) / _EVIDENCE_COLUMNS)
-    heights = [_MARGIN_HEIGHT + _PANEL_HEIGHT * panel_count]
-    if evidence:
-        heights.append(_EVIDENCE_HEIGHT * evidence_rows)
+def new_page(
+    title: str, report: Report, strip_count: int, evidence: Sequence[Panel], planes: Sequence[Panel] = ()
+) -> tuple[Figure, list[Axes]]:
+    """Make a figure with the planes and the evidence drawn, and return it with the empty wide panels above those."""
+    blocks = [(panels, height) for panels, height in ((planes, _PLANE_HEIGHT), (evidence, _EVIDENCE_HEIGHT)) if panels]
+    heights = [_MARGIN_HEIGHT + _PANEL_HEIGHT * strip_count] if strip_count else []
+    heights += [height * math.ceil(len(panels) / _COLUMNS) for panels, height in blocks]
     estimate = "" if report.error_estimate is None else f", estimated error {report.error_estimate:.1e}"
     figure = new_figure(title, report.status + estimate, sum(heights))
-    areas = figure.subfigures(len(heights), squeeze=False, height_ratios=heights)[:, 0]
-    panels = list(areas[0].subplots(panel_count, sharex=True, squeeze=False)[:, 0])
-    for position, draw in enumerate(evidence, 1):
-        draw(areas[1].add_subplot(evidence_rows, math.ceil(len(evidence) / evidence_rows), position))
-    return figure, panels
+    areas = list(figure.subfigures(len(heights), squeeze=False, height_ratios=heights)[:, 0])
+    strips = list(areas.pop(0).subplots(strip_count, sharex=True, squeeze=False)[:, 0]) if strip_count else []
+    for area, (panels, _) in zip(areas, blocks, strict=True):
+        rows = math.ceil(len(panels) / _COLUMNS)
+        for position, draw in enumerate(panels, 1):
+            draw(area.add_subplot(rows, math.ceil(len(panels) / rows), position))
+    return figure, strips
 
 
 def message_page(title: str, report: Report) -> Figure:

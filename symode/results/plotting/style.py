@@ -9,6 +9,7 @@ from matplotlib import colormaps
 from matplotlib.axes import Axes
 from matplotlib.colors import ListedColormap
 from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
 from matplotlib.typing import ColorType
 from numpy.typing import NDArray
 
@@ -28,6 +29,7 @@ MAX_MAGNITUDE_RATIO = 20.0
 
 _WIDTH_INCHES = 10.0
 _MAX_TITLE_LENGTH = 110
+_YEARS = (1000, 3000)
 # Many times the pixels across a plot; more only makes files large and slow.
 _MAX_VERTICES = 20_000
 # Observations are large rings up to the first number, small rings up to the second, and then a haze of dots.
@@ -73,6 +75,15 @@ def label_axes(axes: Axes, x: object = "", y: object = "", *, legend_beside: boo
         axes.legend(
             loc="lower right", bbox_to_anchor=(1, 1), ncols=columns, fontsize="x-small", frameon=False, borderpad=0
         )
+
+
+def tick_times(axes: Axes, start: float, end: float, most: int | None = None) -> None:
+    """Put at most about `most` ticks on a linear axis of time. What may be calendar years is written as whole years."""
+    if most:
+        axes.locator_params("x", nbins=most)
+    if _YEARS[0] <= start <= end <= _YEARS[1]:
+        axes.xaxis.set_major_locator(MaxNLocator(most or "auto", integer=True, steps=[1, 2, 5, 10]))
+        axes.ticklabel_format(axis="x", useOffset=False)
 
 
 def draw_points(axes: Axes, times: Array, values: Array, colour: ColorType, label: str | None = None) -> None:

@@ -6,7 +6,7 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from symode.results.curve import Curve
-from symode.results.plotting.style import HIDDEN_SHARE, literal, thinned
+from symode.results.plotting.style import HIDDEN_SHARE, literal, thinned, tick_times
 from symode.system.records import Array
 
 _LOGARITHMIC_TIMES = 2000
@@ -23,8 +23,8 @@ class Timeline:
     def apply(self, axes: Axes, ticks: int | None = None) -> None:
         """Make this the horizontal axis of `axes`, with at most about `ticks` labels."""
         axes.set(xlabel=literal(self.name), xscale="log" if self.logarithmic else "linear")
-        if ticks and not self.logarithmic:
-            axes.locator_params("x", nbins=ticks)
+        if not self.logarithmic:
+            tick_times(axes, self.times[0], self.times[-1], ticks)
         if self.times[0] < self.times[-1]:
             axes.set_xlim(self.times[0], self.times[-1])
 

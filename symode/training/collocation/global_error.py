@@ -84,7 +84,9 @@ def _peaks(values: Array) -> Array:
 def _outputs_hold_derivatives(model: Model) -> bool:
     layout = model.layout
     plain = {*(layout.symbols[column] for column in layout.values), *layout.symbols[layout.known]}
-    return any(not output.expression.free_symbols <= plain for output in model.system.outputs)
+    samples = [sample for value in model.system.values for sample in value.samples]
+    derived = [*(output.expression for output in model.system.outputs), *(sample.expression for sample in samples)]
+    return any(not expression.free_symbols <= plain for expression in derived)
 
 
 def _estimate_from_step(

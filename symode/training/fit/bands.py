@@ -21,12 +21,13 @@ from symode.training.outcome import Budget
 _ACCURACY = 1e-7
 
 
-def curve_errors(
+def curve_deviations(
     model: Model, network: Network, parameters: Array, root: Array, expressions: Sequence[sp.Expr], times: Array
 ) -> Array:
-    """Return the standard errors of expressions of the curve `network`, (expressions, times); NaN if there are none.
+    """Return how expressions of the curve `network` change along each column of `root`, (expressions, times, columns).
 
-    `root` @ `root`.T is the covariance of the unknowns, which come first in `parameters`.
+    `root` @ `root`.T is the covariance of the unknowns, which come first in `parameters`, so the norm over the last
+    axis is the standard error. It is NaN if there is none.
     """
     unknowns, settings = np.split(parameters, [len(root)])
     # The sensitivities are those of an experiment that observes the expressions at the times.
@@ -41,5 +42,5 @@ def curve_errors(
             trajectory = forward.solve(problem, experiment, unknowns, _ACCURACY, network)
             _, jacobian = sensitivities(problem, [trajectory], unknowns)
         except Unsolvable:
-            return np.full((len(expressions), len(times)), np.nan)
-    return np.asarray(np.linalg.norm(jacobian @ root, axis=1).reshape(len(expressions), len(times)))
+            return np.full((len(expressions), len(times), root.shape[1]), np.nan)
+    return np.asarray(jacobian @ root).reshape(len(expressions), len(times), -1)

@@ -61,6 +61,7 @@ class FitResult:
             # Each experiment has its own firings, and a result has room for one list.
             firings=solutions[0].firings if len(solutions) == 1 else (),
             norm=ErrorNorm.covering([solution.norm for solution in solutions]),
+            values=tuple(value for solution in solutions for value in solution.values),
             empty_cells=empty_cells,
         )
 

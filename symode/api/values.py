@@ -1,0 +1,58 @@
+"""The numbers of a solution as the report gives them: those within the tolerance, and notes on the others."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from symode.results.curve import Curve
+from symode.results.fits import t_quantile, value_stderr
+from symode.system.records import Formula
+from symode.training.outcome import Measured
+
+Entries = dict[str, dict[str, Any]]
+
+
+def value_entries(
+    members: Sequence[Curve], measured: Sequence[Measured], details: Mapping[str, Any], tol: float
+) -> tuple[Entries, list[str]]:
+    """Make the entries of `report.values`, and the notes on those that are empty.
+
+    `measured` has the system's values for one experiment after another; none for a family, or after a failure.
+    """
+    system = members[0].system
+    if not measured:
+        return {formula.name: {"value": None, "error": None} for formula in system.values}, []
+    settings = [setting.symbol for setting in system.settings]
+    entries: Entries = {}
+    notes = []
+    for index, formula in enumerate(system.values):
+        by_experiment = settings and (formula.samples or formula.expression.has(*settings))
+        for position, curve in enumerate(members if by_experiment else members[:1]):
+            name = formula.name
+            if by_experiment:
+                name += f"[{','.join(f'{value:.15g}' for value in curve.parameters[-len(settings) :])}]"
+            found = measured[position * len(system.values) + index]
+            value = found.vouched(tol)
+            entries[name] = {"value": value, "error": found.error if np.isfinite(value) else None}
+            if not np.isfinite(value):
+                notes.append(_why_empty(name, found))
+            elif "degrees_of_freedom" in details:
+                entries[name] |= _statistics(curve, formula, value, details, tol)
+    return entries, notes
+
+
+def _statistics(curve: Curve, formula: Formula, value: float, details: Mapping[str, Any], tol: float) -> dict[str, Any]:
+    stderr = value_stderr(curve, formula, details, tol)
+    if not np.isfinite(stderr):
+        return {"stderr": None, "ci95": None}
+    half_width = t_quantile(details) * stderr
+    return {"stderr": stderr, "ci95": [value - half_width, value + half_width]}
+
+
+def _why_empty(name: str, found: Measured) -> str:
+    if not found.reached:
+        return f"{name} has no value, since it needs the solution at a time outside its span."
+    if not found.error < abs(found.value):
+        return f"{name} has no value that can be had to the tolerance (a pole, 0/0 or lost digits)."
+    return f"{name} cannot be had to the tolerance, and is left empty. It is {found.value:.6g} ± {found.error:.0e}."

@@ -1,0 +1,101 @@
+"""What a problem shows besides its variables and outputs: numbers of the solution, and the curves of `plot:`."""
+
+from collections import Counter
+from collections.abc import Collection
+from dataclasses import replace
+
+import sympy as sp
+
+from symode.errors import Place, listing
+from symode.language.resolution.builder import Builder, placed
+from symode.language.syntax.expressions import Name, Node, name_of, spelling_of, walk
+from symode.language.syntax.statements import Draft, Plot, expressions_of
+from symode.system.records import Formula, Plotted, System
+from symode.system.times import snap
+
+
+def lone_names(draft: Draft) -> set[str]:
+    """Return the names that are written only once. The definition of such a name is used nowhere."""
+    counts = Counter(name_of(node) for entry in draft.entries for node in walk(*expressions_of(entry)))
+    return {name for name, count in counts.items() if count == 1}
+
+
+def values(
+    builder: Builder, span: tuple[float, float], lone: Collection[str], unknowns: set[sp.Symbol]
+) -> tuple[Formula, ...]:
+    """Return the definitions that are numbers to report.
+
+    Those hold a value at a point, an integral or one of the `unknowns`; or follow from constants and have no other use.
+    """
+    quantities = builder.quantities
+    found = []
+    for name, entry in builder.roles.definitions.items():
+        expression = builder.values.get(name)
+        if expression is None:
+            continue
+        samples = set(quantities.samples_in(expression))
+        symbols = builder.gauge.symbols(expression)
+        is_derived = any(name_of(node) in builder.roles.declared for node in walk(entry.right))
+        is_number = symbols <= samples | quantities.parameters and symbols.isdisjoint(builder.settable)
+        if is_number and (samples or symbols & unknowns or (is_derived and name in lone)):
+            found.append(_formula(builder, name, expression, span, entry.place))
+    return tuple(found)
+
+
+def plots(builder: Builder, draft: Draft, span: tuple[float, float]) -> tuple[Plotted, ...]:
+    """Build the curves of all `plot:` statements."""
+
+    repeats = Counter((entry.place, entry.ordinate_text) for entry in draft.of(Plot))
+    numbers: Counter[tuple[Place, str]] = Counter()
+
+    def formula(node: Node, text: str, place: Place) -> Formula:
+        expression = builder.build(node)
+        name = spelling_of(node) if isinstance(node, Name) else text
+        if expression in builder.quantities.jets and not isinstance(node, Name):
+            name = expression.name
+        elif not isinstance(node, Name) and repeats[place, text] > 1:
+            # These are the entries of a vector, or of a statement with `for`.
+            numbers[place, text] += 1
+            name = f"({text})[{numbers[place, text]}]"
+        return _formula(builder, name, expression, span, node.place)
+
+    panels: dict[Place, int] = {}
+    found = []
+    for entry in draft.of(Plot):
+        ordinate = formula(entry.ordinate, entry.ordinate_text, entry.place)
+        abscissa = None
+        if entry.abscissa is not None and not builder.roles.is_time(entry.abscissa):
+            abscissa = formula(entry.abscissa, entry.abscissa_text, entry.place)
+        found.append(Plotted(ordinate, abscissa, panels.setdefault(entry.place, len(panels))))
+    return tuple(found)
+
+
+def _formula(builder: Builder, name: str, expression: sp.Expr, span: tuple[float, float], place: Place) -> Formula:
+    with placed(place):
+        builder.gauge.keep(expression)
+    samples = []
+    for symbol in builder.quantities.samples_in(expression):
+        sample = builder.quantities.samples[symbol]
+        end = None if sample.end is None else float(snap(sample.end, span))
+        samples.append(replace(sample, start=float(snap(sample.start, span)), end=end))
+    return Formula(name, expression, tuple(samples), place)
+
+
+def unused_definitions(builder: Builder, system: System, lone: Collection[str]) -> list[str]:
+    """Return notes on the definitions that nothing uses and nothing shows."""
+    shown = (
+        {each.name for each in (*system.outputs, *system.invariants)}
+        | {value.name for value in system.values}
+        | system.complex_names
+    )
+    shown |= {series.name for experiment in system.experiments for series in experiment.series}
+    # A constant `tol` has a note of its own.
+    unused = [name for name in builder.roles.definitions if name in lone and name not in shown and name != "tol"]
+    constants = [name for name in unused if name in system.constants or name in builder.functions]
+    notes = []
+    if constants:
+        notes.append(f"{listing(map(repr, constants))} {'are' if len(constants) > 1 else 'is'} defined but never used.")
+    for name in unused:
+        if name not in constants:
+            notes.append(f"'{name}' is defined but never used or shown. To draw it, write 'plot: {name}'.")
+    return notes

@@ -1,0 +1,111 @@
+"""Any formula along a solution: one that the user asks for afterwards, a plotted curve, or a number of a family."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any, cast
+
+import numpy as np
+import sympy as sp
+import torch
+from numpy.typing import NDArray
+
+from symode.compiler.passes.registry import rewrite
+from symode.compiler.passes.terms import as_fitted
+from symode.compiler.source_map import source_map_of
+from symode.language.problem import Problem
+from symode.networks.network import Network
+from symode.results.curve import Curve
+from symode.results.report import Report
+from symode.results.stated import solved_curve, stated_curve
+from symode.system.records import Array, Formula
+
+if TYPE_CHECKING:
+    from symode.training.values import Readout
+
+
+def readout_of(curve: Curve, tol: float) -> "Readout":
+    """Make the readout of values at points and of integrals, which are in the solved time."""
+    from symode.training.values import Readout
+
+    solved = solved_curve(curve)
+
+    def on_cpu(times: torch.Tensor, order: int) -> torch.Tensor:
+        return solved.derivative(solved.tensor(times.numpy()), order).cpu()
+
+    return Readout(solved.model, on_cpu, solved.parameters, solved.times(), tol)
+
+
+def _inside_any(times: Array, intervals: Sequence[Sequence[float]]) -> NDArray[np.bool_]:
+    """Tell which of the times (n,) lie in one of the closed intervals, which may overlap."""
+    lows, highs = np.sort(np.reshape(intervals, (-1, 2)), 0).T
+    return np.asarray(np.searchsorted(lows, times, "right") > np.searchsorted(highs, times, "left"))
+
+
+def outputs_along(curve: Curve, report: Report, times: Array) -> Array:
+    """Evaluate the outputs at (n,) times, as (outputs, n), with NaN in the cells that are empty."""
+    outputs = curve.system.outputs
+    empty_cells = report.details.get("empty_cells", {})
+    table = curve.evaluate([output.expression for output in outputs], times)
+    for row, output in zip(table, outputs, strict=True):
+        row[_inside_any(times, empty_cells.get(output.name, []))] = np.nan
+    return table
+
+
+def formulas_along(curve: Curve, report: Report, formulas: Sequence[Formula], times: Array) -> Array:
+    """Evaluate formulas at (n,) times, as (formulas, n). One that names an output has that output's empty cells."""
+    system = curve.system
+    names = {formula.name for formula in formulas}
+    rows: dict[str, Array] = {}
+    if not names.isdisjoint(system.variables):
+        rows |= zip(system.variables, curve(times), strict=True)
+    output_names = [output.name for output in system.outputs]
+    if not names.isdisjoint(output_names):
+        rows |= zip(output_names, outputs_along(curve, report, times), strict=True)
+    found = [rows[each.name] if each.name in rows else _along(curve, each, times, report.tol) for each in formulas]
+    return np.reshape(found, (len(formulas), len(times)))
+
+
+def _along(curve: Curve, formula: Formula, times: Array, tol: float) -> Array:
+    """Evaluate a formula of the curve's system at (n,) times. It is NaN if it needs a time that the curve lacks."""
+    expression = formula.expression
+    with np.errstate(all="ignore"):
+        if formula.samples:
+            readout = readout_of(curve, tol)
+            if not readout.reaches(formula.samples):
+                return np.full(len(times), np.nan)
+            numbers = {sample.symbol: readout.number(sample) for sample in formula.samples}
+            if not np.isfinite(list(numbers.values())).all():
+                return np.full(len(times), np.nan)
+            with sp.evaluate(False):
+                expression = expression.xreplace({symbol: sp.Float(number, 17) for symbol, number in numbers.items()})
+        return np.asarray(curve.evaluate([expression], times)[0])
+
+
+def with_formulas(problem: Problem, curve: Curve, report: Report, expression: Any) -> tuple[Curve, list[Formula]]:
+    """Read text or a SymPy object with the problem's names. Returns a curve that can evaluate it, and its entries."""
+    solved = solved_curve(curve)
+    system = rewrite(problem.with_plot(expression).system, source_map_of(solved.system).passes)
+    system = as_fitted(system, report.details.get("terms", {}))
+    # The formula may bring a delay of its own.
+    extended = replace(solved, model=replace(solved.model, system=system))
+    return stated_curve(extended), [plotted.ordinate for plotted in system.plots]
+
+
+def member_values(curve: Curve, tol: float) -> Array:
+    """Find the values (values,) of one member of a family; NaN where one cannot be had to the tolerance.
+
+    The family's network vouches only for its variables, so the member is solved alone, starting from it.
+    """
+    from symode.training.outcome import Budget
+    from symode.training.solve import solve_member
+
+    solved = solved_curve(curve)
+    formulas = solved.system.values
+    if not any(formula.samples for formula in formulas):
+        return np.array([_along(curve, formula, np.array(curve.span[:1]), tol)[0] for formula in formulas])
+    # Of the curve that it starts from, a boundary problem needs only the derivatives.
+    start = cast(Network, solved)
+    trained = solve_member(solved.model, tol, Budget(), solved.parameters, start)
+    if trained.failure is not None:
+        return np.full(len(formulas), np.nan)
+    return np.array([measured.vouched(tol) for measured in trained.values])
