@@ -2,6 +2,7 @@
 
 import sympy as sp
 
+from symode.compiler.analysis.conservation_laws import find_invariants
 from symode.compiler.model import Model
 from symode.compiler.passes.switches import without_modes
 from symode.system.records import Condition, Event, Formula, Parameter, Sample, Statement, System, jet
@@ -24,6 +25,7 @@ def describe(model: Model) -> list[tuple[str, list[str]]]:
         "numbers that are reported": [f"{value.name} = {_formula(value, system)}" for value in system.values],
         "plots": [" vs ".join(formula.name for formula in plotted.formulas) for plotted in system.plots],
         "invariants": _named(system.invariants),
+        "conserved too, and used with 'invariant: auto'": _conservation_laws(model),
         "switches": _switches(model),
         "events": [_event(event, system) for event in system.events],
         "delays": [f"{jet(lag.variable, lag.order)} by {_text(lag.delay)}" for lag in system.lags],
@@ -69,6 +71,11 @@ def _named(statements: tuple[Statement, ...]) -> list[str]:
         value = _text(statement.expression)
         lines.append(f"{statement.name} = {value}" if statement.name else value)
     return lines
+
+
+def _conservation_laws(model: Model) -> list[str]:
+    laws, is_complete = find_invariants(model)
+    return _named(laws) + ([] if is_complete else ["the search ended at its limit of work, so there may be more"])
 
 
 def _switches(model: Model) -> list[str]:

@@ -7,7 +7,7 @@ import sympy as sp
 from symode.errors import Place, ProblemError
 from symode.language.resolution.builder import Builder
 from symode.language.resolution.equations import refuse_samples
-from symode.language.syntax.expressions import Node, spelling_of
+from symode.language.syntax.expressions import Name, Node, spelling_of, walk
 from symode.language.syntax.statements import Change, TimedEvent, TriggeredEvent
 from symode.system import limits
 from symode.system.calculus import split_jet
@@ -82,6 +82,14 @@ def _schedule(
         if span[1] - span[0] > limits.EVENT_REPEATS * every:
             raise ProblemError(f"this event repeats past the limit of {limits.EVENT_REPEATS:,} times.", period.place)
     return at, every
+
+
+def is_switched_off(builder: Builder, entry: TimedEvent | TriggeredEvent) -> bool:
+    """Tell whether the constants decide a trigger in which something varies, as in `when dose > 0 and t > 5`."""
+    if isinstance(entry, TimedEvent) or builder.test(entry.trigger, {}) not in (sp.true, sp.false):
+        return False
+    names = (node for node in walk(entry.trigger) if isinstance(node, Name) and node.name not in builder.functions)
+    return any(builder.varies(builder.build(name)) for name in names)
 
 
 def _trigger(builder: Builder, node: Node) -> sp.Basic:

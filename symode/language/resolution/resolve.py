@@ -17,7 +17,7 @@ from symode.language.resolution.curves import (
     varying_definitions,
 )
 from symode.language.resolution.equations import sort_relations
-from symode.language.resolution.events import event
+from symode.language.resolution.events import event, is_switched_off
 from symode.language.resolution.imaginary import with_complex_unknowns
 from symode.language.resolution.parameters import parameter, unknown_term
 from symode.language.resolution.real_form import RealForm
@@ -101,7 +101,7 @@ def _system(draft: Draft, builder: Builder, lone: set[str]) -> System:
         guesses=curves(builder, stated_curves["guess"], orders),
         histories=histories,
         inputs=inputs,
-        events=tuple(event(builder, entry, orders, span) for entry in events),
+        events=tuple(event(builder, entry, orders, span) for entry in events if not is_switched_off(builder, entry)),
         settable=tuple(builder.settable.values()),
         unknowns=tuple(unknowns[entry] for entry in fitted if entry in unknowns),
         unknown_terms=tuple(unknown_term(builder, entry, relations) for entry in fitted_functions),
