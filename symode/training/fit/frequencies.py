@@ -34,9 +34,17 @@ _STARTS = 6
 _SPREAD = 0.5
 # Two matches are the same if their unknowns agree to this share.
 _SAME_MATCH = 0.01
+# Matches within this factor of the least misfit are as good, as when two modes exchange their tones. So many are kept.
+_AS_GOOD = 1.05
+_MAX_EQUALS = 2
 # A match is corrected at most so often, until its solution runs out of phase with the data by less than this angle.
 _CORRECTIONS = 3
 _IN_PHASE = 0.3
+
+
+def possible_tones(problem: FitProblem) -> int:
+    """Count the frequencies that the model can have: one for each pair of states, and one for each wave in it."""
+    return min(len(problem.model.states) // 2 + len(phase_rates(problem)), _MAX_TONES)
 
 
 def _lifetimes(tones: Array, all_series: Sequence[Series]) -> Array:
@@ -59,17 +67,16 @@ class FrequencyMatcher:
     def of(cls, problem: FitProblem, unknowns: Array) -> Self | None:
         """Look at the experiment that has most observations. Return None if it or the model does not oscillate."""
         experiment = max(problem.experiments, key=lambda own: sum(len(series.times) for series in own.series))
-        modes = len(problem.model.states) // 2 + len(phase_rates(problem))
-        tones = find_tones(experiment.series, min(modes, _MAX_TONES))
+        tones = find_tones(experiment.series, possible_tones(problem))
         if not (tones.imag * _lifetimes(tones, experiment.series) > 2 * np.pi * _MIN_CYCLES).any():
             return None
         rates = ModelRates(problem, starts.trajectory_on_data(problem, experiment, unknowns), unknowns)
         return cls(replace(problem, experiments=(experiment,)), rates, tones) if rates.involved.any() else None
 
-    def best_start(self, centre: Array, random: np.random.Generator) -> Array | None:
+    def best_starts(self, centre: Array, random: np.random.Generator) -> list[Array]:
         """Match from several starts near `centre`, since the modes can share out the tones in several ways.
 
-        Return the unknowns whose linearised fit is the best, or None if no start led to a match.
+        Return the unknowns whose linearised fit is the best, and any others that are as good.
         """
         involved = self.rates.involved
         matches: list[Array] = []
@@ -84,7 +91,9 @@ class FrequencyMatcher:
                 candidates += self._calibrated(unknowns)
             except Unsolvable:
                 self.problem.check_budget()
-        return min(candidates, key=lambda own: own.linearised_misfit).unknowns if candidates else None
+        candidates.sort(key=lambda own: own.linearised_misfit)
+        best = [own for own in candidates if own.linearised_misfit <= _AS_GOOD * candidates[0].linearised_misfit]
+        return [own.unknowns for own in best[:_MAX_EQUALS]]
 
     def _matched(self, targets: Array, start: Array) -> Array | None:
         """Move the unknowns from `start` until the spectrum has the targets. Return None if it misses the first."""

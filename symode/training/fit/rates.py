@@ -26,12 +26,16 @@ _NO_MATCH = 1e3
 
 
 def phase_rates(problem: FitProblem) -> list[sp.Expr]:
-    """Return the time derivatives of the arguments of the sines and cosines in the model and in what is observed."""
+    """Return the time derivatives of the arguments of the sines and cosines in the model and in what is observed.
+
+    One that holds a state is left out: the sine of a pendulum's angle has no frequency apart from the pendulum's.
+    """
     model = problem.model
     observed = [series.expression for series in problem.observed.series]
     waves = sp.Tuple(*model.equations, *observed).atoms(sp.sin, sp.cos)
     rates = {time_derivative(wave.args[0], model.system) for wave in waves}
-    return sorted((rate for rate in rates if rate != 0 and rate.free_symbols <= set(model.columns)), key=str)
+    allowed = set(model.columns) - set(model.states)
+    return sorted((rate for rate in rates if rate != 0 and rate.free_symbols <= allowed), key=str)
 
 
 class ModelRates:

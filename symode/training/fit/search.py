@@ -1,6 +1,6 @@
 """The multistart search: carry out the attempts of the plan until the best optimum can be believed."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -14,13 +14,13 @@ from symode.training.fit import forward, scans, starts
 from symode.training.fit.constrained import optimum_near
 from symode.training.fit.diagnostics import POOR_FIT
 from symode.training.fit.exchanges import exchanged_starts
-from symode.training.fit.frequencies import FrequencyMatcher
+from symode.training.fit.frequencies import FrequencyMatcher, possible_tones
 from symode.training.fit.iterate import Iterate
 from symode.training.fit.optima import Optima
 from symode.training.fit.penalty import penalty_method
 from symode.training.fit.plan import Attempt, Centre, MatchedFrequencies, Penalty, Refinement, Shooting, plan_for
 from symode.training.fit.problem import FitProblem
-from symode.training.fit.shooting import SingleShooting, grow_horizon
+from symode.training.fit.shooting import SingleShooting, fits_poorly_early, grow_horizon
 from symode.training.fit.trajectory import Trajectory
 
 # The search uses a random sample of a longer series, and only its optimum meets all rows.
@@ -32,6 +32,8 @@ _WORK_PER_ATTEMPT = 400
 _FAR_WORSE = 2.0
 _SLIGHTLY_WORSE = 1e-4
 _MISFIT_OF_CONSTANT = 0.2
+# An optimum that leaves this share of the data's variation may have missed a tone.
+_ROOM_FOR_TONE = 0.01
 
 
 @dataclass(frozen=True)
@@ -57,6 +59,7 @@ class Search:
         self._max_work = _WORK_PER_ATTEMPT * len(problem.experiments)
         self._optima = Optima(problem, self._start)
         self._is_refined = False
+        self._is_matched = False
         self._attempts = 0
         self._first_failure: Failure | None = None
 
@@ -80,20 +83,28 @@ class Search:
     def _follow_plan(self) -> None:
         problem = self._problem
         for attempt in plan_for(problem):
-            if not self._applies(attempt):
-                continue
-            self._attempts += 1
-            problem.budget.progress("fitting" if self._attempts == 1 else f"fitting, start {self._attempts}")
-            try:
-                if result := self._carry_out(attempt):
-                    self._optima.results.append(result)
-                    if result is self._optima.best and not (result.pattern.is_poor or result.pattern.is_patterned):
-                        self._finish_best()
-            except Unsolvable as error:
-                problem.check_budget()
-                self._first_failure = self._first_failure or error.failure
+            self._try(attempt)
             if self._optima.is_confirmed():
-                return
+                break
+        # A tone that the best optimum has missed can pass for noise, where the times are few or uneven.
+        best = self._optima.best
+        if best and possible_tones(problem) > 1 and best.pattern.unexplained > _ROOM_FOR_TONE and not self._is_matched:
+            self._try(MatchedFrequencies())
+
+    def _try(self, attempt: Attempt) -> None:
+        """Carry out an attempt if it applies, and keep its result."""
+        if not self._applies(attempt):
+            return
+        self._attempts += 1
+        self._problem.budget.progress("fitting" if self._attempts == 1 else f"fitting, start {self._attempts}")
+        try:
+            for result in self._carry_out(attempt):
+                self._optima.results.append(result)
+                if result is self._optima.best and not (result.pattern.is_poor or result.pattern.is_patterned):
+                    self._finish_best()
+        except Unsolvable as error:
+            self._problem.check_budget()
+            self._first_failure = self._first_failure or error.failure
 
     def _finish_best(self) -> None:
         """Take the best result on to its optimum, if its attempt ran out of work."""
@@ -150,6 +161,8 @@ class Search:
             return None
 
     def _start_is_close(self) -> bool:
+        if fits_poorly_early(self._problem, self._start):
+            return False
         shooting = self._shooting_from_start
         return shooting is not None and shooting.unexplained < POOR_FIT
 
@@ -160,20 +173,21 @@ class Search:
             return self._matcher is not None
         return True
 
-    def _carry_out(self, attempt: Attempt) -> Iterate | None:
-        """Return the attempt's last iterate, or None if it was dropped. Raises Unsolvable."""
+    def _carry_out(self, attempt: Attempt) -> Iterator[Iterate]:
+        """Yield the last iterate of each descent that the attempt does not drop. Raises Unsolvable."""
         match attempt:
             case Refinement():
-                return self._refine()
+                yield self._refine()
             case MatchedFrequencies():
                 assert self._matcher is not None
-                start = self._matcher.best_start(self._start_of(attempt), self._random)
-                return None if start is None else self._shoot(attempt, start)
+                self._is_matched = True
+                for start in self._matcher.best_starts(self._start_of(attempt), self._random):
+                    yield self._shoot(attempt, start)
             case Shooting():
-                return self._shoot(attempt, self._start_of(attempt))
+                yield self._shoot(attempt, self._start_of(attempt))
             case Penalty():
-                return self._penalise(attempt, self._start_of(attempt))
-        raise NotImplementedError(attempt)
+                if result := self._penalise(attempt, self._start_of(attempt)):
+                    yield result
 
     def _start_of(self, attempt: Attempt) -> Array:
         problem = self._problem

@@ -20,6 +20,8 @@ from symode.training.fit.trajectory import Trajectory
 from symode.training.gauss_newton import Step
 
 _USUAL_ACCURACY = forward.LOOSEST_ACCURACY / 10
+# Enough to tell a poor start.
+_GLANCE_ACCURACY = 1e-2
 # A trial without a solution counts as this many windows of work.
 _WORK_OF_FAILURE = 100
 # The shares of the observations that a growing horizon takes in, one after another.
@@ -138,6 +140,22 @@ class SingleShooting:
             self._work += _WORK_OF_FAILURE
         problem.check_budget()
         return _Trial(problem, trajectories, unknowns, self._accepted.sigmas)
+
+
+def fits_poorly_early(problem: FitProblem, unknowns: Array) -> bool:
+    """Say whether the first observations are missed by more than the data vary, which takes only a short solve."""
+    if not problem.is_initial_value:
+        return False
+    observed = problem.observed
+    early = problem.until(np.quantile(np.concatenate([series.times for series in observed.series]), _HORIZONS[0]))
+    try:
+        curves = [forward.solve(early, own, unknowns, _GLANCE_ACCURACY, None) for own in early.experiments]
+    except Unsolvable:
+        return True
+    misses = forward.predict(early, curves, unknowns) - early.observed.values
+    sigmas = problem.noise.balanced_sigmas()
+    by_column = np.bincount(observed.columns, sigmas) / np.bincount(observed.columns)
+    return bool(np.mean((misses / by_column[early.observed.columns]) ** 2) > observed.variation(sigmas) / len(observed))
 
 
 def grow_horizon(problem: FitProblem, unknowns: Array, max_work: float) -> Array:
