@@ -110,6 +110,9 @@ class Options:
     noise: str = _option(
         "constant", _choice("constant", "per-column", "relative"), "constant|per-column|relative", "Noise in the data."
     )
+    starts: int | None = _option(
+        None, _number(1, 10_000, whole=True), "N", "Starts of a fit's search; 1 only refines the given one."
+    )
     profile: bool = _option(False, _flag, "", "Add profile-likelihood intervals to a fit.")
 
     depth: int = _option(3, _number(1, 32, whole=True), "N", "Hidden layers [3].", deep=True)

@@ -168,6 +168,7 @@ def test_the_fit_is_the_least_squares_optimum(kind):
 
 
 def test_chaotic_data_from_a_poor_start():
+    """It takes the penalty method, and then least squares with the equations as constraints."""
     times = np.linspace(0, 8, 161)
 
     def lorenz(_, u):
@@ -179,6 +180,7 @@ def test_chaotic_data_from_a_poor_start():
         "x' = s*(y - x); y' = x*(r - z) - y; z' = x*y - b*z; t in [0, 8]; fit: s = 90, r = 3, b = 0.3, x(0), y(0), z(0)"
     )
     report = fit(text, {"t": times, **dict(zip("xyz", observed, strict=True))}).report
+    assert report.details["starts"] == 1
     assert report.sse < np.sum((observed - clean) ** 2)
     assert np.abs((column(report, "value") - [10, 28, 8 / 3, -8, 7, 27]) / column(report, "stderr")).max() < 3.5
 

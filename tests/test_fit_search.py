@@ -1,13 +1,10 @@
-"""The search for the optimum. Each stage has a problem that it solves, and that is not solved without it."""
-
-from dataclasses import replace
+"""The search for the optimum. Each stage has a problem that it solves, and that the others do not solve as soon."""
 
 import numpy as np
 import pytest
-from scipy import optimize, special
+from scipy import integrate, optimize, special
 
 import symode
-from symode.training.fit import constrained, frequencies, plan, scans, search
 
 
 def noisy(values, level, seed=0):
@@ -63,13 +60,13 @@ def oral(t, ka, clearance, volume):
     return 300 / volume * ka / (ka - k) * (np.exp(-k * t) - np.exp(-ka * t))
 
 
-def bistable(t, a):
-    """A gain with two minima, of which the one beyond a = 1 is the deeper for the data below."""
-    return (a**3 - 3 * a + 3) * np.exp(-t)
+def viral_load(t, c, d):
+    produced = c / (c - d) * (c / (c - d) * (np.exp(-d * t) - np.exp(-c * t)) - d * t * np.exp(-c * t))
+    return np.log10(1e6 * (np.exp(-c * t) + produced))
 
 
-def decay(t, k, first):
-    return first * np.exp(-k * t)
+def michaelis_menten(t, top, half):
+    return half * special.wrightomega(np.log(5 / half) + (5 - top * t) / half)
 
 
 def wave(t, w, first, slope):
@@ -79,75 +76,124 @@ def wave(t, w, first, slope):
 TWO_TONES = "p'' = -w^2*p; q'' = -v^2*q; y = p + q; p'(0) = 0; q'(0) = 0; t in [0, 10]"
 ORAL = "gut' = -ka*gut; A' = ka*gut - CL/V*A; y = A/V; gut(0) = 300; A(0) = 0; t in [0, 24]"
 WAVE = "y'' = -w^2*y; t in [0, 10]"
+VIRAL = "T' = u - d*T; u' = -c*u; n' = c*d*T - c*n; T(0) = 1e6/d; u(0) = 1e6; n(0) = 0; y = log10(u + n); t in [0, 7]"
 
-
-def keep_attempts(patch, wanted):
-    patch.setattr(search, "plan_for", lambda problem: [own for own in plan.plan_for(problem) if wanted(own)])
-
-
-def change_attempts(patch, kind, **changes):
-    def changed(problem):
-        return [replace(own, **changes) if isinstance(own, kind) else own for own in plan.plan_for(problem)]
-
-    patch.setattr(search, "plan_for", changed)
-
-
-# By stage: the problem, its closed form with the truth, the times, the noise, and how to switch the stage off.
+# By stage: the problem, its closed form, the truth, the times, the noise, and the starts that the stage needs.
 STAGES = {
-    "refinement": (
-        f"{WAVE}; fit: w = 60.01, y(0) = 1, y'(0) = 0",
-        (wave, [60, 1, 5]),
-        uneven(16, 10),
-        0.02,
-        lambda patch: keep_attempts(patch, lambda own: not isinstance(own, plan.Refinement)),
-    ),
-    "the penalty method": (
-        f"{WAVE}; fit: w = 1, y(0) = 1, y'(0) = 0",
-        (wave, [5, 1, 2]),
-        np.linspace(0, 10, 80),
-        0.02,
-        lambda patch: keep_attempts(patch, lambda own: not isinstance(own, plan.Penalty)),
-    ),
+    "refinement": (f"{WAVE}; fit: w = 60.01, y(0) = 9, y'(0) = 0", wave, [60, 1, 5], uneven(16, 10), 0.02, 2),
     "matched frequencies": (
         f"{TWO_TONES}; fit: w = 1.2, v = 3.5, p(0), q(0)",
-        (two_tones, [1.6, 8.4, 1, 0.4]),
+        two_tones,
+        [1.6, 8.4, 1, 0.4],
         uneven(30, 10, 2),
         0.02,
-        lambda patch: patch.setattr(frequencies.FrequencyMatcher, "of", lambda *_: None),
+        None,
     ),
     "corrected frequencies": (
         "y'' = -g*sin(y); y(0) = 2; y'(0) = 0; t in [0, 15]; fit: g",
-        (pendulum, [49]),
+        pendulum,
+        [49],
         uneven(22, 15),
         0.05,
-        lambda patch: patch.setattr(frequencies, "_CORRECTIONS", 0),
+        2,
     ),
     "scans": (
         "y' = -y + Heaviside(t - T)*Heaviside(T + 0.5 - t); y(0) = 0; t in [0, 10]; fit: T",
-        (pulse, [8]),
+        pulse,
+        [8],
         np.linspace(0, 10, 60),
         0.005,
-        lambda patch: patch.setattr(scans, "scanned", lambda problem, curves, unknowns, chosen: unknowns),
+        None,
     ),
     "a growing horizon": (
         "y'' = -g; y(0) = 1; y'(0) = 0; when y < 0: y' = -e*y'; t in [0, 5]; fit: g = 2, e = 0.95 in [0.85, 1]",
-        (ball, [9.8, 0.92]),
+        ball,
+        [9.8, 0.92],
         np.linspace(0, 5, 60),
         0.01,
-        lambda patch: change_attempts(patch, plan.Shooting, growing_horizon=False),
+        2,
     ),
     "scattered starts": (
-        "x' = -x; x(0) = 1; y = (1 + (a - 1)^2*(a - 4)^2 - a/10)*x; t in [0, 4]; fit: a = 0.9",
-        (lambda t, a: (1 + (a - 1) ** 2 * (a - 4) ** 2 - a / 10) * np.exp(-t), [3.9]),
-        np.linspace(0, 4, 40),
-        0.005,
-        lambda patch: keep_attempts(patch, lambda own: not own.decades),
-    ),
-    "constrained least squares": (
-        "y' = 3*(y - sin(t)) + a*cos(t); t in [0, 7]; fit: a = 2, y(0)",
-        (lambda t, a, c: (1 + (a - 1) / 10) * np.sin(t) - 0.3 * (a - 1) * np.cos(t) + c * np.exp(3 * (t - 7)), [1, 1]),
-        np.linspace(0, 7, 60),
+        "x' = -x; x(0) = 1; y = x + exp(-4*(t - T)^2); t in [0, 10]; fit: T = 9 in [0, 10]",
+        lambda t, when: np.exp(-t) + np.exp(-4 * (t - when) ** 2),
+        [4],
+        np.linspace(0, 10, 50),
         0.01,
-        lambda patch: patch.setattr(constrained, "optimum_on_mesh", lambda *_: None),
+        None,
     ),
 }
+
+
+@pytest.mark.parametrize("stage", STAGES)
+def test_each_stage_finds_an_optimum_that_the_others_miss(stage):
+    text, curve, truth, times, level, starts = STAGES[stage]
+    observed = noisy(curve(times, *truth), level)
+    report = fit(text, times, observed, starts=starts)
+    assert report.converged
+    assert report.sse == pytest.approx(2 * refined(curve, times, observed, np.array(truth)).cost, rel=1e-4)
+
+
+def test_one_start_only_refines_the_given_one():
+    times = np.linspace(0, 10, 80)
+    observed = noisy(wave(times, 5, 1, 2), 0.02)
+    report = fit(f"{WAVE}; fit: w = 4.1, y(0) = 0.1, y'(0) = 0.1", times, observed, starts=1)
+    assert report.details["starts"] == 1
+    assert values(report) == pytest.approx(refined(wave, times, observed, values(report)).x * values(report), rel=0.02)
+    assert abs(values(report)[0] - 4.1) < 0.3
+
+
+@pytest.mark.parametrize("start", [[2.5, 0.5], [0.5, 2.5], [6, 0.2]])
+def test_a_fit_is_never_worse_than_refining_its_start(start):
+    times = uneven(40, 7)
+    observed = noisy(viral_load(times, 2.5, 0.5), 0.03)
+    report = fit(f"{VIRAL}; fit: c = {start[0]}, d = {start[1]}", times, observed)
+    assert report.sse < 1.0001 * 2 * refined(viral_load, times, observed, np.array(start)).cost
+
+
+@pytest.mark.parametrize(("start", "volume", "other"), [("1.5, V = 30", 30, "ka = 0.1"), ("0.1, V = 2", 2, "ka = 1.")])
+def test_a_tie_goes_to_the_start_and_the_other_is_named(start, volume, other):
+    times = np.linspace(0.5, 24, 40)
+    report = fit(f"{ORAL}; fit: CL = 3, ka = {start}", times, noisy(oral(times, 1.5, 3, 30), 0.2))
+    assert report.parameters["V"]["value"] == pytest.approx(volume, rel=0.1)
+    assert f"equally well: {other}" in report.warnings[0]
+
+
+def test_each_of_two_tones_stays_with_the_mode_that_starts_nearer():
+    times = uneven(30, 10, 2)
+    observed = noisy(two_tones(times, 1.6, 8.4, 1, 0.4), 0.02)
+    report = fit(f"{TWO_TONES}; fit: w = 4.5, v = 1.2, p(0), q(0)", times, observed)
+    assert values(report) == pytest.approx([8.4, 1.6, 0.4, 1], rel=0.05)
+
+
+def test_a_fit_keeps_clear_of_a_pole():
+    """Beyond y = -K, a second branch falls on as a straight line, and would fit data that go below zero."""
+    times = np.linspace(0, 10, 41)
+    for observed in (noisy(michaelis_menten(times, 0.8, 0.1), 0.05), noisy(5 - 0.6 * times, 0.05)):
+        problem = symode.parse("y' = -V*y/(K + y); y(0) = 5; t in [0, 10]; fit: V, K in [0.05, 10]")
+        solution = symode.solve(problem, data={"t": times, "y": observed}, reference=False, starts=2)
+        assert solution(times)[0] == pytest.approx(michaelis_menten(times, *values(solution.report)), abs=1e-5)
+        least = optimize.least_squares(lambda x, y=observed: michaelis_menten(times, *x) - y, [1, 1], bounds=(0.05, 10))
+        assert solution.report.sse == pytest.approx(2 * least.cost, rel=1e-4)
+
+
+def test_a_fitted_boundary_problem_keeps_clear_of_a_pole():
+    """Through the pole at y = -K runs a curve with y(0) = -1.4. The true one has 0.0142 (by shooting)."""
+    times = np.linspace(0, 1, 21)
+
+    def slopes(_, u):
+        return [u[1], 5 * u[0] / (0.1 + u[0])]
+
+    def shot(first):
+        return integrate.solve_ivp(slopes, (0, 1), [first, 0], t_eval=times, rtol=1e-10, atol=1e-12).y[0]
+
+    exact = shot(optimize.brentq(lambda first: shot(first)[-1] - 1, 1e-4, 1))
+    report = fit("y'' = V*y/(K + y); y'(0) = 0; y(1) = 1; t in [0, 1]; fit: V = 10, K = 0.02", times, exact)
+    assert values(report) == pytest.approx([5, 0.1], rel=1e-4)
+
+
+def test_aic_counts_an_unknown_on_its_bound():
+    times = np.linspace(0, 10, 41)
+    observed = noisy(1 - 0.01 * times, 0.05)
+    larger = fit("y' = b; t in [0, 10]; fit: y(0), b in [0, inf]", times, observed)
+    smaller = fit("y' = 0; t in [0, 10]; fit: y(0)", times, observed)
+    assert larger.details["aic"] == pytest.approx(smaller.details["aic"] + 2)

@@ -34,7 +34,7 @@ def fit(model: Model, options: Options, tol: float, budget: Budget) -> Trained:
         problem = FitProblem.of(model, budget, tol, options.noise)
         if not model.system.unknowns:
             return compare_with_data(problem).trained()
-        return conclude(Search(problem, options.seed).run(), options.profile).trained()
+        return conclude(Search(problem, options).run(), options.profile).trained()
 
 
 def _fit_with_terms(model: Model, options: Options, tol: float, budget: Budget) -> Trained:

@@ -65,9 +65,8 @@ class Iterate:
 
     @cached_property
     def transform(self) -> ParameterTransform:
-        problem = self.problem
         noticeable = np.sqrt(self.cost + self.noise_level**2) / np.linalg.norm(self.factor[:, :-1], axis=0)
-        return ParameterTransform(self.unknowns, problem.linear_ranges(noticeable), problem.low, problem.high)
+        return self.problem.transform(self.unknowns, noticeable)
 
     @cached_property
     def reduced_jacobian(self) -> Array:

@@ -157,7 +157,7 @@ class TermLearner:
 
     def __init__(self, model: Model, options: Options, tol: float, budget: Budget) -> None:
         self._system = system = model.system
-        self._seed = options.seed
+        self._options = options
         # With a constant for each function, the balance of terms gives their sizes, and the data their first ranges.
         constants = [Layer(np.zeros(0), np.zeros((0, 0)), np.zeros(0))] * len(system.unknown_terms)
         self._with_constants = problem = FitProblem.of(
@@ -243,7 +243,7 @@ class TermLearner:
         model = analyse(with_layers(self._system, self._layers))
         all_sizes = Sizes(np.array(sizes), simple.sizes.variables)
         problem = FitProblem.of(model, simple.budget, simple.tol, simple.noise.name, all_sizes)
-        return Search(replace(problem, ridge=1 / (all_sizes.unknowns * prior_sizes)), self._seed, np.array(start))
+        return Search(replace(problem, ridge=1 / (all_sizes.unknowns * prior_sizes)), self._options, np.array(start))
 
     def _with_better_ridge(self, optimum: Iterate, first_ridge: Array) -> Iterate | None:
         """Refit under the ridge and the sigmas that the optimum implies. Return None if those have settled."""

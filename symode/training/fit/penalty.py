@@ -16,14 +16,13 @@ from torch import Tensor
 from symode import failures
 from symode.failures import Unsolvable
 from symode.system.records import Array
-from symode.training.arrays import Mask, to_numpy
+from symode.training.arrays import to_numpy
 from symode.training.collocation.sampling import Rows, stack
 from symode.training.collocation.solvers import Solve, factorise
 from symode.training.fit.diagnostics import NEGLIGIBLE_MISFIT
 from symode.training.fit.noise import FIRST_LEVEL
 from symode.training.fit.problem import FitProblem
 from symode.training.fit.trajectory import Trajectory, adopt, pack, unpack
-from symode.training.fit.transform import ParameterTransform
 from symode.training.gauss_newton import Step, levenberg_marquardt
 
 # The weight of the equations. At 1 they smooth the curve over about half a window. It grows slowly while the mesh
@@ -31,7 +30,7 @@ from symode.training.gauss_newton import Step, levenberg_marquardt
 _GROWTH = 5.0
 _SLOW_GROWTH = 1.3
 _MAX_WEIGHT = 3e3
-# From this weight on, a curve's detail is the equations' and not noise. Signs are then free, and the mesh is refined.
+# From this weight on, a curve's detail is the equations' and not noise. The mesh is then refined.
 _HEAVY = 4.0
 # The method ends once the equations make up less than this share of the data's part of the cost.
 _EQUATIONS_HOLD = 0.03
@@ -49,10 +48,6 @@ _INACCURATE = 3e-3
 _UNRESOLVED = 1e-2
 _MAX_MESH_GROWTH = 12
 
-# An unknown that keeps its sign stays logarithmic this much closer to zero.
-_SIGNED_LINEAR_RANGE = 0.03
-# One that shrinks by this factor wants the other sign.
-_COLLAPSED = 1e-4
 # Past this many windows' width, as with delays or periodic conditions, a general sparse solve beats a banded one.
 _MAX_BANDWIDTH = 4
 
@@ -108,23 +103,12 @@ class _Stage:
     trajectories: list[Trajectory]
     start: _Residuals
     scalings: list[_Scaling]
-    keep_sign: Mask
     # The problem's ridge, in the units of the weighted rows.
     ridge: Array
 
     def linearise(self, packed: Tensor) -> "_Linearisation":
         is_start = packed is self.start.packed
         return _Linearisation(self, self.start if is_start else _Residuals(self.problem, self.trajectories, packed))
-
-    def transform(self, unknowns: Array, noticeable: Array) -> ParameterTransform:
-        """Choose the coordinates of a step, in which an unknown that keeps its sign is bounded away from zero."""
-        problem = self.problem
-        start = self.start.unknowns
-        nearest_zero = start * _COLLAPSED**2
-        low = np.where(self.keep_sign & (start > 0), np.maximum(problem.low, nearest_zero), problem.low)
-        high = np.where(self.keep_sign & (start < 0), np.minimum(problem.high, nearest_zero), problem.high)
-        linear_ranges = problem.linear_ranges(noticeable) * np.where(self.keep_sign, _SIGNED_LINEAR_RANGE, 1.0)
-        return ParameterTransform(unknowns, linear_ranges, low, high)
 
 
 class _Linearisation:
@@ -178,7 +162,7 @@ class _Linearisation:
             return Step(self.unweighted.packed * torch.nan, np.inf)
 
         # Its square root serves as [Jacobian, residuals] for a step within the bounds.
-        transform = stage.transform(unknowns, noticeable=np.sqrt(cost / gram.diagonal()[:-1]))
+        transform = stage.problem.transform(unknowns, noticeable=np.sqrt(cost / gram.diagonal()[:-1]))
         units = np.append(transform.units, 1.0)
         eigenvalues, eigenvectors = np.linalg.eigh(schur * units * units[:, None])
         root = np.sqrt(np.maximum(eigenvalues, 0))[:, None] * eigenvectors.T
@@ -240,14 +224,13 @@ def _scalings(
 
 
 def penalty_method(
-    problem: FitProblem, trajectories: list[Trajectory], unknowns: Array, sigmas: Array, weight: float, keep_sign: Mask
+    problem: FitProblem, trajectories: list[Trajectory], unknowns: Array, sigmas: Array, weight: float
 ) -> tuple[list[Trajectory], Array]:
     """Raise the weight of the equations from `weight` until the curves nearly solve them. Return curves and unknowns.
 
-    The residuals of the data count in units of `sigmas`. The unknowns of `keep_sign` do so while the weight is small.
+    The residuals of the data count in units of `sigmas`.
     """
     max_size = _MAX_MESH_GROWTH * sum(trajectory.size for trajectory in trajectories)
-    collapsed_below = _COLLAPSED * np.minimum(np.abs(unknowns), problem.sizes.unknowns)
     residuals = _Residuals(problem, trajectories, pack(trajectories, unknowns))
     damping = _FIRST_DAMPING
     data_cost = FIRST_LEVEL**2
@@ -255,7 +238,7 @@ def penalty_method(
         problem.checkpoint.save(trajectories, unknowns)
         ridge = problem.ridge * max(np.sqrt(data_cost), _MIN_NOISE) / np.sqrt(len(sigmas))
         scalings = _scalings(problem, trajectories, residuals, sigmas, weight)
-        stage = _Stage(problem, trajectories, residuals, scalings, keep_sign, ridge)
+        stage = _Stage(problem, trajectories, residuals, scalings, ridge)
         if not np.isfinite(stage.linearise(residuals.packed).cost):
             raise Unsolvable(failures.EQUATIONS_NOT_FINITE)
 
@@ -267,15 +250,10 @@ def penalty_method(
         unknowns = adopt(trajectories, residuals.packed)
         damping = float(np.clip(descent.damping, _MIN_DAMPING, _FIRST_DAMPING))
 
-        if (keep_sign & (np.abs(unknowns) < collapsed_below) & (problem.low < 0)).any():
-            # Repeat the stage with all signs free.
-            keep_sign = np.zeros_like(keep_sign)
-            continue
         if weight < _HEAVY:
             weight *= _GROWTH
             continue
 
-        keep_sign = np.zeros_like(keep_sign)
         errors = [trajectory.local_errors() for trajectory in trajectories]
         can_refine = sum(trajectory.size for trajectory in trajectories) < max_size
         worst_error = max(map(np.max, errors)) if can_refine else 0.0

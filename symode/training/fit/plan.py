@@ -1,7 +1,9 @@
 """The attempts of the search, in their order. It ends as soon as an optimum has been found often enough."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from enum import Enum, auto
+from itertools import chain, cycle
 
 from symode.training.fit.problem import FitProblem
 
@@ -53,8 +55,6 @@ class Penalty(Attempt):
     weight: float = 1.0
     # The number of windows, as a multiple of the usual.
     fineness: int = 1
-    # Whether the constants keep their signs while the weight is small.
-    keeps_signs: bool = True
     # Whether frequencies, delays and switching times are scanned first even if they have a start.
     scans: bool = False
 
@@ -64,22 +64,22 @@ PLAN = (
     Penalty(),
     Refinement(),
     MatchedFrequencies(),
-    Penalty(weight=5.0, fineness=2, keeps_signs=False, scans=True),
+    Penalty(weight=5.0, fineness=2, scans=True),
     Penalty(Centre.NATURAL, fineness=2, scans=True),
     Shooting(growing_horizon=True),
     MatchedFrequencies(Centre.NATURAL, 0.5),
-    Penalty(Centre.START, 0.55, weight=0.2, keeps_signs=False),
+    Penalty(Centre.START, 0.55, weight=0.2),
     Penalty(Centre.BEST, 0.6),
-    Penalty(Centre.NATURAL, 0.7, weight=5.0, fineness=2, keeps_signs=False, scans=True),
+    Penalty(Centre.NATURAL, 0.7, weight=5.0, fineness=2, scans=True),
     Shooting(Centre.START, 0.75, growing_horizon=True),
     MatchedFrequencies(Centre.NATURAL, 0.8, growing_horizon=True),
     Penalty(Centre.BEST, 0.8, weight=5.0),
-    Penalty(Centre.NATURAL, 0.85, weight=0.2, keeps_signs=False),
+    Penalty(Centre.NATURAL, 0.85, weight=0.2),
     Penalty(Centre.START, 0.9),
     Shooting(Centre.BEST, 1.0, growing_horizon=True),
     Penalty(Centre.NATURAL, 1.05, fineness=2, scans=True),
     Penalty(Centre.START, 1.1, weight=5.0),
-    Penalty(Centre.BEST, 1.2, weight=0.2, keeps_signs=False),
+    Penalty(Centre.BEST, 1.2, weight=0.2),
     Shooting(Centre.NATURAL, 1.25, growing_horizon=True),
 )
 
@@ -94,14 +94,19 @@ PLAN_WITH_TRIGGERS = (
 )
 
 
-def plan_for(problem: FitProblem) -> list[Attempt]:
-    """Return the attempts that suit a problem."""
+def plan_for(problem: FitProblem, starts: int | None = None) -> Iterable[Attempt]:
+    """Return the attempts that suit a problem. If the user asks for a number of `starts`, they do not run out."""
+    if starts == 1:
+        return [Refinement()]
     has_triggers = any(event.trigger is not None for event in problem.model.system.events)
     plan: list[Attempt] = list(PLAN_WITH_TRIGGERS if has_triggers else PLAN)
     if problem.is_term_weight.any() or not problem.has_start.any():
         plan = [attempt for attempt in plan if not isinstance(attempt, Refinement)]
+    elif starts:
+        # The start must have had its turn, however few the attempts.
+        plan = [Refinement(), *plan]
     if not problem.is_initial_value:
         # A boundary problem is slow to find that it has no solution, so it is shot from only one scattered start.
         shots = [attempt for attempt in plan if type(attempt) is Shooting]
         plan = [attempt for attempt in plan if attempt not in shots or attempt is shots[1]]
-    return plan
+    return chain(plan, cycle(attempt for attempt in plan if attempt.decades)) if starts else plan

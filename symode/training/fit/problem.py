@@ -16,6 +16,7 @@ from symode.training.fit.noise import NOISE_MODELS, NoiseModel
 from symode.training.fit.observations import Observations
 from symode.training.fit.scaling import Sizes, natural_sizes
 from symode.training.fit.trajectory import Trajectory
+from symode.training.fit.transform import ParameterTransform
 from symode.training.outcome import Budget
 
 # The weights of a learned term cancel each other. Only linear steps preserve that, so theirs are linear up to this
@@ -126,10 +127,11 @@ class FitProblem:
         """Return the same problem with the rows up to a time, and at least the first of each series."""
         return self.restricted(lambda series: series.times <= max(end, series.times[0]))
 
-    def linear_ranges(self, noticeable: Array) -> Array:
-        """Choose how near zero each unknown takes linear steps, given the change in it that the data would notice."""
+    def transform(self, unknowns: Array, noticeable: Array) -> ParameterTransform:
+        """Choose the coordinates of a step. They are linear within the change in each unknown that the data notice."""
         natural = self.sizes.unknowns
-        return np.where(self.is_term_weight, _LINEAR_RANGE_OF_WEIGHTS * natural, np.fmin(noticeable, natural))
+        linear_ranges = np.where(self.is_term_weight, _LINEAR_RANGE_OF_WEIGHTS * natural, np.fmin(noticeable, natural))
+        return ParameterTransform(unknowns, linear_ranges, self.low, self.high)
 
     def check_budget(self) -> None:
         if failure := self.budget.spent():

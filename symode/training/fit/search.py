@@ -8,6 +8,7 @@ import numpy as np
 
 from symode import failures
 from symode.failures import Failure, Unsolvable
+from symode.options import Options
 from symode.system.records import Array, Series
 from symode.training.arrays import Indices
 from symode.training.fit import forward, scans, starts
@@ -49,11 +50,12 @@ class SearchResult:
 
 
 class Search:
-    """A search that begins at `start`, which by default is the user's. `seed` fixes its random starts."""
+    """A search that begins at `start`, which by default is the user's. The options give its seed and effort."""
 
-    def __init__(self, problem: FitProblem, seed: int, start: Array | None = None) -> None:
+    def __init__(self, problem: FitProblem, options: Options, start: Array | None = None) -> None:
         self._whole = problem
-        self._random = np.random.default_rng(seed)
+        self._random = np.random.default_rng(options.seed)
+        self._wanted_attempts = options.starts
         self._start = starts.first_unknowns(problem) if start is None else start
         self._problem = problem.restricted(self._sampled_rows)
         self._max_work = _WORK_PER_ATTEMPT * len(problem.experiments)
@@ -82,9 +84,12 @@ class Search:
 
     def _follow_plan(self) -> None:
         problem = self._problem
-        for attempt in plan_for(problem):
+        wanted = self._wanted_attempts
+        for attempt in plan_for(problem, wanted):
             self._try(attempt)
-            if self._optima.is_confirmed():
+            if self._attempts == wanted:
+                return
+            if not wanted and self._optima.is_confirmed():
                 break
         # A tone that the best optimum has missed can pass for noise, where the times are few or uneven.
         best = self._optima.best
@@ -116,7 +121,7 @@ class Search:
     def _try_exchanges(self) -> None:
         """Look for mirror images of the best optimum, which scattered starts seldom meet."""
         best = self._optima.best
-        if best is None:
+        if best is None or self._wanted_attempts == 1:
             return
         allowed = _FAR_WORSE * best.linearised_misfit + _SLIGHTLY_WORSE
         for start in exchanged_starts(best):
@@ -168,7 +173,7 @@ class Search:
 
     def _applies(self, attempt: Attempt) -> bool:
         if isinstance(attempt, Refinement):
-            return self._start_is_close() if attempt.only_if_close else not self._is_refined
+            return not self._is_refined and (not attempt.only_if_close or self._start_is_close())
         if isinstance(attempt, MatchedFrequencies):
             return self._matcher is not None
         return True
@@ -224,10 +229,8 @@ class Search:
             start = scans.scanned(problem, trajectories, start, to_scan)
             trajectories = on_data(start)
 
-        # Constants mostly have the sign that they start with. An initial value need not.
-        keep_sign = problem.occurring_in(problem.model.equations) & ~problem.is_term_weight & attempt.keeps_signs
         balanced = problem.noise.balanced_sigmas()
-        trajectories, unknowns = penalty_method(problem, trajectories, start, balanced, attempt.weight, keep_sign)
+        trajectories, unknowns = penalty_method(problem, trajectories, start, balanced, attempt.weight)
 
         def misfit(predictions: Array) -> float:
             return float(np.mean(((predictions - problem.observed.values) / balanced) ** 2))
