@@ -184,3 +184,8 @@ def test_with_delays_time_is_set_aside_for_the_estimate(monkeypatch):
 def test_variables_in_very_different_units_are_not_taken_for_a_front():
     problem = manufactured.generate(528)
     assert problem.error(solved(problem.text, tol=problem.tol)) <= problem.tol
+
+
+@pytest.mark.parametrize("rate", ["(exp(1e-17*t) - 1)/(1 + t)", "log(1 + 1e-17*t)", "(sqrt(1 + 1e-17*y) - 1)*cos(t)"])
+def test_a_term_that_rounding_wipes_out_inside_a_product_is_refused(rate):
+    assert refused(f"y' = 1e17*{rate}; y(0) = 1; t in [0, 5]").report.cause in ("precision", "sensitive")

@@ -19,6 +19,7 @@ Gradient = dict[sp.Symbol, sp.Expr]
 
 _STEPS = (sp.Heaviside, sp.sign, sp.floor, sp.ceiling)
 _JUMPS = (*_STEPS, sp.frac, sp.Mod, sp.Piecewise)
+_ZERO_AT_ONE = (sp.log, sp.acos, sp.acosh, sp.loggamma)
 # What a total derivative is taken by.
 _DIRECTION = sp.Dummy("direction")
 
@@ -78,6 +79,15 @@ def time_derivative(expression: sp.Expr, system: System) -> sp.Expr:
     gauge = Gauge()
     rates = {symbol: rate(symbol) for symbol in gauge.symbols(expression)}
     return differentiate(expression, rates, gauge, across_jumps=True)
+
+
+def cancellations() -> Callable[[sp.Expr], sp.Expr]:
+    """Return a function that bounds what cancellation inside an expression adds to its error, in units of rounding.
+
+    It covers what no change of the symbols would show: exp(u) - 1 and log(1 + u) lose a small u altogether.
+    """
+    bounds = _RunningErrorBound({})
+    return lambda expression: bounds(expression).get(_DIRECTION, sp.S.Zero)
 
 
 def isolate(expression: sp.Expr, symbol: sp.Symbol) -> sp.Expr | None:
@@ -173,6 +183,27 @@ class _CheckedDifferentiator(_Differentiator):
 
     def _varies(self, node: sp.Basic) -> bool:
         return not self.seeds.keys().isdisjoint(self._gauge.symbols(node))
+
+
+class _RunningErrorBound(_Differentiator):
+    """Carries errors through the chain rule in absolute values (Wilkinson's running error analysis)."""
+
+    def chain_rule(self, node: sp.Expr, varying: Mapping[int, Gradient]) -> Gradient:
+        terms = [_size(_outer_derivative(node, index)) * error[_DIRECTION] for index, error in varying.items()]
+        if node.is_Add and not all(map(_is_monomial, node.args)):
+            terms += map(_size, node.args)
+        elif isinstance(node, _ZERO_AT_ONE) and not _is_monomial(node.args[0]):
+            terms.append(_size(_outer_derivative(node, 0) * node.args[0]))
+        return {_DIRECTION: sp.Add(*terms)} if terms else {}
+
+
+def _size(expression: sp.Expr) -> sp.Expr:
+    return abs(expression) if expression.is_Number else sp.Abs(expression, evaluate=False)
+
+
+def _is_monomial(term: sp.Expr) -> bool:
+    """Tell whether a term is a number times powers of symbols."""
+    return all(factor.is_number or factor.as_base_exp()[0].is_Symbol for factor in sp.Mul.make_args(term))
 
 
 def _outer_derivative(node: sp.Expr, index: int) -> sp.Expr:

@@ -12,7 +12,7 @@ import sympy as sp
 
 from symode.compiler.codegen.instructions import real_value
 from symode.compiler.codegen.sums import Sums, Terms, X
-from symode.system.calculus import gradients
+from symode.system.calculus import cancellations, gradients
 
 
 class Block:
@@ -50,7 +50,7 @@ class Block:
         return self._plain(x)
 
     def with_magnitudes(self, x: X) -> tuple[X, X]:
-        """Return the values, and the sums of their terms' absolute values, which set the size of rounding errors."""
+        """Return the values, and the sizes that they round at: those of their terms, and what cancels inside."""
         both = self._with_magnitudes(x)
         return both[:, : self.count], both[:, self.count :]
 
@@ -80,8 +80,10 @@ class Block:
     @cached_property
     def _with_magnitudes(self) -> Sums:
         sums = dict(self._values)
+        lost = cancellations()
         for row, terms in self._values.items():
             sums[self.count + row] = [(_magnitude(term), abs(coefficient)) for term, coefficient in terms]
+            sums[self.count + row] += [(lost(term), abs(coefficient)) for term, coefficient in terms if lost(term) != 0]
         every_term = {term for terms in sums.values() for term, _ in terms}
         return Sums(sums, 2 * self.count, self._columns, every_term)
 
