@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+import sympy as sp
 
 import symode
 
@@ -57,3 +58,43 @@ def test_text_stays_text(tmp_path):
     assert figure.get_suptitle().replace(r"\$", "$").startswith(title)
     assert [text.get_text().strip() for text in figure.axes[0].get_legend().get_texts()] == ["_y"]
     assert (tmp_path / "plot.pdf").read_bytes().startswith(b"%PDF")
+
+
+def labels(figure):
+    return [(axes.get_xlabel(), axes.get_ylabel()) for axes in figure.axes]
+
+
+def test_outputs_are_drawn_but_not_noise_or_constants():
+    text = "y'' = -y; z' = y^2 + y'^2 - 1; y(0) = 1, y'(0) = 0, z(0) = 0; t in [0, 7]\n"
+    figure = plot(text + "r = 1/y; level = y^2 + y'^2; miss = level - 1", reference=False)
+    assert labels(figure) == [("", ""), ("t", "r"), ("y", "y'")]
+    assert not figure.axes[0].lines[1].get_ydata().any()
+    assert 2 < figure.axes[1].get_ylim()[1] < 100
+
+
+def test_plot_statements_choose_the_panels_from_a_file_and_from_sympy(tmp_path):
+    t = sp.Symbol("t")
+    y = sp.Function("y")
+    text = "y'' = -y; y(0) = 2, y'(0) = 0; t in [0, 7]\nplot: y^2, y/y(0)\nplot: y' vs y"
+    panels = [[y(t) ** 2, y(t) / y(0)], (y(t).diff(t), y(t))]
+    stated = symode.Problem([y(t).diff(t, 2) + y(t)], ["y(0) = 2", "y'(0) = 0"], (t, 0, 7), plot=panels)
+    for problem in (symode.parse(text), stated):
+        symode.solve(problem, save=tmp_path / "model.safetensors")
+        strip, plane = symode.load(tmp_path / "model.safetensors").plot().axes
+        assert [line.get_label() for line in strip.lines] == ["y^2", "y/y(0)"]
+        np.testing.assert_allclose(strip.lines[1].get_ydata(), np.cos(strip.lines[1].get_xdata()), atol=1e-6)
+        assert (plane.get_xlabel(), plane.get_ylabel()) == ("y", "y'")
+        np.testing.assert_allclose(np.hypot(*plane.lines[0].get_data()), 2, atol=1e-5)
+
+
+@pytest.mark.parametrize(("line", "words"), [("plot: z", "'z' is not defined"), ("plot: y vs", "must follow 'vs'")])
+def test_a_faulty_plot_statement_is_refused_with_its_line(line, words):
+    with pytest.raises(symode.ProblemError, match=words) as caught:
+        symode.parse(f"y' = -y; y(0) = 1; t in [0, 1]\n{line}")
+    assert "line 2" in str(caught.value)
+
+
+def test_an_axis_of_years_has_whole_years():
+    figure = plot("y' = -y/9; y(1900) = 1; year in [1900, 1920]", reference=False)
+    figure.draw_without_rendering()
+    assert [label.get_text() for label in figure.axes[0].get_xticklabels()] == [str(year) for year in range(1900, 1921, 5)]

@@ -154,6 +154,13 @@ def test_any_expression_is_evaluated():
         solution.evaluate("mass*y", 1.0)
 
 
+def test_a_definition_relative_to_an_initial_value_is_an_output():
+    solution = solve("y' = -y; y(0) = 4; t in [0, 1]; F = t + y; gain = F - F(0); bad = y/(y(0) - 4)")
+    assert solution.table([1.0]).iloc[0].to_dict() == pytest.approx(
+        {"t": 1, "y": 4 / math.e, "F": 1 + 4 / math.e, "gain": 4 / math.e - 3}
+    )
+
+
 def test_a_definition_that_nothing_uses_or_shows_gets_a_note():
     notes = symode.parse(DECAY + "g = 9.81; V(u) = u^2; share = y/y(1); N = 2*y; v = 1/k").system.notes
     assert notes == (

@@ -84,8 +84,8 @@ def _along(curve: Curve, formula: Formula, times: Array, tol: float) -> Array:
 def with_formulas(problem: Problem, curve: Curve, report: Report, expression: Any) -> tuple[Curve, list[Formula]]:
     """Read text or a SymPy object with the problem's names. Returns a curve that can evaluate it, and its entries."""
     solved = solved_curve(curve)
-    system = rewrite(problem.with_plot(expression).system, source_map_of(solved.system).passes)
-    system = as_fitted(system, report.details.get("terms", {}))
+    rewritten = rewrite(problem.with_plot(expression).system, source_map_of(solved.system).passes)
+    system = as_fitted(rewritten, report.details.get("terms", {}))
     # The formula may bring a delay of its own.
     extended = replace(solved, model=replace(solved.model, system=system))
     return stated_curve(extended), [plotted.ordinate for plotted in system.plots]

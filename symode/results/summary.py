@@ -132,13 +132,16 @@ def _number_rows(system: System, report: Report) -> Iterator[Row]:
 
 def _rows(curve: Curve, report: Report) -> Iterator[Row]:
     system = curve.system
-    reach = f"{_listed(variable_names(system))} for {system.time} in {_interval(curve.span)}"
+    names = variable_names(system)
+    if len(names) > _MOST_LISTED:
+        names = [f"{len(system.variables):,} variables ({', '.join(names[:3])}, ...)"]
+    reach = f"{_listed(names)} for {system.time} in {_interval(curve.span)}"
     yield "solution", "none" if curve.is_empty else reach
     if system.varied:
         yield "family", ", ".join(f"{each.name} in {_interval([each.low, each.high])}" for each in system.varied)
     elif system.settings:
-        names = ", ".join(setting.name for setting in system.settings)
-        yield "experiments", f"{len(system.experiments)}, by {names}"
+        settings = ", ".join(setting.name for setting in system.settings)
+        yield "experiments", f"{len(system.experiments)}, by {settings}"
     elif report.converged and not report.details.get("starts"):
         yield from ((label, _listed(items)) for label, items in state_rows(curve, report))
     for name, found in report.parameters.items():

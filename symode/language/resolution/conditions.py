@@ -120,7 +120,7 @@ class Conditions:
         unknown = parameter(self._builder, entry, name)
         self._quantities.parameters.add(unknown.symbol)
         old = self._put(self._condition(sample - unknown.symbol, entry.place))
-        value = _value(old) if old else None
+        value = given_value(old) if old else None
         if unknown.start is None and value is not None and value.is_number and unknown.low <= value <= unknown.high:
             unknown = replace(unknown, start=float(value))
         self.unknowns[entry] = unknown
@@ -150,7 +150,7 @@ class Conditions:
             raise ProblemError(f"there is no condition on {sample.name.strip()} alone to override.{hint}", entry.place)
 
 
-def _value(condition: Condition) -> sp.Expr | None:
+def given_value(condition: Condition) -> sp.Expr | None:
     """Return the value that a condition gives its only sample, if it is of the form a*y(0) + b = 0."""
     if len(condition.samples) != 1:
         return None
@@ -165,7 +165,7 @@ def _distinct(conditions: Iterable[Condition]) -> list[Condition]:
     kept: list[Condition] = []
     first: dict[tuple[Sample, ...], tuple[sp.Expr, Place]] = {}
     for condition in conditions:
-        value = _value(condition)
+        value = given_value(condition)
         if value is not None and condition.samples in first:
             earlier, place = first[condition.samples]
             gap = value - earlier

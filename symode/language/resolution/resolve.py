@@ -94,7 +94,7 @@ def _system(draft: Draft, builder: Builder, lone: set[str]) -> System:
         conditions=tuple(conditions.conditions),
         invariants=invariants(builder, [entry for entry in draft.of(Invariant) if entry not in searches], energy),
         invariant_search=searches[0].place if searches else None,
-        outputs=tuple(outputs),
+        outputs=(*outputs, *shown.outputs_of_given_values(builder, conditions.conditions)),
         values=shown.values(builder, span, lone, {unknown.symbol for unknown in unknowns.values()}),
         plots=shown.plots(builder, draft, span),
         exact=curves(builder, stated_curves["exact"], orders, {output.name for output in outputs}),

@@ -1,16 +1,18 @@
 """What a problem shows besides its variables and outputs: numbers of the solution, and the curves of `plot:`."""
 
 from collections import Counter
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
+from contextlib import suppress
 from dataclasses import replace
 
 import sympy as sp
 
-from symode.errors import Place, listing
+from symode.errors import Place, ProblemError, listing
 from symode.language.resolution.builder import Builder, placed
+from symode.language.resolution.conditions import given_value
 from symode.language.syntax.expressions import Name, Node, name_of, spelling_of, walk
 from symode.language.syntax.statements import Draft, Plot, expressions_of
-from symode.system.records import Formula, Plotted, System
+from symode.system.records import Condition, Formula, Plotted, Statement, System
 from symode.system.times import snap
 
 
@@ -40,6 +42,30 @@ def values(
         if is_number and (samples or symbols & unknowns or (is_derived and name in lone)):
             found.append(_formula(builder, name, expression, span, entry.place))
     return tuple(found)
+
+
+def outputs_of_given_values(builder: Builder, conditions: Sequence[Condition]) -> list[Statement]:
+    """Return the definitions such as `y/y(0)` that vary in time, and whose values at points the conditions give."""
+    quantities = builder.quantities
+    held = {name: value for name, value in builder.values.items() if quantities.samples_in(value)}
+    if not held:
+        return []
+    given = {
+        symbol: time
+        for symbol, time in quantities.points.items()
+        if quantities.samples[symbol].expression == quantities.time
+    }
+    given |= {each.samples[0].symbol: value for each in conditions if (value := given_value(each)) is not None}
+    found = []
+    for name, expression in held.items():
+        entry = builder.roles.definitions[name]
+        samples = set(quantities.samples_in(expression))
+        varies = not builder.gauge.symbols(expression) <= samples | quantities.parameters
+        if varies and samples <= given.keys() and isinstance(entry.left, Name):
+            # A definition that has no value there, as y/y(0) for y(0) = 0, is left to the note on unused ones.
+            with suppress(ProblemError):
+                found.append(Statement(builder.gauge.substitute(expression, given), entry.place, name))
+    return found
 
 
 def plots(builder: Builder, draft: Draft, span: tuple[float, float]) -> tuple[Plotted, ...]:

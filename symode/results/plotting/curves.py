@@ -17,15 +17,14 @@ from symode.results.plotting.page import annotate, new_page
 from symode.results.plotting.planes import draw_plane
 from symode.results.plotting.style import MAX_LINES, draw_points, label_axes, literal, spans_decades, thinned
 from symode.results.plotting.timeline import Timeline, timeline_of
-from symode.results.plotting.traces import output_formulas, traces, variable_formulas
+from symode.results.plotting.traces import noise_share, output_formulas, traces, variable_formulas
 from symode.results.report import Report
 from symode.system.records import Array, Series
 
 _MAP_TIMES = 600
 # A family has a panel for each quantity, up to this many.
 _MEMBER_PANELS = 6
-# Curves that vary by less than this share of their size are level, and get a margin of the second share.
-_LEVEL = 1e-12
+# A constant gets a margin of this share of its size.
 _LEVEL_MARGIN = 0.05
 # Beside a pole, the axis covers this share of the time, if the whole range would be this many times as wide.
 _BULK = 0.9
@@ -132,9 +131,8 @@ def _limit_range(axes: Axes, names: Sequence[str], values: Array, report: Report
     if not finite.size or axes.get_yscale() == "log":
         return
     size = np.abs(finite).max()
-    error = min(report.error_estimate or 0.0, report.tol)
     bottom, top = axes.get_ylim()
-    if 0 < top - bottom <= max(_LEVEL, 4 * error) * size:
+    if size and np.ptp(finite) <= noise_share(report) * size:
         axes.set_ylim(bottom - _LEVEL_MARGIN * size, top + _LEVEL_MARGIN * size)
     elif any(name in report.details.get("empty_cells", {}) for name in names):
         low, high = np.quantile(finite, [(1 - _BULK) / 2, (1 + _BULK) / 2])

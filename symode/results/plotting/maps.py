@@ -7,6 +7,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.colors import CenteredNorm
 from matplotlib.ticker import MaxNLocator
+from numpy.typing import ArrayLike
 
 from symode.results.plotting.layout import Strip
 from symode.results.plotting.style import MAX_MAGNITUDE_RATIO, literal
@@ -59,7 +60,7 @@ def _by_stem(names: Sequence[str]) -> Sequence[int]:
     return sorted(range(len(names)), key=ranks.__getitem__)
 
 
-def _colour(axes: Axes, x: Array, y: Array, values: Array, label: str) -> None:
+def _colour(axes: Axes, x: ArrayLike, y: ArrayLike, values: Array, label: str) -> None:
     """Draw values (y, x) with a colour bar. If they have both signs, zero is white."""
     finite = np.append(values[np.isfinite(values)], 0.0)
     is_signed = min(finite.max(), -finite.min()) > _BOTH_SIGNS * np.abs(finite).max()

@@ -26,7 +26,9 @@ def draw_plane(plane: Plane, curves: Sequence[Curve], report: Report, times: Arr
             label = ordinate.name.replace(",2]", "]") if plane.is_orbit else f"{ordinate.name} vs {abscissa.name}"
             (line,) = axes.plot(x, y, lw=1, label=literal(label) if named else None)
             axes.plot(x[0], y[0], "o", color=line.get_color(), ms=5)
-    label_axes(axes, _axis_name(abscissae, plane), _axis_name(ordinates, plane), columns=4)
+    label_axes(axes, _axis_name(abscissae, plane), _axis_name(ordinates, plane))
+    if len(plane.pairs) > 1 and axes.get_legend():
+        axes.legend(fontsize="small", framealpha=0.7)
     if plane.is_orbit:
         axes.set_aspect("equal", adjustable="datalim")
 
