@@ -97,4 +97,6 @@ def test_a_faulty_plot_statement_is_refused_with_its_line(line, words):
 def test_an_axis_of_years_has_whole_years():
     figure = plot("y' = -y/9; y(1900) = 1; year in [1900, 1920]", reference=False)
     figure.draw_without_rendering()
-    assert [label.get_text() for label in figure.axes[0].get_xticklabels()] == [str(year) for year in range(1900, 1921, 5)]
+    assert [label.get_text() for label in figure.axes[0].get_xticklabels()] == [
+        str(year) for year in range(1900, 1921, 5)
+    ]

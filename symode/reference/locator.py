@@ -173,7 +173,7 @@ def _narrow(
     """Narrow a bracket (2,), with its points (columns, 2), down to rounding. Returns its far end and both points."""
     resolution = _resolution(*bracket)
     while abs(bracket[1] - bracket[0]) > 2 * resolution:
-        times = np.linspace(*bracket, _SUBDIVISIONS)
+        times = np.linspace(bracket[0], bracket[1], _SUBDIVISIONS)
         # The ends are kept as they were, so that rounding cannot lose the change.
         x = np.column_stack([ends[:, 0], points(times[1:-1]), ends[:, 1]])
         past = 1 + int(np.append(has_changed(x[:, 1:-1]), True).argmax())

@@ -87,7 +87,7 @@ class Triggers:
             if guard in self.events.root_states:
                 x[self.events.root_states[guard]] = 0.0
                 self.events.dynamics.solve(x)
-        directions = self._directions(x) if guards else []
+        directions = self._directions(x) if guards else np.zeros(0)
         return {guard: (0.0, directions[guard]) for guard in guards}
 
     def fire(self, x: Array, scheduled: set[int], passages: Mapping[int, Passage]) -> bool:

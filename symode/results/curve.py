@@ -45,28 +45,28 @@ class Curve:
         return slice(len(self.system.unknowns), None)
 
     def member(self, constants: Array) -> Self:
-        """The curve of the same family or fit at other values of the constants that choose among its members."""
+        """Choose another member of the family, or experiment of the fit, by its constants (choosers,)."""
         parameters = self.parameters.copy()
         parameters[self._varied] = constants
         return replace(self, parameters=parameters)
 
     def tensor(self, values: Array) -> Tensor:
-        """A copy on the network's device."""
+        """Copy an array to the network's device."""
         held = next(itertools.chain(self.network.buffers(), self.network.parameters()), None)
         return torch.from_numpy(np.array(values, np.float64)).to("cpu" if held is None else held.device)
 
     def derivative(self, times: Tensor, order: int = 0) -> Tensor:
-        """(n,) times to (n, variables)."""
+        """Evaluate a derivative of the network: (n,) times to (n, variables)."""
         constants = self.tensor(self.parameters[self._varied]) if choosers(self.system) else None
         return self.network.derivative(times, order, constants)
 
     def __call__(self, times: Array, order: int = 0) -> Array:
-        """(n,) times to (variables, n)."""
+        """Evaluate the variables, or a derivative of them: (n,) times to (variables, n)."""
         with torch.no_grad():
             return self.derivative(self.tensor(times), order).numpy(force=True).T
 
     def members(self, times: Array, constants: Array, order: int = 0) -> Array:
-        """(n,) times and (members, choosers) to (members, variables, n)."""
+        """Evaluate many members: (n,) times and constants (members, choosers) to (members, variables, n)."""
         if not choosers(self.system):
             return self(times, order)[None]
         with torch.no_grad():
@@ -74,7 +74,7 @@ class Curve:
         return values.numpy(force=True).swapaxes(1, 2)
 
     def evaluate(self, expressions: Sequence[sp.Expr], times: Array) -> Array:
-        """Any expressions of the system along the curve: (expressions, n)."""
+        """Evaluate expressions of the system at (n,) times, as (expressions, n)."""
         if not expressions:
             return np.zeros((0, len(times)))
         with torch.no_grad():
@@ -82,7 +82,7 @@ class Curve:
         return values.numpy(force=True).T
 
     def times(self, *more: Array) -> Array:
-        """Increasing times in the span that resolve the curve, and whatever `more` resolves."""
+        """Choose increasing times in the span that resolve the curve, and add those of `more`."""
         own = self.network.sample_times()
         groups = [np.linspace(*self.span, _EVEN_TIMES), *more, *([] if own is None else [own.numpy(force=True)])]
         times = np.unique(np.clip(np.concatenate(groups), *self.span))

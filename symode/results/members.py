@@ -23,17 +23,19 @@ _MOST_CELLS = 50_000_000
 
 
 def choosers(system: System) -> tuple[Parameter, ...]:
-    """The constants that choose a member: a family's varied ones, or those that tell experiments apart."""
+    """List the constants that choose a member: a family's varied ones, or those that tell experiments apart."""
     return system.varied + system.settings
 
 
 def is_logarithmic(low: float, high: float) -> bool:
-    """Whether values of a constant over this range are best spaced, and drawn, by their logarithms."""
+    """Say whether values of a constant over this range are best spaced, and drawn, by their logarithms."""
     return bool(0 < _DECADES * low <= high)
 
 
 def check_table_size(system: System, members: int, times: int) -> None:
-    rows, columns = members * times, 1 + len(system.variables) + len(system.outputs) + len(choosers(system))
+    """Refuse a table of so many members and times if it is past the limit of cells."""
+    rows = members * times
+    columns = 1 + len(system.variables) + len(system.outputs) + len(choosers(system))
     if rows * columns > _MOST_CELLS:
         raise ProblemError(
             f"a table of {rows:,} rows and {columns:,} columns is past the limit of {_MOST_CELLS:,} cells. "
@@ -42,13 +44,14 @@ def check_table_size(system: System, members: int, times: int) -> None:
 
 
 def _experiments(system: System, constants: Mapping[Any, Any] | None) -> Array:
-    """(experiments, settings): those that have the values in `constants`, in the order of those values."""
+    """Select the experiments (experiments, settings) that have the values in `constants`, in their order."""
     names = [setting.name for setting in system.settings]
     rows = np.array([[experiment.settings[s.symbol] for s in system.settings] for experiment in system.experiments])
     for key, values in (constants or {}).items():
         if (name := str(key)) not in names:
             raise ProblemError(f"'{name}' does not choose among the experiments; {', '.join(names)} does.")
-        known, groups = rows[:, names.index(name)], []
+        known = rows[:, names.index(name)]
+        groups = []
         for value in numbers(values, name).ravel():
             groups.append(rows[np.isclose(known, value, ROUNDING, 0.0)])
             if not len(groups[-1]):
@@ -59,7 +62,7 @@ def _experiments(system: System, constants: Mapping[Any, Any] | None) -> Array:
 
 
 def _experiment(system: System, constants: Mapping[Any, Any]) -> Array:
-    """(settings,): the one experiment that has these values."""
+    """Return the settings (settings,) of the one experiment that has these values."""
     rows = _experiments(system, constants)
     if len(rows) > 1:
         example = ", ".join(f"'{s.name}': {value:.15g}" for s, value in zip(system.settings, rows[0], strict=True))
@@ -68,6 +71,7 @@ def _experiment(system: System, constants: Mapping[Any, Any]) -> Array:
 
 
 def _broadcast(arrays: Mapping[str, Array]) -> Array:
+    """Broadcast the constants together, and stack them along a last axis."""
     try:
         return np.stack(np.broadcast_arrays(*arrays.values()), axis=-1) if arrays else np.zeros(0)
     except ValueError:
@@ -76,6 +80,7 @@ def _broadcast(arrays: Mapping[str, Array]) -> Array:
 
 
 def _chosen(system: System, constants: Mapping[Any, Any] | None) -> dict[str, Array]:
+    """Check that the constants are varied ones within their ranges, and return them as arrays by name."""
     varied = {parameter.name: parameter for parameter in system.varied}
     chosen = {}
     for key, values in (constants or {}).items():
@@ -89,7 +94,7 @@ def _chosen(system: System, constants: Mapping[Any, Any] | None) -> dict[str, Ar
 
 
 def members(system: System, constants: Mapping[Any, Any] | None) -> Array:
-    """The members that `constants` names, broadcast together: (..., choosers)."""
+    """Return the members that `constants` names, broadcast together as (..., choosers)."""
     if system.settings:
         given = {str(key): numbers(values, str(key)) for key, values in (constants or {}).items()}
         asked = _broadcast(given)
@@ -103,9 +108,9 @@ def members(system: System, constants: Mapping[Any, Any] | None) -> Array:
 
 
 def member_grid(system: System, constants: Mapping[Any, Any] | None, times: int = 1) -> Array:
-    """(members, varied): every combination of the values given, and of a few over the range of each other constant.
+    """Combine the values given with a few over the range of each other constant, as (members, varied).
 
-    Of experiments, it is those that have the values given. It is refused if a table at so many `times` is too large.
+    Of a fit, select the experiments that have the values given. Refuses a table at so many `times` if too large.
     """
     if system.settings:
         rows = _experiments(system, constants)
