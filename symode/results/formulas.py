@@ -15,6 +15,7 @@ from symode.compiler.source_map import source_map_of
 from symode.language.problem import Problem
 from symode.networks.network import Network
 from symode.results.curve import Curve
+from symode.results.member_cells import member_empty_cells
 from symode.results.report import Report
 from symode.results.stated import solved_curve, stated_curve
 from symode.system.records import Array, Formula
@@ -44,7 +45,7 @@ def _inside_any(times: Array, intervals: Sequence[Sequence[float]]) -> NDArray[n
 def outputs_along(curve: Curve, report: Report, times: Array) -> Array:
     """Evaluate the outputs at (n,) times, as (outputs, n), with NaN in the cells that are empty."""
     outputs = curve.system.outputs
-    empty_cells = report.details.get("empty_cells", {})
+    empty_cells = report.details.get("empty_cells") or member_empty_cells(curve, report.tol)
     table = curve.evaluate([output.expression for output in outputs], times)
     for row, output in zip(table, outputs, strict=True):
         row[_inside_any(times, empty_cells.get(output.name, []))] = np.nan

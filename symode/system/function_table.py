@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from enum import Enum, auto
+from weakref import WeakValueDictionary
 
 import sympy as sp
 
@@ -185,6 +186,8 @@ def _of_constants() -> Iterator[Function]:
 
 
 FUNCTIONS: dict[str, Function] = {}
+# Python objects that a function's code may call, as `external[key]({0})`, for as long as their owner keeps them.
+EXTERNAL: WeakValueDictionary[int, Callable[..., object]] = WeakValueDictionary()
 
 
 def register(function: Function) -> None:
@@ -194,7 +197,8 @@ def register(function: Function) -> None:
 
 def record_of(symbolic: object) -> Function | None:
     """Look up the record of a SymPy class; None if the table does not have it."""
-    function = FUNCTIONS.get(getattr(symbolic, "__name__", ""))
+    # A class that no file can name, such as that of a user's torch module, carries its own.
+    function = getattr(symbolic, "record", None) or FUNCTIONS.get(getattr(symbolic, "__name__", ""))
     return function if function and function.symbolic is symbolic else None
 
 

@@ -12,7 +12,8 @@ from symode.networks.network import Network
 from symode.system.records import Array, Parameter
 from symode.training.arrays import to_numpy
 from symode.training.bvp.driver import BoundaryDriver
-from symode.training.collocation.scheme import scheme_for
+from symode.training.collocation.piecewise import PiecewiseSolution
+from symode.training.collocation.scheme import Scheme, scheme_for
 from symode.training.empty_cells import OutputCheck
 from symode.training.ivp.tightening import InitialValueDriver
 from symode.training.outcome import Budget, Trained
@@ -23,6 +24,8 @@ from symode.training.values import measure_values
 class Driver(Protocol):
     """Solves one kind of problem at a local accuracy that it can raise."""
 
+    scheme: Scheme
+
     def solve(self) -> Trained:
         """Solve at the present accuracy. Unless the error is within the tolerance, the result has a `failure`."""
 
@@ -31,6 +34,9 @@ class Driver(Protocol):
 
         This is asked only where that solution has no failure, or is trusted.
         """
+
+    def curves(self) -> list[PiecewiseSolution]:
+        """Return the windows of the last solution: one run of them, or a backward and a forward one."""
 
     def tighten(self, error: float) -> bool:
         """Raise the accuracy so as to bring this `error` within the tolerance; or say that nothing is left to try.
@@ -54,17 +60,29 @@ def solve_member(
     variables have to meet the tolerance.
     """
     if parameters is None:
-        parameters = np.array([_first_guess(unknown) for unknown in model.system.unknowns])
+        parameters = first_guesses(model)
+    return solve_with_driver(model, tol, budget, parameters, near, outputs)[0]
+
+
+def solve_with_driver(
+    model: Model, tol: float, budget: Budget, parameters: Array, near: Network | None, outputs: bool
+) -> tuple[Trained, Driver | None]:
+    """Solve as `solve_member` does, and also return the driver, unless there is no curve at all."""
     # Overflow and NaN are how a trial window fails; every result is checked for them.
     with torch.inference_mode(), np.errstate(all="ignore"):
         try:
             driver = _driver_for(model, tol, budget, parameters, near)
             trained = solve_to_tolerance(driver, model, tol, budget, outputs)
         except Unsolvable as error:
-            return _without_values(model, parameters, error.failure)
+            return _without_values(model, parameters, error.failure), None
         if trained.failure is None and model.surplus:
-            return replace(trained, failure=unmet_condition(model, trained, tol))
-        return trained
+            return replace(trained, failure=unmet_condition(model, trained, tol)), driver
+        return trained, driver
+
+
+def first_guesses(model: Model) -> Array:
+    """Return a value to start from for each of the unknowns."""
+    return np.array([_first_guess(unknown) for unknown in model.system.unknowns])
 
 
 def _driver_for(model: Model, tol: float, budget: Budget, parameters: Array, near: Network | None) -> Driver:

@@ -7,6 +7,7 @@ from typing import Any
 import sympy as sp
 
 from symode.compiler.codegen.instructions import Constant, Instruction, Operand, Product, Sum, Target, translate
+from symode.system.function_table import EXTERNAL
 
 # For each target: the import of its arrays, then those of its special functions.
 _IMPORTS = {
@@ -46,7 +47,7 @@ def define(code: str, target: Target) -> Callable[..., Any]:
     """Run generated code, and return the function `f` that it defines."""
     # SciPy is slow to import, and few equations need its special functions.
     imports = _IMPORTS[target] if "special." in code or "sci." in code else _IMPORTS[target][:1]
-    namespace: dict[str, Any] = {}
+    namespace: dict[str, Any] = {"external": EXTERNAL}
     exec("\n".join([*imports, code]), namespace)
     function: Callable[..., Any] = namespace["f"]
     return function

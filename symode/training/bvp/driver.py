@@ -16,6 +16,7 @@ from symode.training.bvp.solver import BoundarySolver, through_pole
 from symode.training.bvp.starts import ROUGH, Candidate
 from symode.training.collocation import mesh
 from symode.training.collocation.global_error import estimate_coupled
+from symode.training.collocation.piecewise import PiecewiseSolution
 from symode.training.collocation.sampling import Sampler
 from symode.training.events.features import Domain
 from symode.training.events.poles import first_pole
@@ -69,6 +70,10 @@ class BoundaryDriver:
     def error_bounds(self, times: Array, order: int) -> Array:
         """Return bounds (n, variables) on the errors of a derivative of the solution that `solve` last returned."""
         return self._estimate.at(self.scheme, times, order)
+
+    def curves(self) -> list[PiecewiseSolution]:
+        """Return the windows of the last solution."""
+        return [] if self._curve is None else [self._curve.piecewise]
 
     def tighten(self, error: float) -> bool:
         """Lower the local tolerance so as to bring this `error` within `tol`; or say that nothing is left to try."""

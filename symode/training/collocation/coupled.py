@@ -78,6 +78,13 @@ class CoupledSystem:
         junctions = [self._junction(piecewise, parameters, window) for window in sorted(piecewise.junctions)]
         return stack([plain, *junctions])
 
+    def continuity_rows(self, window: int) -> Indices:
+        """Return the positions (states,) among `rows` of those that give a window's starting state."""
+        junctions = self.like.junctions
+        order = sorted(range(1, self.count), key=lambda each: each in junctions)
+        first = self.count * self.scheme.n_rates + order.index(window) * self.scheme.n_states
+        return first + np.arange(self.scheme.n_states)
+
     def conditions(self, piecewise: PiecewiseSolution, parameters: Array) -> Rows:
         """Evaluate the model's conditions, then a DAE's constraints at one point."""
         lowered = self.scheme.lowered

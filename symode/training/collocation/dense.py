@@ -1,7 +1,7 @@
 """The dense kernel: the linear algebra of the windows of a small system, one alone or a batch.
 
-Every array may have a leading batch axis, written `...`. A march trains one window at a time, a family trains many
-members on one window, and the error estimate linearises all windows of one solution. For one window each NumPy call
+Every array may have a leading batch axis, written `...`. A march trains one window at a time, a batch one window
+of each of its members, and the error estimate linearises all windows of one solution. For one window each NumPy call
 costs more than its arithmetic, so the kernel makes few.
 """
 

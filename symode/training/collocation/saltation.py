@@ -9,11 +9,11 @@ from symode.compiler.runtime.dynamics import dynamics_of
 from symode.failures import Unsolvable
 from symode.system.records import Array
 from symode.training.arrays import to_numpy
-from symode.training.collocation.piecewise import PiecewiseSolution
+from symode.training.collocation.piecewise import Junction, PiecewiseSolution
 from symode.training.collocation.sampling import Sampler
 from symode.training.collocation.scheme import Scheme
 
-# The step in s over which rates at a window's end are taken; only first-order terms use them.
+# The step in s over which rates at a window's end are taken.
 _STEP = 1e-4
 
 
@@ -36,31 +36,55 @@ class GuardAtEdge(NamedTuple):
     gradient: Array
 
 
-def _around(scheme: Scheme, piecewise: PiecewiseSolution, window: int, parameters: Array) -> tuple[Array, float]:
-    """Return the columns (3, columns) at the end of the window before, a step short of it, and at this one's start.
+class _Edge:
+    """The solution on both sides of the edge at the start of a window.
 
-    Returns the time between the first two as well.
+    Attributes:
+        before: (3, columns) The columns at the end of the last window, and one and two steps short of it. All three
+            have the states of the end, whose rates are known exactly; the other columns' rates are differences.
+        after: (columns,) Those at the start of this window.
+        elapsed: The time of two steps; zero after a window of no length.
     """
-    windows = np.array([window - 1, window - 1, window])
-    sampler = Sampler(scheme, piecewise.edges, windows, np.array([1, 1 - _STEP, -1]))
-    elapsed = _STEP * float(piecewise.half_widths[window - 1])
-    return to_numpy(sampler.columns(piecewise, parameters)), elapsed
+
+    def __init__(self, scheme: Scheme, piecewise: PiecewiseSolution, window: int, parameters: Array) -> None:
+        windows = np.array([window - 1, window - 1, window - 1, window])
+        sampler = Sampler(scheme, piecewise.edges, windows, np.array([1, 1 - _STEP, 1 - 2 * _STEP, -1]))
+        x = to_numpy(sampler.columns(piecewise, parameters))
+        x[1:3, : scheme.n_states] = x[0, : scheme.n_states]
+        self.scheme = scheme
+        self.before = x[:3]
+        self.after = x[3]
+        self.elapsed = 2 * _STEP * float(piecewise.half_widths[window - 1])
+        # The times are rounded, and a function of time with them.
+        on_the_clock = float(_backward_difference(sampler.times))
+        if abs(on_the_clock - self.elapsed) < abs(self.elapsed) / 2:
+            self.elapsed = on_the_clock
+
+    def rate(self, values: Array, gradients: Array) -> Array:
+        """Differentiate in time what has `values` (3, ...) at `before`, and `gradients` (..., columns) at the end."""
+        if not self.elapsed:
+            return np.zeros_like(values[0])
+        through_states = gradients[..., : self.scheme.n_states] @ self.before[0, self.scheme.successor]
+        return np.asarray(through_states + _backward_difference(values) / self.elapsed)
+
+    def guard(self, index: int) -> GuardAtEdge:
+        """Linearise the guard with this index."""
+        values, gradients = (part[:, index] for part in self.scheme.lowered.guard_block.linearise(self.before))
+        switches = self.scheme.model.switches
+        level = np.round(values[0]) if index < len(switches) and switches[index].staircase else 0.0
+        return GuardAtEdge(values[0] - level, np.float64(self.rate(values, gradients[0])), gradients[0])
 
 
-def _guard(scheme: Scheme, index: int, x: Array, elapsed: float) -> GuardAtEdge:
-    """Linearise a guard at the columns `x[0]`, which the solution reaches `elapsed` after `x[1]`."""
-    values, gradients = (part[:, index] for part in scheme.lowered.guard_block.linearise(x[:2]))
-    switches = scheme.model.switches
-    level = np.round(values[0]) if index < len(switches) and switches[index].staircase else 0.0
-    speed = (values[0] - values[1]) / elapsed if elapsed else np.float64(0.0)
-    return GuardAtEdge(values[0] - level, speed, gradients[0])
+def _backward_difference(values: Array) -> Array:
+    """Return the slope at the first of three points that go back in time, times two steps. It is of second order."""
+    return np.asarray(4 * (values[0] - values[1]) - (values[0] - values[2]))
 
 
 def guard_at_edge(scheme: Scheme, piecewise: PiecewiseSolution, window: int, parameters: Array) -> GuardAtEdge:
     """Linearise the guard of the junction at the start of `window`."""
     index = piecewise.junctions[window].guard
     assert index is not None
-    return _guard(scheme, index, *_around(scheme, piecewise, window, parameters))
+    return _Edge(scheme, piecewise, window, parameters).guard(index)
 
 
 def _jumped(scheme: Scheme, events: tuple[int, ...], x: Array) -> tuple[Array, Array]:
@@ -74,6 +98,32 @@ def _jumped(scheme: Scheme, events: tuple[int, ...], x: Array) -> tuple[Array, A
     return x[:, : scheme.n_states], derivatives
 
 
+class Passage(NamedTuple):
+    """The passage through an edge whose time is held fixed."""
+
+    # (states,): what the window after it should start from.
+    state: Array
+    # (states, jets + lags + parameters): the derivatives of that by the columns at the end of the window before.
+    derivatives: Array
+    # (states,): what the state gains for each unit of time by which the discontinuity comes later.
+    rate_jump: Array
+
+
+def _passage(edge: _Edge, piecewise: PiecewiseSolution, window: int) -> Passage:
+    scheme = edge.scheme
+    events = piecewise.junctions.get(window, Junction()).events
+    states, derivatives = _jumped(scheme, events, edge.before)
+    state = states[0]
+    if not events and scheme.model.constraints and piecewise.modes is not None and piecewise.modes.size:
+        state = onto_constraints(scheme, edge.before[0], piecewise.modes[window])
+    return Passage(state, derivatives, edge.rate(states, derivatives) - edge.after[scheme.successor])
+
+
+def passage(scheme: Scheme, piecewise: PiecewiseSolution, window: int, parameters: Array) -> Passage:
+    """Linearise the passage into `window`, which need not have a junction."""
+    return _passage(_Edge(scheme, piecewise, window, parameters), piecewise, window)
+
+
 def saltation_map(scheme: Scheme, piecewise: PiecewiseSolution, window: int, parameters: Array) -> tuple[Array, Array]:
     """Return the state that `window` should start from, and its derivatives by the columns at the last one's end.
 
@@ -81,21 +131,11 @@ def saltation_map(scheme: Scheme, piecewise: PiecewiseSolution, window: int, par
     and the state differs by that time times the jump in its rate (the saltation term). The shapes are (states,) and
     (states, jets + lags + parameters).
     """
-    junction = piecewise.junctions[window]
-    x, elapsed = _around(scheme, piecewise, window, parameters)
-    if not junction.events:
-        states = x[:2, : scheme.n_states]
-        derivatives = np.eye(scheme.n_states, scheme.lowered.differentiate)
-        if scheme.model.constraints and piecewise.modes is not None and piecewise.modes.size:
-            states = states + (onto_constraints(scheme, x[0], piecewise.modes[window]) - states[0])
-    else:
-        states, derivatives = _jumped(scheme, junction.events, x[:2])
-    if junction.guard is None or not elapsed:
-        return states[0], derivatives
-
-    guard = _guard(scheme, junction.guard, x, elapsed)
-    if not guard.speed:
-        return states[0], derivatives
-    rate_jump = (states[0] - states[1]) / elapsed - x[2, scheme.successor]
+    edge = _Edge(scheme, piecewise, window, parameters)
+    state, derivatives, rate_jump = _passage(edge, piecewise, window)
+    index = piecewise.junctions[window].guard
+    guard = None if index is None else edge.guard(index)
+    if guard is None or not guard.speed:
+        return state, derivatives
     saltation = rate_jump / guard.speed
-    return states[0] - saltation * guard.offset, derivatives - np.outer(saltation, guard.gradient)
+    return state - saltation * guard.offset, derivatives - np.outer(saltation, guard.gradient)

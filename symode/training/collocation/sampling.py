@@ -153,7 +153,7 @@ class Sampler:
             lags.append(within_span @ lagged.sampler.jet_design[lagged.jet :: self.scheme.n_jets])
 
         expressions = [*(lag.delay for lag in system.lags), *lag_histories(system)]
-        for index, unknown in enumerate(system.unknowns):
+        for index, unknown in enumerate(system.unknowns + system.varied):
             if any(expression.has(unknown.symbol) for expression in expressions):
                 slopes = self._lag_slopes(piecewise, parameters, index)
                 lags = [rows + self._by_parameter(index, slope) for rows, slope in zip(lags, slopes, strict=True)]

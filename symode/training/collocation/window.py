@@ -1,7 +1,7 @@
 """Training one window from the state at its start, by Newton's method on the collocation equations.
 
 The unknowns are the rates: the highest derivatives at the nodes, flattened by node and variable. The iterate `x` is the
-table (nodes, columns) that they give. A `DenseWindow` can also train a batch, with members on a leading axis.
+table (nodes, columns) that they give.
 """
 
 import math
@@ -101,10 +101,10 @@ class Iterate(SquareSystem[Array]):
 
 
 class DenseWindow(Window):
-    """A window of a small system, or the same window of a batch of members."""
+    """A window of a small system."""
 
     def __init__(self, scheme: Scheme, state: Array, half: float, known: Array) -> None:
-        """Start from `state` (..., states). `known` (..., nodes, columns) are the columns after the jets."""
+        """Start from `state` (states,). `known` (nodes, columns) are the columns after the jets."""
         self.scheme = scheme
         self.maps = DenseMaps(scheme, half)
         self.base = self.maps.from_state(state)

@@ -8,10 +8,12 @@ from torch import Tensor
 
 from symode import failures
 from symode.failures import Failure, Unsolvable
+from symode.training.arrays import to_numpy
+from symode.training.batch.equations import batch_equations
+from symode.training.batch.solve import solve_batch
 from symode.training.family.axes import HIGHEST_DEGREE
-from symode.training.family.batch import Batch, suits_batches
 from symode.training.family.checks import Checks, around, suspects
-from symode.training.family.members import Members, largest_scales, relative_error
+from symode.training.family.members import Members, largest_scales
 from symode.training.family.obstacles import rule_out_jump
 from symode.training.family.zeros import beside_zeros
 
@@ -40,10 +42,8 @@ _LARGE_ERROR = 0.5
 _CROWDED = 8
 _DOUBLINGS = 3
 # Terms are added this many at a time; fewer than the least are trained as quickly one by one.
-_BATCH = 96
+_BATCH = 384
 _LEAST_BATCH = 4
-# How far a batch may differ from a member trained alone, in units of the shared windows' tolerance.
-_AGREEMENT = 5.0
 
 
 class Refinement:
@@ -108,27 +108,23 @@ class Refinement:
 
     def _train(self, constants: Tensor) -> Tensor:
         """Train members, together if possible, and return them at the shared nodes: (members, nodes, variables)."""
-        if len(constants) >= _LEAST_BATCH and suits_batches(self.members.model):
-            values = self._train_together(constants)
-            if values is not None:
-                return values
-        members = [self.members(row) for row in constants]
-        self.interpolant.refine_mesh_for(members)
-        return self.interpolant.sample(members)
+        model = self.members.model
+        equations = batch_equations(model) if len(constants) >= _LEAST_BATCH else None
+        parts = []
+        if equations is not None:
+            parts = list(solve_batch(equations, to_numpy(constants), self.interpolant.tolerance, self.members.budget))
+        is_left = np.concatenate([np.isinf(part.errors) for part in parts] or [np.ones(len(constants), bool)])
+        # The last has the highest degree. Trained alone, it also shows where the shared windows must be split.
+        is_left[-1] = True
+        alone = [self.members(row) for row in constants[is_left]]
+        self.interpolant.refine_mesh_for(alone)
 
-    def _train_together(self, constants: Tensor) -> Tensor | None:
-        """Train a batch. Return None if that fails, or if its last member comes out otherwise when trained alone."""
-        interpolant = self.interpolant
-        alone = self.members(constants[-1])
-        interpolant.refine_mesh_for([alone])
-        predicted = interpolant(constants)
-        scales = interpolant.norm.scales(predicted)
-        batch = Batch(self.members.model, constants, interpolant.mesh, predicted, scales, interpolant.tolerance)
-        values = batch.train(self.members.budget)
-        if values is None:
-            return None
-        disagreement = relative_error(values[-1] - interpolant.sample([alone]), alone.scales)
-        return values if disagreement <= _AGREEMENT * interpolant.tolerance else None
+        nodes = self.interpolant.mesh.nodes
+        values = nodes.new_empty(len(constants), len(nodes), len(model.orders))
+        for part in parts:
+            values[part.rows] = torch.from_numpy(part.jets(to_numpy(nodes), model.layout.values))
+        values[is_left] = self.interpolant.sample(alone)
+        return values
 
     def _keep_within_limits(self, degree: int) -> None:
         interpolant = self.interpolant

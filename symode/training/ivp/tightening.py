@@ -12,6 +12,7 @@ from symode.failures import Cause, Failure
 from symode.norm import ONLY_NOISE, ErrorNorm
 from symode.system.records import Array
 from symode.training.collocation.estimate import UNREACHED, Estimate
+from symode.training.collocation.piecewise import PiecewiseSolution
 from symode.training.collocation.scheme import MANY_VARIABLES, scheme_for
 from symode.training.events.timing import front_length
 from symode.training.ivp import causes
@@ -100,6 +101,10 @@ class InitialValueDriver:
         """Return bounds (n, variables) on the errors of a derivative of the solution that `solve` last returned."""
         return self._returned_estimate.at(self.scheme, times, order)
 
+    def curves(self) -> list[PiecewiseSolution]:
+        """Return the windows of the last solution: one run of them, or a backward and a forward one."""
+        return [leg.piecewise for leg in self._legs]
+
     def tighten(self, error: float) -> bool:
         """Raise the accuracy so as to bring this `error` within the tolerance; or say that nothing is left to try."""
         stopped = any(leg.failure and leg.failure.cause in _LIMITS for leg in self._legs)
@@ -133,7 +138,7 @@ class InitialValueDriver:
                 return
 
     def _trained(self) -> Trained:
-        curves = [leg.piecewise for leg in self._legs]
+        curves = self.curves()
         if all(leg.estimate.is_zero and leg.fully_estimated for leg in self._legs):
             # Left in, the rounding would pass for a very small solution, which a family would try to follow.
             curves = [replace(curve, states=0 * curve.states, jets=0 * curve.jets) for curve in curves]

@@ -1,0 +1,75 @@
+"""The gradient of a weighted sum of a batch's values, by the implicit function theorem on its trained windows.
+
+One transposed solve for each window, from the last to the first, gives the multipliers of the collocation equations.
+The gradient is their product with the equations' partial derivatives. Both solves of a pair give one, and the
+difference between the two estimates its error.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from symode.system.records import Array
+from symode.training.batch.curves import Curves
+from symode.training.batch.iterations import Iteration
+from symode.training.batch.kernel import peaks_of
+
+# Terms that cancel within a window count with this share of their size toward the scale of a gradient.
+_CANCELLED = 1e-3
+
+
+class Adjoint(NamedTuple):
+    """The result of a backward pass."""
+
+    # (members, parameters): the gradient, and the size of the parts that it is the sum of.
+    gradient: Array
+    scales: Array
+    # (variables, nodes, windows): the derivative by a change in each rate at each node.
+    multipliers: Array
+
+
+def batch_adjoint(iteration: Iteration, curves: Curves, times: Array, weights: Array, tolerance: float) -> Adjoint:
+    """Differentiate the sum of the variables at increasing `times` (n,), with `weights` (members, n, variables)."""
+    kernel = curves.kernel
+    equations = kernel.equations
+    by_states = equations.by_states
+    by_parameters = equations.by_parameters
+    of_first, of_jets = curves.cotangents(weights, times)
+    # (states, members): the derivative by the state at the edge that the pass has come to, and its largest size.
+    costates = np.zeros((kernel.scheme.n_states, curves.count))
+    costate_peaks = np.zeros_like(costates)
+    gradient = np.zeros_like(curves.parameters)
+    scales = np.zeros_like(gradient)
+    all_multipliers = np.empty_like(curves.jets[kernel.highest])
+
+    for stage in reversed(curves.stages):
+        members = curves.members[stage]
+        windows = curves.windows(stage)
+        jets = curves.jets[..., stage]
+        states = jets[kernel.states]
+        slopes = by_states.entries(states, windows.known)
+        direct = of_jets[..., stage].copy()
+        direct[kernel.states, -1] += costates[:, members]
+        kernel.integrate_transposed(direct, windows.half_widths)
+        multipliers = iteration.solve_transposed(windows, jets, slopes, direct[kernel.highest], tolerance)
+        all_multipliers[..., stage] = multipliers
+
+        indirect = np.concatenate([by_states.transposed_times(slopes, multipliers), multipliers])
+        kernel.integrate_transposed(indirect, windows.half_widths)
+        own_costates = of_first[:, stage] + (direct[kernel.states] + indirect[kernel.states]).sum(1)
+        costates[:, members] = own_costates
+        own_peaks = np.maximum(np.abs(own_costates), _CANCELLED * peaks_of(direct[kernel.states]))
+        costate_peaks[:, members] = np.maximum(costate_peaks[:, members], own_peaks)
+
+        entries = by_parameters.entries(states, windows.known)
+        shares = by_parameters.transposed_times(entries, multipliers).sum(1)
+        terms = by_parameters.transposed_times(np.abs(entries), np.abs(multipliers)).sum(1)
+        gradient[:, members] += shares
+        scales[:, members] += np.abs(shares) + _CANCELLED * terms
+
+    start_states, start_parameters = equations.start.pattern
+    if len(start_states):
+        start_slopes = equations.start_slopes(curves.parameters)
+        np.add.at(gradient, start_parameters, start_slopes * costates[start_states])
+        np.add.at(scales, start_parameters, np.abs(start_slopes) * costate_peaks[start_states])
+    return Adjoint(gradient.T, scales.T, all_multipliers)

@@ -1,0 +1,88 @@
+"""What two solves on the same windows can both miss: a pulse or a pole, the edge of a domain, and a fast mode.
+
+These are the acceptance checks of a single march, applied to all windows at once.
+"""
+
+import numpy as np
+import torch
+
+from symode.system.records import Array
+from symode.training.arrays import Indices, Mask, to_numpy
+from symode.training.batch.curves import Curves
+from symode.training.batch.kernel import peaks_of
+from symode.training.collocation.piecewise import PiecewiseSolution, half_widths_of
+from symode.training.collocation.spectrum import exact_rates, rate_bounds
+from symode.training.collocation.stability import FOLDS_PER_NODE, demands
+from symode.training.events.features import WindowScan, pulse_suspects
+
+# From this many numbers in their Jacobians on, points are screened by bounds before any eigenvalues are found.
+_SCREENED = 600
+# Windows are checked this many at a time.
+_WINDOWS = 4096
+
+
+def _columns(curves: Curves, windows: Indices, positions: Array) -> Array:
+    """Return the columns (positions, windows, columns) at the same `positions` s in each of the `windows`."""
+    kernel = curves.kernel
+    jets = kernel.interpolate(
+        curves.jets[..., windows], curves.first[:, windows], curves.half_widths[windows], positions
+    )
+    times = kernel.scheme.times(curves.starts[windows], curves.ends[windows], positions[:, None])
+    known = kernel.known_at(times, curves.parameters[:, curves.members[windows]])
+    return np.concatenate([jets, known]).transpose(1, 2, 0)
+
+
+def _in_parts(curves: Curves) -> list[Indices]:
+    return np.array_split(np.arange(len(curves.members)), 1 + len(curves.members) // _WINDOWS)
+
+
+def near_singularities(curves: Curves) -> Mask:
+    """Tell which members (members,) have a pulse or a pole between their nodes, or take the root of a zero."""
+    scheme = curves.kernel.scheme
+    lowered = scheme.lowered
+    found = np.zeros(curves.count, bool)
+    if not (lowered.pulses or lowered.radicands):
+        return found
+    for windows in _in_parts(curves):
+        x = torch.from_numpy(_columns(curves, windows, np.append(-1.0, scheme.basis.nodes)))
+        if lowered.radicands:
+            radicands = to_numpy(lowered.radicand_table(x.flatten(0, 1))).reshape(*x.shape[:2], len(lowered.radicands))
+            found |= curves.flagged(windows[~(radicands > 0).all((0, 2))])
+        if lowered.pulses:
+            suspects = pulse_suspects(scheme, x)
+            for place in np.flatnonzero(suspects.any(1)):
+                member = curves.members[windows[place]]
+                found[member] = found[member] or _scan(curves, windows[place]).pulse(suspects[place]) is not None
+    return found
+
+
+def _scan(curves: Curves, window: int) -> WindowScan:
+    edges = np.array([curves.starts[window], curves.ends[window]])
+    first = torch.tensor(curves.first[:, window][None])
+    jets = torch.tensor(curves.jets[..., window].T[None])
+    piecewise = PiecewiseSolution(edges, half_widths_of(edges), first, jets)
+    return WindowScan(curves.kernel.scheme, piecewise, 0, curves.parameters[:, curves.members[window]])
+
+
+def misses_modes(curves: Curves) -> Mask:
+    """Tell which members (members,) have a window that is too long for a mode that grows or rings."""
+    scheme = curves.kernel.scheme
+    limit = FOLDS_PER_NODE * scheme.n_nodes
+    positions = np.array([-0.6, 0.2, 1.0])
+    found = np.zeros(curves.count, bool)
+    for part in _in_parts(curves):
+        x = _columns(curves, part, positions).reshape(-1, scheme.model.layout.size)
+        windows = np.tile(part, len(positions))
+        doubtful = np.arange(len(x))
+        if len(x) * scheme.n_states**2 > _SCREENED:
+            bounds = rate_bounds(scheme, x, 2 * curves.half_widths[windows])
+            doubtful = np.flatnonzero(~(np.maximum(bounds.real, bounds.imag) <= limit))
+        for points in np.array_split(doubtful, 1 + len(doubtful) * scheme.n_states**2 // _WINDOWS**2):
+            if not len(points):
+                continue
+            own = windows[points]
+            # A variable that is exactly zero stays so, whatever its modes.
+            resting = peaks_of(curves.jets[..., own])[scheme.values].T == 0
+            rates = exact_rates(scheme, x[points], 2 * curves.half_widths[own], resting)
+            found |= curves.flagged(own[demands(rates).max(1) > limit])
+    return found

@@ -1,0 +1,166 @@
+"""The trained windows of many members, and their values at any times."""
+
+import itertools
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import NamedTuple, Self
+
+import numpy as np
+import torch
+
+from symode.system.records import Array
+from symode.training.arrays import Indices, Mask, to_numpy
+from symode.training.batch.iterations import Windows
+from symode.training.batch.kernel import Kernel
+
+# Points are evaluated this many at a time, so that the hidden layer's values stay in the cache.
+_POINTS = 4096
+
+
+class _Points(NamedTuple):
+    """Some pairs of a window and a time in it, ordered by window."""
+
+    windows: Indices
+    # The position of each among the times that were asked for.
+    moments: Indices
+    # (points,): s in [-1, 1].
+    positions: torch.Tensor
+
+
+@dataclass(frozen=True, eq=False)
+class Curves:
+    """Every member's first window, then every second one, and so on. Each member that has any covers the same span."""
+
+    kernel: Kernel
+    # (parameters, members), with a column for the members that have no windows too.
+    parameters: Array
+    # (windows,): whose each window is, how many of that member's come before it, and its edges.
+    members: Indices
+    ranks: Indices
+    starts: Array
+    ends: Array
+    # (states, windows): the state at each window's start.
+    first: Array
+    # (jets, nodes, windows)
+    jets: Array
+
+    @property
+    def count(self) -> int:
+        """The number of members, with windows or without."""
+        return int(self.parameters.shape[1])
+
+    @cached_property
+    def present(self) -> Mask:
+        """(members,): whether each has windows."""
+        return self.flagged(self.ranks == 0)
+
+    @cached_property
+    def half_widths(self) -> Array:
+        return (self.ends - self.starts) / 2
+
+    @cached_property
+    def stages(self) -> list[slice]:
+        """The windows of each rank. No member has two in one stage."""
+        bounds = [0, *np.bincount(self.ranks).cumsum().tolist()]
+        return [slice(*pair) for pair in itertools.pairwise(bounds)]
+
+    def flagged(self, windows: Mask | Indices) -> Mask:
+        """Tell which members (members,) have one of these windows."""
+        return np.bincount(self.members[windows], minlength=self.count) > 0
+
+    def known(self, windows: slice | Indices) -> Array:
+        """Return the known columns at the nodes of these windows."""
+        return self.kernel.known(self.starts[windows], self.ends[windows], self.parameters[:, self.members[windows]])
+
+    def windows(self, stage: slice) -> Windows:
+        """Return what the equations of a stage need."""
+        return Windows(self.first[:, stage], self.half_widths[stage], self.known(stage))
+
+    def reordered(self, order: Indices) -> Self:
+        """Return these windows, in this order."""
+        names = ("members", "ranks", "starts", "ends", "first", "jets")
+        return replace(self, **{name: getattr(self, name).take(order, -1) for name in names})
+
+    def of(self, kept: Mask) -> Self:
+        """Return the windows of the `kept` members (members,)."""
+        windows = np.flatnonzero(kept[self.members])
+        return self if len(windows) == len(self.members) else self.reordered(windows)
+
+    def on_nodes_of(self, other: Kernel) -> Self:
+        """Interpolate to the nodes of another kernel."""
+        jets = self.kernel.interpolate(self.jets, self.first, self.half_widths, other.scheme.basis.nodes)
+        return replace(self, kernel=other, jets=jets)
+
+    def halved(self) -> Self:
+        """Interpolate to windows of half the length."""
+        nodes = self.kernel.scheme.basis.nodes
+        positions = np.concatenate([(nodes - 1) / 2, (nodes + 1) / 2, [0.0]])
+        jets = self.kernel.interpolate(self.jets, self.first, self.half_widths, positions)
+        left, right, middle = np.split(jets, [len(nodes), 2 * len(nodes)], 1)
+        middles = self.starts + self.half_widths
+        halves = replace(
+            self,
+            members=np.tile(self.members, 2),
+            ranks=np.concatenate([2 * self.ranks, 2 * self.ranks + 1]),
+            starts=np.concatenate([self.starts, middles]),
+            ends=np.concatenate([middles, self.ends]),
+            first=np.concatenate([self.first, middle[self.kernel.states, 0]], 1),
+            jets=np.concatenate([left, right], 2),
+        )
+        return halves.reordered(halves.ranks.argsort(kind="stable"))
+
+    def fill(self, values: Array, times: Array, rows: Indices) -> None:
+        """Write these `rows` of the jets at the increasing `times` (n,) into `values` (members, n, rows).
+
+        Members without windows are left as they are.
+        """
+        scheme = self.kernel.scheme
+        is_state = rows < scheme.n_states
+        states = rows[is_state]
+        rates = self.jets.take(scheme.successor[states], 0).transpose(2, 0, 1) * self.half_widths[:, None, None]
+        first = self.first[states].T
+        highest = self.jets.take(rows[~is_state], 0).transpose(2, 0, 1)
+        for windows, moments, positions in self._points(times):
+            found = np.empty((len(windows), len(rows)))
+            if len(states):
+                rises = np.einsum("prn,pn->pr", rates[windows], to_numpy(scheme.basis.integrals(positions)))
+                found[:, is_state] = first[windows] + rises
+            if len(states) < len(rows):
+                found[:, ~is_state] = np.einsum("prn,pn->pr", highest[windows], to_numpy(scheme.basis.rates(positions)))
+            values[self.members[windows], moments] = found
+
+    def cotangents(self, weights: Array, times: Array) -> tuple[Array, Array]:
+        """Transpose `fill` for the variables: turn their `weights` (members, n, variables) into those of the windows.
+
+        Returns the cotangents of `first` and of `jets`, in their shapes.
+        """
+        scheme = self.kernel.scheme
+        # The last entry is the weight of the first state.
+        sums = np.zeros((len(self.members), scheme.n_variables, scheme.n_nodes + 1))
+        for windows, moments, positions in self._points(times):
+            basis = np.ones((len(windows), 1, scheme.n_nodes + 1))
+            basis[:, 0, :-1] = to_numpy(scheme.basis.integrals(positions))
+            heads = np.flatnonzero(np.diff(windows, prepend=-1))
+            sums[windows[heads]] += np.add.reduceat(weights[self.members[windows], moments, :, None] * basis, heads)
+
+        of_first = np.zeros_like(self.first)
+        of_first[scheme.values] = sums[..., -1].T
+        of_jets = np.zeros_like(self.jets)
+        of_jets[scheme.successor[scheme.values]] = sums[..., :-1].transpose(1, 2, 0) * self.half_widths
+        return of_first, of_jets
+
+    def _points(self, times: Array) -> Iterator[_Points]:
+        """Pair each of the increasing `times` with a window of each member."""
+        firsts = times.searchsorted(self.starts)
+        is_last = self.ends == self.ends.max(initial=-np.inf)
+        counts = np.where(is_last, len(times), times.searchsorted(self.ends)) - firsts
+        totals = counts.cumsum()
+        offsets = firsts - (totals - counts)
+        total = int(counts.sum())
+        for head in range(0, total, _POINTS):
+            numbers = np.arange(head, min(head + _POINTS, total))
+            windows = totals.searchsorted(numbers, "right")
+            moments = numbers + offsets[windows]
+            positions = (times[moments] - self.starts[windows]) / self.half_widths[windows] - 1
+            yield _Points(windows, moments, torch.from_numpy(positions))

@@ -1,0 +1,92 @@
+"""A collocation scheme for arrays that have the windows on their last axis, one window for each member."""
+
+from functools import lru_cache
+
+import numpy as np
+
+from symode.system.records import Array
+from symode.training.arrays import Indices, to_numpy
+from symode.training.batch.equations import Equations
+from symode.training.collocation.scheme import scheme_for
+
+
+class Kernel:
+    """The linear maps of windows with `size` of Radau's nodes. `jets` are (jets, nodes, windows) throughout.
+
+    Attributes:
+        states, highest: The rows of the jets that are the states, and the rates.
+    """
+
+    def __init__(self, equations: Equations, size: int) -> None:
+        scheme = scheme_for(equations.model, size, True)
+        self.equations = equations
+        self.scheme = scheme
+        self.states = slice(scheme.n_states)
+        self.highest = slice(scheme.n_states, scheme.n_jets)
+        self._integral = to_numpy(scheme.basis.integral)
+        self._integral_transposed = self._integral.T.copy()
+        self._weakest = to_numpy(scheme.basis.weakest)
+        # For each depth from 1 on: its jets, and their derivatives.
+        levels = [np.flatnonzero(scheme.depth == depth) for depth in range(1, scheme.depth.max() + 1)]
+        self._levels = [(_as_slice(level), _as_slice(scheme.successor[level])) for level in levels]
+
+    def known(self, starts: Array, ends: Array, parameters: Array) -> Array:
+        """Return the known columns (known, nodes, windows) at the nodes. `parameters` is (parameters, windows)."""
+        return self.known_at(self.scheme.times(starts, ends, self.scheme.basis.nodes[:, None]), parameters)
+
+    def known_at(self, times: Array, parameters: Array) -> Array:
+        """Return the known columns (known, points, windows) at the `times` (points, windows)."""
+        inputs = self.scheme.model.system.inputs
+        count = len(parameters)
+        known = np.empty((count + 1 + len(inputs), *times.shape))
+        known[:count] = parameters[:, None]
+        known[count] = times
+        for row, measured in zip(known[count + 1 :], inputs, strict=True):
+            row[...] = np.interp(times, measured.times, measured.values)
+        return known
+
+    def integrate(self, jets: Array, first: Array, half_widths: Array) -> None:
+        """Set the states in `jets` from its rates and from the `first` states (states, windows)."""
+        for level, above in self._levels:
+            rise = self._integral @ jets[above]
+            rise *= half_widths
+            rise += first[level, None]
+            jets[level] = rise
+
+    def integrate_transposed(self, cotangents: Array, half_widths: Array) -> None:
+        """Pass the `cotangents` (jets, nodes, windows) of each state on to its derivative, in place.
+
+        Those of the rates are then complete, and those of a first state are the sum of its row over the nodes.
+        """
+        for level, above in reversed(self._levels):
+            passed = self._integral_transposed @ cotangents[level]
+            passed *= half_widths
+            cotangents[above] += passed
+
+    def local_errors(self, jets: Array, half_widths: Array) -> Array:
+        """Estimate the states' local errors (states, windows), as `Scheme.local_errors` does."""
+        last_terms = np.abs(self._weakest @ jets.take(self.scheme.successor, 0))
+        errors: Array = np.maximum(last_terms[:, 0], last_terms[:, 1]) * (half_widths * (2 / self.scheme.n_nodes))
+        return errors
+
+    def interpolate(self, jets: Array, first: Array, half_widths: Array, positions: Array) -> Array:
+        """Return the jets (jets, positions, windows) at the same `positions` s in every window."""
+        integrals, rates = map(to_numpy, self.scheme.basis.matrices(positions))
+        states = first[:, None] + half_widths * (integrals @ jets.take(self.scheme.successor, 0))
+        return np.concatenate([states, rates @ jets[self.highest]])
+
+
+def peaks_of(values: Array) -> Array:
+    """Return the largest magnitudes over the nodes: (rows, nodes, windows) to (rows, windows)."""
+    peaks: Array = np.maximum.reduce(np.abs(values), 1)
+    return peaks
+
+
+def _as_slice(rows: Indices) -> Indices | slice:
+    """Return evenly spaced rows as a slice, which NumPy takes without a copy."""
+    steps = set(np.diff(rows).tolist()) or {1}
+    step = steps.pop()
+    return rows if steps or step < 1 else slice(int(rows[0]), int(rows[-1]) + 1, step)
+
+
+kernel_for = lru_cache(maxsize=16)(Kernel)

@@ -1,0 +1,226 @@
+"""Marching many members in step, each on windows of its own length; and solving again on the same windows."""
+
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from symode.system.records import Array
+from symode.training.arrays import Indices, Mask
+from symode.training.batch.curves import Curves
+from symode.training.batch.iterations import Iteration, Solved, Windows
+from symode.training.batch.kernel import Kernel, peaks_of
+from symode.training.collocation.scheme import MANY_VARIABLES
+from symode.training.events.breakpoints import corners
+from symode.training.ivp.controller import TINY, Accuracy, length_ratio
+from symode.training.outcome import Budget
+
+# A window's iteration ends this far inside its allowed error: unlike the truncation error, what is left adds up.
+_ITERATION_SHARE = 0.03
+# Windows aim this far below the allowed error, and at this many radians where the iteration limits them.
+_AIM = 0.1
+_RADIANS = 4.5
+# The limits on a window's length over that of the one before, and that ratio where its iteration failed.
+_MOST_GROWTH = 6.0
+_MOST_SHRINKAGE = 0.1
+_AFTER_FAILURE = 0.3
+# A window is stretched by up to this factor to reach a breakpoint.
+_STRETCH = 1.1
+# A member leaves the batch after this many rejections in a row or this many windows, or at this length over its time.
+_MOST_REJECTIONS = 16
+_MOST_WINDOWS = 5000
+_SHORTEST = 1e-9
+# It is stiff if the iteration limits this many windows in which it changes by less than this share of its size.
+_STIFF_WINDOWS = 4
+_CALM = 0.1
+# A member follows its windows of an earlier march while its states are within this share of those then.
+_NEAR = 0.2
+# The most numbers in the windows of one march.
+_MOST_NUMBERS = 10_000_000
+
+
+class TooLarge(Exception):
+    """The windows of these members together would take too much memory."""
+
+
+def floors_of(kernel: Kernel, peaks: Array, accuracy: Accuracy) -> Array:
+    """Return the sizes (states, members) below which a state's own does not count, as in a single march."""
+    floors = accuracy.floor * peaks + TINY
+    if kernel.scheme.n_variables >= MANY_VARIABLES:
+        floors += accuracy.front_floor * peaks.max(0)
+    return floors
+
+
+class _Accepted(NamedTuple):
+    """The fields of `Curves` for the windows of one round."""
+
+    members: Indices
+    ranks: Indices
+    starts: Array
+    ends: Array
+    first: Array
+    jets: Array
+
+
+class BatchMarch:
+    """A march of the members with the `parameters` (parameters, members) from their states `start` (states, members).
+
+    Attributes:
+        time, length: (members,) How far each has come, and the length to try next.
+    """
+
+    def __init__(
+        self, iteration: Iteration, parameters: Array, start: Array, end: float, earlier: Curves | None = None
+    ) -> None:
+        """`earlier` has windows and curves to start from, for the same number of members."""
+        kernel = iteration.kernel
+        system = kernel.scheme.model.system
+        count = start.shape[1]
+        self.iteration = iteration
+        self.kernel = kernel
+        self.parameters = parameters
+        self.end = end
+        self.time = np.full(count, system.span[0])
+        self._stops = np.unique(np.concatenate([[end], *map(corners, system.inputs)]))
+        self._peaks = np.abs(start)
+        self._ranks = np.zeros(count, np.int64)
+        self._rejections = np.zeros(count, np.int64)
+        self._stiff_windows = np.zeros(count, np.int64)
+        self._accepted: list[_Accepted] = []
+
+        rates = kernel.equations.program.at(kernel.known_at(self.time[None], parameters))(start[:, None])
+        # (jets, members): where each member stands.
+        self._last = np.concatenate([start, rates[:, 0]])
+        # The first window lets the quickest state change by about its own size.
+        times_to_change = np.abs(start / self._last[kernel.scheme.successor])
+        self.length = times_to_change.min(0, where=times_to_change > 0, initial=end - system.span[0])
+
+        self._earlier = earlier
+        if earlier is not None:
+            # (ranks, members): the position of each earlier window, or -1.
+            self._positions = np.full((len(earlier.stages) + 1, count), -1)
+            self._positions[earlier.ranks, earlier.members] = np.arange(len(earlier.ranks))
+            self._following = earlier.present.copy()
+
+    def run(self, chosen: Mask, accuracy: Accuracy, budget: Budget) -> Curves:
+        """March the `chosen` members (members,), and return those that get to the end. Raises TooLarge."""
+        active = np.flatnonzero(chosen & np.isfinite(self._last).all(0))
+        numbers = 0
+        while len(active) and not budget.spent():
+            self._advance(active, accuracy)
+            numbers += self._accepted[-1].jets.size
+            if numbers > _MOST_NUMBERS and len(active) > 1:
+                raise TooLarge
+            active = active[self._goes_on(active)]
+        return self._curves()
+
+    def _goes_on(self, members: Indices) -> Mask:
+        time = self.time[members]
+        moving = (self.length[members] > _SHORTEST * np.abs(time)) & (self._rejections[members] < _MOST_REJECTIONS)
+        affordable = (self._ranks[members] < _MOST_WINDOWS) & (self._stiff_windows[members] < _STIFF_WINDOWS)
+        return (time < self.end) & moving & affordable
+
+    def _advance(self, members: Indices, accuracy: Accuracy) -> None:
+        """Try one window for each of the members, and choose the length of its next."""
+        kernel = self.kernel
+        starts = self.time[members]
+        last = self._last[:, members]
+        first = last[kernel.states]
+        ends = self._next_ends(starts, self.length[members])
+        guess = last[:, None].repeat(kernel.scheme.n_nodes, 1)
+        if self._earlier is not None:
+            self._follow_earlier(self._earlier, members, ends, guess)
+        lengths = ends - starts
+        windows = Windows(first, lengths / 2, kernel.known(starts, ends, self.parameters[:, members]))
+        peaks = self._peaks[:, members]
+        floors = floors_of(kernel, peaks, accuracy)
+        solved = self.iteration.solve(windows, guess, floors, _ITERATION_SHARE * accuracy.tolerance)
+
+        sizes = peaks_of(solved.jets[kernel.states])
+        allowed = accuracy.tolerance * (sizes + floors)
+        error_ratios = (kernel.local_errors(solved.jets, windows.half_widths) / allowed).max(0)
+        accepted = solved.converged & (error_ratios <= 1)
+        self.length[members] = lengths * self._length_ratios(members, solved, error_ratios, first, sizes)
+        self._rejections[members] = np.where(accepted, 0, self._rejections[members] + 1)
+        # Even a window that is too long shows how large a state that starts from zero will be.
+        self._peaks[:, members] = np.maximum(peaks, np.where(solved.converged, sizes, 0.0))
+
+        kept = _Accepted(members, self._ranks[members], starts, ends, first, solved.jets)
+        if not accepted.all():
+            kept = _Accepted(*(field.compress(accepted, -1) for field in kept))
+            if self._earlier is not None:
+                self._following[members[~accepted]] = False
+        self._accepted.append(kept)
+        self.time[kept.members] = kept.ends
+        self._last[:, kept.members] = kept.jets[:, -1]
+        self._ranks[kept.members] += 1
+
+    def _next_ends(self, starts: Array, lengths: Array) -> Array:
+        """Return where the next windows end. Two that reach a breakpoint share the way, so that no sliver is left."""
+        stops = self._stops[self._stops.searchsorted(starts, "right")]
+        remaining = stops - starts
+        return np.where(remaining <= _STRETCH * lengths, stops, starts + np.minimum(lengths, remaining / 2))
+
+    def _follow_earlier(self, earlier: Curves, members: Indices, ends: Array, guess: Array) -> None:
+        """Put the earlier windows in `ends` and their curves in `guess`, for the members that still keep near them."""
+        states = self.kernel.states
+        places = np.flatnonzero(self._following[members])
+        if not len(places):
+            return
+        windows = self._positions[self._ranks[members[places]], members[places]]
+        jets = earlier.jets[..., windows]
+        shifts = guess[states, 0][:, places] - earlier.first[:, windows]
+        near = (np.abs(shifts) <= _NEAR * peaks_of(jets[states])).all(0)
+        jets[states] += shifts[:, None]
+        ends[places[near]] = earlier.ends[windows[near]]
+        guess[..., places[near]] = jets[..., near]
+        self._following[members[places]] = near
+
+    def _length_ratios(
+        self, members: Indices, solved: Solved, error_ratios: Array, first: Array, sizes: Array
+    ) -> Array:
+        """Return each next window's length over that of the one just tried, and count the signs of stiffness."""
+        exponent = np.log(length_ratio(self.kernel.scheme, np.e))
+        for_accuracy = (_AIM / (error_ratios + TINY)) ** exponent
+        most = np.where(self._rejections[members] > 0, 1.0, _MOST_GROWTH)
+        ratios = np.maximum(np.minimum(for_accuracy, most), _MOST_SHRINKAGE)
+        if isinstance(solved.radians, np.ndarray):
+            for_iteration = _RADIANS / solved.radians
+            limited = solved.converged & (for_iteration < np.minimum(for_accuracy, 2.0))
+            calm = (np.abs(solved.jets[self.kernel.states] - first[:, None]).max(1) <= _CALM * sizes).all(0)
+            self._stiff_windows[members] += limited & calm
+            ratios = np.minimum(ratios, for_iteration)
+        return np.where(solved.converged, ratios, _AFTER_FAILURE)
+
+    def _curves(self) -> Curves:
+        """Gather the windows of the members that have come to the end."""
+        scheme = self.kernel.scheme
+        none = np.zeros(0, np.int64)
+        jets = np.zeros((scheme.n_jets, scheme.n_nodes, 0))
+        empty = _Accepted(none, none, jets[0, 0], jets[0, 0], jets[self.kernel.states, 0], jets)
+        fields = (np.concatenate(field, -1) for field in zip(empty, *self._accepted, strict=True))
+        curves = Curves(self.kernel, self.parameters, *fields)
+        complete = np.flatnonzero(self.time[curves.members] == self.end)
+        return curves.reordered(complete[curves.ranks[complete].argsort(kind="stable")])
+
+
+def solve_again(iteration: Iteration, guess: Curves, start: Array, accuracy: Accuracy, tolerance: float) -> Curves:
+    """Solve on the windows of `guess` from the states `start`, iterating to `tolerance`. A member that fails is NaN."""
+    kernel = iteration.kernel
+    state = start.copy()
+    peaks = np.abs(start)
+    first = np.empty_like(guess.first)
+    jets = np.empty_like(guess.jets)
+    for stage in guess.stages:
+        members = guess.members[stage]
+        first[:, stage] = state[:, members]
+        shifted = guess.jets[..., stage].copy()
+        peaks[:, members] = np.maximum(peaks[:, members], peaks_of(shifted[kernel.states]))
+        shifted[kernel.states] += (first[:, stage] - guess.first[:, stage])[:, None]
+        windows = Windows(first[:, stage], guess.half_widths[stage], guess.known(stage))
+        solved = iteration.solve(windows, shifted, floors_of(kernel, peaks[:, members], accuracy), tolerance)
+        if not solved.converged.all():
+            solved.jets[..., ~solved.converged] = np.nan
+        jets[..., stage] = solved.jets
+        state[:, members] = solved.jets[kernel.states, -1]
+    return replace(guess, first=first, jets=jets)

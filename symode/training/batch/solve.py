@@ -1,0 +1,210 @@
+"""Solving a batch to a tolerance. Every member is solved twice on the same windows, the second time with more nodes.
+
+The second solution is the result, and the difference between the two estimates its global error. The first starts from
+values that are off by a few rounding errors, so that the difference also shows a solution that is too sensitive.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import NamedTuple, Self
+
+import numpy as np
+import torch
+
+from symode.system.records import Array
+from symode.training.arrays import EPS, Indices, Mask, noise
+from symode.training.batch.checks import misses_modes, near_singularities
+from symode.training.batch.curves import Curves
+from symode.training.batch.equations import Equations
+from symode.training.batch.iterations import Iteration, Newton, Picard
+from symode.training.batch.kernel import kernel_for, peaks_of
+from symode.training.batch.marching import BatchMarch, TooLarge, solve_again
+from symode.training.ivp.controller import Accuracy
+from symode.training.outcome import Budget
+
+# Below this tolerance, rounding needs the estimate of a single solve.
+LEAST_TOLERANCE = 1e-11
+# The difference may miss part of the error where convergence is slow, as beside a singularity.
+_SAFETY = 3.0
+# The rounding in evaluating a network, relative to its variable.
+_EVALUATION = 500 * EPS
+# The local tolerance over `tol`, and at its loosest; and the floor of each state's size over its largest so far.
+_LOCAL_SHARE = 0.3
+_LOOSEST = 1e-4
+_FLOOR = 1e-3
+# The second solve iterates to this share of the local tolerance, which leaves it a smooth function of the parameters.
+_SECOND_SHARE = 1e-4
+# The first solve's start is moved by this many rounding errors.
+_DISTURBANCE = 8.0
+# A member's windows are halved up to this often.
+HALVINGS = 2
+# A part has about this many numbers at the nodes of one stage, so that its arrays stay in the cache.
+_PART_NUMBERS = 2**16
+# Calls cost more than factorisations do, up to this many members times the square of the variables.
+_FEW = 40
+# Earlier windows serve this many solves. After that they may be shorter than the members need.
+_MOST_REUSES = 20
+
+
+class Method(NamedTuple):
+    """An iteration, with the nodes of the first and of the second solve."""
+
+    iteration: type[Iteration]
+    nodes: tuple[int, int]
+
+
+PICARD = Method(Picard, (12, 16))
+NEWTON = Method(Newton, (12, 16))
+# For a few members, on longer windows.
+NEWTON_FOR_FEW = Method(Newton, (20, 28))
+
+
+@dataclass(frozen=True, eq=False)
+class Pair:
+    """The two solves of some members of a part."""
+
+    method: Method
+    accuracy: Accuracy
+    coarse: Curves
+    fine: Curves
+
+    @classmethod
+    def completing(cls, method: Method, accuracy: Accuracy, coarse: Curves, parameters: Array) -> Self:
+        """Make the second solve, for the members' true `parameters`."""
+        equations = coarse.kernel.equations
+        kernel = kernel_for(equations, method.nodes[1])
+        guess = replace(coarse.on_nodes_of(kernel), parameters=parameters)
+        tolerance = _SECOND_SHARE * accuracy.tolerance
+        fine = solve_again(method.iteration(kernel), guess, equations.start(parameters), accuracy, tolerance)
+        return cls(method, accuracy, coarse, fine)
+
+    def of(self, kept: Mask) -> Self:
+        """Return the solves of the `kept` members (members,)."""
+        return replace(self, coarse=self.coarse.of(kept), fine=self.fine.of(kept))
+
+    def halved(self) -> Self:
+        """Solve both again, on windows of half the length."""
+        guess = self.coarse.halved()
+        start = _disturbed(guess.kernel.equations.start(self.fine.parameters))
+        tolerance = _SECOND_SHARE * self.accuracy.tolerance
+        coarse = solve_again(self.method.iteration(guess.kernel), guess, start, self.accuracy, tolerance)
+        return self.completing(self.method, self.accuracy, coarse, self.fine.parameters)
+
+    def errors(self) -> Array:
+        """Estimate each member's error (members,), with each variable on its own scale. It is NaN for a failed one."""
+        fine = self.fine
+        values = fine.kernel.scheme.values
+        differences = np.zeros((fine.count, len(values)))
+        sizes = np.zeros_like(differences)
+        misses = self.coarse.on_nodes_of(fine.kernel).jets[values] - fine.jets[values]
+        by_window = peaks_of(misses).T, peaks_of(fine.jets[values]).T
+        for stage in fine.stages:
+            members = fine.members[stage]
+            differences[members] = np.maximum(differences[members], by_window[0][stage])
+            sizes[members] = np.maximum(sizes[members], by_window[1][stage])
+        relative = np.where(differences == 0, 0.0, differences / sizes).max(1)
+        return np.where(fine.present, _SAFETY * relative + _EVALUATION, np.nan)
+
+
+@dataclass(frozen=True, eq=False)
+class Part:
+    """Consecutive members of a batch. Those that it vouches for are each in one of the `pairs`."""
+
+    rows: slice
+    pairs: list[Pair]
+    # (members,): the estimated error; infinite for the members that are left to a single solve.
+    errors: Array
+    # How many solves have started from these windows.
+    reuses: int = 0
+
+    @property
+    def size(self) -> int:
+        """The count of numbers that it holds."""
+        return sum(pair.coarse.jets.size + pair.fine.jets.size for pair in self.pairs)
+
+    def jets(self, times: Array, rows: Indices) -> Array:
+        """Return these `rows` of the jets at increasing `times` (n,), as (members, n, rows); NaN where it has none."""
+        values = np.full((len(self.errors), len(times), len(rows)), np.nan)
+        with torch.inference_mode():
+            for pair in self.pairs:
+                pair.fine.fill(values, times, rows)
+        return values
+
+
+def solve_batch(
+    equations: Equations, parameters: Array, tol: float, budget: Budget, earlier: list[Part] | None = None
+) -> Iterator[Part]:
+    """Solve for each row of `parameters` (members, parameters), in parts of bounded size.
+
+    A part starts from the windows and curves of one of the `earlier` ones that has the same rows.
+    """
+    count = len(parameters)
+    largest = max(1, _PART_NUMBERS // (len(equations.model.jets) * PICARD.nodes[0]))
+    bounds = np.linspace(0, count, -(-count // largest) + 1).astype(int).tolist()
+    pending = list(map(slice, bounds, bounds[1:]))[::-1]
+    while pending:
+        rows = pending.pop()
+        warm = next((part for part in earlier or () if part.rows == rows and part.reuses < _MOST_REUSES), None)
+        try:
+            yield solve_part(equations, parameters, rows, tol, budget, warm)
+        except TooLarge:
+            middle = (rows.start + rows.stop) // 2
+            pending += [slice(middle, rows.stop), slice(rows.start, middle)]
+
+
+def solve_part(
+    equations: Equations, parameters: Array, rows: slice, tol: float, budget: Budget, warm: Part | None = None
+) -> Part:
+    """Solve these rows by the cheapest method first, and those that it leaves by the next. Raises TooLarge."""
+    own = np.ascontiguousarray(parameters[rows].T)
+    errors = np.full(own.shape[1], np.inf)
+    pairs: list[Pair] = []
+    if tol < LEAST_TOLERANCE:
+        return Part(rows, pairs, errors)
+    accuracy = Accuracy(min(_LOCAL_SHARE * tol, _LOOSEST), _FLOOR)
+    earlier = {pair.method: pair.coarse for pair in reversed(warm.pairs if warm else [])}
+    left = np.ones(len(errors), bool)
+    # Overflow and NaN are how a member fails.
+    with torch.inference_mode(), np.errstate(all="ignore"):
+        start = _disturbed(equations.start(own))
+        for is_last in (False, True):
+            is_few = left.sum() * len(equations.rates) ** 2 <= _FEW
+            method = NEWTON_FOR_FEW if is_few else NEWTON if is_last else PICARD
+            if not left.any() or (not is_last and (is_few or (earlier and PICARD not in earlier))):
+                continue
+            iteration = method.iteration(kernel_for(equations, method.nodes[0]))
+            march = BatchMarch(iteration, _disturbed(own), start, equations.model.system.span[1], earlier.get(method))
+            coarse = march.run(left, accuracy, budget)
+            if coarse.present.any():
+                found, singular = _settle(Pair.completing(method, accuracy, coarse, own), errors, tol)
+                pairs += found
+                left &= np.isinf(errors) & ~singular
+    return Part(rows, pairs, errors, 0 if warm is None else warm.reuses + 1)
+
+
+def _settle(pair: Pair, errors: Array, tol: float) -> tuple[list[Pair], Mask]:
+    """Halve members' windows until they pass, and enter their `errors`. Also tell which are near a singularity."""
+    settled = []
+    singular = np.zeros(len(errors), bool)
+    for halvings in range(HALVINGS + 1):
+        if halvings:
+            pair = pair.halved()
+        estimates = pair.errors()
+        accurate = pair.of(estimates <= tol)
+        passed = accurate.fine.present
+        if passed.any():
+            singular |= near_singularities(accurate.fine)
+            passed = passed & ~singular & ~misses_modes(accurate.coarse)
+        if passed.any():
+            errors[passed] = estimates[passed]
+            settled.append(pair.of(passed))
+        pair = pair.of(~passed & ~singular & np.isfinite(estimates))
+        if not pair.fine.present.any():
+            break
+    return settled, singular
+
+
+def _disturbed(values: Array) -> Array:
+    """Move the values (rows, members) by a few rounding errors, alike for all members."""
+    shares = noise((len(values), 1))
+    return values * (1 + _DISTURBANCE * (shares + np.sign(shares) * EPS / 2))
