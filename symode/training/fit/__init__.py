@@ -1,14 +1,12 @@
 """Fit the unknowns of a model to its data.
 
-| step                   | modules                                                                                   |
-|------------------------|-------------------------------------------------------------------------------------------|
-| pose the problem       | `problem`, `observations`, `noise` (the noise models), `scaling`                          |
-| search from many starts| `plan` (the attempts), `search`, `optima`, `diagnostics` (are the residuals noise?)       |
-| choose a start         | `starts`, `scans`, `frequencies`, `exchanges`, `rates`, `periodogram`                     |
-| descend from it        | `shooting`, or `penalty` and then `constrained`                                           |
-| ... by means of        | `iterate`, `transform`, `trajectory`, `forward`, `sensitivities`                          |
-| learn unknown functions| `learned_terms`, around the search                                                        |
-| conclude               | `result`, `verification`, `uncertainty`, `profiles`, `warnings`, `findings`; later `bands`|
+| step                    | where                                                                          |
+|-------------------------|--------------------------------------------------------------------------------|
+| pose the problem        | `problem`, `scaling`, and `likelihood/` with the noise models                  |
+| choose starts           | `search/`                                                                      |
+| descend from each       | `descent/`                                                                     |
+| learn unknown functions | `learned_terms`, around the search                                             |
+| conclude                | `verification`, `inference/`, and `result` with its `findings`                 |
 """
 
 from dataclasses import replace
