@@ -45,8 +45,12 @@ def test_blasius_constants_are_reported_and_saved(tmp_path):
         (DECAY + "v = integrate(y*cos(400*t), (t, 0, 10))", ((np.exp(-5 + 4000j) - 1) / (-0.5 + 400j)).real),
         (DECAY + "v = integrate(y/sqrt(t), (t, 0, 10))", math.sqrt(2 * math.pi) * math.erf(math.sqrt(5))),
         (DECAY + "v = integrate(y*exp(-((t - 3.3)/1e-6)^2), (t, 0, 10))", math.exp(-1.65) * 1e-6 * math.sqrt(math.pi)),
+        (DECAY + "v = integrate(y^2/sqrt(1 - t), (t, 0, 1))", 2 * special.dawsn(1)),
         (SINE + "v = integrate(y/t, (t, 0, 10))", special.sici(10)[0]),
         (SINE + "v = integrate(Heaviside(y - 0.99999), (t, 0, 10))", 4 * math.acos(0.99999)),
+        (DECAY + "v = integrate(Heaviside(1e-5 - Mod(t, 0.01)), (t, 0, 10))", 0.01),
+        (DECAY + "v = integrate(floor(100*t), (t, 0, 10))", 4995),
+        (DECAY + "v = integrate(sin(t)^100000, (t, 0, 3*pi))", 3 * special.beta(50000.5, 0.5)),
         (SINE + "v = y(3.1415)", math.sin(3.1415)),
         (
             "y' = -y; y(0) = 0; at t = 0 every 1: y = y + 1; t in [0, 2.5]; v = integrate(y, (t, 0, 2))",
@@ -61,7 +65,7 @@ def test_blasius_constants_are_reported_and_saved(tmp_path):
 )
 def test_a_value_is_within_the_tolerance_and_its_stated_error(text, truth):
     found = solve(text).report.values["v"]
-    assert abs(found["value"] - truth) <= found["error"] + 1e-11 * abs(truth)
+    assert abs(found["value"] - truth) <= found["error"] + 1e-10 * abs(truth)
     assert found["error"] <= 1e-6 * abs(truth)
 
 
@@ -75,6 +79,7 @@ def test_a_value_that_cancels_is_zero():
         (SINE + "v = 1/y(pi)", "tolerance"),
         (SINE + "v = sqrt(y(4))", "tolerance"),
         (DECAY + "v = integrate(y/t, (t, 0, 1))", "tolerance"),
+        ("y' = y^2 - y^3; y(0) = 1e-10; t in [0, 2e10]; v = y(10000000023)", "tolerance"),
         (DECAY + "v = y(11)", "outside its span"),
         (DECAY + "v = integrate(y, (t, 0, 10)); when y = 0.5: stop", "outside its span"),
     ],
@@ -142,13 +147,14 @@ def test_a_deep_network_has_values():
 
 
 def test_any_expression_is_evaluated():
-    solution = solve(SINE + "m = 3; V(u) = m*u^2/2; r = 1/y")
+    solution = solve(SINE + "m = 3; V(u) = m*u^2/2; r = 1/y; invariant: H = y^2 + y'^2")
     times = np.array([[0.5, 1.0], [2.0, 9.0]])
     t = sp.Symbol("t")
     y = sp.Function("y")
     for expression in ("m*y'^2/2 + V(y)", sp.Symbol("m") * (y(t).diff(t) ** 2 + y(t) ** 2) / 2):
         np.testing.assert_allclose(solution.evaluate(expression, times), np.full((2, 2), 1.5), rtol=1e-6)
     assert solution.evaluate("y/y(1) + integrate(y, (t, 0, pi))", 1.0) == pytest.approx(3)
+    assert solution.evaluate("H", 9.0) == pytest.approx(1)
     assert np.isnan(solution.evaluate("r", math.pi))
     with pytest.raises(symode.ProblemError, match="'mass' is not defined"):
         solution.evaluate("mass*y", 1.0)

@@ -18,7 +18,7 @@ from symode.training.empty_cells import OutputCheck
 from symode.training.ivp.tightening import InitialValueDriver
 from symode.training.outcome import Budget, Trained
 from symode.training.surplus import unmet_condition
-from symode.training.values import measure_values
+from symode.training.values import Bounds, measure_values
 
 
 class Driver(Protocol):
@@ -34,6 +34,9 @@ class Driver(Protocol):
 
         This is asked only where that solution has no failure, or is trusted.
         """
+
+    def time_bounds(self, times: Array) -> Array:
+        """Return bounds (n,) on the shifts of the jumps and fronts near these times, which `error_bounds` omit."""
 
     def curves(self) -> list[PiecewiseSolution]:
         """Return the windows of the last solution: one run of them, or a backward and a forward one."""
@@ -125,8 +128,8 @@ def _measure_derived(
     driver: Driver, model: Model, trained: Trained, tol: float
 ) -> tuple[Trained, OutputCheck | None, float]:
     """Return the solution with its values, the check of its outputs if it has any, and the largest error of both."""
-    values = measure_values(model, trained, driver.error_bounds, tol)
-    errors = [value.relative_error for value in values if value.reached]
+    values = measure_values(model, trained, Bounds(driver.error_bounds, driver.time_bounds), tol)
+    errors = [value.relative_error for value in values if np.isfinite(value.error)]
     check = None
     if model.system.outputs:
         check = _check_outputs(driver, model, trained, tol)

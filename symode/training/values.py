@@ -1,8 +1,8 @@
 """Numbers of the solution, such as `wall = f''(0)` or `AUC = integrate(C, (t, 0, 24))`, with bounds on their errors."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 import sympy as sp
@@ -21,6 +21,13 @@ from symode.training.quadrature import Quadrature, integrate
 _QUADRATURE_SHARE = 1e-3
 # Evenly spaced times that are looked at, besides those that resolve the curve.
 _EVEN_TIMES = 257
+
+
+class Bounds(NamedTuple):
+    """Bounds on a curve's errors at any times: in its values, and in the times of its jumps and steep fronts."""
+
+    values: ErrorBounds
+    timing: Callable[[Array], Array]
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,6 +72,12 @@ class Readout:
         rule = self.rule(sample)
         return rule.total if rule.error <= self.tol * (rule.weights * np.abs(rule.values)).sum() else np.nan
 
+    def size(self, sample: Sample) -> float:
+        """Return what a sample would come to if its expression were at its largest throughout."""
+        values = self.along([sample.expression], self.times)
+        length = 1.0 if sample.end is None else sample.end - sample.start
+        return length * float(np.abs(values).max(where=np.isfinite(values), initial=0.0))
+
     def at_samples(self, formula: Formula, numbers: Array) -> Array:
         """Evaluate a formula for many values (n, samples + parameters) of its samples and the parameters."""
         symbols = [
@@ -74,34 +87,45 @@ class Readout:
         values = evaluate([formula.expression], dict(zip(symbols, numbers.T, strict=True)))
         return np.broadcast_to(values[..., 0], len(numbers))
 
-    def measure(self, formula: Formula, bounds: ErrorBounds, parameter_errors: Array) -> Measured:
+    def measure(self, formula: Formula, bounds: Bounds, parameter_errors: Array) -> Measured:
         """Find a number, and the error that follows from the `bounds` on the curve and on the parameters."""
         if not self.reaches(formula.samples):
             return Measured(np.nan, np.inf, 0.0, reached=False)
         rules = [self.rule(sample) for sample in formula.samples]
         numbers = np.array([*(rule.total for rule in rules), *self.parameters])
-        pairs = list(zip(formula.samples, rules, strict=True))
-        errors = [rule.error + self._inherited_error(sample, rule, bounds) for sample, rule in pairs]
-        sizes = [self._size(sample, rule) for sample, rule in pairs]
+        errors = [
+            rule.error + self._inherited_error(sample, rule, bounds) + self._timing_error(sample, rule, bounds)
+            for sample, rule in zip(formula.samples, rules, strict=True)
+        ]
+        sizes = [self.size(sample) for sample in formula.samples]
 
         value = float(self.at_samples(formula, numbers[None])[0])
         error = self._largest_change(formula, numbers, np.append(errors, parameter_errors)) + EPS * abs(value)
         negligible = self._largest_change(formula, numbers, self.tol * np.append(sizes, np.abs(self.parameters)))
         return Measured(value, error if np.isfinite(error) else np.inf, negligible)
 
-    def _inherited_error(self, sample: Sample, rule: Quadrature, bounds: ErrorBounds) -> float:
+    def _inherited_error(self, sample: Sample, rule: Quadrature, bounds: Bounds) -> float:
         """Sum the errors of a sample's expression, which are taken at the middle of each interval."""
         middles = rule.times[:, rule.times.shape[1] // 2]
+        expressions = [sample.expression]
         with torch.no_grad():
-            found = sample_expressions(self.model, [sample.expression], self.parameters, self.curve, bounds, middles)
-        return float(rule.weights.sum(1) @ found.errors[:, 0])
+            found = sample_expressions(self.model, expressions, self.parameters, self.curve, bounds.values, middles)
+        # What is not finite has spoilt the rule's own result already, unless it is at a singular end.
+        return float(rule.weights.sum(1) @ np.where(np.isfinite(found.values), found.errors, 0.0)[:, 0])
 
-    def _size(self, sample: Sample, rule: Quadrature) -> float:
-        """Return what a sample would come to if its expression were at its largest there, or did not cancel."""
+    def _timing_error(self, sample: Sample, rule: Quadrature, bounds: Bounds) -> float:
+        """Find what the shifts of jumps and fronts do to a sample."""
+        order = rule.times.ravel().argsort()
+        times = rule.times.ravel()[order]
+        values = rule.values.ravel()[order]
+        shifts = bounds.timing(times)
+        if not shifts.any():
+            return 0.0
         if sample.end is not None:
-            return float((rule.weights * np.abs(rule.values)).sum())
-        values = self.along([sample.expression], self.times)
-        return float(np.abs(values).max(where=np.isfinite(values), initial=0.0))
+            return float(np.abs(np.diff(values)) @ np.maximum(shifts[1:], shifts[:-1]))
+        # The value at a jump is the one after it, so only a later time is compared.
+        later = np.minimum(np.nextafter(times + shifts, np.inf), self.times[-1])
+        return float(np.abs(self.along([sample.expression], later)[0] - values)[0])
 
     def _largest_change(self, formula: Formula, numbers: Array, moves: Array) -> float:
         """Sum the changes of a formula as each of its `numbers` is moved either way, within its domain."""
@@ -111,7 +135,7 @@ class Readout:
         return float(changes.sum()) if np.isfinite(moves).all() else np.inf
 
 
-def measure_values(model: Model, trained: Trained, bounds: ErrorBounds, tol: float) -> tuple[Measured, ...]:
+def measure_values(model: Model, trained: Trained, bounds: Bounds, tol: float) -> tuple[Measured, ...]:
     """Measure each of the system's `values` on a solution whose errors have these `bounds`."""
     system = model.system
     if not system.values:
@@ -132,7 +156,7 @@ def values_beside(model: Model, trained: Trained, accurate: Trained, tol: float)
     def no_errors(times: Array, order: int) -> Array:
         return np.zeros((len(times), len(model.orders)))
 
-    own_values = measure_values(model, trained, no_errors, tol)
+    own_values = measure_values(model, trained, Bounds(no_errors, np.zeros_like), tol)
     return tuple(
         replace(own, error=own.error + abs(own.value - other.value) + other.error)
         for own, other in zip(own_values, accurate.values, strict=False)

@@ -11,7 +11,7 @@ from symode.errors import Place, ProblemError, listing
 from symode.language.resolution.builder import Builder, placed
 from symode.language.resolution.conditions import given_value
 from symode.language.syntax.expressions import Name, Node, name_of, spelling_of, walk
-from symode.language.syntax.statements import Draft, Plot, expressions_of
+from symode.language.syntax.statements import Draft, Invariant, Plot, expressions_of
 from symode.system.records import Condition, Formula, Plotted, Statement, System
 from symode.system.times import snap
 
@@ -71,11 +71,14 @@ def outputs_of_given_values(builder: Builder, conditions: Sequence[Condition]) -
 def plots(builder: Builder, draft: Draft, span: tuple[float, float]) -> tuple[Plotted, ...]:
     """Build the curves of all `plot:` statements."""
 
+    taken = {*builder.roles.declared, *builder.quantities.seen}
+    invariants = {entry.name: entry.expression for entry in draft.of(Invariant) if entry.name not in taken}
     repeats = Counter((entry.place, entry.ordinate_text) for entry in draft.of(Plot))
     numbers: Counter[tuple[Place, str]] = Counter()
 
     def formula(node: Node, text: str, place: Place) -> Formula:
-        expression = builder.build(node)
+        is_invariant = isinstance(node, Name) and spelling_of(node) in invariants
+        expression = builder.build(invariants[spelling_of(node)] if is_invariant else node)
         name = spelling_of(node) if isinstance(node, Name) else text
         if expression in builder.quantities.jets and not isinstance(node, Name):
             name = expression.name

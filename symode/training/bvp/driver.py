@@ -71,6 +71,10 @@ class BoundaryDriver:
         """Return bounds (n, variables) on the errors of a derivative of the solution that `solve` last returned."""
         return self._estimate.at(self.scheme, times, order)
 
+    def time_bounds(self, times: Array) -> Array:
+        """Return bounds (n,) on how far the jumps and fronts near these times (n,) are shifted."""
+        return self._estimate.timing_at(times)
+
     def curves(self) -> list[PiecewiseSolution]:
         """Return the windows of the last solution."""
         return [] if self._curve is None else [self._curve.piecewise]

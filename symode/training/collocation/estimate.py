@@ -8,7 +8,7 @@ import numpy as np
 
 from symode.norm import MOST_NOISE, ONLY_NOISE, ErrorNorm
 from symode.system.records import Array
-from symode.training.arrays import Mask
+from symode.training.arrays import Indices, Mask
 from symode.training.collocation.piecewise import PiecewiseSolution
 from symode.training.collocation.reach import Couplings, couplings, direct_reach, full_reach
 from symode.training.collocation.scheme import Scheme
@@ -124,11 +124,19 @@ class Estimate:
             return 1.0
         return float(scales[errors > tol * scales].min(initial=largest) / largest)
 
-    def at(self, scheme: Scheme, times: Array, order: int) -> Array:
-        """Return bounds (n, variables) on the errors of a derivative of the variables at the `times` (n,)."""
+    def _windows_at(self, times: Array) -> Indices:
         lows = np.minimum(self.starts, self.times)
         by_time = lows.argsort(kind="stable")
-        windows = by_time[np.searchsorted(lows[by_time][1:], times, "right")]
+        return by_time[np.searchsorted(lows[by_time][1:], times, "right")]
+
+    def timing_at(self, times: Array) -> Array:
+        """Return bounds (n,) on the errors in the times of the events and fronts that are next to the `times` (n,)."""
+        following = np.append(self.timing[1:], 0.0)
+        return np.asarray(np.maximum(self.timing, following)[self._windows_at(times)])
+
+    def at(self, scheme: Scheme, times: Array, order: int) -> Array:
+        """Return bounds (n, variables) on the errors of a derivative of the variables at the `times` (n,)."""
+        windows = self._windows_at(times)
         if not order:
             return self.errors[windows]
         orders = np.array(scheme.model.orders)

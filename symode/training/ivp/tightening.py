@@ -101,6 +101,10 @@ class InitialValueDriver:
         """Return bounds (n, variables) on the errors of a derivative of the solution that `solve` last returned."""
         return self._returned_estimate.at(self.scheme, times, order)
 
+    def time_bounds(self, times: Array) -> Array:
+        """Return bounds (n,) on how far the jumps and fronts near these times (n,) are shifted."""
+        return self._returned_estimate.timing_at(times)
+
     def curves(self) -> list[PiecewiseSolution]:
         """Return the windows of the last solution: one run of them, or a backward and a forward one."""
         return [leg.piecewise for leg in self._legs]
