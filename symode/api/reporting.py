@@ -11,6 +11,7 @@ from symode.api.values import value_entries
 from symode.api.verdict import Verdict, exact_warnings
 from symode.reference.difference import peaks
 from symode.results.curve import Curve
+from symode.results.events import event_entries
 from symode.results.members import choosers
 from symode.results.report import Report, plain
 from symode.results.solution import Solution
@@ -26,6 +27,7 @@ def reported_solution(
     options = task.options
     exact = against_exact(members, trained.norm.coarsened(), task.tol)
     details = _details(task.model.system, members[0], trained)
+    details |= event_entries(task.problem.system, trained.firings, trained.span)
     values, value_notes = value_entries(members, () if verdict.failure else trained.values, details, task.tol)
     entries = {
         "status": verdict.status,

@@ -7,9 +7,10 @@ from typing import TYPE_CHECKING, Any
 from symode.api.task import Listener, prepare, stated
 from symode.errors import NotConverged, ProblemError
 from symode.language.problem import Problem
+from symode.results.events import require_events
 from symode.results.files import FilePath
 from symode.results.members import member_grid
-from symode.results.outputs import Outputs, reached_times, table_times
+from symode.results.outputs import EVENTS, Outputs, named_times, reached_times, table_times
 
 if TYPE_CHECKING:
     from symode.results.solution import Solution
@@ -32,7 +33,8 @@ def solve(
 
     `options` are those of the command line (`tol`, `network`, `reference`, `max_seconds`, ...), and win over the
     file's `set:` lines. `overrides` replaces constants, initial values or the span, and `data` the observations.
-    `out` (at the times `at`, or at `points` evenly spaced ones), `plot` and `save` are paths to write.
+    `out`, `plot` and `save` are paths to write. The table has the times `at`, which may also be "end" or "events", or
+    else `points` evenly spaced ones.
     `progress(stage, fraction or None)` is called as the work goes on.
 
     Raises ProblemError for bad input, and NotConverged, with the best solution so far, for a missed tolerance.
@@ -42,6 +44,8 @@ def solve(
     system = problem.system
     outputs = Outputs(out, plot, save)
     times = table_times(system.span, str(system.time), at, points)
+    if named_times(at) == EVENTS:
+        require_events(system)
     member_grid(system, None, len(times))  # refuses a table that is too large
     outputs.check(inputs)
 
@@ -54,8 +58,7 @@ def solve(
     solution = replace(run(task, progress, catch_interrupt=True), inputs=inputs)
 
     reached = reached_times(solution.span, at, points)
-    beyond = len(times) - len(reached)
-    if at is not None and beyond:
+    if at is not None and not named_times(at) and (beyond := len(times) - len(reached)):
         left_out = f"{beyond} of the times asked for lie beyond the solution, and are left out of the table."
         solution = replace(solution, report=replace(solution.report, warnings=[*solution.report.warnings, left_out]))
     outputs.write(solution, reached)

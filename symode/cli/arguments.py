@@ -55,7 +55,7 @@ problem_options = _together(
 output_options = _together(
     click.option("--out", metavar="CSV", help="Write a table of the variables and outputs."),
     click.option("--points", type=int, metavar="N", help="The table has N evenly spaced times."),
-    click.option("--at", metavar="TIMES", help="The table has these times: 0.1,0.5 or first:last:count."),
+    click.option("--at", metavar="TIMES", help="The table has these times: 0.1,0.5, first:last:count, end or events."),
     click.option("--plot", metavar="PNG|SVG|PDF", help="Write a plot."),
 )
 

@@ -136,16 +136,17 @@ def check(file: str, overrides: dict[str, str], data: str | None, target: str | 
 @click.option("--device", default="cpu", metavar="cpu|cuda", help="Where to evaluate [cpu].")
 def evaluate(model: str, chosen: dict[str, str], device: str, at: str | None, points: int | None, **paths: Any) -> None:
     """Evaluate a saved solution. The table is printed unless it goes to a file, or only a plot is asked for."""
-    from symode.results.outputs import Outputs, read_values, table_times
+    from symode.results.outputs import Outputs, named_times, read_values, table_times
 
     outputs = Outputs(**paths)
     outputs.check([Path(model)])
     constants = {name: read_values(values, f"the value of '{name}'") for name, values in chosen.items()}
     solution = symode.load(model, device)
     times = table_times(solution.span, str(solution.curve.system.time), at, points)
-    outputs.write(solution, times, constants)
+    chosen_times = named_times(at) or times
+    outputs.write(solution, chosen_times, constants)
     if outputs.out is None and (outputs.plot is None or at is not None or points is not None):
-        _print_table(solution.table(times, constants=constants))
+        _print_table(solution.table(chosen_times, constants=constants))
     if not solution.report.converged:
         _print_to_stderr(solution.report.message)
         sys.exit(NOT_CONVERGED)

@@ -35,6 +35,7 @@ class Problem:
         definitions: `{N: S(t) + I(t), V(u): u**4}`; substituted where used.
         exact, guess, history: `{y(t): expression of t}`.
         events: a list of `{"at": 12, "every": 8, "set": {x(t): x(t) + 1}}` and `{"when": Eq(x(t), 0), "stop": True}`.
+            `"set"` also takes constants, and `"record": True` only lists the firings.
         fit: a list of constants, values such as `y(0)` and functions such as `f(x(t))`; or a dict from those to None,
             a start, `(low, high)` or `(start, low, high)`.
         vary: `{w0: (10, 20)}`.

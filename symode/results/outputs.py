@@ -20,35 +20,50 @@ if TYPE_CHECKING:
 
     from symode.results.solution import Solution
 
+# The words for times that only the solution knows: where it ends, and where events fire.
+END = "end"
+EVENTS = "events"
 DEFAULT_POINTS = 1001
 _MOST_POINTS = 10_000_000
 
 
-def read_values(values: Any, name: str) -> Array:
+def read_values(values: Any, name: str, other_forms: str = "") -> Array:
     """Read numbers (n,) from a sequence, or from text such as `0.1,0.5` or `first:last:count`."""
     try:
         array = np.array(FIELDS["samples"].metadata["read"](values if isinstance(values, str) else np.ravel(values)))
     except ValueError:
         array = np.zeros(0)
     if not array.size:
-        raise ProblemError(f"{name} must be numbers such as 0.1,0.5, or first:last:count, not {values!r:.60}.")
+        raise ProblemError(
+            f"{name} must be numbers such as 0.1,0.5, or first:last:count{other_forms}, not {values!r:.60}."
+        )
     return array
 
 
+def named_times(at: Any) -> str | None:
+    """Return `END` or `EVENTS`, if `at` is one of those words."""
+    word = at.strip().lower() if isinstance(at, str) else None
+    return word if word in (END, EVENTS) else None
+
+
 def table_times(span: tuple[float, float], time: str, at: Any = None, points: int | None = None) -> Array:
-    """Return the times `at`, or `points` evenly spaced ones: (n,)."""
+    """Return the times `at`, or `points` evenly spaced ones: (n,). The span alone gives no times of events."""
     if at is not None and points is not None:
         raise ProblemError("give either 'at' or 'points', not both.")
+    if word := named_times(at):
+        return np.array([span[1]] if word == END else [])
     if at is not None:
-        return within(read_values(at, "'at'"), span, time)
+        return within(read_values(at, "'at'", f", '{END}' or '{EVENTS}'"), span, time)
     points = DEFAULT_POINTS if points is None else points
     if not isinstance(points, int | np.integer) or not 2 <= points <= _MOST_POINTS:
         raise ProblemError(f"'points' must be a whole number from 2 to {_MOST_POINTS:,}, not {points!r:.60}.")
     return np.linspace(*span, points if span[0] < span[1] else 1)
 
 
-def reached_times(span: tuple[float, float], at: Any, points: int | None) -> Array:
-    """Return `table_times` for a solution that may have stopped short: the times beyond it are left out."""
+def reached_times(span: tuple[float, float], at: Any, points: int | None) -> Array | str:
+    """Return the `at` of a table for a solution that may have stopped short: the times beyond it are left out."""
+    if word := named_times(at):
+        return word
     if at is None:
         return table_times(span, "", points=points)
     times = read_values(at, "'at'")
@@ -79,7 +94,7 @@ class Outputs:
         if self.plot is not None:
             plot_format(self.plot)
 
-    def write(self, solution: "Solution", times: Array, constants: Mapping[str, Any] | None = None) -> None:
+    def write(self, solution: "Solution", times: Array | str, constants: Mapping[str, Any] | None = None) -> None:
         if self.save is not None:
             solution.save(self.save)
         if self.out is not None:

@@ -21,11 +21,12 @@ from symode.results.arguments import within
 from symode.results.comparison import Comparison
 from symode.results.complex_values import ComplexModule, Pairs, pairs_of
 from symode.results.curve import Curve
+from symode.results.events import event_table, table_at_events
 from symode.results.files import FilePath, replacing
 from symode.results.fits import LearnedTerm, learned_terms, standard_errors
 from symode.results.formulas import formulas_along, member_values, outputs_along, with_formulas
 from symode.results.members import choosers, member_grid, members
-from symode.results.outputs import table_times
+from symode.results.outputs import EVENTS, named_times, table_times
 from symode.results.plotting.formats import write_figure
 from symode.results.report import Report
 from symode.results.stated import stated_module
@@ -174,11 +175,14 @@ class Solution:
     ) -> "pd.DataFrame":
         """Tabulate time, variables and outputs as `--out` does, at the times `at` or at `points` evenly spaced ones.
 
-        A family has a row for each member and time: the values in `constants`, crossed with a grid of the rest.
+        `at` may be "end" or "events". A family has a row for each member and time: the values in `constants`, crossed
+        with a grid of the rest.
         """
         import pandas as pd
 
         system = self.curve.system
+        if named_times(at) == EVENTS and points is None:
+            return table_at_events(self, constants)
         times = (
             np.zeros(0) if at is not None and not np.size(at) else table_times(self.span, str(system.time), at, points)
         )
@@ -191,6 +195,11 @@ class Solution:
         if system.varied:
             columns |= {name: np.repeat(values, len(times)) for name, values in self.values(chosen).items()}
         return pd.DataFrame({name: values.ravel() for name, values in columns.items()})
+
+    @property
+    def events(self) -> "pd.DataFrame":
+        """A row for each firing of an event: the time, which event, and the variables and outputs just after."""
+        return event_table(self)
 
     def plot(self, path: FilePath | None = None, constants: Constants = None) -> "Figure":
         """Draw the solution and the evidence for it, and write that to `path` (PNG, SVG or PDF) if there is one."""

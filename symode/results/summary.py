@@ -130,6 +130,16 @@ def _number_rows(system: System, report: Report) -> Iterator[Row]:
         yield "also", _listed(rest) + " (in the report)"
 
 
+def _events(curve: Curve, report: Report) -> str:
+    """Count the firings, and say whether a `stop` was among them."""
+    count = len(report.details["events"])
+    text = f"{count:,} fired" if count else "none fired"
+    if stop := report.details.get("stopped_by"):
+        return f"{text}; stopped at {curve.system.time} = {curve.span[1]:.6g} by '{stop}'"
+    can_stop = report.converged and any(event.stop for event in curve.system.events)
+    return f"{text}; the span ended before any stop" if can_stop else text
+
+
 def _rows(curve: Curve, report: Report) -> Iterator[Row]:
     system = curve.system
     names = variable_names(system)
@@ -144,6 +154,8 @@ def _rows(curve: Curve, report: Report) -> Iterator[Row]:
         yield "experiments", f"{len(system.experiments)}, by {settings}"
     elif report.converged and not report.details.get("starts"):
         yield from ((label, _listed(items)) for label, items in state_rows(curve, report))
+    if "events" in report.details:
+        yield "events", _events(curve, report)
     for name, found in report.parameters.items():
         yield name, _unknown(found)
     yield from _number_rows(system, report)

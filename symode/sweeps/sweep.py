@@ -19,9 +19,10 @@ from symode.language import dump, restore
 from symode.language.problem import Problem
 from symode.options import read_option
 from symode.results.arguments import inside
+from symode.results.events import require_events
 from symode.results.files import FilePath
 from symode.results.members import check_table_size
-from symode.results.outputs import Outputs, read_values, table_times, write_table
+from symode.results.outputs import EVENTS, Outputs, named_times, read_values, table_times, write_table
 from symode.results.report import CONVERGED
 from symode.sweeps.journal import Journal, Record, Values
 from symode.sweeps.workers import workers
@@ -30,6 +31,8 @@ from symode.system.records import Array
 
 if TYPE_CHECKING:
     import pandas as pd
+
+    from symode.results.solution import Solution
 
 # Statuses of a member, besides those of a solve.
 BAD_INPUT = "bad input"
@@ -50,7 +53,7 @@ class _Plan:
     arrays: dict[str, Array]
     names: tuple[str, ...]
     options: dict[str, Any]
-    at: list[float] | None
+    at: list[float] | str | None
     points: int | None
     # What the program has registered, which a fresh process lacks.
     passes: tuple[Pass, ...]
@@ -66,6 +69,8 @@ class _Plan:
         """Return one member's task, and the times of its rows."""
         task = prepare(problem.override(dict(zip(self.names, values, strict=True))), self.options)
         system = task.problem.system
+        if self.at == EVENTS:
+            require_events(system)
         return task, table_times(system.span, str(system.time), self.at, self.points)
 
     def __call__(self, values: Values) -> Record:
@@ -82,15 +87,37 @@ class _Plan:
         except ProblemError as error:
             return _record(BAD_INPUT, error.message)
         report = solution.report
-        reached = inside(times, solution.span)
-        table = solution.table(times[reached])
-        # The times beyond the solution get empty rows.
-        table = table.set_axis(np.flatnonzero(reached)).reindex(range(len(times)))
-        table[str(task.problem.system.time)] = times
+        if isinstance(self.at, str):
+            table = _rows(solution, self.at)
+            # A member in which no event fired gets an empty row, for its status.
+            table = table.reindex(range(max(len(table), 1)))
+        else:
+            reached = inside(times, solution.span)
+            # The times beyond the solution get empty rows.
+            table = _rows(solution, times[reached]).set_axis(np.flatnonzero(reached)).reindex(range(len(times)))
+            table[str(task.problem.system.time)] = times
+        # A swept constant that events set keeps its name for its first value.
+        settable = {constant.name for constant in task.problem.system.settable}.intersection(self.names)
+        table = table.rename(columns={name: f"{name}({task.problem.system.time})" for name in settable})
+        table = table.drop(columns=list(self.names), errors="ignore")
         for name, found in (report.parameters | report.values).items():
             table[name] = found["value"]
         message = " ".join(report.warnings) if report.converged else report.explanation
         return _record(report.status, message, report.error_estimate, table.to_dict("list")) | {"cause": report.cause}
+
+
+def _rows(solution: "Solution", at: Array | str) -> "pd.DataFrame":
+    """Tabulate one member, with a further column for each formula that is plotted."""
+    from symode.results.formulas import formulas_along
+
+    system = solution.curve.system
+    table = solution.table(at)
+    formulas = [formula for each in system.plots for formula in each.formulas if formula.name not in table]
+    if formulas and len(table):
+        values = formulas_along(solution.curve, solution.report, formulas, table[str(system.time)].to_numpy())
+        for formula, column in zip(formulas, values, strict=True):
+            table[formula.name] = column
+    return table
 
 
 def _record(status: str, message: str, error: float | None = None, columns: dict[str, Any] | None = None) -> Record:
@@ -173,20 +200,22 @@ def sweep(
 ) -> "pd.DataFrame":
     """Solve for every combination of the values in `over`, such as {"w0": [10, 15, 20]}, and return one table.
 
-    It has a row for each member and time (`at`, or `points` evenly spaced ones), with the member's status; a member
-    that fails does not stop the rest. `attrs["statuses"]` counts the members by status, `attrs["causes"]` those that
+    It has a row for each member and time (`at`, which may be "end" or "events", or `points` evenly spaced ones), with
+    the member's status; a member that fails does not stop the rest.
+
+    `attrs["statuses"]` counts the members by status, `attrs["causes"]` those that
     did not converge by cause, and `attrs["resumed"]` those that were kept from an interrupted sweep with the same
     `out`. Members run on `jobs` local processes, on any `executor`, or on the Dask `scheduler` at an address. The other
     arguments are those of `solve`.
     """
     base, inputs = stated(problem, overrides, data)
     grid = _grid(over)
-    times = None if at is None else read_values(at, "'at'").tolist()
+    times = named_times(at) or (None if at is None else table_times((-math.inf, math.inf), "", at).tolist())
     points = _DEFAULT_POINTS if at is None and points is None else points
     given = dict(read_option(name, value) for name, value in options.items() if value is not None)
     plan = _Plan(*dump(base), tuple(map(str, over)), given, times, points, tuple(PASSES.values()), _added_functions())
     system = _first_valid_task(plan, base, grid).problem.system
-    check_table_size(system, len(grid), len(times) if times else points or 0)
+    check_table_size(system, len(grid), len(times) if isinstance(times, list) else points or 1)
     Outputs(out, plot).check(inputs)
 
     journal = Journal(out, plan.fingerprint())
@@ -211,12 +240,12 @@ def sweep(
         write_table(table, out, inputs)
     if plot is not None:
         from symode.results.plotting.formats import write_figure
-        from symode.results.plotting.sweep import plot_sweep
+        from symode.results.plotting.sweep import SweepTable, plot_sweep
 
         # The status is found by its place, since a variable may have taken its name.
         converged = table.iloc[:, -3] == CONVERGED
-        shown = [*system.variables, *(unknown.name for unknown in system.unknowns)]
-        write_figure(plot_sweep(table, converged, system.title, plan.names, str(system.time), shown), plot, inputs)
+        drawn = SweepTable(table, converged, list(plan.names), str(system.time), times == EVENTS)
+        write_figure(plot_sweep(drawn, system), plot, inputs)
     if FAILED not in statuses:
         # After a failure of the machinery the journal stays, so that another run tries those members alone.
         journal.discard()

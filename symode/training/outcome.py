@@ -52,9 +52,8 @@ class Firing:
     time: float
     # The index in `system.events`.
     event: int
-    # The values of `model.jets` just before and just after.
-    before: Array
-    after: Array
+    # In a fit, the index in `system.experiments`.
+    experiment: int = 0
 
 
 @dataclass(frozen=True)

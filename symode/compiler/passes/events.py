@@ -1,7 +1,8 @@
 """Rewrite passes for events."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import replace
+from typing import Any
 
 import sympy as sp
 
@@ -9,11 +10,11 @@ from symode.compiler.analysis.hazards import radicands
 from symode.compiler.passes.editing import add_conditions, add_variables, condition_at
 from symode.errors import ProblemError
 from symode.system.records import Event, Statement, System, jet
-from symode.system.traversal import map_expressions
+from symode.system.traversal import Record, map_expressions
 
-# In these fields of a system, a settable constant stands for its first value; in the others, for its present one.
-_AT_START = ("conditions", "exact", "guesses", "histories")
-_ALONG_SOLUTION = ("equations", "invariants", "outputs", "events", "unknown_terms", "experiments")
+# In these fields of a system, a settable constant stands for its first value, except within a sample.
+_CURVES = ("exact", "guesses", "histories")
+_SAMPLED = ("conditions", "values")
 
 
 def constants_as_states(system: System) -> System:
@@ -28,7 +29,14 @@ def constants_as_states(system: System) -> System:
         if lag.delay.has(*first):
             raise ProblemError("an event cannot set a constant that is part of a delay.", lag.place)
 
-    changed = _substituted(_substituted(system, _AT_START, first), _ALONG_SOLUTION, states)
+    at_start: dict[str, Any] = {name: _substituted(getattr(system, name), first) for name in _CURVES}
+    for name in _SAMPLED:
+        at_start[name] = tuple(
+            replace(record, expression=record.expression.xreplace(first), samples=_substituted(record.samples, states))
+            for record in getattr(system, name)
+        )
+    declared = {name: getattr(system, name) for name in ("unknowns", "varied", "settings")}
+    changed = replace(_substituted(system, states), **at_start, **declared)
     events = tuple(
         replace(event, changes={states.get(target, target): value for target, value in event.changes.items()})
         for event in changed.events
@@ -43,10 +51,8 @@ def constants_as_states(system: System) -> System:
     return changed
 
 
-def _substituted(system: System, names: Sequence[str], values: Mapping[sp.Symbol, sp.Expr]) -> System:
-    """Replace symbols in the named fields of a system."""
-    changed = {name: map_expressions(getattr(system, name), lambda part: part.xreplace(values)) for name in names}
-    return replace(system, **changed)
+def _substituted(record: Record, values: Mapping[sp.Symbol, sp.Expr]) -> Record:
+    return map_expressions(record, lambda expression: expression.xreplace(values))
 
 
 def stop_at_roots(system: System) -> System:

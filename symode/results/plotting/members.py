@@ -41,7 +41,7 @@ def draw_members(
     colours = np.tile(to_rgba("C0"), (len(members), 1))
     widths = np.full(len(members), _PLAIN_WIDTH)
     if len(differing) > 0:
-        colours = _colour_bar(panels, table[:, differing[0]], constants[differing[0]])
+        colours = colour_bar(panels, table[:, differing[0]], constants[differing[0]])
     if len(differing) > 1:
         widths = _width_legend(panels[0], table[:, differing[1]], constants[differing[1]])
     if not all(member.converged for member in members):
@@ -64,7 +64,7 @@ def draw_members(
         label_axes(axes, y=name, columns=_NAMED_WIDTHS + 1)
 
 
-def _colour_bar(panels: Sequence[Axes], values: Array, name: str) -> Array:
+def colour_bar(panels: Sequence[Axes], values: Array, name: str) -> Array:
     """Add a colour bar for a constant's values (members,), and return the members' colours (members, 4)."""
     low = values.min()
     high = values.max()

@@ -148,7 +148,7 @@ class Transitions:
             guards.jump(reading, after)
             stepper.modes = guards.modes
 
-        self.firings.append(Firing(stepper.time, index, points[0, : scheme.n_jets], after[0, : scheme.n_jets]))
+        self.firings.append(Firing(stepper.time, index))
         self.stopped |= event.stop
         return after
 

@@ -22,7 +22,7 @@ from symode.training.fit.starts import trajectory_on_data
 from symode.training.fit.uncertainty import Uncertainty
 from symode.training.fit.verification import predictions_of, solve_experiments, verified
 from symode.training.fit.warnings import warnings_for
-from symode.training.outcome import Trained
+from symode.training.outcome import Firing, Trained
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,8 +58,11 @@ class FitResult:
             windows=sum(len(network.starts) for network in networks),
             findings=self.findings,
             notes=tuple(dict.fromkeys(note for solution in solutions for note in solution.notes)),
-            # Each experiment has its own firings, and a result has room for one list.
-            firings=solutions[0].firings if len(solutions) == 1 else (),
+            firings=tuple(
+                Firing(firing.time, firing.event, experiment)
+                for experiment, solution in enumerate(solutions)
+                for firing in solution.firings
+            ),
             norm=ErrorNorm.covering([solution.norm for solution in solutions]),
             values=tuple(value for solution in solutions for value in solution.values),
             empty_cells=empty_cells,
