@@ -63,9 +63,13 @@ def test_the_first_value_of_such_a_constant_can_be_fitted_in_each_experiment():
     y = sp.Function("y")
     events = [{"at": end, "set": {k: k / 2}}]
     equation = y(t).diff(t) + k * y(t)
-    problem = symode.Problem(equation, conditions={y(0): 1}, span=(t, 0, 2), events=events, fit=[k], data=data, by=[end])
+    problem = symode.Problem(
+        equation, conditions={y(0): 1}, span=(t, 0, 2), events=events, fit=[k], data=data, by=[end]
+    )
     solution = symode.solve(problem, reference=False)
-    assert solution.events[["t", "T", "k(t)"]].to_numpy() == pytest.approx(np.array([[0.5, 0.5, 0.65], [1.2, 1.2, 0.65]]))
+    assert solution.events[["t", "T", "k(t)"]].to_numpy() == pytest.approx(
+        np.array([[0.5, 0.5, 0.65], [1.2, 1.2, 0.65]])
+    )
     assert solution.table("events", constants={"T": 1.2})["y"].tolist() == pytest.approx([math.exp(-1.56)])
 
 
