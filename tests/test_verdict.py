@@ -11,7 +11,7 @@ import pytest
 import symode
 from symode.api import pipeline, reference_runner
 from symode.compiler.pipeline import analyse
-from symode.reference import WorkLimit, reference_solves
+from symode.reference import WorkLimit, initial, reference_solves
 
 UNSTABLE = "y' = y - 2*exp(-t); y(0) = 1; t in [0, {}]"
 
@@ -103,6 +103,20 @@ def test_a_right_answer_is_confirmed(kind):
     found = report(RIGHT[kind])
     assert found.converged, found.message
     assert found.reference["error"] <= found.tol
+
+
+def test_a_reference_that_confirms_the_curve_is_not_followed_by_a_slower_method(monkeypatch):
+    methods = set()
+    march = initial.march
+
+    def noting(integration, *limit):
+        methods.add(integration.method)
+        return march(integration, *limit)
+
+    monkeypatch.setattr(initial, "march", noting)
+    found = report("y'' = 1000*(1 - y^2)*y' - y; y(0) = 2, y'(0) = 0; t in [0, 900]")
+    assert found.reference["error"] <= found.tol < found.reference["accuracy"]
+    assert "Radau" not in methods
 
 
 def test_the_limit_is_counted_in_work_and_noted(monkeypatch):

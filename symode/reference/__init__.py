@@ -27,7 +27,7 @@ def reference_solves(
     guess: Guess | None = None,
     norm: ErrorNorm | None = None,
 ) -> Iterator[Reference]:
-    """Yield a solution whose error is well below `tol`, if that can be had, and then ever more careful ones.
+    """Yield a solution whose error is below `tol`, if that can be had, and then ever more careful ones.
 
     Each is computed only when it is asked for. There are none if SciPy fails or the `work` runs out.
 

@@ -1,6 +1,7 @@
 """The reference for initial-value problems: choose a method, then tighten it until two solves agree."""
 
 import heapq
+from collections import deque
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -71,10 +72,11 @@ def solve_initial(
         scales=initial_scales(events, origin),
         work=work,
     )
-    best = _solve(integration, tol, norm)
+    best = None
+    for best in _solves(integration, tol, norm):
+        yield best.reference
     if best is None:
         return
-    yield best.reference
 
     start = float(origin[model.layout.time])
     examined = 0.0
@@ -85,14 +87,14 @@ def solve_initial(
         examined = abs(time - start)
         restarts = np.union1d(integration.breakpoints, restarts_after(time, start, model.system.span))
         integration = replace(integration, breakpoints=restarts)
-        closer = _solve(integration, tol, norm)
+        closer = _last(_solves(integration, tol, norm))
         if closer is None or _difference(best.trajectory, closer.trajectory, norm, tol)[0] <= tol:
             break
         best = closer
         yield best.reference
 
     relative = _relative_where_decayed(best.integration, best.trajectory)
-    rescaled = relative and _solve(relative, tol, norm)
+    rescaled = relative and _last(_solves(relative, tol, norm))
     if rescaled and rescaled.reference.accuracy <= max(tol, best.reference.accuracy):
         best = rescaled
         yield best.reference
@@ -103,22 +105,28 @@ def solve_initial(
         yield _reference(best.trajectory, best.integration, fine, tol, norm)
 
 
-def _solve(integration: Integration, tol: float, norm: ErrorNorm | None) -> _Result | None:
-    """Solve with DOP853 or, if the problem is stiff, with an implicit method."""
+def _last(results: Iterator[_Result]) -> _Result | None:
+    return next(iter(deque(results, maxlen=1)), None)
+
+
+def _solves(integration: Integration, tol: float, norm: ErrorNorm | None) -> Iterator[_Result]:
+    """Yield ever better results of DOP853 or, if the problem is stiff, of implicit methods."""
     with suppress(Stiff):
-        return _tighten(replace(integration, method="DOP853"), tol, norm)
+        yield from _tighten(replace(integration, method="DOP853"), tol, norm)
+        return
     # LSODA is much the faster, but Radau is the more robust and takes a sparse Jacobian.
-    methods = ["LSODA", "Radau"] if len(integration.scales) <= SPARSE else ["Radau"]
-    results: list[_Result] = []
-    for method in methods:
-        result = _tighten(replace(integration, method=method), tol, norm)
+    lsoda = None
+    if len(integration.scales) <= SPARSE:
+        for lsoda in _tighten(replace(integration, method="LSODA"), tol, norm):
+            yield lsoda
+    if lsoda and lsoda.reference.accuracy <= tol:
+        return
+    for radau in _tighten(replace(integration, method="Radau"), tol, norm):
         # Where LSODA's solves differ, Radau's may agree only because it damps what makes the problem sensitive.
-        if result is None or (results and _steps_over_growth(result.trajectory)):
-            continue
-        results.append(result)
-        if result.reference.accuracy <= tol:
-            break
-    return min(results, key=lambda result: result.reference.accuracy, default=None)
+        if not lsoda or (
+            radau.reference.accuracy < lsoda.reference.accuracy and not _steps_over_growth(radau.trajectory)
+        ):
+            yield radau
 
 
 def _steps_over_growth(trajectory: Trajectory) -> bool:
@@ -133,8 +141,8 @@ def _steps_over_growth(trajectory: Trajectory) -> bool:
     return missed > _MISSED_GROWTH
 
 
-def _tighten(integration: Integration, tol: float, norm: ErrorNorm | None) -> _Result | None:
-    """Solve at ever tighter tolerances until two solves agree. Returns None unless at least two succeed."""
+def _tighten(integration: Integration, tol: float, norm: ErrorNorm | None) -> Iterator[_Result]:
+    """Solve at ever tighter tolerances until two solves agree. Yields each pair within `tol`, and the last."""
     first = min(int((tol * _FIRST < _RTOLS).sum()), len(_RTOLS) - 2)
     pulses = StatePulses(integration.events.dynamics)
     fixed = integration.breakpoints
@@ -147,6 +155,7 @@ def _tighten(integration: Integration, tol: float, norm: ErrorNorm | None) -> _R
 
     blind = replace(integration, rtol=_RTOLS[first])
     result = None
+    offered = None
     try:
         coarse = march(blind)
         settings = informed_by(coarse, blind)
@@ -160,11 +169,16 @@ def _tighten(integration: Integration, tol: float, norm: ErrorNorm | None) -> _R
             accuracy = result.reference.accuracy
             if accuracy <= AIM * tol:
                 break
+            if accuracy <= tol:
+                # This is enough for most callers, and the next solve costs as much as all before it.
+                yield result
+                offered = result
             if accuracy > UNRELATED and (rescaled := _relative_where_decayed(settings, fine)):
                 # No tolerance is tight enough for a state that regrows from far below its absolute tolerance.
-                relative = _tighten(replace(rescaled, breakpoints=fixed), tol, norm)
+                relative = _last(_tighten(replace(rescaled, breakpoints=fixed), tol, norm))
                 if relative and relative.reference.accuracy < accuracy:
-                    return relative
+                    result = relative
+                    break
             if accuracy > UNRELATED and rtol < _HOPELESS:
                 break
             coarse = fine
@@ -172,10 +186,11 @@ def _tighten(integration: Integration, tol: float, norm: ErrorNorm | None) -> _R
     except Incomplete as error:
         # A state that has lost its digits may turn negative and run away, as an epidemic's does in a deep trough.
         if result is None and (rescaled := _relative_where_decayed(integration, error.trajectory)):
-            return _tighten(rescaled, tol, norm)
+            yield from _tighten(rescaled, tol, norm)
     except (GaveUp, Unsolvable):
         pass
-    return result
+    if result is not None and result is not offered:
+        yield result
 
 
 def _relative_where_decayed(integration: Integration, trajectory: Trajectory) -> Integration | None:
