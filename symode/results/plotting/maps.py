@@ -50,6 +50,7 @@ def draw_snapshot(group: Group, values: Array, moment: str, axes: Axes) -> None:
     _colour(axes, first, second, image, "")
     axes.set(xlabel="first index", ylabel="second index")
     axes.set_title(literal(f"{group.name} at {moment}"), fontsize="medium")
+    axes.set_box_aspect(1)
     axes.locator_params(integer=True, nbins=4)
 
 

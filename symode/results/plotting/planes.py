@@ -30,6 +30,7 @@ def draw_plane(plane: Plane, curves: Sequence[Curve], report: Report, times: Arr
     if len(plane.pairs) > 1 and axes.get_legend():
         axes.legend(fontsize="small", framealpha=0.7)
     if plane.is_orbit:
+        axes.set_box_aspect(1)
         axes.set_aspect("equal", adjustable="datalim")
 
 
