@@ -12,6 +12,7 @@ __version__ = "0.1.0"
 
 __all__ = [
     "Compiled",
+    "Layer",
     "NotConverged",
     "Problem",
     "ProblemError",
@@ -26,6 +27,7 @@ __all__ = [
 ]
 
 if TYPE_CHECKING:
+    from symode.api.layer import Layer
     from symode.api.solve import solve
     from symode.compiler.export.compiled import Compiled, compile
     from symode.language import parse, read
@@ -43,6 +45,7 @@ else:
         "Report": "results.report",
         "Solution": "results.solution",
         "load": "results.solution",
+        "Layer": "api.layer",
         "solve": "api.solve",
         "sweep": "sweeps.sweep",
     }

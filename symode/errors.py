@@ -40,11 +40,25 @@ class ProblemError(ValueError):
 
 
 class NotConverged(RuntimeError):
-    """The tolerance was missed. `solution` is the best solution so far."""
+    """The tolerance was missed. `solution` is the best solution so far.
+
+    A `Layer` has no solution to give. Its `members` maps the index of each member that failed to the code of its cause.
+    """
 
     def __init__(self, message: str, solution: Any = None) -> None:
         super().__init__(message)
         self.solution = solution
+        self.members: dict[tuple[int, ...], str] = {}
+
+
+def refuse_gradient(value: object, what: str, place: Place | None = None) -> None:
+    """Raise ProblemError for a tensor that needs a gradient, which turning it into numbers would silently lose."""
+    if getattr(value, "requires_grad", False):
+        raise ProblemError(
+            f"{what} is a tensor that requires a gradient, and none would reach it. Use symode.Layer to differentiate "
+            "a solve, or a solution's .module to differentiate that; for the numbers alone, pass tensor.detach().",
+            place,
+        )
 
 
 def suggestion(name: str, known: Iterable[str]) -> str:

@@ -243,6 +243,20 @@ IMPRECISE_FAMILY = Failure(
     Cause.PRECISION, "the tolerance is beyond what double precision gives over these ranges", "raise tol or narrow them"
 )
 
+# The members of a layer, and their gradients.
+
+INPUT_NOT_FINITE = Failure(Cause.NO_SOLUTION, "an input is NaN or infinite")
+GRADIENT_INACCURATE = Failure(
+    Cause.INACCURATE,
+    "shorter windows do not bring the gradient within ten times the tolerance",
+    "it may be infinite; if a module has kinks, as ReLU has, use a smooth activation or raise tol",
+)
+JUMP_NOT_DIFFERENTIABLE = Failure(
+    Cause.NOT_SMOOTH,
+    "the time of the jump at {moment} has no derivative: it meets another jump, grazes its level, or comes through "
+    "a varying delay",
+)
+
 # Deep networks.
 
 OUT_OF_STEPS = Failure(Cause.OUT_OF_STEPS, "training used all its {steps:,} steps")

@@ -7,7 +7,7 @@ from typing import Any
 import sympy as sp
 from sympy.core.function import AppliedUndef, UndefinedFunction
 
-from symode.errors import Place, ProblemError
+from symode.errors import Place, ProblemError, refuse_gradient
 from symode.language.parsing.expressions import derivative_node, parse_formula
 from symode.language.syntax.expressions import (
     And,
@@ -38,6 +38,7 @@ def convert(value: Any, place: Place) -> Node:
         return parse_formula(value, place)
     if isinstance(value, UndefinedFunction):
         return Name(_name(value.__name__, place), 0, place)
+    refuse_gradient(value, "this value", place)
     if getattr(value, "ndim", None) == 0:
         value = value.item()
     if isinstance(value, numbers.Real) and not isinstance(value, bool | sp.Basic):

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from symode.errors import ProblemError
+from symode.errors import ProblemError, refuse_gradient
 from symode.system.records import Array
 
 # An end that was computed, such as 3 * 0.1, may miss the interval by a few units of rounding.
@@ -14,6 +14,7 @@ ROUNDING = 16 * np.finfo(float).eps
 
 def numbers(values: Any, name: str) -> Array:
     """Convert numbers, arrays or tensors to a float64 array of the same shape."""
+    refuse_gradient(values, name)
     try:
         array = np.asarray(values.numpy(force=True) if hasattr(values, "detach") else values)
         if array.dtype.kind != "c":

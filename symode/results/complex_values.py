@@ -31,6 +31,15 @@ class Pairs(NamedTuple):
         stated.imag[self.complex] = parts[self.imaginary]
         return np.moveaxis(stated, 0, axis)
 
+    def joined_tensor(self, parts: Tensor) -> Tensor:
+        """Do the same along the last axis of a tensor, and keep its gradient."""
+        if not self.complex:
+            return parts
+        real = parts[..., self.real]
+        imaginary = torch.zeros_like(real)
+        imaginary[..., self.complex] = parts[..., self.imaginary]
+        return torch.complex(real, imaginary)
+
 
 def pairs_of(solved: Sequence[str], complex_names: Collection[str]) -> Pairs:
     """Find `re(a)` and `im(a)` among the solved names, for each complex `a`."""
@@ -52,8 +61,4 @@ class ComplexModule(torch.nn.Module):
 
     def forward(self, times: Tensor, constants: Tensor | None = None) -> Tensor:
         """Map (n, 1) or (n,) times to complex (n, variables)."""
-        parts = self.network(times, constants)
-        real = parts[..., self._pairs.real]
-        imaginary = torch.zeros_like(real)
-        imaginary[..., self._pairs.complex] = parts[..., self._pairs.imaginary]
-        return torch.complex(real, imaginary)
+        return self._pairs.joined_tensor(self.network(times, constants))

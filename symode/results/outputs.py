@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from symode.errors import ProblemError
+from symode.errors import ProblemError, refuse_gradient
 from symode.options import FIELDS
 from symode.results.arguments import inside, within
 from symode.results.files import FilePath, check_writable, replacing
@@ -29,6 +29,7 @@ _MOST_POINTS = 10_000_000
 
 def read_values(values: Any, name: str, other_forms: str = "") -> Array:
     """Read numbers (n,) from a sequence, or from text such as `0.1,0.5` or `first:last:count`."""
+    refuse_gradient(values, name)
     try:
         array = np.array(FIELDS["samples"].metadata["read"](values if isinstance(values, str) else np.ravel(values)))
     except ValueError:

@@ -132,7 +132,7 @@ class Picard(Iteration):
         return multipliers
 
 
-class _Factors:
+class Factors:
     """The factorised Jacobian of each window. LAPACK called for one at a time is as quick as torch's batched form."""
 
     def __init__(self, kernel: Kernel, count: int) -> None:
@@ -180,7 +180,7 @@ class Newton(Iteration):
         formulas = kernel.equations.program.at(windows.known)
         tolerance = max(tolerance, _ROUNDING)
         count = len(windows.half_widths)
-        factors = _Factors(kernel, count)
+        factors = Factors(kernel, count)
         jets = guess
         states = jets[kernel.states]
         pending = np.ones(count, bool)
@@ -213,6 +213,6 @@ class Newton(Iteration):
 
     def solve_transposed(self, windows: Windows, jets: Array, slopes: Array, right: Array, tolerance: float) -> Array:
         count = len(windows.half_widths)
-        factors = _Factors(self.kernel, count)
+        factors = Factors(self.kernel, count)
         factors.update(np.arange(count), jets, slopes, windows.half_widths)
         return factors.solve_transposed(right)

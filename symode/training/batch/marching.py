@@ -30,6 +30,8 @@ _STRETCH = 1.1
 _MOST_REJECTIONS = 16
 _MOST_WINDOWS = 5000
 _SHORTEST = 1e-9
+# It may be this many windows behind the pace that would keep it within that limit.
+_SPARE_WINDOWS = 100
 # It is stiff if the iteration limits this many windows in which it changes by less than this share of its size.
 _STIFF_WINDOWS = 4
 _CALM = 0.1
@@ -80,7 +82,8 @@ class BatchMarch:
         self.kernel = kernel
         self.parameters = parameters
         self.end = end
-        self.time = np.full(count, system.span[0])
+        self._origin = system.span[0]
+        self.time = np.full(count, self._origin)
         self._stops = np.unique(np.concatenate([[end], *map(corners, system.inputs)]))
         self._peaks = np.abs(start)
         self._ranks = np.zeros(count, np.int64)
@@ -93,7 +96,7 @@ class BatchMarch:
         self._last = np.concatenate([start, rates[:, 0]])
         # The first window lets the quickest state change by about its own size.
         times_to_change = np.abs(start / self._last[kernel.scheme.successor])
-        self.length = times_to_change.min(0, where=times_to_change > 0, initial=end - system.span[0])
+        self.length = times_to_change.min(0, where=times_to_change > 0, initial=end - self._origin)
 
         self._earlier = earlier
         if earlier is not None:
@@ -117,7 +120,9 @@ class BatchMarch:
     def _goes_on(self, members: Indices) -> Mask:
         time = self.time[members]
         moving = (self.length[members] > _SHORTEST * np.abs(time)) & (self._rejections[members] < _MOST_REJECTIONS)
-        affordable = (self._ranks[members] < _MOST_WINDOWS) & (self._stiff_windows[members] < _STIFF_WINDOWS)
+        done = (time - self._origin) / (self.end - self._origin)
+        affordable = self._ranks[members] < _SPARE_WINDOWS + _MOST_WINDOWS * done
+        affordable &= self._stiff_windows[members] < _STIFF_WINDOWS
         return (time < self.end) & moving & affordable
 
     def _advance(self, members: Indices, accuracy: Accuracy) -> None:
@@ -140,7 +145,7 @@ class BatchMarch:
         allowed = accuracy.tolerance * (sizes + floors)
         error_ratios = (kernel.local_errors(solved.jets, windows.half_widths) / allowed).max(0)
         accepted = solved.converged & (error_ratios <= 1)
-        self.length[members] = lengths * self._length_ratios(members, solved, error_ratios, first, sizes)
+        self.length[members] = lengths * self._length_ratios(members, solved, error_ratios, first, sizes + floors)
         self._rejections[members] = np.where(accepted, 0, self._rejections[members] + 1)
         # Even a window that is too long shows how large a state that starts from zero will be.
         self._peaks[:, members] = np.maximum(peaks, np.where(solved.converged, sizes, 0.0))

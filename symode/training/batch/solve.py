@@ -4,7 +4,7 @@ The second solution is the result, and the difference between the two estimates 
 values that are off by a few rounding errors, so that the difference also shows a solution that is too sensitive.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple, Self
 
@@ -36,8 +36,9 @@ _FLOOR = 1e-3
 _SECOND_SHARE = 1e-4
 # The first solve's start is moved by this many rounding errors.
 _DISTURBANCE = 8.0
-# A member's windows are halved up to this often.
+# A member's windows are halved up to this often, while each time leaves at most this share of the error.
 HALVINGS = 2
+_LEAST_GAIN = 0.1
 # A part has about this many numbers at the nodes of one stage, so that its arrays stay in the cache.
 _PART_NUMBERS = 2**16
 # Calls cost more than factorisations do, up to this many members times the square of the variables.
@@ -132,19 +133,19 @@ class Part:
 
 
 def solve_batch(
-    equations: Equations, parameters: Array, tol: float, budget: Budget, earlier: list[Part] | None = None
+    equations: Equations, parameters: Array, tol: float, budget: Budget, earlier: Sequence[Part] = (), first: int = 0
 ) -> Iterator[Part]:
-    """Solve for each row of `parameters` (members, parameters), in parts of bounded size.
+    """Solve for each row of `parameters` (members, parameters) from the `first` on, in parts of bounded size.
 
     A part starts from the windows and curves of one of the `earlier` ones that has the same rows.
     """
-    count = len(parameters)
+    count = len(parameters) - first
     largest = max(1, _PART_NUMBERS // (len(equations.model.jets) * PICARD.nodes[0]))
-    bounds = np.linspace(0, count, -(-count // largest) + 1).astype(int).tolist()
+    bounds = np.linspace(first, len(parameters), -(-count // largest) + 1).astype(int).tolist()
     pending = list(map(slice, bounds, bounds[1:]))[::-1]
     while pending:
         rows = pending.pop()
-        warm = next((part for part in earlier or () if part.rows == rows and part.reuses < _MOST_REUSES), None)
+        warm = next((part for part in earlier if part.rows == rows and part.reuses < _MOST_REUSES), None)
         try:
             yield solve_part(equations, parameters, rows, tol, budget, warm)
         except TooLarge:
@@ -176,16 +177,17 @@ def solve_part(
             march = BatchMarch(iteration, _disturbed(own), start, equations.model.system.span[1], earlier.get(method))
             coarse = march.run(left, accuracy, budget)
             if coarse.present.any():
-                found, singular = _settle(Pair.completing(method, accuracy, coarse, own), errors, tol)
+                found, beyond_help = _settle(Pair.completing(method, accuracy, coarse, own), errors, tol)
                 pairs += found
-                left &= np.isinf(errors) & ~singular
+                left &= np.isinf(errors) & ~beyond_help
     return Part(rows, pairs, errors, 0 if warm is None else warm.reuses + 1)
 
 
 def _settle(pair: Pair, errors: Array, tol: float) -> tuple[list[Pair], Mask]:
-    """Halve members' windows until they pass, and enter their `errors`. Also tell which are near a singularity."""
+    """Halve members' windows until they pass, and enter their `errors`. Also tell which no other method would help."""
     settled = []
-    singular = np.zeros(len(errors), bool)
+    beyond_help = np.zeros(len(errors), bool)
+    previous = np.full(len(errors), np.inf)
     for halvings in range(HALVINGS + 1):
         if halvings:
             pair = pair.halved()
@@ -193,15 +195,17 @@ def _settle(pair: Pair, errors: Array, tol: float) -> tuple[list[Pair], Mask]:
         accurate = pair.of(estimates <= tol)
         passed = accurate.fine.present
         if passed.any():
-            singular |= near_singularities(accurate.fine)
-            passed = passed & ~singular & ~misses_modes(accurate.coarse)
+            beyond_help |= near_singularities(accurate.fine)
+            passed = passed & ~beyond_help & ~misses_modes(accurate.coarse)
         if passed.any():
             errors[passed] = estimates[passed]
             settled.append(pair.of(passed))
-        pair = pair.of(~passed & ~singular & np.isfinite(estimates))
+        beyond_help |= (estimates > tol) & ((estimates > _LEAST_GAIN * previous) | (halvings == HALVINGS))
+        previous = np.where(estimates > tol, estimates, np.inf)
+        pair = pair.of(~passed & ~beyond_help & np.isfinite(estimates))
         if not pair.fine.present.any():
             break
-    return settled, singular
+    return settled, beyond_help
 
 
 def _disturbed(values: Array) -> Array:

@@ -16,6 +16,7 @@ from torch import Tensor
 from symode.compiler.codegen.blocks import Block
 from symode.compiler.runtime.columns import known_columns, lag_histories, parameter_columns
 from symode.compiler.runtime.evaluator import evaluate
+from symode.system.calculus import partial_derivative
 from symode.system.records import Array
 from symode.training.arrays import Indices, to_numpy
 from symode.training.collocation.piecewise import PiecewiseSolution
@@ -23,8 +24,8 @@ from symode.training.collocation.scheme import Scheme
 
 # A lagged time is looked up this far toward the middle of its point's window, so that it falls on that side of a jump.
 _SIDE = 1e-9
-# The relative step of the central difference for a lagged value's dependence on a delay or a history's constants.
-_LAG_STEP = 1e-6
+# The step in s of the central difference for the rate of a highest derivative.
+_RATE_STEP = 1e-5
 
 
 class Rows(NamedTuple):
@@ -193,11 +194,34 @@ class Sampler:
         return columns
 
     def _lag_slopes(self, piecewise: PiecewiseSolution, parameters: Array, index: int) -> list[Array]:
-        """Differentiate each lag's column by one parameter, with a central difference."""
-        step = _LAG_STEP * (abs(parameters[index]) or 1.0)
-        change = step * np.eye(len(parameters))[index]
-        pairs = zip(self._lags(piecewise, parameters + change), self._lags(piecewise, parameters - change), strict=True)
-        return [to_numpy(ahead - behind)[:, 0] / (2 * step) for ahead, behind in pairs]
+        """Differentiate each lag's column by one parameter. A point keeps to its own side of any jump."""
+        system = self.scheme.model.system
+        symbol = system.parameters[index].symbol
+        slopes = []
+        for lag, lagged, history in zip(
+            system.lags, self._lagged_points(parameters), lag_histories(system), strict=True
+        ):
+            partials = [
+                partial_derivative(lag.delay, symbol),
+                partial_derivative(history, symbol),
+                partial_derivative(history, system.time),
+            ]
+            known = known_columns(system, torch.as_tensor(lagged.times), parameters)
+            of_delay, of_history, history_rate = to_numpy(evaluate(partials, known)).T
+            within_span = -of_delay * lagged.sampler._rate_of(piecewise, lagged.jet)
+            slopes.append(np.where(lagged.times < system.span[0], of_history - of_delay * history_rate, within_span))
+        return slopes
+
+    def _rate_of(self, piecewise: PiecewiseSolution, jet: int) -> Array:
+        """Differentiate one jet in time, (points,). A highest derivative takes a difference within each window."""
+        if jet < self.scheme.n_states:
+            return to_numpy(self.jets(piecewise))[:, self.scheme.successor[jet]]
+        ahead, behind = (
+            to_numpy(Sampler(self.scheme, self.edges, self.windows, self.positions + step).jets(piecewise))[:, jet]
+            for step in (_RATE_STEP, -_RATE_STEP)
+        )
+        elapsed = _RATE_STEP * np.diff(self.edges)[self.windows]
+        return np.asarray((ahead - behind) / np.where(elapsed, elapsed, np.inf))
 
     def _by_parameter(self, index: int, slopes: Array) -> sparse.csr_array:
         """Make a row for each point, which has its slope in one parameter's column."""

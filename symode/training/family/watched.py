@@ -58,7 +58,7 @@ def watched_statements(model: Model) -> list[Watched]:
 def _statements(model: Model) -> Iterator[Watched]:
     system = model.system
     start = np.array(system.span[:1])
-    for statement in (*system.equations, *system.outputs):
+    for statement in system.equations:
         yield _watch([statement.expression])
     for lag, history in zip(system.lags, lag_histories(system), strict=True):
         yield _watch([history.xreplace({system.time: sp.Min(system.time - lag.delay, system.span[0])})])

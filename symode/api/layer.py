@@ -1,0 +1,153 @@
+"""`symode.Layer`: a batched solve as a torch module."""
+
+import math
+import threading
+from collections.abc import Iterable, Mapping
+from typing import Any, Literal
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from symode.api.layer_autograd import Call, SolveFunction
+from symode.api.layer_model import layer_model
+from symode.api.task import stated
+from symode.compiler.runtime.evaluator import evaluate
+from symode.compiler.source_map import STATED_TIME, source_map_of
+from symode.errors import ProblemError
+from symode.language.problem import Problem
+from symode.options import DEFAULT_TOL, resolve_options
+from symode.results.arguments import numbers, within
+from symode.results.complex_values import pairs_of
+from symode.results.files import FilePath
+from symode.system.records import jet
+from symode.training.ensemble.members import Ensemble
+
+# What is made anew when a layer is copied or unpickled.
+_COMPILED = ("_model", "_terms", "_lock", "_last")
+
+
+class Layer(torch.nn.Module):
+    """Solves a problem for a batch of inputs, each member to `tol`, and passes gradients back through the solve.
+
+    Args:
+        problem: a `Problem`, or the path of an equation file.
+        inputs: the constants and initial values that each call gives, such as `["k", "y(0)"]`. By default they are
+            the problem's varied constants.
+        terms: a module for each unknown function of `fit: f(x, y)`, from (points, arguments) to (points, 1).
+        tol: the error of each variable of each member, relative to its largest magnitude. A gradient may have 10 tol.
+        on_failure: "raise" for `NotConverged`; or "nan", which gives a member that fails NaN and no gradient.
+
+    Attributes:
+        variables: The names along the last axis of the result.
+    """
+
+    def __init__(
+        self,
+        problem: Problem | FilePath,
+        inputs: Iterable[Any] | None = None,
+        terms: Mapping[Any, torch.nn.Module] | None = None,
+        *,
+        tol: float | None = None,
+        on_failure: Literal["raise", "nan"] = "raise",
+    ) -> None:
+        super().__init__()
+        self.problem = stated(problem, None, None)[0]
+        system = self.problem.resolved
+        if inputs is None:
+            inputs = [parameter.name for parameter in system.varied]
+        if isinstance(inputs, str | set | Mapping) or not isinstance(inputs, Iterable):
+            raise ProblemError('the inputs must be a list of names, such as ["k", "y(0)"].')
+        if on_failure not in ("raise", "nan"):
+            raise ProblemError(f'on_failure must be "raise" or "nan", not {on_failure!r:.40}.')
+        terms = {} if terms is None else terms
+        is_mapping = isinstance(terms, Mapping | torch.nn.ModuleDict)
+        if not is_mapping or not all(isinstance(module, torch.nn.Module) for module in terms.values()):
+            raise ProblemError('the terms must be a dict of torch.nn.Module by name, such as {"f": net}.')
+        self.inputs = tuple(inputs)
+        self.tol = resolve_options({"tol": system.options.get("tol")}, {"tol": tol}).tol or DEFAULT_TOL
+        self.on_failure = on_failure
+        self.terms = torch.nn.ModuleDict({str(getattr(name, "name", name)): module for name, module in terms.items()})
+        self._compile()
+        self.variables = self._pairs.names
+
+    def _compile(self) -> None:
+        self._model, self._terms = layer_model(self.problem, self.inputs, dict(self.terms))
+        self._source_map = source_map_of(self._model.system)
+        self._pairs = pairs_of(self._source_map.variables, self._model.system.complex_names)
+        self._lock = threading.Lock()
+        self._last: Ensemble | None = None
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in self.__dict__.items() if name not in _COMPILED}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        self.__dict__.update(state)
+        self._compile()
+
+    def extra_repr(self) -> str:
+        return f"inputs={list(map(str, self.inputs))}, variables={list(self.variables)}, tol={self.tol:g}"
+
+    def forward(self, times: Any, values: Any = None) -> Tensor:
+        """Map `times` (n,) and `values` (..., inputs) to (..., n, variables), in the dtype and device of `values`."""
+        times = _as_tensor(times, "the times")
+        if times.ndim != 1:
+            raise ProblemError(f"the times must have the shape (n,), not {tuple(times.shape)}.")
+        values = times.new_zeros(0) if values is None else _as_tensor(values, "the values")
+        if values.shape[-1:] != (len(self.inputs),):
+            names = ", ".join(map(str, self.inputs)) or "none"
+            raise ProblemError(
+                f"the values must have the shape (..., {len(self.inputs)}), an entry for each input ({names}), "
+                f"not {tuple(values.shape)}."
+            )
+        batch_shape = values.shape[:-1]
+        inputs = values.reshape(math.prod(batch_shape), len(self.inputs)).to("cpu", torch.float64)
+        solved_times = self._solved_times(times)
+
+        with self._lock:
+            ensemble = Ensemble(self._model, inputs.numpy(force=True), self.tol, self._last)
+            self._last = ensemble
+        call = Call(ensemble, self._terms, dict(self.terms), self._lock, batch_shape, self.on_failure == "raise")
+        found: Tensor = SolveFunction.apply(call, solved_times, inputs, *call.weights)
+        found = self._stated_values(found, solved_times, inputs).to(values)
+        return self._pairs.joined_tensor(found.reshape(*batch_shape, *found.shape[1:]))
+
+    def _solved_times(self, times: Tensor) -> Tensor:
+        """Check the user's times against the span, and map them to those of the system that is solved."""
+        span = self.problem.resolved.span
+        exact = times.to("cpu", torch.float64)
+        plain = exact.numpy(force=True)
+        # In single precision, an end of the span may have been rounded out of it.
+        ends = torch.tensor(span, dtype=torch.float64).to(times.dtype).tolist()
+        inside = within(np.where(np.isin(plain, ends), plain.clip(*span), plain), span, self._source_map.time)
+        exact = exact + torch.from_numpy(inside - plain)
+        if self._source_map.solved_time is STATED_TIME:
+            return exact
+        solved: Tensor = evaluate([self._source_map.solved_time], {STATED_TIME: exact})[:, 0]
+        return solved.clamp(*self._model.system.span)
+
+    def _stated_values(self, solved: Tensor, times: Tensor, inputs: Tensor) -> Tensor:
+        """Turn the solved variables (members, n, variables) into the user's, where a rewrite pass has changed them."""
+        system = self._model.system
+        symbols = tuple(map(jet, system.variables))
+        if self._source_map.values == symbols:
+            return solved
+        columns = dict(zip(symbols, solved.unbind(2), strict=True))
+        columns[system.time] = times
+        columns |= {parameter.symbol: row[:, None] for parameter, row in zip(system.varied, inputs.T, strict=True)}
+        # What has no value passes no gradient on, not even NaN.
+        has_value = ~solved.isnan().any(2)
+        columns = {symbol: torch.where(has_value, column, torch.nan) for symbol, column in columns.items()}
+        values: Tensor = evaluate(self._source_map.values, columns)
+        return values
+
+
+def _as_tensor(value: Any, name: str) -> Tensor:
+    """Return a real floating-point tensor. Numbers that are not yet one become float64."""
+    if isinstance(value, list | tuple) and any(isinstance(each, Tensor) for each in value):
+        raise ProblemError(f"{name} must be one tensor, not a list of them. Join them with torch.stack.")
+    if not isinstance(value, Tensor):
+        return torch.tensor(numbers(value, name))
+    if value.is_complex():
+        raise ProblemError(f"{name} must be real. Make the real and the imaginary part an input each.")
+    return value if value.is_floating_point() else value.to(torch.float64)
