@@ -21,7 +21,7 @@ _NAMED = 6
 
 
 def sort_conditions(model: Model) -> Model:
-    """The model with its `origin`, `conditions` and `surplus`."""
+    """Return the model with its `origin`, `conditions` and `surplus`."""
     system = model.system
     sought = () if system.experiments else system.unknowns
     freedom = len(model.states) - len(model.constraints)
@@ -54,7 +54,9 @@ class _Geometry:
     """What each condition says, to first order, about the jets at its times and about the `sought` constants."""
 
     def __init__(self, model: Model, sought: Sequence[Parameter]) -> None:
-        self.model, self.sought, self.dynamics = model, sought, Dynamics(model)
+        self.model = model
+        self.sought = sought
+        self.dynamics = Dynamics(model)
         self.states = set(model.states)
 
     @cached_property
@@ -62,6 +64,7 @@ class _Geometry:
         return random_points(self.model, 6)
 
     def gradient(self, condition: Condition) -> dict[Hashable, float]:
+        """Differentiate a condition, at a generic point, by its samples and by the sought constants."""
         keys: list[Hashable] = [
             (s.start, s.expression) if s.end is None else (s.start, s.end, s.expression) for s in condition.samples
         ]
@@ -75,8 +78,9 @@ class _Geometry:
         return {keys[j]: entry if np.isfinite(entry) else 1.0 for j, entry in row.items()}
 
     def relations(self, time: float) -> list[dict[Hashable, float]]:
-        """The constraints and the equations at a time, linearised where the conditions put the state if possible."""
-        dynamics, system = self.dynamics, self.model.system
+        """Linearise the constraints and the equations at a time, if possible where the conditions put the state."""
+        dynamics = self.dynamics
+        system = self.model.system
         there = self.points[0].copy()
         dynamics.set_time(there, time)
         local = [condition for condition in system.conditions if time_of(condition) == time]
@@ -93,7 +97,7 @@ class _Geometry:
         return [{(time, self.model.jets[j]): entry for j, entry in row.items()} for row in rows]
 
     def influences(self, condition: Condition) -> Iterator[Hashable]:
-        """The states and sought constants that can move a condition, the nearest first."""
+        """Yield the states and sought constants that can move a condition, the nearest first."""
         system = self.model.system
         expressions = [condition.expression, *(sample.expression for sample in condition.samples)]
         seen: set[int] = set()
@@ -124,7 +128,9 @@ class _Selection:
     """Up to `needed` independent conditions, taken as they are offered. `local` ones all hold at one time."""
 
     def __init__(self, geometry: _Geometry, needed: int, local: bool) -> None:
-        self.geometry, self.needed, self.local = geometry, needed, local
+        self.geometry = geometry
+        self.needed = needed
+        self.local = local
         self.chosen: list[Condition] = []
         self.space: RowSpace[Hashable] = RowSpace()
         self.related: set[float] = set()
@@ -141,9 +147,8 @@ class _Selection:
         geometry = self.geometry
         points = [sample for sample in condition.samples if sample.end is None]
         # A derivative above the equations' own order can only be checked.
-        if any(
-            symbol not in geometry.dynamics.column for s in condition.samples for symbol in s.expression.free_symbols
-        ):
+        sampled = {symbol for sample in condition.samples for symbol in sample.expression.free_symbols}
+        if not sampled <= geometry.dynamics.column.keys():
             return
         for sample in points:
             derived = geometry.model.constraints or sample.expression not in geometry.states
@@ -155,19 +160,23 @@ class _Selection:
         if gradient in self.space:
             return
         self.chosen.append(condition)
-        if (
-            self.local
-            or augment(len(self.chosen) - 1, lambda i: geometry.influences(self.chosen[i]), self.owners) is None
-        ):
+        if self.local or self._has_own_freedom():
             self.space.add(gradient)
         else:
             self.chosen.pop()
 
+    def _has_own_freedom(self) -> bool:
+        """Match the newest condition with a state or a sought constant that can move it, if one is left."""
+        newest = len(self.chosen) - 1
+        return augment(newest, lambda index: self.geometry.influences(self.chosen[index]), self.owners) is None
+
 
 def _missing(selection: _Selection, freedom: int) -> ProblemError:
-    """The error for an incomplete selection, with conditions that would complete it."""
-    geometry, given = selection.geometry, len(selection.chosen)
-    model, system = geometry.model, geometry.model.system
+    """Word the error for an incomplete selection, with conditions that would complete it."""
+    geometry = selection.geometry
+    given = len(selection.chosen)
+    model = geometry.model
+    system = geometry.model.system
     if given == freedom and geometry.sought:
         unknown = next((u for u in geometry.sought if u.symbol not in selection.owners), geometry.sought[-1])
         return ProblemError(
@@ -178,22 +187,20 @@ def _missing(selection: _Selection, freedom: int) -> ProblemError:
     singular = [end for end in system.span if geometry.dynamics.singular_at(end)]
     used = [sample.start for condition in selection.chosen for sample in condition.samples]
     # At a singular end it is the slope that a bounded solution fixes.
-    slopes = [
-        (end, jet(name, 1)) for end in singular for name, d in zip(system.variables, model.orders, strict=True) if d > 1
-    ]
-    for time, state in slopes + [
-        (time, state) for time in dict.fromkeys([*used, *system.span]) for state in model.states
-    ]:
+    second_order = [name for name, order in zip(system.variables, model.orders, strict=True) if order > 1]
+    slopes = [(end, jet(name, 1)) for end in singular for name in second_order]
+    states = [(time, state) for time in dict.fromkeys([*used, *system.span]) for state in model.states]
+    for time, state in slopes + states:
         sample = Sample(state, state, time)
         selection.offer([Condition(state, (sample,), system.equations[0].place)])
     suggested = [condition.samples[0] for condition in selection.chosen[given:]]
     names = ", ".join(f"{sample.expression}({sample.start:g})" for sample in suggested[:_NAMED])
     count = selection.needed - given
-    message = (
-        f"{'a condition is' if count == 1 else f'{count} conditions are'} missing: the equations"
-        f"{' and unknowns' if geometry.sought else ''} need {selection.needed}, and {given} "
-        f"{'independent ' if given < len(system.conditions) else ''}{'is' if given == 1 else 'are'} given."
-    )
+    missing = "a condition is" if count == 1 else f"{count} conditions are"
+    needing = "the equations and unknowns" if geometry.sought else "the equations"
+    counted = f"{given} independent" if given < len(system.conditions) else str(given)
+    verb = "is" if given == 1 else "are"
+    message = f"{missing} missing: {needing} need {selection.needed}, and {counted} {verb} given."
     if names:
         message += f" Give {names}{', ...' if len(suggested) > _NAMED else '.'}"
     if names and system.experiments:

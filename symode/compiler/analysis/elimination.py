@@ -54,7 +54,7 @@ class RowSpace(Generic[Key]):
         return not self._reduce(row)[0]
 
     def sources(self, row: Mapping[Key, float]) -> list[int]:
-        """The added rows, by their position, of which this row is a combination."""
+        """Return the positions of the added rows of which this row is a combination."""
         weights = self._reduce(row)[1]
         sizes = {i: abs(weight) for i, weight in weights.items()}
         for i in reversed(range(len(self._rows))):

@@ -53,6 +53,8 @@ def check_invariants(model: Model) -> None:
 
 
 class _Check:
+    """The invariants and the equations of a model, ready to be evaluated at points (columns,)."""
+
     def __init__(self, model: Model) -> None:
         self.original = model
         expressions, switches = smooth(model.system.invariants, model.switches)
@@ -63,8 +65,9 @@ class _Check:
         self.of_highest = any(not e.free_symbols.isdisjoint(model.highest) for e in expressions)
 
     def points(self) -> Array:
-        """Random points (count, columns), some with the speeds of the solution and some where forcing peaks."""
-        dynamics, system = self.dynamics, self.model.system
+        """Draw points (count, columns), some with the speeds of the solution and some where forcing peaks."""
+        dynamics = self.dynamics
+        system = self.model.system
         points = random_points(self.model, _POINTS)
         values = stated_values(system, system.conditions, points[0, dynamics.parameters])
         stated = np.array([bool(values.get(state)) for state in self.model.states], dtype=bool)
@@ -88,8 +91,9 @@ class _Check:
         return np.vstack([points, forced])
 
     def jumps(self, point: Array) -> Array:
-        """Each invariant's largest relative jump at the switches that it holds, within the span."""
-        dynamics, (first, last) = self.dynamics, self.model.system.span
+        """Measure each invariant's largest relative jump at the switches that it holds, within the span."""
+        dynamics = self.dynamics
+        (first, last) = self.model.system.span
         held = sp.Tuple(*self.invariants.expressions).free_symbols
         moved = np.append(np.arange(dynamics.states.stop), dynamics.time)
         largest = np.zeros(self.invariants.shape[0])
@@ -111,6 +115,7 @@ class _Check:
         return largest
 
     def initial_values(self, point: Array) -> Array | None:
+        """Return the invariants at the origin, with the parameters of this point; None if they have no values."""
         x = point.copy()
         try:
             start = initial_point(self.original, x[self.dynamics.parameters])
@@ -122,8 +127,9 @@ class _Check:
         return values if np.isfinite(values).all() else None
 
     def drifts(self, points: Array, levels: Array | None = None) -> Array:
-        """Relative rates (usable points, invariants), on the constraints and, if given, at these levels."""
-        dynamics, found = self.dynamics, []
+        """Measure the relative rates (usable points, invariants), on the constraints and, if given, at these levels."""
+        dynamics = self.dynamics
+        found = []
         blocks = [dynamics.equations, dynamics.constraints]
         if levels is not None:
             gaps = [e - level for e, level in zip(self.invariants.expressions, levels.tolist(), strict=True)]
@@ -146,11 +152,12 @@ class _Check:
         return np.reshape(found, (-1, self.invariants.shape[0]))
 
     def _rates(self, x: Array) -> tuple[Array, Array]:
-        """The time derivative of each column but the modes, and the size of the terms in it."""
+        """Return the time derivative of each column but the modes, and the size of the terms in it."""
         dynamics = self.dynamics
         # Nothing is known of the rate of a lag or a measured input, so it must not matter.
         rates = x[: dynamics.modes.start].copy()
-        rates[dynamics.states], rates[dynamics.time] = x[dynamics.rates], 1.0
+        rates[dynamics.states] = x[dynamics.rates]
+        rates[dynamics.time] = 1.0
         rates[dynamics.highest] = rates[dynamics.parameters] = 0.0
         sizes = np.abs(rates)
         if self.of_highest:

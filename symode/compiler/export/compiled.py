@@ -27,7 +27,7 @@ def compile(problem: Problem) -> "Compiled":
 
 
 def departure(model: Model, parameters: Array) -> tuple[Array, float]:
-    """The point from which one call of an integrator starts, and the time at which it ends."""
+    """Return the point from which one call of an integrator starts, and the time at which it ends."""
     first, last = model.system.span
     try:
         origin = initial_point(model, parameters)
@@ -50,7 +50,8 @@ class Compiled:
         if system.parameters or system.unknown_terms:
             place = (system.parameters or system.unknown_terms)[0].place
             raise ProblemError("compile needs a value for every constant. Give one in place of this statement.", place)
-        self._model, self._dynamics = model, dynamics_of(model)
+        self._model = model
+        self._dynamics = dynamics_of(model)
         self._last: Array | None = None
         self.variables: tuple[str, ...] = system.variables
         self.states: tuple[str, ...] = tuple(map(str, model.states))
@@ -59,7 +60,7 @@ class Compiled:
         return f"Compiled(variables={self.variables}, states={self.states})"
 
     def residual(self, net: Any, times: "Tensor | ArrayLike") -> "Tensor":
-        """The equations' left sides minus their right sides, (n, equations), differentiable in the weights of `net`.
+        """Return the left sides minus the right sides, (n, equations), differentiable in the weights of `net`.
 
         `net` maps times (n, 1) to the variables (n, variables), each row from its own time alone.
         """
@@ -92,14 +93,14 @@ class Compiled:
         return self._departure[0][self._dynamics.states].copy()
 
     def rhs(self, t: float, y: ArrayLike) -> Array:
-        """The derivative of the states, of the shape of `y`: (states,), or (states, n) with one or n times."""
+        """Return the states' rates, in the shape of `y`: (states,), or (states, n) with one or n times."""
         y = np.asarray(y, dtype=float)
         if y.ndim == 2:
             return np.column_stack([self.rhs(*pair) for pair in zip(np.broadcast_to(t, y.shape[1]), y.T, strict=True)])
         return self._solved(t, y)[self._dynamics.rates]
 
     def jac(self, t: float, y: ArrayLike) -> Array:
-        """The derivative of `rhs` by `y`, (states, states)."""
+        """Differentiate `rhs` by `y`: (states, states)."""
         x = self._solved(t, np.asarray(y, dtype=float))
         with np.errstate(all="ignore"):
             return self._dynamics.rate_jacobian(x)
@@ -109,7 +110,8 @@ class Compiled:
         return departure(self._model, np.empty(0))
 
     def _solved(self, time: float, states: Array) -> Array:
-        dynamics, system = self._dynamics, self._model.system
+        dynamics = self._dynamics
+        system = self._model.system
         if system.lags:
             raise ProblemError("an equation with a delay has no rhs(t, y). Use symode.solve.", system.lags[0].place)
         if states.shape != (len(self.states),):
@@ -125,7 +127,7 @@ class Compiled:
         return x
 
     def _branch(self, x: Array) -> Array:
-        """The highest derivatives to start from: the last call's, or the origin's if that is nearer in time."""
+        """Choose the highest derivatives to start from: the last call's, or the origin's if that is nearer."""
         dynamics = self._dynamics
         if self._model.origin is None:
             start = x.copy()

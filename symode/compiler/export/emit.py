@@ -132,7 +132,7 @@ if __name__ == "__main__":
 
 
 def emit(model: Model, target: str) -> str:
-    """The model as a `torch` script, a `scipy` script, or `latex`."""
+    """Write the model as a `torch` script, a `scipy` script, or `latex`."""
     writers = {"torch": _torch, "scipy": _scipy, "latex": _latex}
     if target not in writers:
         raise ProblemError(f"the target must be one of {', '.join(writers)}, not {target!r}.")
@@ -197,7 +197,8 @@ def _torch(model: Model) -> str:
 
 
 def _scipy(model: Model) -> str:
-    system, dynamics = model.system, dynamics_of(model)
+    system = model.system
+    dynamics = dynamics_of(model)
     rest = model.columns[dynamics.jets.stop : dynamics.modes.start]
     explicit = None if dynamics.implicit_switches else dynamics.explicit
     block: Evaluator = explicit or dynamics.equations
@@ -223,7 +224,8 @@ def _scipy(model: Model) -> str:
         _function("partials", without_modes(list(block.partials.values()), model.switches), arguments, "numpy"),
     ]
     title = "The equations as a first-order system, for SciPy."
-    start, end = dynamics.point(system.span[0], _parameter_values(system)), system.span[1]
+    start = dynamics.point(system.span[0], _parameter_values(system))
+    end = system.span[1]
     if model.origin is None:
         title += "\n\nThis is a boundary problem, so it has no initial state.\n"
     else:

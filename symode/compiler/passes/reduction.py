@@ -34,17 +34,17 @@ class _Offsets:
 
 
 def reduce_index(system: System, equations: Sequence[sp.Expr], switches: tuple[Switch, ...]) -> Model:
-    """A model, still without conditions, of the system's smoothed `equations`."""
+    """Make a model, still without conditions, of the system's smoothed `equations`."""
     equations = list(equations)
     # Each recombination lowers the number of degrees of freedom, which bounds the number of rounds.
     for _ in range(sum(system.orders) + 1):
         offsets = _offsets(system, equations)
-        chains = [_derivatives(system, i, equations[i], count) for i, count in enumerate(offsets.counts)]
+        derivatives = [_derivatives(system, i, equations[i], count) for i, count in enumerate(offsets.counts)]
         model = Model(
             system,
             orders=tuple(offsets.orders),
-            equations=tuple(chain[-1] for chain in chains),
-            constraints=tuple(lower for chain in chains for lower in chain[:-1]),
+            equations=tuple(each[-1] for each in derivatives),
+            constraints=tuple(lower for each in derivatives for lower in each[:-1]),
             switches=switches,
             origin=None,
             conditions=(),
@@ -57,9 +57,9 @@ def reduce_index(system: System, equations: Sequence[sp.Expr], switches: tuple[S
         least = min(offsets.counts[i] for i in dependence)
         replaced = max(i for i in dependence if offsets.counts[i] == least)
         leading = {jet(name, d - least) for name, d in zip(system.variables, model.orders, strict=True) if d >= least}
-        combined = sp.Add(*(weight * chains[i][offsets.counts[i] - least] for i, weight in dependence.items()))
+        terms = [weight * derivatives[i][offsets.counts[i] - least] for i, weight in dependence.items()]
         # The leading derivatives cancel, though SymPy may not see it.
-        combined = combined.xreplace(dict.fromkeys(leading, sp.S.Zero))
+        combined = sp.Add(*terms).xreplace(dict.fromkeys(leading, sp.S.Zero))
         if combined.has(sp.nan, sp.zoo) or any(weight.free_symbols & leading for weight in dependence.values()):
             break
         equations[replaced] = combined
@@ -70,7 +70,7 @@ def reduce_index(system: System, equations: Sequence[sp.Expr], switches: tuple[S
 
 
 def signature(system: System, equations: Sequence[sp.Expr]) -> list[dict[int, int]]:
-    """For each equation, the order to which it holds each of its variables."""
+    """Return for each equation the order to which it holds each of its variables."""
     where = {
         jet(name, k): (j, k)
         for j, (name, order) in enumerate(zip(system.variables, system.orders, strict=True))
@@ -80,7 +80,7 @@ def signature(system: System, equations: Sequence[sp.Expr]) -> list[dict[int, in
 
 
 def match_highest(model: Model) -> dict[int, int]:
-    """For each variable, an equation that can be solved for its highest derivative."""
+    """Match each variable with an equation that can be solved for its highest derivative."""
     held = [[j for j, k in row.items() if k == model.orders[j]] for row in signature(model.system, model.equations)]
     owners: dict[int, int] = {}
     for i in range(len(held)):
@@ -89,15 +89,17 @@ def match_highest(model: Model) -> dict[int, int]:
 
 
 def _offsets(system: System, equations: Sequence[sp.Expr]) -> _Offsets:
+    """Differentiate the equations that compete for too few highest derivatives, until each has its own."""
     sigma = signature(system, equations)
-    counts, orders = [0] * len(sigma), list(system.orders)
+    counts = [0] * len(sigma)
+    orders = list(system.orders)
 
     def leading(i: int) -> list[int]:
         return [j for j, order in sigma[i].items() if order + counts[i] == orders[j]]
 
-    if all(len(leading(i)) == 1 for i in range(len(sigma))) and len({leading(i)[0] for i in range(len(sigma))}) == len(
-        sigma
-    ):
+    # The common case: each equation holds one highest derivative, and no two the same.
+    sole = {held[0] for held in map(leading, range(len(sigma))) if len(held) == 1}
+    if len(sole) == len(sigma):
         return _Offsets(counts, orders, coupled=False)
     _require_transversal(system, sigma)
     owners: dict[int, int] = {}
@@ -107,9 +109,10 @@ def _offsets(system: System, equations: Sequence[sp.Expr]) -> _Offsets:
             for j in contested:
                 orders[j] += 1
                 counts[owners[j]] += 1
-    if max(counts) + (0 in orders) > MAX_INDEX:
+    index = max(counts) + (0 in orders)
+    if index > MAX_INDEX:
         raise ProblemError(
-            f"this equation gives the system an index of {max(counts) + (0 in orders)}, and the limit is {MAX_INDEX}. "
+            f"this equation gives the system an index of {index}, and the limit is {MAX_INDEX}. "
             "Replace it by its derivative, and give its value at the start as a condition.",
             system.equations[counts.index(max(counts))].place,
         )
@@ -128,20 +131,21 @@ def _require_transversal(system: System, sigma: list[dict[int, int]]) -> None:
 
 
 def _derivatives(system: System, position: int, equation: sp.Expr, count: int) -> list[sp.Expr]:
-    """An equation and its first `count` derivatives."""
-    chain = [equation]
+    """Return an equation and its first `count` derivatives."""
+    found = [equation]
     try:
         for _ in range(count):
-            chain.append(time_derivative(chain[-1], system))
+            found.append(time_derivative(found[-1], system))
     except ProblemError as obstacle:
         message = f"solving the system takes the derivative of this equation, but {obstacle.message}"
         raise ProblemError(message, system.equations[position].place) from None
-    return chain
+    return found
 
 
 def _dependence(model: Model) -> dict[int, sp.Expr] | None:
-    """Weights, by equation, of a combination without highest derivatives; None if the system Jacobian is regular."""
-    count, size = len(model.states), len(model.highest)
+    """Find weights, by equation, that cancel all highest derivatives; None if the system Jacobian is regular."""
+    count = len(model.states)
+    size = len(model.highest)
     columns = model.highest + model.states + model.columns[count + size :]
     equations = Evaluator(concrete(model.equations, model.system), columns, size)
     found = None

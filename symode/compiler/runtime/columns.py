@@ -68,15 +68,6 @@ def along_curve(
     return values
 
 
-evaluate = along_curve
-
-
-def tabulate(expressions: Sequence[sp.Basic], columns: dict[sp.Symbol, Tensor], like: Tensor) -> Tensor:
-    """Call `evaluator.evaluate` on columns that broadcast to the shape of `like`."""
-    values: Tensor = evaluator.evaluate(expressions, {sp.Symbol("[shape]"): like, **columns})
-    return values
-
-
 def of_parameters(system: System, expressions: Sequence[sp.Expr], parameters: Array) -> list[float]:
-    """Call `evaluator.evaluate` on `parameter_columns`."""
+    """Evaluate expressions that do not vary in time, such as delays."""
     return list(map(float, evaluator.evaluate(expressions, parameter_columns(system, parameters))))

@@ -9,7 +9,6 @@ import numpy as np
 import sympy as sp
 
 from symode.compiler.analysis.probes import concrete, random_points
-from symode.compiler.layout import Indices as Indices
 from symode.compiler.model import Model
 from symode.compiler.runtime.evaluator import Evaluator
 from symode.compiler.runtime.newton import find_root, invert, newton
@@ -51,7 +50,8 @@ class Dynamics:
     @cached_property
     def explicit(self) -> Evaluator | None:
         """The highest derivatives as formulas, where each stands alone and linearly in one equation."""
-        highest, formulas = set(self.model.highest), {}
+        highest = set(self.model.highest)
+        formulas = {}
         for equation in self.equations.expressions:
             held = list(equation.free_symbols & highest)
             formula = isolate(equation, held[0]) if len(held) == 1 else None
@@ -92,7 +92,7 @@ class Dynamics:
         return [self.column[jet(name, k)] for name, k in wanted], values
 
     def point(self, time: float | Array, parameters: Array) -> Array:
-        """A point, or one for each time, whose jets, lags and modes are still zero."""
+        """Make a point, or one for each time, whose jets, lags and modes are still zero."""
         x = np.zeros((len(self.column), *np.shape(time)))
         x[self.parameters].T[...] = parameters
         self.set_time(x, time)
@@ -104,7 +104,7 @@ class Dynamics:
             x[j] = np.interp(time, measured.times, measured.values)
 
     def modes_of(self, arguments: Array) -> Array:
-        """Modes for the switches' arguments, (switches,) or (switches, points)."""
+        """Return the modes for the switches' arguments, (switches,) or (switches, points)."""
         return np.where(self.staircase, np.floor(arguments.T), np.heaviside(arguments.T, 0.5)).T
 
     def set_modes(self, x: Array) -> None:
@@ -134,7 +134,9 @@ class Dynamics:
         """Set both the modes and the highest derivatives."""
         self.set_modes(x)
         self.solve(x)
-        for _ in range(len(self.model.switches) + 1 if self.implicit_switches else 0):
+        if not self.implicit_switches:
+            return
+        for _ in range(len(self.model.switches) + 1):
             before = x[self.modes].copy()
             self.set_modes(x)
             if np.array_equal(before, x[self.modes]):
@@ -142,14 +144,14 @@ class Dynamics:
             self.solve(x)
 
     def sensitivity(self, x: Array) -> Array:
-        """The derivative (highest, states) at a solved point."""
+        """Differentiate the highest derivatives by the states, (highest, states), at a solved point."""
         if self.explicit is not None:
             return self.explicit.jacobian(x)
         matrix = self.equations.jacobian(x)
         return -self._invert(matrix[:, self.highest]) @ matrix[:, self.states]
 
     def rate_jacobian(self, x: Array) -> Array:
-        """The Jacobian (states, states) of the first-order system at a solved point."""
+        """Return the Jacobian (states, states) of the first-order system at a solved point."""
         return np.vstack([np.eye(self.states.stop), self.sensitivity(x)])[self.rates]
 
     def project(self, x: Array) -> bool:
@@ -180,7 +182,7 @@ class Dynamics:
         return impulses is not None
 
     def singular_at(self, time: float) -> bool:
-        """Whether a coefficient is singular at this time, like 2/x, or a leading one vanishes, whatever the state."""
+        """Tell whether at this time, whatever the state, a coefficient has a pole or a leading one vanishes."""
         there = self._probes.copy()
         self.set_time(there.T, time)
         with np.errstate(all="ignore"):
@@ -207,5 +209,5 @@ class Dynamics:
 
 @lru_cache(maxsize=8)
 def dynamics_of(model: Model) -> Dynamics:
-    """The model's dynamics, lowered once for all who need them."""
+    """Return the model's dynamics, lowered once for all who need them."""
     return Dynamics(model)

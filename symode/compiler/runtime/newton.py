@@ -46,11 +46,12 @@ def find_root(
 
 
 def newton(residual: Callable[[Array], Array], jacobian: Callable[[Array], Array], start: Array) -> Array | None:
-    """A root near `start`, or None. There may be more equations than unknowns, or fewer.
+    """Find a root near `start`, or return None. There may be more equations than unknowns, or fewer.
 
     Steps are damped by Deuflhard's natural monotonicity test, which does not depend on the scale of the equations.
     """
-    x, values = start, residual(start)
+    x = start
+    values = residual(start)
     for _ in range(_ITERATIONS):
         if not values.any():
             return x
@@ -60,7 +61,8 @@ def newton(residual: Callable[[Array], Array], jacobian: Callable[[Array], Array
         inverse = invert(matrix)
         step = inverse @ values
         if (np.abs(step) <= _LAST_STEP * np.abs(x)).all():
-            x, values = x - step, values - matrix @ step
+            x = x - step
+            values = values - matrix @ step
             break
         length = np.linalg.norm(step)
         # A step at the level of rounding error gains nothing by being halved.
@@ -71,7 +73,8 @@ def newton(residual: Callable[[Array], Array], jacobian: Callable[[Array], Array
             trial = x - damping * step
             trial_values = residual(trial)
             if np.linalg.norm(inverse @ trial_values) < (1 - damping / 4) * length:
-                x, values = trial, trial_values
+                x = trial
+                values = trial_values
                 break
         else:
             break
@@ -84,7 +87,7 @@ def _is_root(x: Array, values: Array, matrix: Array) -> bool:
 
 
 def invert(matrix: Array) -> Array:
-    """The inverse, or where there is none the pseudo-inverse, whatever the sizes of the rows and columns."""
+    """Return the inverse or, failing that, the pseudo-inverse, whatever the sizes of the rows and columns."""
     rows = _sizes(matrix, axis=1)
     matrix = matrix / rows[:, None]
     try:
@@ -95,7 +98,7 @@ def invert(matrix: Array) -> Array:
 
 
 def determines(matrix: Array) -> bool:
-    """Whether linear equations with this matrix leave no unknown free."""
+    """Tell whether linear equations with this matrix leave no unknown free."""
     if not matrix.size or not np.isfinite(matrix).all():
         return not matrix.shape[1]
     matrix = matrix / _sizes(matrix, axis=1)[:, None]

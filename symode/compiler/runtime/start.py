@@ -10,8 +10,8 @@ from symode import failures
 from symode.compiler.analysis.probes import stated_value, time_of
 from symode.compiler.model import Model
 from symode.compiler.runtime.dynamics import dynamics_of
+from symode.compiler.runtime.evaluator import Evaluator
 from symode.compiler.runtime.newton import determines, find_root
-from symode.compiler.runtime.numeric import Numeric
 from symode.failures import Unsolvable
 from symode.system.records import Array, Condition
 
@@ -27,19 +27,20 @@ _ROUNDING = 1e-14
 
 
 def initial_jets(model: Model, parameters: Array) -> Array:
-    """The values of `model.jets` at `model.origin`, before any event there. Raises Unsolvable."""
+    """Return the values of `model.jets` at `model.origin`, before any event there. Raises Unsolvable."""
     return initial_point(model, parameters)[: len(model.jets)]
 
 
 def initial_point(model: Model, parameters: Array) -> Array:
-    """The values of all `model.columns` at the origin."""
+    """Return the values of all `model.columns` at the origin."""
     with np.errstate(all="ignore"):
         return _starter(model).solve(np.asarray(parameters, dtype=float))
 
 
 def first_step(model: Model, x: Array, direction: int) -> Array:
-    """The point from which an integrator leaves the origin `x`: the same, or just beside it if it is singular."""
-    dynamics, x = dynamics_of(model), x.copy()
+    """Return the point from which an integrator leaves the origin `x`: just beside it, if it is singular."""
+    dynamics = dynamics_of(model)
+    x = x.copy()
     if dynamics.singular_at(x[dynamics.time]):
         x[dynamics.states] += direction * dynamics.nudge * x[dynamics.rates]
         dynamics.set_time(x, x[dynamics.time] + direction * dynamics.nudge)
@@ -61,16 +62,20 @@ class _Given:
                 relations.append(condition.expression.xreplace({s.symbol: s.expression for s in condition.samples}))
         self.columns = np.array(list(stated), dtype=int)
         self.free = np.array([j for j in range(len(model.jets)) if j not in stated], dtype=int)
-        self.values = Numeric(list(stated.values()), [parameter.symbol for parameter in model.system.parameters])
-        self.relations = Numeric(relations, model.columns, len(model.jets))
+        self.values = Evaluator(list(stated.values()), [parameter.symbol for parameter in model.system.parameters])
+        self.relations = Evaluator(relations, model.columns, len(model.jets))
         self.whole_state = not relations and sorted(stated) == list(range(len(model.states)))
 
 
 class _Starter:
+    """Solves for the point at the origin. `needed` has the conditions, and `everything` the surplus ones too."""
+
     def __init__(self, model: Model) -> None:
         assert model.origin is not None, "a boundary problem has no initial values"
         system = model.system
-        self.model, self.dynamics, self.origin = model, dynamics_of(model), model.origin
+        self.model = model
+        self.dynamics = dynamics_of(model)
+        self.origin = model.origin
         self.inside = self.origin + (1 if self.origin < system.span[1] else -1) * self.dynamics.nudge
         self.where = f"at {system.time} = {self.origin:g}"
         self.needed = _Given(model, model.conditions)
@@ -99,7 +104,8 @@ class _Starter:
         return x
 
     def _consistent(self, x: Array) -> Array:
-        dynamics, parameters = self.dynamics, x[self.dynamics.parameters]
+        dynamics = self.dynamics
+        parameters = x[self.dynamics.parameters]
         x = x.copy()
         if self.needed.whole_state and dynamics.explicit is not None and not dynamics.implicit_switches:
             x[self.needed.columns] = self.needed.values(parameters)
@@ -121,7 +127,7 @@ class _Starter:
         raise Unsolvable(failures.START_INCONSISTENT.format(where=self.where))
 
     def _set_modes(self, x: Array) -> None:
-        """The modes just inside the span, so that a source switched on at the origin is on."""
+        """Take the modes from just inside the span, so that a source switched on at the origin is on."""
         if self.model.switches:
             time = x[self.dynamics.time]
             x[self.dynamics.time] = self.inside
@@ -129,7 +135,7 @@ class _Starter:
             x[self.dynamics.time] = time
 
     def _roots(self, given: _Given, start: Array) -> list[Array]:
-        """The points that Newton's method reaches from `start` and, unless one is enough, from around it."""
+        """Run Newton's method from `start` and, unless one root is enough, from around it. Return the roots."""
         blocks = (given.relations, self.dynamics.constraints, self.dynamics.equations)
         free = [self.model.jets[j] for j in given.free]
         switched = any(not switch.argument.free_symbols.isdisjoint(free) for switch in self.model.switches)
@@ -149,7 +155,7 @@ class _Starter:
         return roots
 
     def _pick(self, roots: list[Array], start: Array, hinted: list[int]) -> Array:
-        """The root nearest to the guesses and surplus conditions, which must single it out."""
+        """Choose the root nearest to the guesses and surplus conditions, which must single it out."""
         jets = np.array(roots)[:, self.dynamics.jets]
         distances = np.linalg.norm(jets[:, hinted] - start[hinted], axis=1)
         best = int(np.argmin(distances))
