@@ -6,6 +6,7 @@ from functools import cached_property
 import sympy as sp
 
 from symode.compiler.layout import Layout
+from symode.compiler.source_map import MappedSystem, Slide
 from symode.errors import Place
 from symode.system.records import Condition, System
 
@@ -63,6 +64,17 @@ class Model:
     def highest(self) -> tuple[sp.Symbol, ...]:
         """What the equations determine: each variable's highest derivative, or its value if it is algebraic."""
         return self.columns[self.layout.highest]
+
+    @property
+    def slides(self) -> tuple[Slide, ...]:
+        """The switches along which the solution may slide."""
+        return self.system.slides if isinstance(self.system, MappedSystem) else ()
+
+    @cached_property
+    def latches(self) -> dict[sp.Symbol, int]:
+        """For the weight of each slide, the position of the switch that says whether it is going on."""
+        weights = {slide.weight * (1 - slide.weight): slide.weight for slide in self.slides}
+        return {weights[switch.argument]: i for i, switch in enumerate(self.switches) if switch.argument in weights}
 
     @cached_property
     def jets(self) -> tuple[sp.Symbol, ...]:

@@ -31,11 +31,23 @@ class SourceMap:
     passes: tuple[str, ...] = ()
 
 
+@dataclass(frozen=True)
+class Slide:
+    """A switch along which the solution may slide; see `passes.sliding`."""
+
+    # The hidden variable that blends the equations of its two sides.
+    weight: sp.Symbol
+    # The step or the staircase of its argument, and the time derivative of that argument.
+    step: sp.Expr
+    speed: sp.Expr
+
+
 @dataclass(frozen=True, eq=False, kw_only=True)
 class MappedSystem(System):
     """A system that has been through the rewrite passes. `dataclasses.replace` carries the map along."""
 
     source_map: SourceMap
+    slides: tuple[Slide, ...] = ()
 
 
 def with_source_map(system: System) -> MappedSystem:

@@ -73,6 +73,8 @@ def random_points(model: Model, count: int, extra: int = 0) -> Array:
     points[:, column[system.time]] = times = random.uniform(*system.span, count)
     for measured in system.inputs:
         points[:, column[measured.symbol]] = np.interp(times, measured.times, measured.values)
+    # The equations of a slide hold only on its surface.
+    points[:, [column[model.switches[latch].mode] for latch in model.latches.values()]] = 0.0
     return points
 
 

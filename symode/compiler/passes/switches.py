@@ -35,7 +35,7 @@ def without_modes(expressions: Sequence[sp.Expr], switches: Sequence[Switch]) ->
 
 class _Smoother:
     def __init__(self, known: Sequence[Switch]) -> None:
-        self.switches = {(switch.argument, switch.staircase): switch for switch in known}
+        self.switches = {_key(switch.argument, switch.staircase): switch for switch in known}
         self.done: dict[sp.Basic, sp.Basic] = {}
 
     def visit(self, node: sp.Basic, place: Place) -> sp.Basic:
@@ -90,13 +90,18 @@ class _Smoother:
         return self.mode(argument, place)
 
     def mode(self, argument: sp.Expr, place: Place, staircase: bool = False) -> sp.Symbol:
-        key = (argument, staircase)
+        key = _key(argument, staircase)
         if key not in self.switches:
             # The brackets keep the name apart from any that a user can write.
             self.switches[key] = Switch(
                 sp.Symbol(f"[mode {len(self.switches)}]", real=True), argument, place, staircase
             )
         return self.switches[key].mode
+
+
+def _key(argument: sp.Expr, staircase: bool) -> tuple[sp.Expr, bool]:
+    """Identify a switch. Positive multiples of one argument have the same step."""
+    return argument if staircase else argument.as_content_primitive()[1], staircase
 
 
 def _may_lack_value(factor: sp.Expr) -> bool:
