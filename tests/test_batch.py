@@ -105,6 +105,11 @@ def test_a_doubtful_member_is_left_to_a_single_solve(text, few, monkeypatch):
     assert np.isinf(errors(batch(model_of(text), np.zeros((1, 0))))).all()
 
 
+def test_a_member_that_loses_its_digits_is_left_to_a_single_solve():
+    model = model_of("y' = (exp(k*t) - 1)/k; y(0) = 1; t in [0, 1]; vary: k in [0, 1]")
+    assert np.isinf(errors(batch(model, [[1e-17], [1e-3]]))).tolist() == [True, False]
+
+
 def test_a_disturbance_below_the_tolerance_still_grows():
     model = model_of("y' = y - 1; y(0) = 1 + a; t in [0, 25]; vary: a in [0, 1]")
     starts = 1 + np.geomspace(1e-12, 1e-6, 60)

@@ -120,3 +120,46 @@ def test_dask_gives_the_same_table_with_a_worker_lost(expected):
         table = sweep(scheduler=cluster.scheduler_address, progress=lose_a_worker)
         assert min(before.values()) not in client.run(os.getpid, on_error="ignore").values()
     pd.testing.assert_frame_equal(table, expected, check_exact=True)
+
+
+MANY = {"k": "1:4:10", "a": [1, 2, 3, 4]}
+
+
+@pytest.fixture
+def solved_alone(monkeypatch):
+    solved, run = [], pipeline.run
+    monkeypatch.setattr(pipeline, "run", lambda task: solved.append(task) or run(task))
+    return solved
+
+
+def test_many_members_are_trained_together_with_their_outputs(solved_alone):
+    text = f"{DECAY}; w = 2*k; L = log(y); R = y' + w; exact: y = a*exp(-k*t); plot: y^2"
+    table = sweep(text, MANY, points=None, at=[1, 0.25, 0.5])
+    assert not solved_alone
+    assert list(table) == list(sweep(text, {"k": [1], "a": [1]}))
+    assert table.t[:3].tolist() == [1, 0.25, 0.5]
+    assert table.attrs["statuses"] == {"converged": 40}
+    assert (table.error_estimate <= 1e-6).all()
+    y = table.a * np.exp(-table.k * table.t)
+    truth = np.transpose([y, np.log(y), table.k * (2 - y), y**2])
+    np.testing.assert_allclose(table[["y", "L", "R", "y^2"]], truth, atol=1e-7)
+
+
+def test_a_batch_leaves_its_doubtful_members_to_their_own_verdicts(solved_alone):
+    text = "y' = y^2/c - k*y; y(0) = 1; c = 2; k = 0; L = log(y); t in [0, 1]"
+    table = sweep(text, {"c": [0, 0.75, *np.linspace(2, 3, 31)]}, jobs=1).drop_duplicates("c")
+    assert table.status.tolist() == ["bad input", "not converged", *["converged"] * 31]
+    assert len(solved_alone) == 1
+    table = sweep(text, {"k": [*np.linspace(0, 1, 31), 200]}, jobs=1)
+    assert table.L.iloc[-1] == pytest.approx(-200 - np.log1p(-1 / 400), rel=1e-6)
+
+
+def test_batches_give_the_same_table_on_any_workers_and_after_an_interruption(tmp_path, monkeypatch):
+    monkeypatch.setattr("symode.sweeps.sweep._BATCH_MEMBERS", 32)
+    expected = sweep(over=MANY)
+    with ThreadPoolExecutor(2) as executor:
+        pd.testing.assert_frame_equal(sweep(over=MANY, executor=executor), expected, check_exact=True)
+    interrupted(5, over=MANY, out=tmp_path / "sweep.csv")
+    table = sweep(over=MANY, out=tmp_path / "sweep.csv")
+    assert table.attrs["resumed"] == 32
+    pd.testing.assert_frame_equal(table, expected, check_exact=True)

@@ -1,14 +1,17 @@
 """The finished members of a sweep, kept beside its table until that is written, so that the sweep can resume."""
 
 import json
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
+
+import numpy as np
 
 from symode.results.files import FilePath, explained, is_stream
 
 # The swept constants of one member.
 Values = tuple[float, ...]
-# The result of one member, as plain JSON: its "verdict", and its own "columns" of the table.
+# The result of one member, as JSON but for arrays: its "verdict", and its own "columns" of the table.
 Record = dict[str, Any]
 
 
@@ -33,12 +36,12 @@ class Journal:
                 records[tuple(values)] = record
         return records
 
-    def add(self, values: Values, record: Record) -> None:
-        """Append one finished member."""
-        if self.path is not None:
+    def add(self, records: Mapping[Values, Record]) -> None:
+        """Append finished members."""
+        if self.path is not None and records:
             with explained(self.path), self.path.open("a", encoding="utf-8") as file:
                 # The line break comes first, to end any line that was cut short.
-                file.write("\n" + json.dumps([values, record]))
+                file.writelines("\n" + json.dumps(pair, default=np.ndarray.tolist) for pair in records.items())
 
     def discard(self) -> None:
         """Remove the file."""

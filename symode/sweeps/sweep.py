@@ -1,133 +1,45 @@
 """`symode.sweep`: one solve for each point of a grid of constants, gathered into one table."""
 
-import hashlib
 import itertools
 import math
-from collections import Counter
-from collections.abc import Mapping, Sequence
+import time
+from collections import Counter, deque
+from collections.abc import Generator, Mapping, Sequence
 from concurrent.futures import Executor
-from dataclasses import dataclass
+from contextlib import closing
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-import symode
-from symode.api.task import Listener, Task, prepare, stated
-from symode.compiler.passes.registry import PASSES, Pass, register_pass
+from symode.api.task import Listener, Task, stated
+from symode.compiler.passes.registry import PASSES
 from symode.errors import ProblemError
-from symode.language import dump, restore
+from symode.language import dump
 from symode.language.problem import Problem
 from symode.options import read_option
-from symode.results.arguments import inside
-from symode.results.events import require_events
 from symode.results.files import FilePath
 from symode.results.members import check_table_size
 from symode.results.outputs import EVENTS, Outputs, named_times, read_values, table_times, write_table
 from symode.results.report import CONVERGED
 from symode.sweeps.journal import Journal, Record, Values
-from symode.sweeps.workers import workers
-from symode.system.function_table import BUILT_IN, FUNCTIONS, Function, register
-from symode.system.records import Array
+from symode.sweeps.plan import FAILED, Plan, added_functions, record_of
+from symode.sweeps.workers import OpenWorkers, check_choice, workers
 
 if TYPE_CHECKING:
     import pandas as pd
 
-    from symode.results.solution import Solution
-
-# Statuses of a member, besides those of a solve.
-BAD_INPUT = "bad input"
-FAILED = "failed"
 
 _DEFAULT_POINTS = 101
 _MOST_MEMBERS = 1_000_000
 # If so many members, spread over the grid, are all bad input, then the sweep itself is.
 _TRIAL_MEMBERS = 16
-
-
-# Without a repr, which Dask would make the name of every task.
-@dataclass(frozen=True, repr=False)
-class _Plan:
-    """All that a worker needs to solve any member, as plain data that touches no file."""
-
-    text: str
-    arrays: dict[str, Array]
-    names: tuple[str, ...]
-    options: dict[str, Any]
-    at: list[float] | str | None
-    points: int | None
-    # What the program has registered, which a fresh process lacks.
-    passes: tuple[Pass, ...]
-    functions: tuple[Function, ...]
-
-    def fingerprint(self) -> str:
-        """Hash all that decides the members' results."""
-        arrays = [(name, array.shape, array.tobytes()) for name, array in sorted(self.arrays.items())]
-        facts = symode.__version__, self.text, arrays, self.names, sorted(self.options.items()), self.at, self.points
-        return hashlib.sha256(repr(facts).encode()).hexdigest()[:16]
-
-    def prepare(self, problem: Problem, values: Values) -> tuple[Task, Array]:
-        """Return one member's task, and the times of its rows."""
-        task = prepare(problem.override(dict(zip(self.names, values, strict=True))), self.options)
-        system = task.problem.system
-        if self.at == EVENTS:
-            require_events(system)
-        return task, table_times(system.span, str(system.time), self.at, self.points)
-
-    def __call__(self, values: Values) -> Record:
-        """Solve one member."""
-        from symode.api.pipeline import run
-
-        for rewrite_pass in self.passes:
-            register_pass(rewrite_pass)
-        for function in self.functions:
-            register(function)
-        try:
-            task, times = self.prepare(restore(self.text, self.arrays), values)
-            solution = run(task)
-        except ProblemError as error:
-            return _record(BAD_INPUT, error.message)
-        report = solution.report
-        if isinstance(self.at, str):
-            table = _rows(solution, self.at)
-            # A member in which no event fired gets an empty row, for its status.
-            table = table.reindex(range(max(len(table), 1)))
-        else:
-            reached = inside(times, solution.span)
-            # The times beyond the solution get empty rows.
-            table = _rows(solution, times[reached]).set_axis(np.flatnonzero(reached)).reindex(range(len(times)))
-            table[str(task.problem.system.time)] = times
-        # A swept constant that events set keeps its name for its first value.
-        settable = {constant.name for constant in task.problem.system.settable}.intersection(self.names)
-        table = table.rename(columns={name: f"{name}({task.problem.system.time})" for name in settable})
-        table = table.drop(columns=list(self.names), errors="ignore")
-        for name, found in (report.parameters | report.values).items():
-            table[name] = found["value"]
-        message = " ".join(report.warnings) if report.converged else report.explanation
-        return _record(report.status, message, report.error_estimate, table.to_dict("list")) | {"cause": report.cause}
-
-
-def _rows(solution: "Solution", at: Array | str) -> "pd.DataFrame":
-    """Tabulate one member, with a further column for each formula that is plotted."""
-    from symode.results.formulas import formulas_along
-
-    system = solution.curve.system
-    table = solution.table(at)
-    formulas = [formula for each in system.plots for formula in each.formulas if formula.name not in table]
-    if formulas and len(table):
-        values = formulas_along(solution.curve, solution.report, formulas, table[str(system.time)].to_numpy())
-        for formula, column in zip(formulas, values, strict=True):
-            table[formula.name] = column
-    return table
-
-
-def _record(status: str, message: str, error: float | None = None, columns: dict[str, Any] | None = None) -> Record:
-    verdict = {"status": status, "error_estimate": math.nan if error is None else error, "message": message}
-    return {"verdict": verdict, "columns": columns or {}}
-
-
-def _added_functions() -> tuple[Function, ...]:
-    """List the functions that the program has registered, beyond the package's own."""
-    return tuple(function for name, function in FUNCTIONS.items() if function is not BUILT_IN.get(name))
+# From this many members on, they are trained in batches. One has up to this many, and this many rows of the table.
+_LEAST_BATCH = 32
+_BATCH_MEMBERS = 2000
+_BATCH_ROWS = 400_000
+# Unless workers are asked for, batches run in this process for about as long as others would take to start.
+_STARTING_SECONDS = 4.0
 
 
 def _grid(over: Mapping[Any, Any]) -> list[Values]:
@@ -144,7 +56,7 @@ def _grid(over: Mapping[Any, Any]) -> list[Values]:
     return list(itertools.product(*axes))
 
 
-def _first_valid_task(plan: _Plan, problem: Problem, grid: Sequence[Values]) -> Task:
+def _first_valid(plan: Plan, problem: Problem, grid: Sequence[Values]) -> tuple[Values, Task]:
     """Prepare a few members until one is valid. A mistake that they all share is raised, before any is solved."""
     errors = []
     stride = math.ceil(len(grid) / _TRIAL_MEMBERS)
@@ -161,7 +73,24 @@ def _first_valid_task(plan: _Plan, problem: Problem, grid: Sequence[Values]) -> 
     if varied := task.model.system.varied:
         name = varied[0].name
         raise ProblemError(f"a sweep needs a value for '{name}': sweep over it too, or set it.", varied[0].place)
-    return task
+    return values, task
+
+
+def _in_batches(
+    plan: Plan, typical: Values, batches: Sequence[Sequence[Values]], open_workers: OpenWorkers, asked: bool
+) -> Generator[dict[Values, Record], None, None]:
+    """Yield the records of each batch. A member that has none, for whatever reason, is left to be solved alone."""
+    solve = partial(plan.solve_together, typical)
+    waiting = deque(batches)
+    started = time.perf_counter()
+    # A batch of no members tells whether the problem can be batched at all.
+    if not waiting or solve([]) is None:
+        return
+    while waiting and not asked and time.perf_counter() - started < _STARTING_SECONDS:
+        yield solve(waiting.popleft()) or {}
+    if waiting:
+        with open_workers(len(waiting)) as pool:
+            yield from (result for _, result in pool.map(solve, waiting) if isinstance(result, dict))
 
 
 def _table(names: Sequence[str], grid: Sequence[Values], records: Mapping[Values, Record]) -> "pd.DataFrame":
@@ -174,11 +103,11 @@ def _table(names: Sequence[str], grid: Sequence[Values], records: Mapping[Values
     columns = dict(zip(names, np.repeat(grid, rows, axis=0).T, strict=True))
     for name in dict.fromkeys(name for record in ordered for name in record["columns"]):
         parts = [record["columns"].get(name, [None] * n) for record, n in zip(ordered, rows, strict=True)]
-        columns[name] = np.array(list(itertools.chain(*parts)), float)
+        columns[name] = np.concatenate([np.asarray(part, float) for part in parts])
     for name in ordered[0]["verdict"]:
         verdicts = pd.Series([record["verdict"][name] for record in ordered])
         heading = f"member {name}" if name in columns else name
-        columns[heading] = verdicts.repeat(rows).to_numpy()
+        columns[heading] = verdicts.repeat(rows).array
     return pd.DataFrame(columns)
 
 
@@ -213,24 +142,44 @@ def sweep(
     times = named_times(at) or (None if at is None else table_times((-math.inf, math.inf), "", at).tolist())
     points = _DEFAULT_POINTS if at is None and points is None else points
     given = dict(read_option(name, value) for name, value in options.items() if value is not None)
-    plan = _Plan(*dump(base), tuple(map(str, over)), given, times, points, tuple(PASSES.values()), _added_functions())
-    system = _first_valid_task(plan, base, grid).problem.system
-    check_table_size(system, len(grid), len(times) if isinstance(times, list) else points or 1)
+    plan = Plan(*dump(base), tuple(map(str, over)), given, times, points, tuple(PASSES.values()), added_functions())
+    typical, task = _first_valid(plan, base, grid)
+    system = task.problem.system
+    rows = len(times) if isinstance(times, list) else points or 1
+    check_table_size(system, len(grid), rows)
+    check_choice(jobs, executor, scheduler)
     Outputs(out, plot).check(inputs)
 
     journal = Journal(out, plan.fingerprint())
     records = journal.finished()
-    missing = [values for values in grid if values not in records]
-    resumed = len(grid) - len(missing)
-    with workers(len(missing), jobs, executor, scheduler) as pool:
-        for done, (values, result) in enumerate(pool.map(plan, missing), resumed + 1):
-            if isinstance(result, BaseException):
-                records[values] = _record(FAILED, " ".join(f"{type(result).__name__}: {result}".split()))
-            else:
-                records[values] = result
-                journal.add(values, result)
+    resumed = sum(values in records for values in grid)
+    done = itertools.count(resumed + 1)
+
+    def keep(finished: Mapping[Values, Record], lasting: bool = True) -> None:
+        new = {values: record for values, record in finished.items() if values not in records}
+        records.update(new)
+        journal.add(new if lasting else {})
+        for count in itertools.islice(done, len(new)):
             if progress:
-                progress(f"solved {done} of {len(grid)} members", done / len(grid))
+                progress(f"solved {count} of {len(grid)} members", count / len(grid))
+
+    open_workers = partial(workers, jobs=jobs, executor=executor, scheduler=scheduler)
+    if len(grid) >= _LEAST_BATCH and not task.options.reference:
+        # A batch is the same whatever has been resumed and wherever it runs, and so are its members' last digits.
+        size = max(_LEAST_BATCH, min(_BATCH_MEMBERS, _BATCH_ROWS // rows))
+        batches = [grid[first : first + size] for first in range(0, len(grid), size)]
+        unfinished = [batch for batch in batches if not all(values in records for values in batch)]
+        asked = (jobs, executor, scheduler) != (None, None, None)
+        with closing(_in_batches(plan, typical, unfinished, open_workers, asked)) as results:
+            for finished in results:
+                keep(finished)
+    missing = [values for values in grid if values not in records]
+    with open_workers(len(missing)) as pool:
+        for values, result in pool.map(plan, missing):
+            if isinstance(result, BaseException):
+                keep({values: record_of(FAILED, " ".join(f"{type(result).__name__}: {result}".split()))}, lasting=False)
+            else:
+                keep({values: result})
 
     table = _table(plan.names, grid, records)
     statuses = Counter(records[values]["verdict"]["status"] for values in grid)

@@ -4,7 +4,7 @@ import itertools
 import signal
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import FIRST_COMPLETED, BrokenExecutor, CancelledError, Executor, Future, wait
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
@@ -124,13 +124,21 @@ def _dask(address: str) -> Iterator[Workers]:
         yield Workers(client.get_executor(pure=False).submit, _REMOTE_BACKLOG)
 
 
-@contextmanager
-def workers(count: int, jobs: int | None, executor: Executor | None, scheduler: str | None) -> Iterator[Workers]:
-    """Open the workers that the arguments ask for, to run `count` items, and close them after the block."""
+# Opens workers for so many items.
+OpenWorkers = Callable[[int], AbstractContextManager[Workers]]
+
+
+def check_choice(jobs: int | None, executor: Executor | None, scheduler: str | None) -> None:
+    """Raise ProblemError unless the arguments name at most one kind of workers."""
     if sum(choice is not None for choice in (jobs, executor, scheduler)) > 1:
         raise ProblemError("give only one of 'jobs', 'executor' and 'scheduler'.")
     if jobs is not None and (not isinstance(jobs, int) or jobs < 1):
         raise ProblemError(f"'jobs' must be a whole number of at least 1, not {jobs!r:.60}.")
+
+
+@contextmanager
+def workers(count: int, jobs: int | None, executor: Executor | None, scheduler: str | None) -> Iterator[Workers]:
+    """Open the workers that the arguments ask for, to run `count` items, and close them after the block."""
     if executor is not None:
         yield Workers(executor.submit, _REMOTE_BACKLOG)
     elif scheduler is not None:

@@ -1,4 +1,4 @@
-"""What two solves on the same windows can both miss: a pulse or a pole, the edge of a domain, and a fast mode.
+"""What two solves on the same windows can both miss: a pulse, a pole, a domain's edge, lost digits and a fast mode.
 
 These are the acceptance checks of a single march, applied to all windows at once.
 """
@@ -7,7 +7,7 @@ import numpy as np
 import torch
 
 from symode.system.records import Array
-from symode.training.arrays import Indices, Mask, to_numpy
+from symode.training.arrays import EPS, Indices, Mask, to_numpy
 from symode.training.batch.curves import Curves
 from symode.training.batch.kernel import peaks_of
 from symode.training.collocation.piecewise import PiecewiseSolution, half_widths_of
@@ -17,6 +17,8 @@ from symode.training.events.features import WindowScan, pulse_suspects
 
 # From this many numbers in their Jacobians on, points are screened by bounds before any eigenvalues are found.
 _SCREENED = 600
+# Cancellation may cost a rate this share of the tolerance.
+_ROUNDING_SHARE = 0.1
 # Windows are checked this many at a time.
 _WINDOWS = 4096
 
@@ -62,6 +64,22 @@ def _scan(curves: Curves, window: int) -> WindowScan:
     jets = torch.tensor(curves.jets[..., window].T[None])
     piecewise = PiecewiseSolution(edges, half_widths_of(edges), first, jets)
     return WindowScan(curves.kernel.scheme, piecewise, 0, curves.parameters[:, curves.members[window]])
+
+
+def loses_digits(curves: Curves, tol: float) -> Mask:
+    """Tell which members (members,) lose too much to cancellation, as (exp(k*t) - 1)/k does for a tiny k."""
+    program = curves.kernel.equations.cancellation
+    if program is None:
+        return np.zeros(curves.count, bool)
+    by_window = np.concatenate(
+        [
+            peaks_of(program.at(curves.known(windows))(curves.jets[curves.kernel.states][..., windows]))
+            for windows in _in_parts(curves)
+        ],
+        1,
+    )
+    losses, sizes = np.split(curves.largest(np.nan_to_num(by_window)), 2, 1)
+    return np.asarray((EPS * losses > _ROUNDING_SHARE * tol * sizes).any(1))
 
 
 def misses_modes(curves: Curves) -> Mask:

@@ -69,6 +69,14 @@ class Curves:
         """Tell which members (members,) have one of these windows."""
         return np.bincount(self.members[windows], minlength=self.count) > 0
 
+    def largest(self, by_window: Array) -> Array:
+        """Return each member's largest of the numbers (rows, windows), which are not negative, as (members, rows)."""
+        largest = np.zeros((self.count, len(by_window)))
+        for stage in self.stages:
+            members = self.members[stage]
+            largest[members] = np.maximum(largest[members], by_window[:, stage].T)
+        return largest
+
     def known(self, windows: slice | Indices) -> Array:
         """Return the known columns at the nodes of these windows."""
         return self.kernel.known(self.starts[windows], self.ends[windows], self.parameters[:, self.members[windows]])

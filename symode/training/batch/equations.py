@@ -13,7 +13,7 @@ from symode.compiler.codegen.tape import Tape
 from symode.compiler.model import Model
 from symode.compiler.runtime.dynamics import dynamics_of
 from symode.compiler.runtime.evaluator import Evaluator
-from symode.system.calculus import gradients
+from symode.system.calculus import cancellations, gradients
 from symode.system.records import Array
 from symode.training.arrays import Indices
 
@@ -131,6 +131,15 @@ class Equations:
     @cached_property
     def by_parameters(self) -> Partials:
         return Partials(self.model, self.rates, self._parameters)
+
+    @cached_property
+    def cancellation(self) -> Program | None:
+        """For each rate with cancellation inside a term, what that loses; and then the size of each one's terms."""
+        lost = cancellations()
+        terms = [sp.Add.make_args(rate) for rate in self.rates]
+        losses = {own: loss for own in terms if (loss := sp.Add(*map(lost, own))) != 0}
+        sizes = [sp.Add(*(sp.Abs(term, evaluate=False) for term in own)) for own in losses]
+        return Program(self.model, [*losses.values(), *sizes]) if losses else None
 
     @cached_property
     def start_slopes(self) -> Evaluator:

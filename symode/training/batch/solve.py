@@ -13,7 +13,7 @@ import torch
 
 from symode.system.records import Array
 from symode.training.arrays import EPS, Indices, Mask, noise
-from symode.training.batch.checks import misses_modes, near_singularities
+from symode.training.batch.checks import loses_digits, misses_modes, near_singularities
 from symode.training.batch.curves import Curves
 from symode.training.batch.equations import Equations
 from symode.training.batch.iterations import Iteration, Newton, Picard
@@ -25,7 +25,7 @@ from symode.training.outcome import Budget
 # Below this tolerance, rounding needs the estimate of a single solve.
 LEAST_TOLERANCE = 1e-11
 # The difference may miss part of the error where convergence is slow, as beside a singularity.
-_SAFETY = 3.0
+SAFETY = 3.0
 # The rounding in evaluating a network, relative to its variable.
 _EVALUATION = 500 * EPS
 # The local tolerance over `tol`, and at its loosest; and the floor of each state's size over its largest so far.
@@ -95,16 +95,11 @@ class Pair:
         """Estimate each member's error (members,), with each variable on its own scale. It is NaN for a failed one."""
         fine = self.fine
         values = fine.kernel.scheme.values
-        differences = np.zeros((fine.count, len(values)))
-        sizes = np.zeros_like(differences)
         misses = self.coarse.on_nodes_of(fine.kernel).jets[values] - fine.jets[values]
-        by_window = peaks_of(misses).T, peaks_of(fine.jets[values]).T
-        for stage in fine.stages:
-            members = fine.members[stage]
-            differences[members] = np.maximum(differences[members], by_window[0][stage])
-            sizes[members] = np.maximum(sizes[members], by_window[1][stage])
+        differences = fine.largest(peaks_of(misses))
+        sizes = fine.largest(peaks_of(fine.jets[values]))
         relative = np.where(differences == 0, 0.0, differences / sizes).max(1)
-        return np.where(fine.present, _SAFETY * relative + _EVALUATION, np.nan)
+        return np.where(fine.present, SAFETY * relative + _EVALUATION, np.nan)
 
 
 @dataclass(frozen=True, eq=False)
@@ -195,7 +190,7 @@ def _settle(pair: Pair, errors: Array, tol: float) -> tuple[list[Pair], Mask]:
         accurate = pair.of(estimates <= tol)
         passed = accurate.fine.present
         if passed.any():
-            beyond_help |= near_singularities(accurate.fine)
+            beyond_help |= near_singularities(accurate.fine) | loses_digits(accurate.fine, tol)
             passed = passed & ~beyond_help & ~misses_modes(accurate.coarse)
         if passed.any():
             errors[passed] = estimates[passed]
