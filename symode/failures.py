@@ -77,7 +77,7 @@ UNMET_CONDITION = Failure(
     "by {miss:.3g}",
     "remove it (or let `fit:` find a constant)",
 )
-UNMET_CONDITION_OF_FIT = replace(UNMET_CONDITION, advice="remove it (in a fit it is only checked)")
+UNMET_CONDITION_OF_FIT = replace(UNMET_CONDITION, advice="the unknowns could not be moved to meet it: remove it")
 UNREACHED_CONDITION = Failure(
     Cause.NO_SOLUTION, "the solution stops before the time of the condition in {place}", "remove that condition"
 )
@@ -196,6 +196,11 @@ MORE_DETAIL_THAN_DATA = Failure(Cause.TOO_DETAILED, "the solution has far more d
 STOPS_BEFORE_DATA = Failure(Cause.NO_SOLUTION, "an event stops the solution before the last of the data")
 PREDICTIONS_NOT_FINITE = Failure(Cause.LEAVES_DOMAIN, "the predictions for the data are not finite")
 EQUATIONS_NOT_FINITE = Failure(Cause.LEAVES_DOMAIN, "the equations have no finite value on the data")
+IMPOSSIBLE_OBSERVATION = Failure(
+    Cause.LEAVES_DOMAIN,
+    "the noise makes {name} = {value:g} at {moment} impossible, where the model predicts {prediction:.3g} (its scale "
+    "must be positive, and so must the prediction for counts and logarithms)",
+)
 NOT_SMOOTH_IN_UNKNOWNS = Failure(Cause.NOT_SMOOTH, "the solution does not depend smoothly on the unknowns")
 
 # Families. A `member` reads "k = 2, m = 0.5".

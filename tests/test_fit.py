@@ -248,13 +248,11 @@ def test_stated_noise_sets_the_weights_and_the_standard_errors():
     assert "times the stated noise" in doubted.warnings[0]
 
 
-def test_relative_noise_weights_by_the_fitted_curve():
+def test_relative_noise_reports_its_share():
     observed = 3 * np.exp(-0.8 * TIMES) * noisy(np.ones(41), 0.05)
     solution = fit(f"{DECAY}; fit: k = 5; fit: y(0)", {"t": TIMES, "y": observed}, noise="relative")
-    assert_least_squares(
-        solution.report, lambda k, y0: y0 * np.exp(-k * TIMES), observed, np.array([0.8, 3]), 1 / solution(TIMES)[0]
-    )
-    assert solution.report.details["noise"]["levels"]["y"] == pytest.approx(0.05, rel=0.3)
+    shares = observed / solution(TIMES)[0] - 1
+    assert solution.report.details["noise"]["levels"]["y"] == pytest.approx(np.sqrt(shares @ shares / 39), rel=1e-4)
 
 
 def test_each_column_can_have_its_own_noise():

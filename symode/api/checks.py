@@ -1,4 +1,4 @@
-"""Checks of a trained curve against what the user stated: `exact:` lines, invariants and data."""
+"""Checks of a trained curve against what the user stated: `exact:` lines and invariants."""
 
 import itertools
 from functools import partial
@@ -9,13 +9,11 @@ import numpy as np
 from symode.compiler.source_map import stated_expressions
 from symode.norm import ErrorNorm
 from symode.reference.difference import peaks, pointwise_errors
-from symode.results.arguments import inside
 from symode.results.comparison import Comparison
 from symode.results.curve import Curve
-from symode.results.fits import residuals
 from symode.results.invariants import drifts, invariant_names
 from symode.results.members import member_grid
-from symode.system.records import Series, jet
+from symode.system.records import jet
 
 # A family is checked at the corners of its box and at this many random members inside it.
 _INNER_MEMBERS = 3
@@ -77,10 +75,3 @@ def invariant_entries(members: list[Curve]) -> list[dict[str, Any]]:
         {"name": name, "value": None if len(members) > 1 else value, "drift": drift}
         for name, value, drift in zip(invariant_names(system), values[0], worst, strict=True)
     ]
-
-
-def sum_of_squares(curve: Curve, data: list[Series]) -> float | None:
-    """Sum the squared differences from the data, if the curve reaches all of them."""
-    if not all(inside(series.times, curve.span).all() for series in data):
-        return None
-    return float(sum(misses @ misses for _, _, misses in residuals(curve, data, None)))

@@ -30,12 +30,14 @@ def refuse_unsupported(model: Model, options: Options) -> None:
 
 def _refuse_deep_kinds(model: Model) -> None:
     system = model.system
+    observed = [series for experiment in system.experiments for series in experiment.series]
     kinds: dict[str, list[Place]] = {
         "an event": [event.place for event in system.events],
         "a delay": [lag.place for lag in system.lags],
         "an unknown (fit:)": [p.place for p in system.unknowns] + [term.place for term in system.unknown_terms],
         "a family (vary:)": [parameter.place for parameter in system.varied],
         "data from several experiments": [parameter.place for parameter in system.settings],
+        "censored data": [Place("data") for series in observed if series.censoring is not None],
         "an equation with a jump or a kink": [switch.place for switch in model.switches],
     }
     for kind, places in kinds.items():

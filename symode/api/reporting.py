@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from symode.api.checks import against_exact, invariant_entries, sum_of_squares
+from symode.api.checks import against_exact, invariant_entries
 from symode.api.reference_check import ReferenceCheck
 from symode.api.task import Task
 from symode.api.values import value_entries
@@ -16,7 +16,6 @@ from symode.results.members import choosers
 from symode.results.report import Report, plain
 from symode.results.solution import Solution
 from symode.results.stated import stated_results
-from symode.system.records import System
 from symode.training.outcome import Trained
 
 
@@ -26,7 +25,7 @@ def reported_solution(
     """Make the solution that the user gets. `members` are the curves that were checked, and `seconds` the stages'."""
     options = task.options
     exact = against_exact(members, trained.norm.coarsened(), task.tol)
-    details = _details(task.model.system, members[0], trained)
+    details = _details(task, members[0], trained)
     details |= event_entries(task.problem.system, trained.firings, trained.span)
     values, value_notes = value_entries(members, () if verdict.failure else trained.values, details, task.tol)
     entries = {
@@ -85,7 +84,7 @@ def _notes(task: Task, trained: Trained, verdict: Verdict) -> list[str]:
     return notes
 
 
-def _details(system: System, curve: Curve, trained: Trained) -> dict[str, Any]:
+def _details(task: Task, curve: Curve, trained: Trained) -> dict[str, Any]:
     """Collect the entries that only some kinds of problem have."""
     details: dict[str, Any] = {}
     if trained.windows is not None:
@@ -96,9 +95,11 @@ def _details(system: System, curve: Curve, trained: Trained) -> dict[str, Any]:
         details["empty_cells"] = trained.empty_cells
     if at_zero := _variables_at_zero(curve, trained):
         details["at_zero"] = at_zero
-    data = [series for experiment in system.experiments for series in experiment.series]
-    if data and not system.parameters and not system.unknown_terms:
-        details["sse"] = sum_of_squares(curve, data)
+    system = task.model.system
+    if system.experiments and not system.parameters and not system.unknown_terms:
+        from symode.training.fit.result import judged_by_data
+
+        details |= judged_by_data(task.model, task.options, task.tol, trained).report_entries()
     return details
 
 

@@ -23,15 +23,16 @@ def value_entries(
     system = members[0].system
     if not measured:
         return {formula.name: {"value": None, "error": None} for formula in system.values}, []
-    settings = [setting.symbol for setting in system.settings]
+    settings = system.settings
+    differing = [own.symbol for own in system.parameters if own.per or own in settings]
     entries: Entries = {}
     notes = []
     for index, formula in enumerate(system.values):
-        by_experiment = settings and (formula.samples or formula.expression.has(*settings))
+        by_experiment = settings and (formula.samples or formula.expression.has(*differing))
         for position, curve in enumerate(members if by_experiment else members[:1]):
             name = formula.name
             if by_experiment:
-                name += f"[{','.join(f'{value:.15g}' for value in curve.parameters[-len(settings) :])}]"
+                name += f"[{_experiment_name(curve, formula)}]"
             found = measured[position * len(system.values) + index]
             value = found.vouched(tol)
             entries[name] = {"value": value, "error": found.error if np.isfinite(value) else None}
@@ -40,6 +41,15 @@ def value_entries(
             elif "degrees_of_freedom" in details:
                 entries[name] |= _statistics(curve, formula, value, details, tol)
     return entries, notes
+
+
+def _experiment_name(curve: Curve, formula: Formula) -> str:
+    """Write the values of an experiment's settings. Its label alone will do, if that is all that a formula needs."""
+    system = curve.system
+    needed = {name for own in system.unknowns if formula.expression.has(own.symbol) for name in own.per}
+    needed |= {own.name for own in system.settings if formula.samples or formula.expression.has(own.symbol)}
+    pairs = zip(system.settings, curve.parameters[-len(system.settings) :], strict=True)
+    return ",".join(setting.text(value) for setting, value in pairs if setting.name in needed)
 
 
 def _statistics(curve: Curve, formula: Formula, value: float, details: Mapping[str, Any], tol: float) -> dict[str, Any]:

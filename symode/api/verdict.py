@@ -11,7 +11,6 @@ from symode.failures import Failure
 from symode.reference.result import UNRELATED
 from symode.results.comparison import Comparison
 from symode.results.curve import Curve
-from symode.results.members import choosers
 from symode.results.report import CONVERGED, NOT_CONVERGED, opening
 from symode.training.outcome import Trained
 
@@ -131,7 +130,8 @@ def _coverage_notes(outcome: ReferenceOutcome, tol: float) -> list[str]:
 def _member_phrase(curve: Curve) -> str:
     """Name the member of a family or of a fit, as " at k = 2". A lone curve needs no name."""
     values = dict(zip(curve.system.parameters, curve.parameters, strict=True))
-    settings = [f"{parameter.name} = {values[parameter]:.6g}" for parameter in choosers(curve.system)]
+    settings = [f"{varied.name} = {values[varied]:.6g}" for varied in curve.system.varied]
+    settings += [f"{setting.name} = {setting.text(values[setting])}" for setting in curve.system.settings]
     return " at " + ", ".join(settings) if settings else ""
 
 

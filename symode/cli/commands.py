@@ -140,8 +140,12 @@ def evaluate(model: str, chosen: dict[str, str], device: str, at: str | None, po
 
     outputs = Outputs(**paths)
     outputs.check([Path(model)])
-    constants = {name: read_values(values, f"the value of '{name}'") for name, values in chosen.items()}
     solution = symode.load(model, device)
+    labels = {setting.name for setting in solution.curve.system.settings if setting.labels}
+    constants = {
+        name: values.split(",") if name in labels else read_values(values, f"the value of '{name}'")
+        for name, values in chosen.items()
+    }
     times = table_times(solution.span, str(solution.curve.system.time), at, points)
     chosen_times = named_times(at) or times
     outputs.write(solution, chosen_times, constants)

@@ -8,10 +8,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from symode.data.ambiguities import refuse_labelled_comments, refuse_split_decimals
+from symode.data.censoring import read_censored
 from symode.data.characters import as_name
 from symode.data.delimited import split_table
 from symode.data.headers import UNIT
-from symode.data.numbers import read_numbers
+from symode.data.labels import label_texts
 from symode.data.sheet import Sheet
 from symode.data.tables import Table, TextTable
 from symode.data.time_column import find_time_column
@@ -31,6 +32,10 @@ class Columns:
     values: dict[str, Array]
     # The headers of the other columns.
     unused: list[str]
+    # The columns that were read as text.
+    labels: dict[str, list[str]]
+    # For the columns with censored cells: -1 for `<`, 1 for `>`, and 0 elsewhere.
+    censoring: dict[str, Array]
 
     def refuse(self, rows: NDArray[np.bool_], message: str) -> None:
         """Refuse the first of the rows that are marked in a mask (rows,), if there is one."""
@@ -39,12 +44,19 @@ class Columns:
 
 
 def read_columns(
-    table: Table, time: str, sought: Collection[str], others: Collection[str], span: tuple[float, float] | None = None
+    table: Table,
+    time: str,
+    sought: Collection[str],
+    others: Collection[str],
+    span: tuple[float, float] | None = None,
+    *,
+    labels: Collection[str] = (),
+    observed: Collection[str] = (),
 ) -> Columns:
     """Read the independent variable `time`, and the columns that have one of the names `sought`.
 
     A header that is exactly one of the problem's `others` names is taken for nothing else. `span` is where the times
-    must lie, if they are bound to it.
+    must lie, if they are bound to it. The `labels` are read as text, and the `observed` may be censored.
     """
     familiar = {name.lower() for name in (*sought, time, "time")}
 
@@ -55,22 +67,26 @@ def read_columns(
         sheet = split_table(table, lambda cell: label(cell).lower() in familiar)
     else:
         sheet = table.sheet()
-    labels = [label(header) for header in sheet.header]
-    matched = _match(labels, sought, {time, *others}, sheet.header_place)
-    spare = {index: name for index, name in enumerate(labels) if index not in matched and name not in others}
+    names = [label(header) for header in sheet.header]
+    matched = _match(names, sought, {time, *others}, sheet.header_place)
+    spare = {index: name for index, name in enumerate(names) if index not in matched and name not in others}
     time_index = find_time_column(sheet, spare, time, span)
     used = [time_index, *matched]
     if matched:
         refuse_labelled_comments(sheet, used)
         refuse_split_decimals(sheet, used)
-    numbers = read_numbers(sheet, used)
+    texts = {index: label_texts(sheet.columns[index]) for index, name in matched.items() if name in labels}
+    censorable = [index for index, name in matched.items() if name in observed]
+    numbers, censoring = read_censored(sheet, [index for index in used if index not in texts], censorable)
     return Columns(
         sheet=sheet,
         time_header=sheet.header[time_index],
-        time_is_named=labels[time_index] == time or labels[time_index].lower() == "time",
+        time_is_named=names[time_index] == time or names[time_index].lower() == "time",
         times=numbers[time_index],
-        values={name: numbers[index] for index, name in matched.items()},
-        unused=[header for index, header in enumerate(sheet.header) if header and index not in numbers],
+        values={name: numbers[index] for index, name in matched.items() if index in numbers},
+        unused=[header for index, header in enumerate(sheet.header) if header and index not in used],
+        labels={matched[index]: cells for index, cells in texts.items()},
+        censoring={matched[index]: sides for index, sides in censoring.items()},
     )
 
 

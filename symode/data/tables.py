@@ -59,6 +59,11 @@ def table_from_file(path: Path, place: Place | None) -> TextTable:
     return TextTable(str(path), read_text(path, "data file", limits.TABLE_CHARACTERS, place), path.resolve())
 
 
+def is_table(source: Any) -> bool:
+    """Tell a `Path`, a data frame or a mapping of columns from anything else, such as the text of a formula."""
+    return isinstance(source, os.PathLike | Mapping) or hasattr(source, "columns")
+
+
 def table_from(source: Any, place: Place) -> Table:
     """Make a table from a path, a data frame, or a mapping of column names (or SymPy variables) to arrays.
 

@@ -5,7 +5,7 @@ from typing import Any
 
 import sympy as sp
 
-from symode.data.tables import table_from
+from symode.data.tables import is_table, table_from
 from symode.errors import Place, ProblemError
 from symode.language.from_sympy import convert
 from symode.language.parsing.expressions import parse_interval
@@ -46,7 +46,7 @@ def _items(given: Any, argument: str) -> Iterator[tuple[Any, Place]]:
         yield item, Place(f"{argument}[{index}]")
 
 
-def _keyed_items(given: Any, argument: str) -> Iterator[tuple[Node, Any, Place]]:
+def keyed_items(given: Any, argument: str) -> Iterator[tuple[Node, Any, Place]]:
     """Yield the converted key, the value and the place of each item of a dict."""
     if given is not None and not isinstance(given, Mapping):
         raise ProblemError(f"expected a dict, not {type(given).__name__}.", Place(argument))
@@ -62,7 +62,7 @@ def _optional(value: Any, place: Place) -> Node | None:
 def _sides(given: Any, argument: str) -> Iterator[tuple[Node, Node, Place]]:
     """Yield both sides of each relation in {left: right}, or in a list of `Eq` and of expressions that equal zero."""
     if isinstance(given, Mapping):
-        for target, value, place in _keyed_items(given, argument):
+        for target, value, place in keyed_items(given, argument):
             if isinstance(value, sp.Lambda):
                 formal = tuple(convert(variable, place) for variable in value.variables)
                 yield Call(name_of(target), primes_of(target), formal, place), convert(value.expr, place), place
@@ -127,7 +127,7 @@ def lagrangian(given: Any) -> list[Lagrangian]:
 
 def unknowns(given: Any) -> Iterator[Unknown]:
     mapping = given if isinstance(given, Mapping) else dict.fromkeys(_as_list(given))
-    for target, value, place in _keyed_items(mapping, "fit"):
+    for target, value, place in keyed_items(mapping, "fit"):
         match [_optional(part, place) for part in _as_list(value)]:
             case []:
                 yield Unknown(target, None, None, None, place)
@@ -142,7 +142,7 @@ def unknowns(given: Any) -> Iterator[Unknown]:
 
 
 def ranges(given: Any) -> Iterator[Varied]:
-    for target, value, place in _keyed_items(given, "vary"):
+    for target, value, place in keyed_items(given, "vary"):
         low, high = interval(value, place)
         yield Varied(target, low, high, place)
 
@@ -153,11 +153,16 @@ def events(given: Any) -> Iterator[TimedEvent | TriggeredEvent]:
         kind = next((kind for kind, allowed in _EVENT_KEYS.items() if kind in keys and keys <= allowed), None)
         if kind is None or item[kind] is None or not any(map(item.get, _EVENT_ACTIONS)):
             raise ProblemError(f"an event reads {_EVENT_FORMS}.", place)
-        assignments = _keyed_items(item.get("set"), f"{place}['set']")
+        assignments = keyed_items(item.get("set"), f"{place}['set']")
         changes = tuple(Change(target, convert(value, at), at) for target, value, at in assignments)
         stop = bool(item.get("stop"))
         if kind == "when":
             yield TriggeredEvent(convert(item["when"], place), changes, stop, place)
+            continue
+        if is_table(item["at"]):
+            if "every" in item:
+                raise ProblemError("the rows of a table do not repeat. Leave out 'every'.", place)
+            yield TimedEvent(Time(place), Time(place), None, changes, stop, place, table_from(item["at"], place))
             continue
         period = _optional(item.get("every"), place)
         for time in _as_list(item["at"]):
@@ -181,7 +186,7 @@ def observations(given: Any, by: tuple[Node, ...]) -> list[Observations]:
 
 
 def inputs(given: Any) -> Iterator[MeasuredInput]:
-    for target, source, place in _keyed_items(given, "inputs"):
+    for target, source, place in keyed_items(given, "inputs"):
         if isinstance(source, tuple) and len(source) == 2:
             source = {"time": source[0], name_of(target): source[1]}
         yield MeasuredInput(target, table_from(source, place), place)

@@ -8,8 +8,9 @@ from symode.errors import Place, ProblemError, listing, suggestion
 from symode.language.arguments import interval
 from symode.language.from_sympy import convert
 from symode.language.resolution.roles import Roles
+from symode.language.resolution.statistics import unknown_name
 from symode.language.syntax.expressions import Name, spelling_of
-from symode.language.syntax.statements import Draft, Entry, MeasuredInput, Observations, Relation, Span
+from symode.language.syntax.statements import Distributed, Draft, Entry, MeasuredInput, Observations, Relation, Span
 
 
 def overridden(draft: Draft, overrides: Mapping[Any, Any]) -> Draft:
@@ -31,7 +32,10 @@ def overridden(draft: Draft, overrides: Mapping[Any, Any]) -> Draft:
             replaced[old] = Relation("definition", target, convert(value, place), place)
         else:
             added.append(Relation("override", target, convert(value, place), place))
-    kept = (replaced.get(entry, entry) for entry in draft.entries)
+    # An unknown that is given a value has no more use for its prior.
+    given = {unknown_name(entry.left) for entry in (*replaced.values(), *added) if isinstance(entry, Relation)}
+    priors = {entry for entry in draft.of(Distributed) if entry.kind == "prior" and unknown_name(entry.target) in given}
+    kept = (replaced.get(entry, entry) for entry in draft.entries if entry not in priors)
     return replace(draft, entries=(*kept, *added))
 
 

@@ -8,10 +8,11 @@ from typing import Any
 from symode.data.tables import TextTable
 from symode.errors import Place, ProblemError, listing
 from symode.language import arguments
+from symode.language.fit_arguments import distributions, per_experiment
 from symode.language.overrides import overridden
 from symode.language.plot_arguments import plots, plotted
 from symode.language.resolution.resolve import resolve
-from symode.language.syntax.statements import Draft, MeasuredInput, Observations, Plot
+from symode.language.syntax.statements import Draft, MeasuredInput, Observations, Plot, TimedEvent
 from symode.options import read_option
 from symode.system.display import latex
 from symode.system.records import System
@@ -35,9 +36,13 @@ class Problem:
         definitions: `{N: S(t) + I(t), V(u): u**4}`; substituted where used.
         exact, guess, history: `{y(t): expression of t}`.
         events: a list of `{"at": 12, "every": 8, "set": {x(t): x(t) + 1}}` and `{"when": Eq(x(t), 0), "stop": True}`.
+            The value of "at" may be a table: a `Path`, a data frame or a dict of arrays.
             `"set"` also takes constants, and `"record": True` only lists the firings.
         fit: a list of constants, values such as `y(0)` and functions such as `f(x(t))`; or a dict from those to None,
             a start, `(low, high)` or `(start, low, high)`.
+        per: `{k: "ID"}`, for the unknowns that have a value of their own for each value of a column in `by`.
+        noise: `{C: "lognormal"}` or `{C: ("normal", a + b*C)}`.
+        prior: `{V: ("normal", 30, 5)}`.
         vary: `{w0: (10, 20)}`.
         data: a path, a data frame or a dict of arrays; or a list of those.
         by: the constants whose columns in the data tell the experiments apart.
@@ -67,6 +72,9 @@ class Problem:
         events: Any = None,
         fit: Any = None,
         vary: Any = None,
+        per: Any = None,
+        noise: Any = None,
+        prior: Any = None,
         data: Any = None,
         by: Any = None,
         inputs: Any = None,
@@ -86,7 +94,9 @@ class Problem:
             *arguments.curves("guess", guess),
             *arguments.curves("history", history),
             *arguments.events(events),
-            *arguments.unknowns(fit),
+            *per_experiment(arguments.unknowns(fit), per),
+            *distributions("noise", noise),
+            *distributions("prior", prior),
             *arguments.ranges(vary),
             *arguments.data(data, by),
             *arguments.inputs(inputs),
@@ -133,7 +143,9 @@ class Problem:
     @property
     def files(self) -> tuple[Path, ...]:
         """The data files that were read."""
-        tables = (entry.table for entry in self._draft.entries if isinstance(entry, Observations | MeasuredInput))
+        tables = (
+            entry.table for entry in self._draft.entries if isinstance(entry, Observations | MeasuredInput | TimedEvent)
+        )
         paths = (table.path for table in tables if isinstance(table, TextTable) and table.path)
         return tuple(dict.fromkeys(paths))
 

@@ -35,7 +35,7 @@ def _parse(text: str, source: str, folder: Path) -> Problem:
         if statement.keyword in ("data", "input"):
             entries += parse_tables(statement, folder)
         elif statement.keyword != "set":
-            entries += parse_statement(statement, introduced)
+            entries += parse_statement(statement, introduced, folder)
     options = parse_options(statement for statement in statements if statement.keyword == "set")
     return Problem.from_draft(Draft(tuple(entries), options, _title(lines), source))
 

@@ -7,7 +7,7 @@ The text holds the syntax tree, which goes through resolution again. Of the tabl
 | problem | `{"title": ..., "options": ..., "lines": [line, ...], "entries": [statement, ...]}` |
 | line | `[source, number, text]`, without folders and without the paths of tables |
 | place | `[index of the line, column]` |
-| statement | `[kind, place, text, [node, ...], {column name: key of its array}]` |
+| statement | `[kind, place, text, [node, ...], {column name: key of its array, or its texts}]` |
 | node | `[kind, place, text, [node, ...]]`; the kind `none` is a part that was left out |
 """
 
@@ -19,11 +19,13 @@ from typing import Any
 
 import numpy as np
 
-from symode.data.observations import NOISE_SUFFIX
+from symode.data.as_columns import observation_columns, schedule_columns
+from symode.data.sheet import Cells
 from symode.data.tables import ArrayTable
 from symode.errors import Place, ProblemError
 from symode.language.parsing.splitting import without_paths
 from symode.language.problem import Problem
+from symode.language.resolution.studies import schedule_of
 from symode.language.syntax.expressions import (
     COMPARISONS,
     And,
@@ -50,6 +52,7 @@ from symode.language.syntax.expressions import (
 from symode.language.syntax.statements import (
     Change,
     Curve,
+    Distributed,
     Draft,
     Entry,
     Invariant,
@@ -100,14 +103,14 @@ def dump(problem: Problem) -> tuple[str, dict[str, Array]]:
     draft = problem.draft
     system = problem.resolved
     writer = _Writer()
-    entries = [
-        writer.statement(entry) for entry in draft.entries if not isinstance(entry, Observations | MeasuredInput)
-    ]
+    kept = [entry for entry in draft.entries if not isinstance(entry, Observations | MeasuredInput)]
+    entries = [writer.statement(entry, system) for entry in kept]
     for entry, measured in zip(draft.of(MeasuredInput), system.inputs, strict=True):
         columns = {system.time.name: measured.times, measured.symbol.name: measured.values}
         entries.append(writer.table("input", entry.place, [entry.target], columns))
     by = [Name(setting.name, 0, Place("data")) for setting in system.settings]
-    entries += [writer.table("data", Place("data"), by, columns) for columns in _observations(system)]
+    kind = "data" if any(experiment.series for experiment in system.experiments) else "experiments"
+    entries += [writer.table(kind, Place("data"), by, columns) for columns in observation_columns(system)]
     # A network that the user built is saved, or refused, by whoever saves its weights.
     options = {name: value for name, value in draft.options.items() if isinstance(value, str | int | float | tuple)}
     saved = {"title": draft.title, "options": options, "lines": writer.lines(), "entries": entries}
@@ -126,19 +129,6 @@ def restore(text: str, arrays: Mapping[str, Array]) -> Problem:
     return Problem.from_draft(draft)
 
 
-def _observations(system: System) -> list[dict[str, Array]]:
-    """Return one table for each observed quantity, with the rows of all experiments."""
-    parts: dict[tuple[str, bool], list[dict[str, Array]]] = {}
-    for experiment in system.experiments:
-        for series in experiment.series:
-            columns = {system.time.name: series.times, series.name: series.values}
-            if series.noise is not None:
-                columns[series.name + NOISE_SUFFIX] = series.noise
-            columns |= {by.name: np.full_like(series.times, value) for by, value in experiment.settings.items()}
-            parts.setdefault((series.name, series.noise is None), []).append(columns)
-    return [{name: np.concatenate([part[name] for part in group]) for name in group[0]} for group in parts.values()]
-
-
 class _Writer:
     def __init__(self) -> None:
         self.arrays: dict[str, Array] = {}
@@ -151,7 +141,7 @@ class _Writer:
             for source, number, text in self._lines
         ]
 
-    def statement(self, entry: Entry) -> Json:
+    def statement(self, entry: Entry, system: System) -> Json:
         place = entry.place
         match entry:
             case Span(target, low, high):
@@ -169,20 +159,33 @@ class _Writer:
             case Plot(ordinate, abscissa, ordinate_text, abscissa_text):
                 return self._statement("plot", place, [ordinate, abscissa], f"{ordinate_text}\n{abscissa_text}")
             case Unknown() as unknown:
-                return self._statement("fit", place, [unknown.target, unknown.start, unknown.low, unknown.high])
+                parts = [unknown.target, unknown.start, unknown.low, unknown.high]
+                return self._statement("fit", place, parts, " ".join(unknown.per))
+            case Distributed() as stated:
+                return self._statement(stated.kind, place, [stated.target, *stated.arguments], stated.distribution)
+            case TimedEvent(variable, _, _, changes, stop, _, table) if table is not None:
+                columns = schedule_columns(schedule_of(entry, system), system)
+                nodes = [variable, _as_tuple(changes, place)]
+                return self.table("at table", place, nodes, columns, "stop" if stop else "")
             case TimedEvent(variable, time, period, changes, stop):
-                nodes = [variable, time, period, _as_tuple(changes, place)]
-                return self._statement("at", place, nodes, "stop" if stop else "")
+                return self._statement(
+                    "at", place, [variable, time, period, _as_tuple(changes, place)], "stop" if stop else ""
+                )
             case TriggeredEvent(trigger, changes, stop):
                 return self._statement("when", place, [trigger, _as_tuple(changes, place)], "stop" if stop else "")
         raise TypeError(f"{type(entry).__name__} has no saved form")
 
-    def table(self, kind: str, place: Place, nodes: Sequence[Node], columns: Mapping[str, Array]) -> Json:
-        keys = {}
+    def table(
+        self, kind: str, place: Place, nodes: Sequence[Node], columns: Mapping[str, Cells], text: str = ""
+    ) -> Json:
+        keys: dict[str, str | list[str]] = {}
         for name, column in columns.items():
-            keys[name] = f"table.{len(self.arrays)}"
-            self.arrays[keys[name]] = np.array(column)
-        return [kind, self._place(place), "", [self._node(node) for node in nodes], keys]
+            if isinstance(column, list):
+                keys[name] = column
+            else:
+                keys[name] = key = f"table.{len(self.arrays)}"
+                self.arrays[key] = np.array(column)
+        return [kind, self._place(place), text, [self._node(node) for node in nodes], keys]
 
     def _statement(self, kind: str, place: Place, nodes: Sequence[Node | None], text: str = "") -> Json:
         at = self._place(place)
@@ -237,7 +240,13 @@ class _Reader:
                 ordinate_text, _, abscissa_text = text.partition("\n")
                 return Plot(node(ordinate), self._optional(abscissa), ordinate_text, abscissa_text, place)
             case "fit", [target, start, low, high]:
-                return Unknown(node(target), self._optional(start), self._optional(low), self._optional(high), place)
+                bounds = self._optional(low), self._optional(high)
+                return Unknown(node(target), self._optional(start), *bounds, place, tuple(text.split()))
+            case "noise" | "prior", [target, *arguments]:
+                return Distributed(kind, node(target), text, tuple(map(node, arguments)), place)
+            case "at table", [variable, changes]:
+                time = node(variable)
+                return TimedEvent(time, time, None, self._changes(changes), text == "stop", place, self._table(keys))
             case "at", [variable, time, period, changes]:
                 every = self._optional(period)
                 return TimedEvent(node(variable), node(time), every, self._changes(changes), text == "stop", place)
@@ -245,13 +254,16 @@ class _Reader:
                 return TriggeredEvent(node(trigger), self._changes(changes), text == "stop", place)
             case "input", [target]:
                 return MeasuredInput(node(target), self._table(keys), place)
-            case "data", by:
-                return Observations(self._table(keys), tuple(map(node, by)), place)
+            case "data" | "experiments", by:
+                return Observations(self._table(keys), tuple(map(node, by)), place, observes=kind == "data")
         raise ValueError
 
-    def _table(self, keys: Mapping[str, str]) -> ArrayTable:
-        columns = tuple(np.asarray(self._arrays[key], dtype=float) for key in keys.values())
-        _require(columns[0].ndim == 1 and all(column.shape == columns[0].shape for column in columns))
+    def _table(self, keys: Mapping[str, str | list[str]]) -> ArrayTable:
+        columns = tuple(
+            list(map(str, key)) if isinstance(key, list) else np.asarray(self._arrays[key], dtype=float)
+            for key in keys.values()
+        )
+        _require(all(np.shape(column) == (len(columns[0]),) for column in columns))
         return ArrayTable("the saved data", tuple(keys), columns)
 
     def _changes(self, saved: Json) -> tuple[Change, ...]:

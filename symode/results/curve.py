@@ -12,6 +12,7 @@ from torch import Tensor
 
 from symode.compiler.model import Model
 from symode.compiler.runtime import columns
+from symode.networks.fitted import Fitted
 from symode.networks.network import Network
 from symode.results.members import choosers
 from symode.system.records import Array, System
@@ -42,12 +43,15 @@ class Curve:
 
     @property
     def _varied(self) -> slice:
-        return slice(len(self.system.unknowns), None)
+        return slice(len(self.parameters) - len(choosers(self.system)), None)
 
     def member(self, constants: Array) -> Self:
         """Choose another member of the family, or experiment of the fit, by its constants (choosers,)."""
         parameters = self.parameters.copy()
         parameters[self._varied] = constants
+        if isinstance(self.network, Fitted) and self.network.own_parameters is not None:
+            own = self.network.own_parameters[self.network.position(self.tensor(constants))]
+            parameters[: len(own)] = own.numpy(force=True)
         return replace(self, parameters=parameters)
 
     def tensor(self, values: Array) -> Tensor:

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import sympy as sp
 from numpy.typing import ArrayLike
+from torch import Tensor
 
 from symode.compiler.passes.terms import Layer
 from symode.compiler.runtime.evaluator import Evaluator
@@ -65,9 +66,10 @@ class LearnedTerm:
 def learned_terms(curve: Curve, report: Report) -> dict[str, LearnedTerm]:
     """Rebuild the learned functions from a report, by name. Their weights follow the other unknowns."""
     terms = {}
-    first = len(report.parameters)
-    for name, entry in report.details.get("terms", {}).items():
-        layer = Layer.read(entry["network"])
+    entries = report.details.get("terms", {})
+    layers = [Layer.read(entry["network"]) for entry in entries.values()]
+    first = len(curve.system.unknowns) - sum(layer.width for layer in layers)
+    for (name, entry), layer in zip(entries.items(), layers, strict=True):
         own = slice(first, first + layer.width)
         first = own.stop
         root = covariance_root(curve)[own]
@@ -81,7 +83,14 @@ def covariance_root(curve: Curve) -> Array:
     """Return the matrix (unknowns, directions) that, times its transpose, is the covariance of the unknowns."""
     if not isinstance(curve.network, Fitted):
         raise ProblemError("only a solution that was fitted to data has standard errors.")
-    return curve.network.root.numpy(force=True)
+    root = curve.network.root
+    if curve.network.slots is not None:
+        root = root[curve.network.slots[curve.network.position(_settings(curve))]]
+    return root.numpy(force=True)
+
+
+def _settings(curve: Curve) -> Tensor:
+    return curve.tensor(curve.parameters[len(curve.parameters) - len(curve.system.settings) :])
 
 
 def t_quantile(details: Mapping[str, Any]) -> float:
@@ -94,13 +103,13 @@ def t_quantile(details: Mapping[str, Any]) -> float:
 
 def _deviations(curve: Curve, expressions: Sequence[sp.Expr], times: Array) -> Array:
     """Return the changes (expressions, times, directions) that one standard error in each direction makes."""
-    from symode.training.fit.bands import curve_deviations
+    from symode.training.fit.inference.bands import curve_deviations
 
     root = covariance_root(curve)
     if not (root.size and np.isfinite(root).all()):
         return np.full((len(expressions), len(times), root.shape[1]), np.nan)
     assert isinstance(curve.network, Fitted)
-    own = curve.network.chain(curve.tensor(curve.parameters[len(root) :]))
+    own = curve.network.chain(_settings(curve))
     return curve_deviations(curve.model, own, curve.parameters, root, expressions, times)
 
 
@@ -124,8 +133,8 @@ def value_stderr(curve: Curve, formula: Formula, details: Mapping[str, Any], tol
     symbols = [*(sample.symbol for sample in formula.samples), *(each.symbol for each in curve.system.parameters)]
     numbers = np.array([*(rule.total for rule in rules), *curve.parameters])
     changes = Evaluator([formula.expression], symbols, len(deviations)).jacobian(numbers)[0] @ np.array(deviations)
-    # The directions that the data leave free come last. With learned terms, the degrees of freedom do not count them.
-    determined = len(changes) if "terms" in details else round(details["observations"] - details["degrees_of_freedom"])
+    # The directions that the data leave free come last. Models of the first release do not say how many there are.
+    determined = details.get("rank", len(changes))
     stderr = float(np.linalg.norm(changes[:determined]))
     return stderr if np.linalg.norm(changes[determined:]) <= _FREE_SHARE * stderr else np.nan
 
@@ -137,12 +146,21 @@ def residuals(
     for series in data:
         reached = inside(series.times, curve.span)
         predicted = curve.evaluate([series.expression], series.times[reached])[0]
-        level: Array | float = 1.0
-        if noise and series.noise is not None:
-            level = series.noise[reached]
-        elif noise:
-            level = (noise["levels"][series.name] or np.nan) * (
-                np.abs(predicted) if noise["model"] == "relative" else 1
-            )
         with np.errstate(all="ignore"):
-            yield series, series.times[reached], (series.values[reached] - predicted) / level
+            sigmas = _sigmas(curve, series.part(reached), predicted, noise) if noise else 1.0
+            yield series, series.times[reached], (series.values[reached] - predicted) / sigmas
+
+
+def _sigmas(curve: Curve, series: Series, predicted: Array, noise: Mapping[str, Any]) -> Array:
+    """Return the size of the noise in each observation; NaN for a censored one, which has no residual."""
+    from symode.training.fit.likelihood.distributions import DISTRIBUTIONS
+
+    scale = np.full(len(predicted), noise["levels"].get(series.name, 1.0), float)
+    if series.noise is not None:
+        scale = series.noise
+    elif series.scale is not None:
+        scale = curve.evaluate([series.scale], series.times)[0]
+    elif noise["model"] == "relative" and not series.distribution:
+        scale *= np.abs(predicted)
+    sigmas = DISTRIBUTIONS[series.distribution or "normal"].sigmas(predicted, scale)
+    return sigmas if series.censoring is None else np.where(series.censoring == 0, sigmas, np.nan)

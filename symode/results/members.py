@@ -8,7 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from symode.errors import ProblemError
+from symode.data.labels import label_values
+from symode.errors import ProblemError, listing
 from symode.results.arguments import ROUNDING, numbers, within
 from symode.system.records import Array, Parameter, System
 
@@ -43,6 +44,19 @@ def check_table_size(system: System, members: int, times: int) -> None:
         )
 
 
+def _setting_values(system: System, name: str, values: Any) -> Array:
+    """Convert the values that are asked of a setting, which for a label may be text."""
+    labels = next((setting.labels for setting in system.settings if setting.name == name), ())
+    if not labels or np.asarray(values).dtype.kind not in "UO":
+        return numbers(values, name)
+    texts = [str(value) for value in np.ravel(values)]
+    found = label_values(texts, labels)
+    if np.isnan(found).any():
+        text = texts[np.isnan(found).argmax()]
+        raise ProblemError(f"no experiment has {name} = {text:.40}. The data have {listing(labels)}.")
+    return found.reshape(np.shape(values))
+
+
 def _experiments(system: System, constants: Mapping[Any, Any] | None) -> Array:
     """Select the experiments (experiments, settings) that have the values in `constants`, in their order."""
     names = [setting.name for setting in system.settings]
@@ -52,10 +66,10 @@ def _experiments(system: System, constants: Mapping[Any, Any] | None) -> Array:
             raise ProblemError(f"'{name}' does not choose among the experiments; {', '.join(names)} does.")
         known = rows[:, names.index(name)]
         groups = []
-        for value in numbers(values, name).ravel():
+        for value in _setting_values(system, name, values).ravel():
             groups.append(rows[np.isclose(known, value, ROUNDING, 0.0)])
             if not len(groups[-1]):
-                listed = ", ".join(f"{each:.15g}" for each in np.unique(known)[:_MOST_NAMED])
+                listed = ", ".join(map(system.settings[names.index(name)].text, np.unique(known)[:_MOST_NAMED]))
                 raise ProblemError(f"no experiment has {name} = {value:.15g}. The data have {listed}.")
         rows = np.concatenate([rows[:0], *groups])
     return rows
@@ -65,7 +79,10 @@ def _experiment(system: System, constants: Mapping[Any, Any]) -> Array:
     """Return the settings (settings,) of the one experiment that has these values."""
     rows = _experiments(system, constants)
     if len(rows) > 1:
-        example = ", ".join(f"'{s.name}': {value:.15g}" for s, value in zip(system.settings, rows[0], strict=True))
+        example = ", ".join(
+            f"'{s.name}': {repr(s.text(value)) if s.labels else s.text(value)}"
+            for s, value in zip(system.settings, rows[0], strict=True)
+        )
         raise ProblemError(f"this solution has several experiments: choose one, as with constants={{{example}}}.")
     return np.asarray(rows[0])
 
@@ -96,7 +113,7 @@ def _chosen(system: System, constants: Mapping[Any, Any] | None) -> dict[str, Ar
 def members(system: System, constants: Mapping[Any, Any] | None) -> Array:
     """Return the members that `constants` names, broadcast together as (..., choosers)."""
     if system.settings:
-        given = {str(key): numbers(values, str(key)) for key, values in (constants or {}).items()}
+        given = {str(key): _setting_values(system, str(key), values) for key, values in (constants or {}).items()}
         asked = _broadcast(given)
         rows = [_experiment(system, dict(zip(given, asked[at], strict=True))) for at in np.ndindex(asked.shape[:-1])]
         return np.reshape(rows, (*asked.shape[:-1], len(system.settings)))

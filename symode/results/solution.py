@@ -189,6 +189,8 @@ class Solution:
         grid = member_grid(system, constants, len(times))
         chosen = {parameter.name: grid[:, i] for i, parameter in enumerate(choosers(system))}
         columns = {name: np.repeat(values, len(times)) for name, values in chosen.items()}
+        for label in (setting for setting in system.settings if setting.labels):
+            columns[label.name] = np.repeat(list(map(label.text, chosen[label.name])), len(times))
         columns[str(system.time)] = np.tile(times, len(grid))
         columns |= dict(zip(system.variables, np.moveaxis(self._variable_columns(times, chosen), -2, 0), strict=True))
         columns |= self._output_columns(times, chosen)

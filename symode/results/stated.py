@@ -80,7 +80,7 @@ class StatedModule(torch.nn.Module):
         values = parameter_columns(system, self._parameters_found)
         columns = {symbol: torch.full_like(times, value) for symbol, value in values.items()}
         if constants is not None:
-            chosen = system.parameters[len(system.unknowns) :]
+            chosen = system.varied + system.settings
             columns |= {parameter.symbol: constants[..., i].expand_as(times) for i, parameter in enumerate(chosen)}
         columns[system.time] = evaluate([source_map.solved_time], {STATED_TIME: times} | columns)[:, 0]
         columns |= zip(map(jet, system.variables), self.network(columns[system.time], constants).T, strict=True)

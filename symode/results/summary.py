@@ -94,14 +94,17 @@ def _correlations(table: Mapping[str, Mapping[str, Any]]) -> list[str]:
 
 
 def _noise(noise: Mapping[str, Any]) -> str:
-    """Give the estimated level of noise: one for all columns, or one for each."""
+    """Give the stated distributions and the estimated levels of noise: once for all columns, or for each."""
     levels = noise["levels"]
-    form = ".2%" if noise["model"] == "relative" else ".3g"
-    if not levels:
-        return "as stated"
-    if len(set(levels.values())) == 1:
-        return _figure(next(iter(levels.values())), form)
-    return _listed([f"{_figure(level, form)} in {name}" for name, level in levels.items()])
+    distributions = noise.get("distributions", {})
+    texts = {}
+    for name in distributions | levels:
+        form = ".2%" if noise["model"] == "relative" and name not in distributions else ".3g"
+        level = _figure(levels[name], form) if name in levels else ""
+        texts[name] = f"{distributions.get(name, '')} {level}".strip()
+    if len(set(texts.values())) < 2:
+        return next(iter(texts.values()), "as stated")
+    return _listed([f"{text} in {name}" for name, text in texts.items()])
 
 
 def _fit_rows(report: Report) -> Iterator[Row]:
@@ -112,7 +115,12 @@ def _fit_rows(report: Report) -> Iterator[Row]:
         yield "correlated", _listed(correlations)
     if "aic" in details:
         counted = f"{details['observations']:,} observations, noise {_noise(details['noise'])}"
-        yield "data", f"{counted}, sse {_figure(report.sse, '.6g')}, AIC {_figure(details['aic'], '.6g')}"
+        yield "data", f"{counted}, sse {_figure(report.sse, '.6g')}"
+        labels = {"nll": "nll", "aic": "AIC", "bic": "BIC"}
+        yield (
+            "likelihood",
+            ", ".join(f"{labels[key]} {_figure(details[key], '.6g')}" for key in labels if key in details),
+        )
     elif report.sse is not None:
         yield "data", f"sse {report.sse:.6g}"
 

@@ -29,3 +29,7 @@ EXPONENT = 1_000_000
 # Pieces of all Piecewise in one comparison, whose combinations must be listed.
 COMPARED_PIECES = 12
 EVENT_REPEATS = 1_000_000
+# Rows of a table of events, for one experiment.
+EVENT_ROWS = 2_000
+# Unknowns of a fit, with the copies that `per` makes. Their covariance is a dense matrix.
+UNKNOWNS = 2_000

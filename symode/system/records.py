@@ -5,7 +5,7 @@ Constants and definitions are substituted away. What remains in an expression is
 """
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cache
 from typing import Any, Literal
 
@@ -17,6 +17,9 @@ from sympy.core.relational import Relational
 from symode.errors import Place
 
 Array = NDArray[np.float64]
+
+# Labels that are text are numbered from here, clear of those that are numbers.
+FIRST_LABEL = 1e12
 
 
 @cache
@@ -86,6 +89,15 @@ class Plotted:
 
 
 @dataclass(frozen=True)
+class Prior:
+    """A distribution of an unknown, with its most probable value. The scale of a lognormal one is of the logarithm."""
+
+    distribution: str
+    mode: float
+    scale: float
+
+
+@dataclass(frozen=True)
 class Parameter:
     """A constant that stays symbolic: an unknown (`fit:`), a varied one (`vary:`) or an experiment's (`by`).
 
@@ -97,10 +109,19 @@ class Parameter:
     start: float | None = None
     low: float = -np.inf
     high: float = np.inf
+    prior: Prior | None = None
+    # Of an unknown: the settings for each of whose values it has a copy.
+    per: tuple[str, ...] = ()
+    # Of a setting: the texts that its values from `FIRST_LABEL` on stand for.
+    labels: tuple[str, ...] = ()
 
     @property
     def name(self) -> str:
         return str(self.symbol.name)
+
+    def text(self, value: float) -> str:
+        """Write one of its values as the data have it."""
+        return self.labels[int(value - FIRST_LABEL)] if self.labels and value >= FIRST_LABEL else f"{value:.15g}"
 
 
 @dataclass(frozen=True)
@@ -171,6 +192,16 @@ class Series:
     times: Array
     values: Array
     noise: Array | None = None
+    # From `noise:`. Without a `distribution`, the option `noise` decides.
+    distribution: str = ""
+    scale: sp.Expr | None = None
+    # -1 where a value is only known to be below its entry, 1 where above, and 0 elsewhere.
+    censoring: Array | None = None
+
+    def part(self, rows: NDArray[Any]) -> "Series":
+        """Return the series of some rows, which are given as a mask or as increasing indices."""
+        arrays = {name: value[rows] for name, value in vars(self).items() if isinstance(value, np.ndarray)}
+        return replace(self, **arrays)  # type: ignore[arg-type]
 
 
 @dataclass(frozen=True)
@@ -179,6 +210,8 @@ class Experiment:
 
     series: tuple[Series, ...]
     settings: Mapping[sp.Symbol, float] = field(default_factory=dict)
+    # The values of the system's `tabled` parameters.
+    tabled: tuple[float, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -228,6 +261,8 @@ class System:
     settable: tuple[Statement, ...] = ()
     unknowns: tuple[Parameter, ...] = ()
     unknown_terms: tuple[UnknownTerm, ...] = ()
+    # The times and amounts in tables of events that differ among the experiments.
+    tabled: tuple[Parameter, ...] = ()
     varied: tuple[Parameter, ...] = ()
     settings: tuple[Parameter, ...] = ()
     experiments: tuple[Experiment, ...] = ()
@@ -245,4 +280,8 @@ class System:
     @property
     def parameters(self) -> tuple[Parameter, ...]:
         """All symbolic constants, in the order of every array of parameter values."""
-        return self.unknowns + self.varied + self.settings
+        return self.unknowns + self.tabled + self.varied + self.settings
+
+    def describe(self, experiment: Experiment) -> str:
+        """Name an experiment, as "ID = A, dose = 100"."""
+        return ", ".join(f"{own.name} = {own.text(experiment.settings[own.symbol])}" for own in self.settings)

@@ -134,14 +134,18 @@ def _parameter(parameter: Parameter) -> str:
     bounded = parameter.low > -float("inf") or parameter.high < float("inf")
     start = "" if parameter.start is None else f", starting from {parameter.start:.12g}"
     bounds = f" in [{parameter.low:.12g}, {parameter.high:.12g}]" if bounded else ""
-    return parameter.name + bounds + start
+    per = f" per {' and '.join(parameter.per)}" if parameter.per else ""
+    prior = f", with a {parameter.prior.distribution} prior" if parameter.prior else ""
+    return parameter.name + per + bounds + start + prior
 
 
 def _data(system: System) -> list[str]:
     lines = []
     for experiment in system.experiments:
-        settings = "".join(f", {symbol} = {value:.12g}" for symbol, value in experiment.settings.items())
+        settings = f", {system.describe(experiment)}" if system.settings else ""
         for series in experiment.series:
             noise = "" if series.noise is None else " with known noise"
+            if series.distribution:
+                noise += f", {series.distribution}" + ("" if series.scale is None else f"({_text(series.scale)})")
             lines.append(f"{series.name}{settings}: {len(series.times)} observations{noise}")
     return lines

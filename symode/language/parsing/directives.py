@@ -30,14 +30,14 @@ def parse_tables(statement: RawStatement, folder: Path) -> list[Entry]:
     if statement.keyword == "data":
         paths, *by = _BY.split(text)
         names = _names(by[0], statement) if by else ()
-        tables = (_table(path, statement, folder) for path in _NEXT_FILE.split(paths))
+        tables = (table_at(path, statement, folder) for path in _NEXT_FILE.split(paths))
         return [Observations(table, names, statement.place) for table in tables]
     entries: list[Entry] = []
     for item in _NEXT_FILE.split(text):
         listed, *source = _FROM.split(item, maxsplit=1)
         if not source:
             raise ProblemError("a measured input reads 'input: u from forcing.csv'.", statement.place)
-        table = _table(source[0], statement, folder)
+        table = table_at(source[0], statement, folder)
         entries += [MeasuredInput(name, table, statement.place) for name in _names(listed, statement)]
     return entries
 
@@ -52,7 +52,8 @@ def _names(text: str, statement: RawStatement) -> tuple[Node, ...]:
     return tuple(Name(name_of(node), 0, statement.place) for node in nodes)
 
 
-def _table(path: str, statement: RawStatement, folder: Path) -> Table:
+def table_at(path: str, statement: RawStatement, folder: Path) -> Table:
+    """Read the table at a path that a statement gives, which is relative to the folder."""
     name = path.strip().strip(_QUOTES)
     if not name:
         raise ProblemError(f"the name of a file must follow '{statement.keyword}:'.", statement.place)

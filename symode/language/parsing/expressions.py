@@ -32,7 +32,7 @@ from symode.language.syntax.expressions import (
 from symode.system import limits
 
 # A number before one of these words does not multiply it.
-_KEYWORDS = ("and", "or", "in", "every")
+_KEYWORDS = ("and", "or", "in", "every", "per")
 
 
 class _Ambiguity(NamedTuple):

@@ -14,6 +14,8 @@ from symode.system import limits
 # What follows these keywords is not a formula: paths and options are taken as they are typed.
 DIRECTIVES = ("data", "input", "set")
 _DIRECTIVE = re.compile(rf"""({"|".join(DIRECTIVES)})\s*:((?:"[^"]*"|[^;#])*)""", re.IGNORECASE)
+# The path in `at t from doses.csv:`, which ends at a colon that is no drive's.
+_EVENT_TABLE = re.compile(r"""\bat\s+[^\s=]+\s+from\s+("[^"]*"|[^;#]+?)\s*:(?![\\/])""", re.IGNORECASE)
 _OPERATORS = ("+", "-", "*", "/", "^", "&", "|", "..", *COMPARISONS)
 
 
@@ -35,7 +37,9 @@ def split_statements(lines: Iterable[Place]) -> list[RawStatement]:
 
 
 def without_paths(text: str) -> str:
-    """Blank out what follows `data:` and `input:` in a line. All else keeps its column."""
+    """Blank out the paths of tables in a line. All else keeps its column."""
+    for match in _EVENT_TABLE.finditer(plain(text)):
+        text = text[: match.start(1)] + " " * len(match[1]) + text[match.end(1) :]
     for match in _DIRECTIVE.finditer(plain(text)):
         if match[1].lower() != "set":
             text = text[: match.start(2)] + " " * len(match[2]) + text[match.end(2) :]
@@ -52,6 +56,10 @@ def _line_tokens(line: Place, depth: int) -> Iterator[Token]:
         if at_statement_start and token.is_word(*DIRECTIVES) and (match := _DIRECTIVE.match(text, token.column)):
             yield Token("text", line.text[match.start(2) : match.end(2)], line, match.start(2))
             tokens = scan(line, match.end())
+        elif at_statement_start and token.is_word("at") and (match := _EVENT_TABLE.match(text, token.column)):
+            yield from islice(tokens, 2)
+            yield Token("path", line.text[match.start(1) : match.end(1)], line, match.start(1))
+            tokens = scan(line, match.end(1))
         at_statement_start = token.kind in (",", ";")
 
 

@@ -2,14 +2,17 @@
 
 from collections.abc import Callable, Collection, Iterable, Iterator
 from functools import partial
+from pathlib import Path
 
 from symode.errors import Place, ProblemError, suggestion
+from symode.language.parsing.directives import table_at
 from symode.language.parsing.expressions import ExpressionParser
 from symode.language.parsing.plots import parse_plot
 from symode.language.parsing.splitting import DIRECTIVES, RawStatement, list_items, split_at
 from symode.language.parsing.tokens import Token
 from symode.language.syntax.expressions import (
     And,
+    Call,
     Comparison,
     Name,
     Negative,
@@ -25,6 +28,8 @@ from symode.language.syntax.statements import (
     Change,
     Curve,
     CurveKind,
+    Distributed,
+    DistributedKind,
     Entry,
     Invariant,
     Lagrangian,
@@ -59,13 +64,13 @@ def introduced_names(statements: Iterable[RawStatement]) -> set[str]:
     return names
 
 
-def parse_statement(statement: RawStatement, introduced: Collection[str]) -> list[Entry]:
-    """Return one entry for each item of the statement."""
+def parse_statement(statement: RawStatement, introduced: Collection[str], folder: Path) -> list[Entry]:
+    """Return one entry for each item of the statement. The path of a table is relative to the folder."""
     keyword = statement.keyword
     if not keyword:
         return [_parse(tokens, introduced, _span_or_relation) for tokens in _unchained(statement.tokens)]
     if keyword in ("at", "when"):
-        return _events(statement, introduced)
+        return _events(statement, introduced, folder)
     if keyword == "plot":
         return list(parse_plot(statement.tokens[2:], introduced, statement.place))
     if keyword not in _RULES:
@@ -172,9 +177,34 @@ def _curve(kind: CurveKind, parser: ExpressionParser) -> Entry:
 
 def _unknown(parser: ExpressionParser) -> Entry:
     target = parser.sum()
+    per = _per(parser)
     start = parser.sum() if parser.accept("=") else None
+    per += _per(parser)
     low, high = parser.interval() if parser.accept_word("in") else (None, None)
-    return Unknown(target, start, low, high, target.place)
+    return Unknown(target, start, low, high, target.place, per + _per(parser))
+
+
+def _per(parser: ExpressionParser) -> tuple[str, ...]:
+    """Parse `per ID`, `per ID and day`, or nothing."""
+    names: list[str] = []
+    while parser.accept_word("per") or (names and parser.accept_word("and")):
+        names.append(parser.expect("name", "the name of a column, as in 'per ID'").text)
+    return tuple(names)
+
+
+def _distribution(kind: DistributedKind, parser: ExpressionParser) -> Entry:
+    target = parser.sum()
+    example = "C ~ lognormal" if kind == "noise" else "V ~ normal(30, 5)"
+    parser.expect("~", f"'~', as in '{kind}: {example}'")
+    return distributed(kind, target, parser.sum())
+
+
+def distributed(kind: DistributedKind, target: Node, distribution: Node) -> Distributed:
+    """Make the statement of a distribution, which has been parsed as a name or a call."""
+    if not isinstance(distribution, Name | Call) or distribution.primes:
+        message = "expected the name of a distribution, as in normal, negative_binomial or lognormal(0.1)."
+        raise ProblemError(message, distribution.place)
+    return Distributed(kind, target, distribution.name, tuple(distribution.children), target.place)
 
 
 # The rule for one item after each keyword.
@@ -186,11 +216,13 @@ _RULES: dict[str, Rule] = {
     "guess": partial(_curve, "guess"),
     "history": partial(_curve, "history"),
     "fit": _unknown,
+    "noise": partial(_distribution, "noise"),
+    "prior": partial(_distribution, "prior"),
     "vary": partial(_range, Varied),
 }
 
 
-def _events(statement: RawStatement, introduced: Collection[str]) -> list[Entry]:
+def _events(statement: RawStatement, introduced: Collection[str], folder: Path) -> list[Entry]:
     place = statement.place
     head, *bodies = split_at(statement.tokens, ":")
     actions = list_items(bodies[0]) if len(bodies) == 1 else []
@@ -209,10 +241,14 @@ def _events(statement: RawStatement, introduced: Collection[str]) -> list[Entry]
     else:
         token = parser.expect("name", "the independent variable, as in 'at t = 12'")
         variable = Name(token.text, 0, token.place)
-        parser.expect("=")
-        times = list(_times(parser))
-        period = parser.sum() if parser.accept_word("every") else None
-        events = [TimedEvent(variable, time, period, changes, stop, place) for time in times]
+        if parser.accept_word("from"):
+            table = table_at(parser.expect("path", "the name of a file").text, statement, folder)
+            events = [TimedEvent(variable, variable, None, changes, stop, place, table)]
+        else:
+            parser.expect("=")
+            times = list(_times(parser))
+            period = parser.sum() if parser.accept_word("every") else None
+            events = [TimedEvent(variable, time, period, changes, stop, place) for time in times]
     parser.expect("end", "':'")
     return events
 

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 import sympy as sp
 
 from symode.errors import Place, ProblemError
-from symode.language.resolution.builder import Builder
+from symode.language.resolution.builder import Builder, Scope
 from symode.language.resolution.equations import refuse_samples
 from symode.language.syntax.expressions import Name, Node, spelling_of, walk
 from symode.language.syntax.statements import Change, TimedEvent, TriggeredEvent
@@ -28,6 +28,12 @@ def event(
     return Event(place, changes, stop, trigger=trigger)
 
 
+def tabled_event(builder: Builder, entry: TimedEvent, orders: Mapping[str, int], columns: Scope) -> Event:
+    """Resolve an event whose times come from a table, with symbols for its other `columns`. It has no time yet."""
+    _check_variable(builder, entry.variable)
+    return Event(entry.place, _changes(builder, entry.changes, orders, columns), entry.stop)
+
+
 def _check(builder: Builder, expression: sp.Basic, orders: Mapping[str, int], place: Place) -> None:
     """Refuse an expression that has no value at an instant of the solution."""
     builder.refuse_undefined(expression, set(orders))
@@ -37,12 +43,14 @@ def _check(builder: Builder, expression: sp.Basic, orders: Mapping[str, int], pl
             raise ProblemError(f"this event needs a higher derivative of {name} than the equations hold.", place)
 
 
-def _changes(builder: Builder, listed: Sequence[Change], orders: Mapping[str, int]) -> dict[sp.Symbol, sp.Expr]:
+def _changes(
+    builder: Builder, listed: Sequence[Change], orders: Mapping[str, int], scope: Scope | None = None
+) -> dict[sp.Symbol, sp.Expr]:
     """Return the new value of each jet and constant that the event sets."""
     changes = {}
     for change in listed:
         target = builder.build(change.target)
-        value = builder.build(change.value)
+        value = builder.build(change.value, scope)
         builder.refuse_undefined(target, set(orders))
         name, order = split_jet(target) if target in builder.quantities.jets else ("", 0)
         if order >= orders.get(name, 0) and target not in builder.settable:
@@ -58,18 +66,18 @@ def _changes(builder: Builder, listed: Sequence[Change], orders: Mapping[str, in
     return changes
 
 
+def _check_variable(builder: Builder, name: Node) -> None:
+    if not builder.roles.is_time(name):
+        hint = f"For a crossing, write 'when {spelling_of(name)} = ...'."
+        raise ProblemError(f"'at' takes the independent variable, {builder.roles.time}. {hint}", name.place)
+
+
 def _schedule(
     builder: Builder, entry: TimedEvent, orders: Mapping[str, int], span: tuple[float, float]
 ) -> tuple[sp.Expr, sp.Expr | None]:
     """Return the first time of a timed event, and its period if it repeats."""
-    name = entry.variable
     period = entry.period
-    time = builder.roles.time
-    if not builder.roles.is_time(name):
-        message = (
-            f"'at' takes the independent variable, {time}. For a crossing, write 'when {spelling_of(name)} = ...'."
-        )
-        raise ProblemError(message, name.place)
+    _check_variable(builder, entry.variable)
     at = builder.build(entry.time)
     every = builder.build(period) if period else None
     for value in (at, every):

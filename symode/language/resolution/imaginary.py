@@ -48,8 +48,8 @@ def with_complex_unknowns(draft: Draft) -> Draft:
                 real, imaginary = (Name(part, 0, place) for part in part_names(name))
                 value = Sum((real, Product((Builtin(IMAGINARY_UNIT, (), place), imaginary), place)), place)
                 entries.append(Relation("definition", target, value, place))
-                entries.append(Unknown(real, Builtin("re", (start,), place), None, None, place))
-                entries.append(Unknown(imaginary, Builtin("im", (start,), place), None, None, place))
+                entries.append(Unknown(real, Builtin("re", (start,), place), None, None, place, entry.per))
+                entries.append(Unknown(imaginary, Builtin("im", (start,), place), None, None, place, entry.per))
             case _:
                 entries.append(entry)
     return replace(draft, entries=tuple(entries))

@@ -26,15 +26,17 @@ def parameter(builder: Builder, entry: Unknown | Varied, name: str) -> Parameter
         start = builder.number(entry.start, f"the start of {name}")
         if not low <= start <= high:
             raise ProblemError(f"the start of {name}, {number_text(start)}, is outside {bounds}.", entry.place)
-    return Parameter(sp.Symbol(name, real=True), entry.place, start, low, high)
+    return Parameter(
+        sp.Symbol(name, real=True), entry.place, start, low, high, per=entry.per if isinstance(entry, Unknown) else ()
+    )
 
 
 def unknown_term(builder: Builder, entry: Unknown, relations: Relations) -> UnknownTerm:
     """Build the unknown function of `fit: f(x)`."""
     target = entry.target
     name = name_of(target)
-    if entry.start or entry.low or entry.high:
-        raise ProblemError(f"the unknown function '{name}' takes no start and no bounds.", entry.place)
+    if entry.start or entry.low or entry.high or entry.per:
+        raise ProblemError(f"the unknown function '{name}' takes no start and no bounds, nor 'per'.", entry.place)
     function = builder.terms[name]
     uses = {use for _, expression in relations.equations for use in expression.atoms(function)}
     if not uses:

@@ -3,7 +3,7 @@
 import math
 from dataclasses import replace
 
-from symode.data.observations import read_experiments, read_input
+from symode.data.observations import read_input
 from symode.errors import ProblemError
 from symode.language.resolution import shown
 from symode.language.resolution.builder import VARIABLE_LIKE_FUNCTIONS, Builder
@@ -22,6 +22,7 @@ from symode.language.resolution.imaginary import with_complex_unknowns
 from symode.language.resolution.parameters import parameter, unknown_term
 from symode.language.resolution.real_form import RealForm
 from symode.language.resolution.roles import Roles
+from symode.language.resolution.studies import with_tables
 from symode.language.resolution.units import refuse_units
 from symode.language.syntax.expressions import Call, Name, name_of, walk
 from symode.language.syntax.statements import (
@@ -29,7 +30,6 @@ from symode.language.syntax.statements import (
     Draft,
     Invariant,
     MeasuredInput,
-    Observations,
     TimedEvent,
     TriggeredEvent,
     Unknown,
@@ -83,7 +83,11 @@ def _system(draft: Draft, builder: Builder, lone: set[str]) -> System:
     }
     unknowns |= conditions.unknowns
     fitted_functions = [entry for entry in fitted if entry not in unknowns and entry not in roles.fitted_values]
-    events = [entry for entry in draft.entries if isinstance(entry, TimedEvent | TriggeredEvent)]
+    events = [
+        entry
+        for entry in draft.entries
+        if isinstance(entry, TriggeredEvent) or (isinstance(entry, TimedEvent) and entry.table is None)
+    ]
     searches = [entry for entry in draft.of(Invariant) if asks_for_search(builder, entry)]
     system = System(
         time=builder.quantities.time,
@@ -118,10 +122,10 @@ def _system(draft: Draft, builder: Builder, lone: set[str]) -> System:
         form = RealForm(system, builder.quantities)
         system = form.system()
         definitions = list(form.statements(definitions))
-    experiments, notes = read_experiments([entry.table for entry in draft.of(Observations)], system, definitions)
-    system = replace(system, experiments=experiments)
+    system = with_tables(builder, draft, system, definitions)
+    _refuse_undefined(builder, orders)
     unused = shown.unused_definitions(builder, system, lone)
-    return _with_lags_and_notes(builder, replace(system, notes=(*system.notes, *notes, *unused)))
+    return _with_lags_and_notes(builder, replace(system, notes=(*system.notes, *unused)))
 
 
 def _inputs(draft: Draft, roles: Roles, orders: dict[str, int], span: tuple[float, float]) -> tuple[Input, ...]:
@@ -159,7 +163,8 @@ def _with_lags_and_notes(builder: Builder, system: System) -> System:
     expressions = [statement.expression for statement in listed]
     expressions += [condition.expression for condition in system.conditions]
     expressions += [sample.expression for condition in system.conditions for sample in condition.samples]
-    expressions += [series.expression for experiment in system.experiments for series in experiment.series]
+    all_series = [series for experiment in system.experiments for series in experiment.series]
+    expressions += {part for series in all_series for part in (series.expression, series.scale) if part is not None}
     plotted = [formula for curve in system.plots for formula in curve.formulas]
     expressions += [formula.expression for formula in plotted]
     expressions += [sample.expression for formula in (*system.values, *plotted) for sample in formula.samples]

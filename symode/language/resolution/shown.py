@@ -7,6 +7,7 @@ from dataclasses import replace
 
 import sympy as sp
 
+from symode.data.observations import NOISE_SUFFIX
 from symode.errors import Place, ProblemError, listing
 from symode.language.resolution.builder import Builder, placed
 from symode.language.resolution.conditions import given_value
@@ -117,7 +118,8 @@ def unused_definitions(builder: Builder, system: System, lone: Collection[str]) 
         | {value.name for value in system.values}
         | system.complex_names
     )
-    shown |= {series.name for experiment in system.experiments for series in experiment.series}
+    observed = {series.name for experiment in system.experiments for series in experiment.series}
+    shown |= observed | {name + NOISE_SUFFIX for name in observed}
     # A constant `tol` has a note of its own.
     unused = [name for name in builder.roles.definitions if name in lone and name not in shown and name != "tol"]
     constants = [name for name in unused if name in system.constants or name in builder.functions]

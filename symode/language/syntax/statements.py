@@ -10,6 +10,7 @@ from symode.language.syntax.expressions import Node
 
 # A file does not say what a `relation` is; resolution tells it from the names. An `override` replaces a condition.
 RelationKind = Literal["relation", "equation", "condition", "definition", "override"]
+DistributedKind = Literal["noise", "prior"]
 CurveKind = Literal["exact", "guess", "history"]
 
 
@@ -80,6 +81,19 @@ class Unknown:
     low: Node | None
     high: Node | None
     place: Place
+    # The names after `per`.
+    per: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True, eq=False)
+class Distributed:
+    """`noise: target ~ distribution(arguments)`, and likewise `prior:`."""
+
+    kind: DistributedKind
+    target: Node
+    distribution: str
+    arguments: tuple[Node, ...]
+    place: Place
 
 
 @dataclass(frozen=True, eq=False)
@@ -103,7 +117,7 @@ class Change:
 
 @dataclass(frozen=True, eq=False)
 class TimedEvent:
-    """`at variable = time every period: changes`."""
+    """`at variable = time every period: changes`; or, with a table for the time, `at variable from table: changes`."""
 
     variable: Node
     time: Node
@@ -111,6 +125,7 @@ class TimedEvent:
     changes: tuple[Change, ...]
     stop: bool
     place: Place
+    table: Table | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -130,6 +145,8 @@ class Observations:
     table: Table
     by: tuple[Node, ...]
     place: Place
+    # Whether it holds observations. A prediction's table only lists the values of `by` for each experiment.
+    observes: bool = True
 
 
 @dataclass(frozen=True, eq=False)
@@ -141,7 +158,7 @@ class MeasuredInput:
     place: Place
 
 
-_Formula = Relation | Curve | Invariant | Lagrangian | Plot
+_Formula = Relation | Curve | Invariant | Lagrangian | Plot | Distributed
 Entry = Span | _Formula | Unknown | Varied | TimedEvent | TriggeredEvent | Observations | MeasuredInput
 Kind = TypeVar("Kind", bound=Entry)
 

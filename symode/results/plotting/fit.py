@@ -110,7 +110,7 @@ def _lines(fits: Sequence[_Fit], formulas: Sequence[Formula], report: Report, ti
     for position, (curve, experiment) in enumerate(fits if formulas else ()):
         values = traces(curve, report, formulas, times)
         bands = t_quantile(report.details) * standard_errors(curve, expressions, band_times)
-        settings = ", ".join(f"{symbol} = {value:g}" for symbol, value in experiment.settings.items())
+        settings = curve.system.describe(experiment)
         for i, name in enumerate(names):
             label = name if len(fits) == 1 else settings
             colour = f"C{i}" if len(fits) == 1 else SHADES(position / (len(fits) - 1))

@@ -45,7 +45,7 @@ def _axis_name(formulas: Sequence[Formula], plane: Plane) -> str:
 def _draw_for_members(axes: Axes, plane: Plane, curves: Sequence[Curve], report: Report, times: Array) -> None:
     """Draw a curve for each member or, where neither quantity varies in time, one curve through all members."""
     system = curves[0].system
-    first_chooser = len(system.unknowns)
+    first_chooser = len(system.unknowns) + len(system.tabled)
     members = []
     for pair in plane.pairs:
         values = np.array([traces(curve, report, pair, times) for curve in curves])

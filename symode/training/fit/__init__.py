@@ -2,7 +2,7 @@
 
 | step                    | where                                                                          |
 |-------------------------|--------------------------------------------------------------------------------|
-| pose the problem        | `problem`, `scaling`, and `likelihood/` with the noise models                  |
+| pose the problem        | `problem`, `unknowns`, `scaling`, and `likelihood/` with the noise models      |
 | choose starts           | `search/`                                                                      |
 | descend from each       | `descent/`                                                                     |
 | learn unknown functions | `learned_terms`, around the search                                             |
@@ -19,7 +19,7 @@ from symode.options import Options
 from symode.training.fit.learned_terms import TermLearner
 from symode.training.fit.problem import FitProblem
 from symode.training.fit.result import compare_with_data, conclude
-from symode.training.fit.search import Search
+from symode.training.fit.search.multistart import Search
 from symode.training.outcome import Budget, Trained
 
 
@@ -38,5 +38,5 @@ def fit(model: Model, options: Options, tol: float, budget: Budget) -> Trained:
 def _fit_with_terms(model: Model, options: Options, tol: float, budget: Budget) -> Trained:
     learner = TermLearner(model, options, tol, budget)
     result = conclude(learner.run(), options.profile)
-    terms = learner.estimates(result.solutions[0].parameters, result.covariance_root)
+    terms = learner.estimates(result.unknowns, result.covariance_root)
     return replace(result.trained(), findings=replace(result.findings, terms=terms), learned_model=result.problem.model)

@@ -29,21 +29,31 @@ class Statistics:
 
     # By two names of unknowns.
     correlation: Mapping[str, Mapping[str, float]]
-    aic: float | None
-    observations: int
     degrees_of_freedom: float
-    noise_model: str
-    # By column, for those whose noise was estimated.
-    noise_levels: Mapping[str, float]
+    # The number of directions among the unknowns that are determined. They come first in the root of the covariance.
+    rank: int
 
     def report_entries(self) -> dict[str, object]:
-        return {
-            "correlation": self.correlation,
-            "aic": self.aic,
-            "observations": self.observations,
-            "degrees_of_freedom": self.degrees_of_freedom,
-            "noise": {"model": self.noise_model, "levels": self.noise_levels},
-        }
+        return dict(vars(self))
+
+
+@dataclass(frozen=True)
+class Goodness:
+    """How likely the data are. The figures are None where the noise cannot be told from the data."""
+
+    nll: float | None
+    aic: float | None
+    bic: float | None
+    observations: int
+    # The option `noise`.
+    noise_model: str
+    # By column, for those whose level of noise was estimated, and for those whose distribution is stated.
+    noise_levels: Mapping[str, float]
+    distributions: Mapping[str, str]
+
+    def report_entries(self) -> dict[str, object]:
+        noise = {"model": self.noise_model, "levels": self.noise_levels, "distributions": self.distributions}
+        return {"nll": self.nll, "aic": self.aic, "bic": self.bic, "observations": self.observations, "noise": noise}
 
 
 @dataclass(frozen=True, eq=False)
@@ -77,8 +87,9 @@ class FitFindings:
     # None, like `starts`, where experiments without unknowns were only compared with their data.
     parameters: Mapping[str, Estimate] | None = None
     starts: int | None = None
-    # None where the fit did not end at an optimum.
+    # None where there are no solutions to judge.
     statistics: Statistics | None = None
+    goodness: Goodness | None = None
     # The profile intervals that were asked for; None for one that could not be followed to its ends.
     profiles: Mapping[str, tuple[float, float] | None] = field(default_factory=dict)
     terms: Mapping[str, TermEstimate] = field(default_factory=dict)
@@ -91,8 +102,9 @@ class FitFindings:
                 parameters[name]["profile95"] = ends
             entries["parameters"] = parameters
         entries["sse"] = self.sse
-        if self.statistics is not None:
-            entries |= self.statistics.report_entries()
+        for part in (self.goodness, self.statistics):
+            if part is not None:
+                entries |= part.report_entries()
         if self.starts is not None:
             entries["starts"] = self.starts
         if self.terms:

@@ -18,14 +18,13 @@ from symode.failures import Unsolvable
 from symode.options import Options
 from symode.system.records import Array, System
 from symode.training.arrays import to_numpy
-from symode.training.fit import starts
-from symode.training.fit.constrained import optimum_near
+from symode.training.fit.descent.constrained import optimum_near
+from symode.training.fit.descent.iterate import Iterate
+from symode.training.fit.descent.trajectory import Trajectory
 from symode.training.fit.findings import TermEstimate
-from symode.training.fit.iterate import Iterate
 from symode.training.fit.problem import FitProblem
-from symode.training.fit.scaling import Sizes
-from symode.training.fit.search import Search, SearchResult
-from symode.training.fit.trajectory import Trajectory
+from symode.training.fit.search import starts
+from symode.training.fit.search.multistart import Search, SearchResult
 from symode.training.outcome import Budget
 
 
@@ -57,9 +56,8 @@ _RIDGE_RANGE = 1e4
 # Rounds of a new ridge and a new optimum, and the steps of MacKay's fixed-point iteration in each.
 _EVIDENCE_ROUNDS = 6
 _EVIDENCE_STEPS = 30
-# The rounds end when the logarithms of the ridges and of the sigmas change by less than these.
+# The rounds end when the logarithms of the ridges change by less than this.
 _RIDGE_SETTLED = 0.2
-_SIGMAS_SETTLED = 0.02
 # The layers are laid out again, at most so often, while an end of a range is off by this share of it.
 _MAX_LAYOUTS = 3
 _MISPLACED = 0.2
@@ -130,11 +128,11 @@ def _box_around(ranges: Array) -> Array:
 def _most_likely_ridge(optimum: Iterate, groups: Sequence[_RidgeGroup], first_ridge: Array) -> Array:
     """Find the ridge that makes the data most likely, as if the predictions were linear in the weights."""
     problem = optimum.problem
-    sigmas = problem.noise.sigmas(optimum.predictions)
     # The linear problem |jacobian @ weights - target|² + |ridge * weights|², with the weights in these units.
-    units = 1 / np.hypot(np.linalg.norm(optimum.jacobian / sigmas[:, None], axis=0), first_ridge + _TINY)
-    jacobian = optimum.jacobian * units / sigmas[:, None]
-    target = jacobian @ (optimum.unknowns / units) - (optimum.predictions - problem.observed.values) / sigmas
+    without_ridge = replace(optimum, problem=replace(problem, ridge=0 * problem.ridge))
+    units = 1 / np.hypot(np.linalg.norm(without_ridge.weighted_jacobian, axis=0), first_ridge + _TINY)
+    jacobian = without_ridge.weighted_jacobian * units
+    target = jacobian @ (optimum.unknowns / units) - without_ridge.squares.residuals
     ridge = problem.ridge * units
 
     normal = jacobian.T @ jacobian
@@ -165,7 +163,7 @@ class TermLearner:
         )
         start = starts.first_unknowns(problem)
         trajectories = [starts.trajectory_on_data(problem, experiment, start) for experiment in problem.experiments]
-        self._first_constants = start[: len(system.unknowns)]
+        self._first_constants = start[: -len(system.unknown_terms)]
         # For each function: the range that its arguments visit, the box that its layer covers, and the layer.
         self._ranges = _visited_ranges(system, problem, trajectories, start)
         self._boxes: list[Array] = []
@@ -197,16 +195,14 @@ class TermLearner:
         self._note_ranges(optimum)
         return replace(result, best=optimum)
 
-    def estimates(self, parameters: Array, covariance_root: Array) -> dict[str, TermEstimate]:
-        """Pick each function's part out of the fitted parameters, and out of the root of their covariance."""
+    def estimates(self, unknowns: Array, covariance_root: Array) -> dict[str, TermEstimate]:
+        """Pick each function's part out of the fit's unknowns, and out of the root of their covariance."""
         estimates = {}
-        first = len(self._system.unknowns)
+        first = len(self._first_constants)
         for term, layer, ranges in zip(self._system.unknown_terms, self._layers, self._ranges, strict=True):
             own = slice(first, first + layer.width)
             arguments = tuple(map(str, term.arguments))
-            estimates[str(term.function)] = TermEstimate(
-                arguments, ranges, layer, parameters[own], covariance_root[own]
-            )
+            estimates[str(term.function)] = TermEstimate(arguments, ranges, layer, unknowns[own], covariance_root[own])
             first = own.stop
         return estimates
 
@@ -241,17 +237,15 @@ class TermLearner:
                 prior_sizes += [kind.prior_size] * count
 
         model = analyse(with_layers(self._system, self._layers))
-        all_sizes = Sizes(np.array(sizes), simple.sizes.variables)
-        problem = FitProblem.of(model, simple.budget, simple.tol, simple.noise.name, all_sizes)
-        return Search(replace(problem, ridge=1 / (all_sizes.unknowns * prior_sizes)), self._options, np.array(start))
+        all_sizes = simple.sizes._replace(unknowns=np.array(sizes))
+        problem = FitProblem.of(model, simple.budget, simple.tol, simple.default_noise, all_sizes)
+        problem = replace(problem, ridge=1 / (all_sizes.unknowns * prior_sizes))
+        return Search(problem, self._options, np.array(start))
 
     def _with_better_ridge(self, optimum: Iterate, first_ridge: Array) -> Iterate | None:
-        """Refit under the ridge and the sigmas that the optimum implies. Return None if those have settled."""
+        """Refit under the ridge that the optimum implies. Return None if that has settled."""
         problem = optimum.problem
         ridge = _most_likely_ridge(optimum, self._groups, first_ridge)
-        sigmas = problem.noise.sigmas(optimum.predictions)
-        ridge_change = np.abs(np.log(ridge / problem.ridge)[problem.is_term_weight]).max()
-        sigmas_change = np.abs(np.log(sigmas / optimum.sigmas)).max()
-        if ridge_change < _RIDGE_SETTLED and sigmas_change < _SIGMAS_SETTLED:
+        if np.abs(np.log(ridge / problem.ridge)[problem.is_term_weight]).max() < _RIDGE_SETTLED:
             return None
-        return optimum_near(replace(problem, ridge=ridge), optimum.trajectories, optimum.unknowns, sigmas)
+        return optimum_near(replace(problem, ridge=ridge), optimum.trajectories, optimum.unknowns)

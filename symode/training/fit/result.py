@@ -9,20 +9,25 @@ import numpy as np
 import torch
 
 from symode import failures
+from symode.compiler.model import Model
 from symode.failures import Failure, Unsolvable
 from symode.networks.fitted import Fitted
 from symode.networks.windows import Windows
 from symode.norm import ErrorNorm
+from symode.options import Options
 from symode.system.records import Array
+from symode.training.fit.descent.iterate import Point
 from symode.training.fit.findings import Estimate, FitFindings
+from symode.training.fit.inference.goodness import goodness_of
+from symode.training.fit.inference.profiles import profile_intervals
+from symode.training.fit.inference.uncertainty import Uncertainty
+from symode.training.fit.inference.warnings import warnings_for
 from symode.training.fit.problem import Checkpoint, FitProblem
-from symode.training.fit.profiles import profile_intervals
-from symode.training.fit.search import SearchResult
-from symode.training.fit.starts import trajectory_on_data
-from symode.training.fit.uncertainty import Uncertainty
+from symode.training.fit.scaling import Sizes
+from symode.training.fit.search.multistart import SearchResult
+from symode.training.fit.search.starts import trajectory_on_data
 from symode.training.fit.verification import predictions_of, solve_experiments, verified
-from symode.training.fit.warnings import warnings_for
-from symode.training.outcome import Firing, Trained
+from symode.training.outcome import Budget, Firing, Trained
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,6 +35,7 @@ class FitResult:
     problem: FitProblem
     # One for each experiment.
     solutions: Sequence[Trained]
+    unknowns: Array
     # (unknowns, any): times its transpose, the covariance of the unknowns. NaN where that is not known.
     covariance_root: Array
     findings: FitFindings
@@ -41,14 +47,13 @@ class FitResult:
         """Join the solutions into one result, which is as good as the worst of them."""
         solutions = self.solutions
         networks = [cast(Windows, solution.network) for solution in solutions]
-        settings = np.array([solution.parameters[len(self.problem.low) :] for solution in solutions])
         starts, ends = zip(*(solution.span for solution in solutions), strict=True)
         empty_cells: dict[str, list[tuple[float, float]]] = {}
         for solution in solutions:
             for name, intervals in solution.empty_cells.items():
                 empty_cells.setdefault(name, []).extend(intervals)
         return Trained(
-            Fitted(networks, torch.tensor(settings), torch.tensor(self.covariance_root)),
+            self._network(networks),
             span=(max(starts), min(ends)),
             error=max(solution.error for solution in solutions),
             failure=self.failure or self._failure_of_solutions(),
@@ -68,16 +73,24 @@ class FitResult:
             empty_cells=empty_cells,
         )
 
+    def _network(self, networks: Sequence[Windows]) -> Fitted:
+        system = self.problem.model.system
+        parameters = torch.tensor(np.array([solution.parameters for solution in self.solutions]))
+        own, settings = parameters.split([len(system.unknowns) + len(system.tabled), len(system.settings)], 1)
+        root = torch.tensor(self.covariance_root)
+        if not (self.problem.unknowns.has_copies or system.tabled):
+            return Fitted(networks, settings, root)
+        return Fitted(networks, settings, root, own, torch.tensor(self.problem.slots))
+
     def _failure_of_solutions(self) -> Failure | None:
         """Return the first failure, and name its experiment if the cause lies there."""
         problem = self.problem
         for solution, experiment in zip(self.solutions, problem.experiments, strict=True):
             if solution.failure is None:
                 continue
-            settings = [f"{own.name} = {experiment.settings[own.symbol]:g}" for own in problem.model.system.settings]
-            if not settings or problem.budget.spent():
+            if not experiment.settings or problem.budget.spent():
                 return solution.failure
-            return solution.failure.within(f"in the experiment with {', '.join(settings)}")
+            return solution.failure.within(f"in the experiment with {problem.model.system.describe(experiment)}")
         return None
 
 
@@ -86,10 +99,25 @@ def _sum_of_squares(problem: FitProblem, solutions: Sequence[Trained]) -> float 
     return None if predictions is None else problem.observed.sum_of_squares(predictions)
 
 
+def _without_unknowns(problem: FitProblem, solutions: Sequence[Trained]) -> FitFindings:
+    predictions = predictions_of(problem, solutions)
+    if predictions is None:
+        return FitFindings(None)
+    goodness = goodness_of(Point(problem, [], np.zeros(0), predictions), 0)
+    return FitFindings(problem.observed.sum_of_squares(predictions), goodness=goodness)
+
+
 def compare_with_data(problem: FitProblem) -> FitResult:
     """Solve experiments that have no unknowns, and compare them with their data."""
     solutions = solve_experiments(problem, np.zeros(0))
-    return FitResult(problem, solutions, np.zeros((0, 0)), FitFindings(_sum_of_squares(problem, solutions)))
+    return FitResult(problem, solutions, np.zeros(0), np.zeros((0, 0)), _without_unknowns(problem, solutions))
+
+
+def judged_by_data(model: Model, options: Options, tol: float, solution: Trained) -> FitFindings:
+    """Compare the solution of a model without any parameters with its data."""
+    sizes = Sizes(np.zeros(0), np.zeros(0), np.ones(len(model.surplus)))
+    with torch.no_grad(), np.errstate(all="ignore"):
+        return _without_unknowns(FitProblem.of(model, Budget(), tol, options.noise, sizes), [solution])
 
 
 def conclude(search: SearchResult, profile: bool) -> FitResult:
@@ -106,13 +134,15 @@ def conclude(search: SearchResult, profile: bool) -> FitResult:
 
     uncertainty = Uncertainty(optimum)
     sse = optimum.problem.observed.sum_of_squares(optimum.predictions)
-    findings = FitFindings(sse, uncertainty.estimates(), search.attempts, uncertainty.statistics())
+    findings = FitFindings(
+        sse, uncertainty.estimates(), search.attempts, uncertainty.statistics(), uncertainty.goodness()
+    )
     warnings = warnings_for(uncertainty, search.ties)
     if profile and np.isfinite(uncertainty.variance_factor):
         intervals, about_profiles = profile_intervals(uncertainty)
         findings = replace(findings, profiles=intervals)
         warnings += about_profiles
-    return FitResult(search.problem, solutions, uncertainty.wide_root, findings, warnings=warnings)
+    return FitResult(search.problem, solutions, optimum.unknowns, uncertainty.wide_root, findings, warnings=warnings)
 
 
 def _last_curves(search: SearchResult) -> list[Trained]:
@@ -139,12 +169,13 @@ def _last_curves(search: SearchResult) -> list[Trained]:
 def _without_optimum(search: SearchResult, failure: Failure, solutions: Sequence[Trained]) -> FitResult:
     """Report values that are no optimum, and so have no statistics."""
     problem = search.problem
-    values = solutions[0].parameters[: len(problem.low)]
+    values = np.zeros(len(problem.unknowns))
+    values[problem.slots] = [solution.parameters[: problem.slots.shape[1]] for solution in solutions]
     at_bound = problem.on_bound(values)
     estimates = {
         unknown.name: Estimate(float(values[index]), at_bound=bool(at_bound[index]))
-        for index, unknown in enumerate(problem.model.system.unknowns)
+        for index, unknown in enumerate(problem.unknowns.listed)
         if not problem.is_term_weight[index]
     }
     findings = FitFindings(_sum_of_squares(problem, solutions), estimates, search.attempts)
-    return FitResult(problem, solutions, np.full((len(values), 1), np.nan), findings, failure)
+    return FitResult(problem, solutions, values, np.full((len(values), 1), np.nan), findings, failure)

@@ -11,7 +11,8 @@ import numpy as np
 import sympy as sp
 
 from symode.compiler.model import Model
-from symode.system.records import Array, Series, jet
+from symode.system.distributions import ADDITIVE
+from symode.system.records import Array, Condition, Series, jet
 
 # Beside a balance of terms: the weights of a measured size, of a user's start, and of the size 1 for want of any other.
 _WEIGHT_OF_DATA = 10.0
@@ -19,12 +20,16 @@ _WEIGHT_OF_START = 0.3
 _WEIGHT_OF_ONE = 1e-3
 # A series has turned when it gets this many standard deviations beyond its mean, on the other side.
 _SWING = 0.5
+# A fitted scale of noise starts at this share of the signal. Too large a one is the safer.
+_FIRST_NOISE = 0.2
 _TIME_SCALE = sp.Dummy("time_scale", positive=True)
 
 
 class Sizes(NamedTuple):
     unknowns: Array
     variables: Array
+    # Of the terms of each surplus condition.
+    conditions: Array
 
 
 def _time_scale(series: Series, start: float, end: float) -> float:
@@ -60,6 +65,8 @@ class _Balance:
         for setting in system.settings:
             values = [experiment.settings[setting.symbol] for experiment in system.experiments]
             self._symbols[setting.symbol] = self.number(np.abs(values).mean())
+        for index, tabled in enumerate(system.tabled):
+            self._symbols[tabled.symbol] = self.number(np.mean([abs(own.tabled[index]) for own in system.experiments]))
         self._symbols[system.time] = self.number(np.abs(system.span).mean())
         self._symbols[_TIME_SCALE] = self.time_scale
 
@@ -107,6 +114,13 @@ class _Balance:
         return np.asarray(np.exp(np.linalg.lstsq(rows[:, :-1], -rows[:, -1])[0]))
 
 
+def _in_jets(condition: Condition) -> sp.Expr:
+    """Write a condition with each sample replaced by an expression of its size."""
+    lengths = (1 if sample.end is None else sample.end - sample.start for sample in condition.samples)
+    pairs = zip(condition.samples, lengths, strict=True)
+    return condition.expression.xreplace({sample.symbol: length * sample.expression for sample, length in pairs})
+
+
 def natural_sizes(model: Model) -> Sizes:
     """Find the sizes at which the terms of the model balance and the observed quantities have the size of the data."""
     system = model.system
@@ -115,7 +129,8 @@ def natural_sizes(model: Model) -> Sizes:
     for expression in (*model.equations, *(switch.argument for switch in model.switches)):
         balance.size(expression)
     for condition in model.conditions:
-        balance.size(condition.expression.xreplace({sample.symbol: sample.expression for sample in condition.samples}))
+        balance.size(_in_jets(condition))
+    surplus = np.reshape([balance.size(_in_jets(condition)) for condition in model.surplus], (-1, len(balance.basis)))
     for history in system.histories:
         balance.common_size([jet(history.name), history.expression])
     for lag in system.lags:
@@ -131,7 +146,12 @@ def natural_sizes(model: Model) -> Sizes:
         if series.values.any():
             measured = balance.number(np.sqrt(np.mean(series.values**2)))
             balance.equate(balance.size(series.expression), measured, _WEIGHT_OF_DATA)
+            if series.scale is not None:
+                level = balance.number(_FIRST_NOISE) + measured * (series.distribution in ADDITIVE)
+                balance.equate(balance.size(series.scale), level)
     for unknown in system.unknowns:
-        if unknown.start:
-            balance.equate(balance.size(unknown.symbol), balance.number(unknown.start), _WEIGHT_OF_START)
-    return Sizes(*np.split(balance.solve(), [len(system.unknowns)]))
+        if start := unknown.start or (unknown.prior and unknown.prior.mode):
+            balance.equate(balance.size(unknown.symbol), balance.number(start), _WEIGHT_OF_START)
+    sizes = balance.solve()
+    unknowns, variables = np.split(sizes, [len(system.unknowns)])
+    return Sizes(unknowns, variables, np.exp(surplus @ np.append(np.log(sizes), 1.0)))

@@ -9,6 +9,8 @@ from symode.system.records import Array
 _MAX_STEP = 2.0
 # Keeps an unknown that does not matter at all from being divided by zero.
 _MIN_LINEAR_RANGE = 1e-30
+# How far from zero an absolute value is rounded off, in one round after another.
+_ROUNDINGS = np.geomspace(1.0, 1e-8, 60)
 
 
 class ParameterTransform:
@@ -60,4 +62,21 @@ class ParameterTransform:
         if ((change < lower) | (change > upper)).any():
             scale = np.linalg.norm(right) or 1.0
             change[free] = lsq_linear(matrix / scale, right / scale, (lower[free], upper[free]), "bvls", tol=1e-14).x
+        return change
+
+    def step_with_kinks(
+        self, jacobian: Array, residuals: Array, kink_jacobian: Array, kinks: Array, damping: float
+    ) -> Array:
+        """Do as `bounded_step`, with twice the sum of |kinks + kink_jacobian @ change| added to what is minimised.
+
+        Each absolute value is replaced by the parabola that touches it at the last solution, and is rounded off
+        less each time (iteratively reweighted least squares).
+        """
+        if not len(kinks):
+            return self.bounded_step(jacobian, residuals, damping)
+        change = np.zeros(len(self.unknowns))
+        for rounding in _ROUNDINGS:
+            weights = np.hypot(kinks + kink_jacobian @ change, rounding) ** -0.5
+            all_rows = np.vstack([jacobian, weights[:, None] * kink_jacobian])
+            change = self.bounded_step(all_rows, np.append(residuals, weights * kinks), damping)
         return change

@@ -10,8 +10,8 @@ from itertools import combinations
 import numpy as np
 
 from symode.system.records import Array
-from symode.training.fit.iterate import Iterate
-from symode.training.fit.rates import ModelRates
+from symode.training.fit.descent.iterate import Iterate
+from symode.training.fit.search.rates import ModelRates
 
 _MAX_PAIRS = 6
 # Rates count as equal within this share.
@@ -60,4 +60,4 @@ def _with_exchange(rates: ModelRates, unknowns: Array, own_rates: Array, pair: t
         return np.asarray(np.log(rates.jacobian(trial).diagonal()[decaying] / wanted[decaying]))
 
     moved, left = rates.match(mismatches, int(decaying.sum()), unknowns)
-    return moved if np.abs(left).max() < _SAME_RATE else None
+    return rates.for_all_experiments(moved, unknowns) if np.abs(left).max() < _SAME_RATE else None

@@ -16,13 +16,13 @@ from torch import Tensor
 from symode import failures
 from symode.failures import Unsolvable
 from symode.system.records import Array
-from symode.training.arrays import to_numpy
+from symode.training.arrays import Indices, to_numpy
 from symode.training.collocation.sampling import Rows, stack
 from symode.training.collocation.solvers import Solve, factorise
-from symode.training.fit.diagnostics import NEGLIGIBLE_MISFIT
-from symode.training.fit.noise import FIRST_LEVEL
+from symode.training.fit.descent.trajectory import Trajectory, adopt, pack, unpack
+from symode.training.fit.likelihood.noise import FIRST_LEVEL
 from symode.training.fit.problem import FitProblem
-from symode.training.fit.trajectory import Trajectory, adopt, pack, unpack
+from symode.training.fit.search.diagnostics import NEGLIGIBLE_MISFIT
 from symode.training.gauss_newton import Step, levenberg_marquardt
 
 # The weight of the equations. At 1 they smooth the curve over about half a window. It grows slowly while the mesh
@@ -106,6 +106,11 @@ class _Stage:
     # The problem's ridge, in the units of the weighted rows.
     ridge: Array
 
+    @cached_property
+    def columns(self) -> Indices:
+        """For each trajectory, where its unknowns and then its residuals are among those of all."""
+        return np.pad(self.problem.slots, [(0, 0), (0, 1)], constant_values=len(self.ridge))
+
     def linearise(self, packed: Tensor) -> "_Linearisation":
         is_start = packed is self.start.packed
         return _Linearisation(self, self.start if is_start else _Residuals(self.problem, self.trajectories, packed))
@@ -133,15 +138,16 @@ class _Linearisation:
         ridge_rows = np.column_stack([np.diag(stage.ridge), stage.ridge * unknowns])
         gram = ridge_rows.T @ ridge_rows
         products = []
-        for jacobian, scaling, residuals in zip(self.unweighted.jacobians, stage.scalings, self.residuals, strict=True):
+        parts = zip(self.unweighted.jacobians, stage.scalings, self.residuals, stage.columns, strict=True)
+        for jacobian, scaling, residuals, columns in parts:
             size = len(scaling.weight_sizes)
             j = jacobian[:, :size]
             j.data *= scaling.row_factors.repeat(np.diff(j.indptr)) * scaling.weight_sizes[j.indices]
-            by_unknowns = jacobian[:, size : size + len(unknowns)].toarray()
+            by_unknowns = jacobian[:, size : size + len(columns) - 1].toarray()
             b = np.column_stack([scaling.row_factors[:, None] * by_unknowns, residuals])
             j_transposed = j.T.tocsr()
             products.append((j_transposed @ j, j_transposed @ b))
-            gram += b.T @ b
+            gram[np.ix_(columns, columns)] += b.T @ b
         return products, gram
 
     def marquardt_step(self, damping: float) -> Step:
@@ -154,10 +160,10 @@ class _Linearisation:
         # The Schur complement BᵀB - BᵀJ (JᵀJ + damping)⁻¹ JᵀB is the problem in the unknowns alone.
         schur = gram.copy()
         responses = []
-        for (jtj, jtb), trajectory in zip(products, stage.trajectories, strict=True):
+        for (jtj, jtb), trajectory, columns in zip(products, stage.trajectories, stage.columns, strict=True):
             solve = _symmetric_solver(jtj, damping * cost / trajectory.size, trajectory.scheme.n_weights)
             responses.append(solve(jtb))
-            schur -= jtb.T @ responses[-1]
+            schur[np.ix_(columns, columns)] -= jtb.T @ responses[-1]
         if not np.isfinite(schur).all():
             return Step(self.unweighted.packed * torch.nan, np.inf)
 
@@ -170,8 +176,8 @@ class _Linearisation:
 
         combination = np.append(change, 1.0)
         to_subtract = [
-            scaling.weight_sizes * (response @ (combination * units))
-            for scaling, response in zip(stage.scalings, responses, strict=True)
+            scaling.weight_sizes * (response @ (combination * units)[columns])
+            for scaling, response, columns in zip(stage.scalings, responses, stage.columns, strict=True)
         ]
         to_subtract.append(unknowns - transform.moved(change))
         gain = self.cost - float(np.sum((root @ combination) ** 2))
@@ -224,12 +230,13 @@ def _scalings(
 
 
 def penalty_method(
-    problem: FitProblem, trajectories: list[Trajectory], unknowns: Array, sigmas: Array, weight: float
+    problem: FitProblem, trajectories: list[Trajectory], unknowns: Array, weight: float
 ) -> tuple[list[Trajectory], Array]:
     """Raise the weight of the equations from `weight` until the curves nearly solve them. Return curves and unknowns.
 
-    The residuals of the data count in units of `sigmas`.
+    The residuals of the data count in units of the problem's balanced sigmas, whatever their distribution.
     """
+    sigmas = problem.balanced_sigmas
     max_size = _MAX_MESH_GROWTH * sum(trajectory.size for trajectory in trajectories)
     residuals = _Residuals(problem, trajectories, pack(trajectories, unknowns))
     damping = _FIRST_DAMPING

@@ -13,8 +13,8 @@ from symode.training.bvp.solver import BoundarySolver
 from symode.training.bvp.starts import Candidate
 from symode.training.collocation import mesh
 from symode.training.collocation.scheme import scheme_for
+from symode.training.fit.descent.trajectory import Trajectory
 from symode.training.fit.problem import FitProblem
-from symode.training.fit.trajectory import Trajectory
 from symode.training.ivp.controller import Accuracy
 from symode.training.ivp.marching import March
 
@@ -37,7 +37,7 @@ def max_windows(before: float) -> float:
 def accuracy_for(problem: FitProblem, predictions: Array) -> float:
     """Choose the local accuracy at which the curves' own error does not move the optimum."""
     observed = problem.observed
-    error_of_mean = np.sqrt(np.mean(((predictions - observed.values) / observed.magnitudes) ** 2) / len(observed))
+    error_of_mean = np.sqrt(np.mean((observed.misses(predictions) / observed.magnitudes) ** 2) / len(observed))
     return float(np.clip(_SHARE_OF_NOISE * error_of_mean, min(problem.tol / 10, LOOSEST_ACCURACY), LOOSEST_ACCURACY))
 
 
@@ -62,13 +62,20 @@ def solve(
     return _solve_boundary(problem, experiment, parameters, accuracy, window_limit, near)
 
 
+def last_time(problem: FitProblem, experiment: Experiment) -> float:
+    """Return the time up to which an experiment's observations and the surplus conditions need its solution."""
+    samples = [sample for condition in problem.model.surplus for sample in condition.samples]
+    times = [sample.start if sample.end is None else sample.end for sample in samples]
+    return float(max([*times, *(series.times[-1] for series in experiment.series)]))
+
+
 def _march(
     problem: FitProblem, experiment: Experiment, parameters: Array, accuracy: float, window_limit: float
 ) -> Trajectory:
     model = problem.model
     scheme = scheme_for(model, _NODES, True)
     start, end = model.system.span
-    last = max(series.times.max(initial=start) for series in experiment.series)
+    last = last_time(problem, experiment)
     span = start, last if last > start else end
     march = March(scheme, parameters, initial_jets(model, parameters), span, Accuracy(accuracy, 1e-3))
     for _ in march.windows(problem.budget):
@@ -100,9 +107,9 @@ def _solve_boundary(
 
 
 def predict(problem: FitProblem, trajectories: Sequence[Trajectory], unknowns: Array) -> Array:
-    """Return what the curves predict for their experiments, (observations,)."""
+    """Return what the curves predict for their experiments, (predictions,)."""
     pieces = []
     for trajectory in trajectories:
         parameters = problem.parameters(trajectory.experiment, unknowns)
-        pieces += [rows.values for rows in trajectory.observation_rows(trajectory.piecewise, parameters)]
-    return np.concatenate(pieces)
+        pieces += [rows.values for rows in trajectory.prediction_rows(trajectory.piecewise, parameters)]
+    return problem.observed.in_order(pieces)

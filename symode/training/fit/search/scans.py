@@ -11,8 +11,8 @@ import sympy as sp
 
 from symode.system.records import Array
 from symode.training.arrays import Mask, to_numpy
+from symode.training.fit.descent.trajectory import Trajectory
 from symode.training.fit.problem import FitProblem
-from symode.training.fit.trajectory import Trajectory
 
 # Values are tried this many decades around the natural size.
 _DECADES = 1.5
@@ -35,9 +35,9 @@ def multimodal(problem: FitProblem) -> Mask:
 
 
 def _linearised_equations(problem: FitProblem, trajectories: Sequence[Trajectory], unknowns: Array) -> Array:
-    """Evaluate the equations along the curves, with partials by the unknowns: (nodes, equations, 1 + unknowns)."""
+    """Evaluate the equations along the curves, and their partials: (nodes, equations, 1 + unknowns)."""
     first = 1 + problem.model.layout.parameters.start
-    wanted = [0, *range(first, first + len(unknowns))]
+    wanted = [0, *range(first, first + len(problem.model.system.unknowns))]
     tables = []
     for trajectory in trajectories:
         x = trajectory.coupled.nodes.columns(trajectory.piecewise, problem.parameters(trajectory.experiment, unknowns))
@@ -70,10 +70,11 @@ def scanned(problem: FitProblem, trajectories: Sequence[Trajectory], unknowns: A
     residuals = _linearised_equations(problem, trajectories, unknowns)[..., 0]
     weights = 1 / np.maximum(np.linalg.norm(residuals, axis=0), _TINY)
     for index in np.flatnonzero(chosen).tolist():
+        own = [trajectories[k] for k in np.flatnonzero((problem.slots == index).any(1))]
         values = _values_to_try(problem, index, unknowns[index])
         trials = np.tile(unknowns, (len(values), 1))
         trials[:, index] = values
-        misfits = [_misfit(_linearised_equations(problem, trajectories, trial), weights) for trial in trials]
+        misfits = [_misfit(_linearised_equations(problem, own, trial), weights) for trial in trials]
         unknowns = trials[np.argmin(misfits)]
         problem.check_budget()
     return unknowns

@@ -10,9 +10,9 @@ from scipy import optimize
 from symode.system.calculus import gradients, time_derivative
 from symode.system.records import Array
 from symode.training.arrays import to_numpy
+from symode.training.fit.descent.trajectory import Trajectory
+from symode.training.fit.descent.transform import ParameterTransform
 from symode.training.fit.problem import FitProblem
-from symode.training.fit.trajectory import Trajectory
-from symode.training.fit.transform import ParameterTransform
 
 # The equations are linearised at about this many points of the curve.
 _POINTS = 24
@@ -43,6 +43,7 @@ class ModelRates:
 
     def __init__(self, problem: FitProblem, trajectory: Trajectory, unknowns: Array) -> None:
         self._problem = problem
+        self._slots = problem.unknowns.of(trajectory.experiment)
         self._lowered = trajectory.scheme.lowered
         parameters = problem.parameters(trajectory.experiment, unknowns)
         x = to_numpy(trajectory.coupled.nodes.columns(trajectory.piecewise, parameters))
@@ -51,6 +52,7 @@ class ModelRates:
         self._phase_rates = self._lowered.table(phases) if phases else None
         # Which unknowns the rates may depend on.
         self.involved = problem.occurring_in([*problem.model.equations, *phases]) & ~problem.is_term_weight
+        self.involved &= np.isin(np.arange(len(unknowns)), self._slots)
 
     @property
     def depend_on_state(self) -> bool:
@@ -64,7 +66,7 @@ class ModelRates:
         """Return the columns with the highest derivatives that these unknowns give, and the mean Jacobian."""
         layout = self._problem.model.layout
         x = self._x.copy()
-        x[:, layout.parameters][:, : len(unknowns)] = unknowns
+        x[:, layout.parameters][:, : len(self._slots)] = unknowns[self._slots]
         values, partials = self._lowered.equations.linearise(x)
         right = np.concatenate([values[..., None], partials[..., layout.states]], -1)
         solved = -np.linalg.solve(partials[..., layout.highest], right)
@@ -110,3 +112,10 @@ class ModelRates:
             residuals, np.zeros(size), full_output=True, maxfev=_MAX_STEPS * (size + 1), factor=1, diag=np.ones(size)
         )[0]
         return moved(own_change), residuals(own_change)[:count]
+
+    def for_all_experiments(self, moved: Array, start: Array) -> Array:
+        """Change the copies of each unknown by the same factor as the one in this curve's experiment was."""
+        own = self._slots[self._problem.unknowns.origins]
+        factors = np.where(start[own] != 0, moved[own] / start[own], 1.0)
+        everywhere = np.where(own == np.arange(len(own)), moved, start * factors)
+        return np.asarray(np.clip(everywhere, self._problem.low, self._problem.high))

@@ -13,12 +13,12 @@ from scipy import optimize
 
 from symode.failures import Unsolvable
 from symode.system.records import Array, Series
-from symode.training.fit import starts
-from symode.training.fit.iterate import Iterate
-from symode.training.fit.periodogram import find_tones
+from symode.training.fit.descent.iterate import Iterate
+from symode.training.fit.descent.shooting import SingleShooting
 from symode.training.fit.problem import FitProblem
-from symode.training.fit.rates import ModelRates, phase_rates
-from symode.training.fit.shooting import SingleShooting
+from symode.training.fit.search import starts
+from symode.training.fit.search.periodogram import find_tones
+from symode.training.fit.search.rates import ModelRates, phase_rates
 
 _MAX_TONES = 4
 # Data with fewer cycles than this have a wide well, which any other attempt finds.
@@ -93,7 +93,7 @@ class FrequencyMatcher:
                 self.problem.check_budget()
         candidates.sort(key=lambda own: own.linearised_misfit)
         best = [own for own in candidates if own.linearised_misfit <= _AS_GOOD * candidates[0].linearised_misfit]
-        return [own.unknowns for own in best[:_MAX_EQUALS]]
+        return [self.rates.for_all_experiments(own.unknowns, centre) for own in best[:_MAX_EQUALS]]
 
     def _matched(self, targets: Array, start: Array) -> Array | None:
         """Move the unknowns from `start` until the spectrum has the targets. Return None if it misses the first."""
@@ -114,8 +114,7 @@ class FrequencyMatcher:
         """
         problem = self.problem
         observed = problem.observed
-        sigmas = problem.noise.balanced_sigmas()
-        iterates = [SingleShooting(problem, unknowns, sigmas).iterate]
+        iterates = [SingleShooting(problem.balanced, unknowns).iterate]
         if not self.rates.depend_on_state:
             return iterates
         targets = self.tones
@@ -132,5 +131,5 @@ class FrequencyMatcher:
             targets = targets * wanted / found
             if (corrected := self._matched(targets, iterates[-1].unknowns)) is None:
                 break
-            iterates.append(SingleShooting(problem, corrected, sigmas).iterate)
+            iterates.append(SingleShooting(problem.balanced, corrected).iterate)
         return iterates

@@ -15,16 +15,17 @@ from symode.compiler.runtime.lowered import Lowered
 from symode.networks.windows import Windows
 from symode.norm import ErrorNorm
 from symode.system.calculus import split_jet, time_derivative
-from symode.system.records import Array, Experiment
+from symode.system.records import Array, Experiment, Sample
 from symode.training.arrays import Mask, to_numpy
 from symode.training.collocation import mesh
 from symode.training.collocation.coupled import CoupledSystem
 from symode.training.collocation.piecewise import PiecewiseSolution
-from symode.training.collocation.sampling import Rows, Sampler
+from symode.training.collocation.sampling import Rows, Sampler, stack
 from symode.training.collocation.scheme import Scheme
 
 # Longer series are taken in pieces of this many rows, and their matrices are not kept, which bounds the memory.
 _PIECE = 4096
+_GAUSS_NODES, _GAUSS_WEIGHTS = np.polynomial.legendre.leggauss(16)
 
 
 def _in_columns(model: Model, expression: sp.Expr) -> sp.Expr:
@@ -51,6 +52,14 @@ def _observation_block(lowered: Lowered, expression: sp.Expr) -> Block:
     return lowered.block([_in_columns(lowered.model, expression)])
 
 
+@lru_cache(maxsize=64)
+def _condition_block(model: Model, index: int) -> Block:
+    """Lower a surplus condition as a function of its samples and the parameters."""
+    condition = model.surplus[index]
+    columns = [*(sample.symbol for sample in condition.samples), *model.columns[model.layout.parameters]]
+    return Block([condition.expression], columns, len(columns))
+
+
 class Trajectory:
     """An experiment with its present curve, `piecewise`, which also fixes the mesh, the modes and the junctions."""
 
@@ -64,8 +73,8 @@ class Trajectory:
         self.size = self.coupled.n_weights
         self.observation_count = sum(len(series.times) for series in experiment.series)
         self._samplers: dict[bytes, Sampler] = {}
-        # By index, the Jacobians of the series that are linear in the weights and unknowns.
-        self._constant_jacobians: dict[int, Callable[[], sparse.csr_array]] = {}
+        # By series and expression, the Jacobians that are linear in the weights and unknowns.
+        self._constant_jacobians: dict[tuple[int, sp.Expr], Callable[[], sparse.csr_array]] = {}
 
     def network(self) -> Windows:
         return self.scheme.network([self.piecewise])
@@ -78,15 +87,51 @@ class Trajectory:
         return sampler
 
     def observation_rows(self, curve: PiecewiseSolution, parameters: Array) -> Iterator[Rows]:
-        """Yield, piece by piece, what a curve on this mesh predicts for the observations, with the Jacobian."""
-        has_lags = bool(self.scheme.model.system.lags)
+        """Yield, piece by piece, the means that a curve on this mesh predicts for the observations."""
         for index, series in enumerate(self.experiment.series):
-            block = _observation_block(self.scheme.lowered, series.expression)
-            for first in range(0, len(series.times), _PIECE):
-                rows = self.sampler(series.times[first : first + _PIECE]).rows(block, curve, parameters)
-                if block.is_linear and len(series.times) < _PIECE and not has_lags:
-                    rows = Rows(rows.values, self._constant_jacobians.setdefault(index, cache(rows.jacobian)))
-                yield rows
+            yield from self._along_series(index, series.expression, curve, parameters)
+
+    def prediction_rows(self, curve: PiecewiseSolution, parameters: Array) -> Iterator[Rows]:
+        """Yield those means, then the scales of noise that have a formula, and the misses of the surplus conditions."""
+        yield from self.observation_rows(curve, parameters)
+        for index, series in enumerate(self.experiment.series):
+            if series.scale is not None:
+                yield from self._along_series(index, series.scale, curve, parameters)
+        for index in range(len(self.scheme.model.surplus)):
+            yield self._miss(index, curve, parameters)
+
+    def _along_series(
+        self, index: int, expression: sp.Expr, curve: PiecewiseSolution, parameters: Array
+    ) -> Iterator[Rows]:
+        times = self.experiment.series[index].times
+        block = _observation_block(self.scheme.lowered, expression)
+        for first in range(0, len(times), _PIECE):
+            rows = self.sampler(times[first : first + _PIECE]).rows(block, curve, parameters)
+            if block.is_linear and len(times) < _PIECE and not self.scheme.model.system.lags:
+                rows = Rows(rows.values, self._constant_jacobians.setdefault((index, expression), cache(rows.jacobian)))
+            yield rows
+
+    def _miss(self, index: int, curve: PiecewiseSolution, parameters: Array) -> Rows:
+        """Evaluate one surplus condition."""
+        model = self.scheme.model
+        samples = [self._sample(sample, curve, parameters) for sample in model.surplus[index].samples]
+        by_parameters = sparse.eye_array(len(parameters), self.size + len(parameters), k=self.size, format="csr")
+        arguments = stack([*samples, Rows(parameters, lambda: by_parameters)])
+        values, partials = _condition_block(model, index).linearise(arguments.values[None])
+        return Rows(values[0], lambda: sparse.csr_array(partials[0]) @ arguments.jacobian())
+
+    def _sample(self, sample: Sample, curve: PiecewiseSolution, parameters: Array) -> Rows:
+        """Evaluate a value at a point, or an integral by Gauss's rule on each window."""
+        times = np.array([sample.start])
+        weights = np.ones(1)
+        if sample.end is not None:
+            edges = np.unique(np.clip(curve.edges, sample.start, sample.end))
+            half_widths = np.diff(edges)[:, None] / 2
+            times = (edges[:-1, None] + half_widths * (_GAUSS_NODES + 1)).ravel()
+            weights = (half_widths * _GAUSS_WEIGHTS).ravel()
+        rows = self.sampler(times).rows(_observation_block(self.scheme.lowered, sample.expression), curve, parameters)
+        total = sparse.csr_array(weights[None])
+        return Rows(total @ rows.values, lambda: total @ rows.jacobian())
 
     def local_errors(self) -> Array:
         """Return each window's largest local error, relative to the size of its output, (windows,)."""

@@ -15,8 +15,8 @@ from symode.training.collocation.piecewise import Junction
 from symode.training.collocation.scheme import Scheme, scheme_for
 from symode.training.events.breakpoints import required_edges
 from symode.training.events.mesh_features import mesh_breakpoints
+from symode.training.fit.descent.trajectory import Trajectory
 from symode.training.fit.problem import FitProblem
-from symode.training.fit.trajectory import Trajectory
 
 # The first curves only have to lead to the optimum's basin, so they have the smallest basis.
 _NODES = 8
@@ -36,39 +36,53 @@ _MEDIAN_TO_VARIANCE = 1 / (6 * 0.455)
 Polygon = tuple[Array, Array]
 
 
-def _guess(size: float, low: float, high: float) -> float:
-    """Choose a value of this size, or else one inside the bounds."""
-    value = size if high > 0 else -size
-    if low < value < high:
-        return value
-    if np.isfinite(high - low):
-        return (low + high) / 2
-    return low + size if np.isfinite(low) else high - size
+def _between(low: Array, high: Array, shares: Array | float) -> Array:
+    """Go a share of the way from `low` to `high`: in logarithms where both have one sign, and else linearly."""
+    return np.where(low * high > 0, low * np.abs(high / low) ** shares, low + shares * (high - low))
+
+
+def _guesses(problem: FitProblem) -> Array:
+    """Choose for each unknown a value of its natural size, or else one inside its bounds."""
+    low = problem.low
+    high = problem.high
+    sizes = problem.sizes.unknowns
+    natural = np.where(high > 0, sizes, -sizes)
+    beside_bound = np.where(np.isfinite(low), low + sizes, high - sizes)
+    inside = np.where(np.isfinite(high - low), _between(low, high, 0.5), beside_bound)
+    return np.where((low < natural) & (natural < high), natural, inside)
 
 
 def first_unknowns(problem: FitProblem) -> Array:
-    """Return the user's starts. Without one, an observed initial value starts on its data, and all else at its size."""
-    unknowns = problem.model.system.unknowns
-    guesses = {
-        unknown.symbol: _guess(size, unknown.low, unknown.high)
-        for unknown, size in zip(unknowns, problem.sizes.unknowns, strict=True)
-    }
-    observed = {series.expression: series for series in problem.observed.series}
+    """Return the user's starts. Without one, an unknown starts on its prior, on its data, or at its natural size."""
+    values = _guesses(problem)
+    positions = {unknown.symbol: index for index, unknown in enumerate(problem.model.system.unknowns)}
     for condition in problem.model.conditions:
         variable, value = stated_value(condition) or (None, None)
-        if variable in observed and value in guesses:
-            series = observed[variable]
-            guesses[value] = float(np.interp(condition.samples[0].start, series.times, series.values))
-    values = [guesses[unknown.symbol] if unknown.start is None else unknown.start for unknown in unknowns]
+        for experiment in problem.experiments if value in positions else ():
+            for series in experiment.series:
+                if series.expression == variable:
+                    slot = problem.unknowns.of(experiment)[positions[value]]
+                    values[slot] = np.interp(condition.samples[0].start, series.times, series.values)
+    for index, unknown in enumerate(problem.unknowns.listed):
+        if unknown.start is not None:
+            values[index] = unknown.start
+        elif unknown.prior and unknown.prior.mode:
+            values[index] = unknown.prior.mode
     return np.asarray(np.clip(values, problem.low, problem.high))
 
 
 def scattered(problem: FitProblem, centre: Array, decades: float, random: np.random.Generator) -> Array:
-    """Multiply each unknown by a lognormal factor. One that leaves its bounds is put anywhere between them."""
+    """Multiply each unknown by a lognormal factor. One that leaves its bounds is put anywhere between them.
+
+    The copies of an unknown share their factor, since experiments are more alike than random starts are.
+    """
     low = problem.low
     high = problem.high
-    moved = np.where(centre != 0, centre, problem.sizes.unknowns) * 10 ** (decades * random.normal(size=len(centre)))
-    anywhere = np.where(np.isfinite(high - low), low + random.uniform(size=len(centre)) * (high - low), centre)
+    origins = problem.unknowns.origins
+    factors = 10 ** (decades * random.normal(size=origins.max() + 1))[origins]
+    moved = np.where(centre != 0, centre, problem.sizes.unknowns) * factors
+    shares = random.uniform(size=origins.max() + 1)[origins]
+    anywhere = np.where(np.isfinite(high - low), _between(low, high, shares), centre)
     moved = np.where((low <= moved) & (moved <= high), moved, anywhere)
     return np.where(problem.is_term_weight, centre, moved)
 

@@ -6,8 +6,8 @@ from typing import Self
 import numpy as np
 
 from symode.system.records import Array
-from symode.training.fit.periodogram import strongest_peak
 from symode.training.fit.problem import FitProblem
+from symode.training.fit.search.periodogram import strongest_peak
 
 # A misfit below this share of its column is the error of the solver or of a table. Its pattern means nothing.
 NEGLIGIBLE_MISFIT = 1e-4
@@ -47,11 +47,10 @@ class ResidualPattern:
     is_undersampled: bool
 
     @classmethod
-    def of(cls, problem: FitProblem, predictions: Array) -> Self:
+    def of(cls, problem: FitProblem, predictions: Array, residuals: Array, sigmas: Array) -> Self:
+        """Examine the standardised `residuals` (observations,), of which one unit is a change by `sigmas`."""
         observed = problem.observed
-        sigmas = problem.noise.sigmas(predictions)
-        misses = predictions - observed.values
-        residuals = misses / sigmas
+        misses = observed.misses(predictions)
         by_series = list(zip(observed.series, observed.by_series(residuals), strict=True))
 
         correlations, scores, peak_frequencies = np.zeros((3, len(observed.names)))

@@ -6,11 +6,11 @@ from typing import NamedTuple
 import numpy as np
 
 from symode.failures import Unsolvable
-from symode.training.fit.constrained import optimum_near
-from symode.training.fit.iterate import Iterate
+from symode.training.fit.descent.constrained import optimum_near
+from symode.training.fit.descent.iterate import Iterate
+from symode.training.fit.descent.transform import ParameterTransform
+from symode.training.fit.inference.uncertainty import Uncertainty
 from symode.training.fit.problem import FitProblem, OutOfBudget
-from symode.training.fit.transform import ParameterTransform
-from symode.training.fit.uncertainty import Uncertainty
 
 _MAX_TRIALS = 50
 # An end is found when the rise is this close to 1.
@@ -31,19 +31,8 @@ Intervals = dict[str, tuple[float, float] | None]
 class _ProfilePoint(NamedTuple):
     # The distance from the optimum in the transformed unknown.
     offset: float
-    # The root of the rise in the sum of squares, over the root of the rise that the F test rejects.
+    # The root of the rise in the deviance, over the root of the rise that the test rejects.
     rise: float
-
-
-def _with_stated_noise(optimum: Iterate) -> FitProblem:
-    """Return the problem with the sigmas of the optimum taken as known."""
-    problem = optimum.problem
-    sigmas = iter(problem.observed.by_series(optimum.sigmas))
-    experiments = []
-    for experiment in problem.experiments:
-        all_series = tuple(replace(series, noise=next(sigmas)) for series in experiment.series)
-        experiments.append(replace(experiment, series=all_series))
-    return replace(problem, experiments=tuple(experiments))
 
 
 def _refit(problem: FitProblem, near: Iterate, index: int, value: float) -> Iterate | None:
@@ -60,7 +49,7 @@ def _refit(problem: FitProblem, near: Iterate, index: int, value: float) -> Iter
     change = others.bounded_step(near.reduced_jacobian, near.reduced_jacobian @ shift, near.noise_level**2 / 100)
     start = np.where(is_held, value, others.moved(change))
     try:
-        refitted = optimum_near(held_at(value), near.trajectories, start, near.sigmas)
+        refitted = optimum_near(held_at(value), near.trajectories, start)
     except Unsolvable:
         problem.check_budget()
         return None
@@ -95,8 +84,8 @@ def _end(uncertainty: Uncertainty, problem: FitProblem, index: int, sign: int) -
             offset = (inside.offset + offset) / 2
             continue
 
-        excess = max(refitted.cost - optimum.cost, 0.0) / uncertainty.variance_factor
-        point = _ProfilePoint(offset, float(np.sqrt(excess) / uncertainty.quantile))
+        excess = max(refitted.deviance - optimum.deviance, 0.0)
+        point = _ProfilePoint(offset, float(np.sqrt(excess / uncertainty.rejected_rise)))
         if abs(point.rise - 1) < _CLOSE:
             return float(moved[index])
         if point.rise < 1:
@@ -116,7 +105,7 @@ def _end(uncertainty: Uncertainty, problem: FitProblem, index: int, sign: int) -
 
 def profile_intervals(uncertainty: Uncertainty) -> tuple[Intervals, list[str]]:
     """Find, by name, the values of each unknown that an F test at 95% does not reject. Return them and any warnings."""
-    problem = _with_stated_noise(uncertainty.optimum)
+    problem = uncertainty.problem
     intervals: Intervals = {}
     warnings: list[str] = []
     for index, name in enumerate(uncertainty.names):

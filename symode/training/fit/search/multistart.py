@@ -1,7 +1,7 @@
 """The multistart search: carry out the attempts of the plan until the best optimum can be believed."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -11,18 +11,19 @@ from symode.failures import Failure, Unsolvable
 from symode.options import Options
 from symode.system.records import Array, Series
 from symode.training.arrays import Indices
-from symode.training.fit import forward, scans, starts
-from symode.training.fit.constrained import optimum_near
-from symode.training.fit.diagnostics import POOR_FIT
-from symode.training.fit.exchanges import exchanged_starts
-from symode.training.fit.frequencies import FrequencyMatcher, possible_tones
-from symode.training.fit.iterate import Iterate
-from symode.training.fit.optima import Optima
-from symode.training.fit.penalty import penalty_method
-from symode.training.fit.plan import Attempt, Centre, MatchedFrequencies, Penalty, Refinement, Shooting, plan_for
+from symode.training.fit.descent import forward
+from symode.training.fit.descent.constrained import optimum_near
+from symode.training.fit.descent.iterate import Iterate
+from symode.training.fit.descent.penalty import penalty_method
+from symode.training.fit.descent.shooting import ROUGH_DISTANCE, SingleShooting, fits_poorly_early, grow_horizon
+from symode.training.fit.descent.trajectory import Trajectory
 from symode.training.fit.problem import FitProblem
-from symode.training.fit.shooting import SingleShooting, fits_poorly_early, grow_horizon
-from symode.training.fit.trajectory import Trajectory
+from symode.training.fit.search import scans, starts
+from symode.training.fit.search.diagnostics import POOR_FIT
+from symode.training.fit.search.exchanges import exchanged_starts
+from symode.training.fit.search.frequencies import FrequencyMatcher, possible_tones
+from symode.training.fit.search.optima import Optima
+from symode.training.fit.search.plan import Attempt, Centre, MatchedFrequencies, Penalty, Refinement, Shooting, plan_for
 
 # The search uses a random sample of a longer series, and only its optimum meets all rows.
 _MAX_ROWS = 1500
@@ -123,13 +124,13 @@ class Search:
         best = self._optima.best
         if best is None or self._wanted_attempts == 1:
             return
-        allowed = _FAR_WORSE * best.linearised_misfit + _SLIGHTLY_WORSE
+        alike = self._problem.weighted_by(best.squares.sigmas)
+        allowed = _FAR_WORSE * replace(best, problem=alike).linearised_misfit + _SLIGHTLY_WORSE
         for start in exchanged_starts(best):
             try:
-                shooting = SingleShooting(self._problem, start, best.sigmas)
-                if shooting.iterate.linearised_misfit < allowed:
+                if SingleShooting(alike, start).iterate.linearised_misfit < allowed:
                     self._attempts += 1
-                    self._optima.results.append(shooting.run(max_work=self._max_work))
+                    self._optima.results.append(self._descend(start))
             except Unsolvable:
                 self._problem.check_budget()
         self._finish_best()
@@ -147,8 +148,7 @@ class Search:
             Trajectory(sampled.scheme, sampled.piecewise, experiment)
             for sampled, experiment in zip(best.trajectories, whole.experiments, strict=True)
         ]
-        sigmas = whole.noise.sigmas(forward.predict(whole, trajectories, best.unknowns))
-        return optimum_near(whole, trajectories, best.unknowns, sigmas)
+        return optimum_near(whole, trajectories, best.unknowns)
 
     @cached_property
     def _matcher(self) -> FrequencyMatcher | None:
@@ -165,11 +165,19 @@ class Search:
             self._problem.check_budget()
             return None
 
+    def _misfit(self, predictions: Array) -> float:
+        """Return the mean square miss, in units of the balanced sigmas."""
+        return float(np.mean((self._problem.observed.misses(predictions) / self._problem.balanced_sigmas) ** 2))
+
+    @cached_property
+    def _misfit_of_constant(self) -> float:
+        return self._problem.observed.variation(self._problem.balanced_sigmas) / len(self._problem.observed)
+
     def _start_is_close(self) -> bool:
         if fits_poorly_early(self._problem, self._start):
             return False
         shooting = self._shooting_from_start
-        return shooting is not None and shooting.unexplained < POOR_FIT
+        return shooting is not None and self._misfit(shooting.point.predictions) < POOR_FIT * self._misfit_of_constant
 
     def _applies(self, attempt: Attempt) -> bool:
         if isinstance(attempt, Refinement):
@@ -208,13 +216,25 @@ class Search:
 
     def _refine(self) -> Iterate:
         self._is_refined = True
-        return (self._shooting_from_start or SingleShooting(self._problem, self._start)).run()
+        shooting = self._shooting_from_start
+        if shooting is None or not np.isfinite(shooting.point.deviance):
+            return self._descend(self._start)
+        return shooting.run()
 
     def _shoot(self, attempt: Shooting, start: Array) -> Iterate:
+        if attempt.growing_horizon and self._problem.is_initial_value:
+            start = grow_horizon(self._problem, start, self._max_work)
+        return self._descend(start)
+
+    def _descend(self, start: Array) -> Iterate:
+        """Shoot from a start. Least squares come first, since far off a likelihood may be flat or have no value."""
         problem = self._problem
-        if attempt.growing_horizon and problem.is_initial_value:
-            start = grow_horizon(problem, start, self._max_work)
-        return SingleShooting(problem, start, problem.noise.first_sigmas()).run(max_work=self._max_work)
+        near = None
+        if not problem.objective.is_least_squares:
+            rough = SingleShooting(problem.balanced, start).run(ROUGH_DISTANCE, self._max_work)
+            start = rough.unknowns
+            near = rough.trajectories
+        return SingleShooting(problem, start, near).run(max_work=self._max_work)
 
     def _penalise(self, attempt: Penalty, start: Array) -> Iterate | None:
         problem = self._problem
@@ -229,18 +249,18 @@ class Search:
             start = scans.scanned(problem, trajectories, start, to_scan)
             trajectories = on_data(start)
 
-        balanced = problem.noise.balanced_sigmas()
-        trajectories, unknowns = penalty_method(problem, trajectories, start, balanced, attempt.weight)
-
-        def misfit(predictions: Array) -> float:
-            return float(np.mean(((predictions - problem.observed.values) / balanced) ** 2))
+        trajectories, unknowns = penalty_method(problem, trajectories, start, attempt.weight)
 
         predictions = forward.predict(problem, trajectories, unknowns)
         if best := self._optima.best:
-            allowed = _FAR_WORSE * misfit(best.predictions) + _SLIGHTLY_WORSE
+            allowed = _FAR_WORSE * self._misfit(best.predictions) + _SLIGHTLY_WORSE
         else:
             # By the time of the scattered starts, any optimum is better than none.
             allowed = np.inf if attempt.decades else _MISFIT_OF_CONSTANT
-        if misfit(predictions) > allowed:
+        if self._misfit(predictions) > allowed:
             return None
-        return optimum_near(problem, trajectories, unknowns, problem.noise.rough_sigmas(predictions), self._max_work)
+        if not problem.objective.is_least_squares:
+            rough = optimum_near(problem.balanced, trajectories, unknowns, self._max_work)
+            trajectories = rough.trajectories
+            unknowns = rough.unknowns
+        return optimum_near(problem, trajectories, unknowns, self._max_work)

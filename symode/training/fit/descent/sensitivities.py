@@ -13,9 +13,9 @@ from symode.system.records import Array, jet
 from symode.training.arrays import Mask
 from symode.training.collocation.piecewise import PiecewiseSolution
 from symode.training.collocation.solvers import factorise
-from symode.training.fit import forward
+from symode.training.fit.descent import forward
+from symode.training.fit.descent.trajectory import Trajectory
 from symode.training.fit.problem import FitProblem
-from symode.training.fit.trajectory import Trajectory
 
 # The step of a central difference in a time, relative to that time or to the span, and the accuracy of its solutions.
 _TIME_STEP = 1e-6
@@ -28,17 +28,23 @@ class Tangent(NamedTuple):
     """One Newton step of curves onto the equations, and the derivatives along the solutions by the unknowns."""
 
     newton_step: Array  # (weights,)
-    weights_jacobian: Array  # (weights, unknowns)
-    predictions: Array  # (observations,), of the curves as they are
-    corrected_predictions: Array  # (observations,), after the Newton step
-    jacobian: Array  # (observations, unknowns)
+    # For each experiment, (its weights, the model's unknowns).
+    weights_jacobians: list[Array]
+    predictions: Array  # (predictions,), of the curves as they are
+    corrected_predictions: Array  # (predictions,), after the Newton step
+    jacobian: Array  # (predictions, unknowns)
 
 
-def _tangent(problem: FitProblem, trajectory: Trajectory, curve: PiecewiseSolution, unknowns: Array) -> Tangent:
-    """Linearise one experiment: with collocation equations F(w, u) = 0, solve F_w [dw/du, step] = -[F_u, F]."""
+def _responses(
+    problem: FitProblem, trajectory: Trajectory, curve: PiecewiseSolution, unknowns: Array
+) -> tuple[Array, Array, Array]:
+    """Linearise one experiment: with collocation equations F(w, u) = 0, solve F_w [dw/du, step] = -[F_u, F].
+
+    Return those columns, the predictions, and the changes in the predictions that each column makes.
+    """
     parameters = problem.parameters(trajectory.experiment, unknowns)
     size = trajectory.size
-    count = len(unknowns)
+    count = len(problem.model.system.unknowns)
     equations = trajectory.coupled.rows(curve, parameters)
     partials = equations.jacobian()
     solver = factorise(partials[:, :size], trajectory.coupled.scales(curve, parameters)[:size])
@@ -49,27 +55,37 @@ def _tangent(problem: FitProblem, trajectory: Trajectory, curve: PiecewiseSoluti
     directions[size : size + count, :count] = np.eye(count)
     values = []
     changes = []
-    for rows in trajectory.observation_rows(curve, parameters):
+    for rows in trajectory.prediction_rows(curve, parameters):
         values.append(rows.values)
         changes.append(rows.jacobian() @ directions)
-    predictions = np.concatenate(values)
-    change = np.vstack(changes)
-    return Tangent(responses[:, -1], responses[:, :-1], predictions, predictions + change[:, -1], change[:, :-1])
+    return responses, np.concatenate(values), np.vstack(changes)
 
 
 def tangent(
     problem: FitProblem, trajectories: Sequence[Trajectory], curves: Sequence[PiecewiseSolution], unknowns: Array
 ) -> Tangent:
     """Linearise all experiments about `curves`, which lie on the meshes of the trajectories."""
-    parts = [_tangent(problem, *pair, unknowns) for pair in zip(trajectories, curves, strict=True)]
-    return Tangent(*map(np.concatenate, zip(*parts, strict=True)))
+    parts = [_responses(problem, *pair, unknowns) for pair in zip(trajectories, curves, strict=True)]
+    responses, values, changes = zip(*parts, strict=True)
+    predictions = problem.observed.in_order(values)
+    change = problem.observed.in_order(changes)
+    return Tangent(
+        np.concatenate([own[:, -1] for own in responses]),
+        [own[:, :-1] for own in responses],
+        predictions,
+        predictions + change[:, -1],
+        problem.by_all_unknowns(change[:, :-1]),
+    )
 
 
 def sensitivities(problem: FitProblem, trajectories: Sequence[Trajectory], unknowns: Array) -> tuple[Array, Array]:
-    """Return the predictions of solutions, (observations,), and their Jacobian, (observations, unknowns)."""
+    """Return the predictions of solutions, (predictions,), and their Jacobian, (predictions, unknowns)."""
     found = tangent(problem, trajectories, [trajectory.piecewise for trajectory in trajectories], unknowns)
-    for index in np.flatnonzero(_times_of_jumps(problem) & (problem.low < problem.high)).tolist():
-        found.jacobian[:, index] = _central_difference(problem, trajectories, unknowns, index)
+    origins = problem.unknowns.origins
+    for origin in np.unique(origins[_times_of_jumps(problem) & (problem.low < problem.high)]).tolist():
+        # The copies of one unknown move together, since no experiment has two of them.
+        slopes = _central_difference(problem, trajectories, unknowns, origins == origin)
+        found.jacobian[np.arange(len(slopes)), problem.slots[problem.observed.owners, origin]] = slopes
     return found.corrected_predictions, found.jacobian
 
 
@@ -104,14 +120,15 @@ def _lags_jump(model: Model) -> bool:
     )
 
 
-def _central_difference(problem: FitProblem, trajectories: Sequence[Trajectory], unknowns: Array, index: int) -> Array:
-    """Differentiate the predictions by the time of a jump, (observations,)."""
+def _central_difference(
+    problem: FitProblem, trajectories: Sequence[Trajectory], unknowns: Array, moving: Mask
+) -> Array:
+    """Differentiate the predictions by the time of a jump, (predictions,)."""
     start, end = problem.model.system.span
-    step = _TIME_STEP * min(end - start, max(abs(unknowns[index]), problem.sizes.unknowns[index]))
+    step = _TIME_STEP * min(end - start, np.maximum(np.abs(unknowns), problem.sizes.unknowns)[moving].max())
 
     def predictions_after(shift: float) -> Array:
-        moved = unknowns.copy()
-        moved[index] += shift
+        moved = unknowns + shift * moving
         solutions = [forward.solve(problem, own.experiment, moved, _DIFFERENCE_ACCURACY, own) for own in trajectories]
         return forward.predict(problem, solutions, moved)
 

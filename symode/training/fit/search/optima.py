@@ -3,9 +3,9 @@
 import numpy as np
 
 from symode.system.records import Array
-from symode.training.fit.iterate import Iterate
+from symode.training.fit.descent.iterate import Iterate
+from symode.training.fit.descent.transform import ParameterTransform
 from symode.training.fit.problem import FitProblem
-from symode.training.fit.transform import ParameterTransform
 
 # Results whose deviances differ by less than this fit equally well.
 _TIE = 0.02
@@ -47,8 +47,8 @@ class Optima:
 
     def ties(self) -> list[Iterate]:
         """Return the results that fit as well as any: true optima first, and of those the nearest to the start."""
-        least = min((result.objective for result in self.results), default=np.inf)
-        ties = [result for result in self.results if not result.objective > least + _TIE]
+        least = min((result.ranking for result in self.results), default=np.inf)
+        ties = [result for result in self.results if not result.ranking > least + _TIE]
         return sorted(ties, key=lambda result: (not result.is_optimum, self._distance_from_start(result)))
 
     @property

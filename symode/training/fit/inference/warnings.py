@@ -6,7 +6,7 @@ import numpy as np
 from scipy import special
 
 from symode.system.records import Array
-from symode.training.fit.uncertainty import Uncertainty
+from symode.training.fit.inference.uncertainty import Uncertainty
 
 # The model plainly does not fit if neighbouring residuals correlate by this much, this many times beyond chance, ...
 _CORRELATED = 0.6
@@ -86,7 +86,7 @@ def _other_optima(uncertainty: Uncertainty, ties: Sequence[Array]) -> str | None
 
 
 def _exceeds_stated_noise(uncertainty: Uncertainty) -> bool:
-    if uncertainty.problem.noise.level_count or not uncertainty.has_freedom:
+    if uncertainty.problem.objective.estimates_spread or not uncertainty.has_freedom:
         return False
     return bool(special.chdtrc(uncertainty.degrees_of_freedom, uncertainty.chi_squared) < _UNLIKELY_SUM)
 
@@ -106,7 +106,7 @@ def _misfit(uncertainty: Uncertainty) -> str | None:
     """Name the plainest sign that the model and its noise are not what made the data."""
     pattern = uncertainty.optimum.pattern
     columns = np.array(uncertainty.problem.observed.names)
-    if pattern.drowned and uncertainty.problem.noise.level_count:
+    if pattern.drowned and uncertainty.problem.objective.level_count:
         return (
             f"the data of {', '.join(pattern.drowned)} are smaller than the noise of the other columns, and have next "
             "to no say in the fit. If they are more precise than that, use noise = per-column or relative."

@@ -1,4 +1,4 @@
-"""Least squares in the data alone, with the collocation equations as constraints.
+"""The objective alone, with the collocation equations as constraints.
 
 There are three ways, each slower and surer than the last:
 
@@ -18,16 +18,18 @@ from torch import Tensor
 
 from symode.system.records import Array
 from symode.training.collocation.scheme import scheme_for
-from symode.training.fit import forward
-from symode.training.fit.iterate import MAX_ROUNDS, QUICK_STEPS, TARGET_DISTANCE, Iterate, descend, has_stalled
+from symode.training.fit.descent import forward
+from symode.training.fit.descent.iterate import QUICK_STEPS, TARGET_DISTANCE, Iterate, Point, descend, has_stalled
+from symode.training.fit.descent.sensitivities import jumps_move, tangent
+from symode.training.fit.descent.shooting import SingleShooting
+from symode.training.fit.descent.trajectory import Trajectory, adopt, pack, unpack
 from symode.training.fit.problem import FitProblem
-from symode.training.fit.sensitivities import jumps_move, tangent
-from symode.training.fit.shooting import SingleShooting
-from symode.training.fit.trajectory import Trajectory, adopt, pack, unpack
 from symode.training.gauss_newton import Step, undamped_newton
 
 _NODES = 12
 _PROJECTION_STEPS = 6
+# The most rounds of finer meshes.
+_MAX_ROUNDS = 14
 # Curves are on the equations once a Newton step changes the cost by less than this share.
 _ON_EQUATIONS = 1e-3
 # The local error overstates a window's error by about this factor, and the final solve checks what comes of it.
@@ -40,9 +42,7 @@ class _Linearisation:
     With `project`, the curves first take Newton steps onto the equations at fixed unknowns.
     """
 
-    def __init__(
-        self, problem: FitProblem, trajectories: list[Trajectory], sigmas: Array, packed: Tensor, *, project: bool
-    ) -> None:
+    def __init__(self, problem: FitProblem, trajectories: list[Trajectory], packed: Tensor, *, project: bool) -> None:
         # What the projection has added to the weights.
         self.projection = np.zeros(sum(trajectory.size for trajectory in trajectories))
         for _ in range(_PROJECTION_STEPS):
@@ -51,24 +51,22 @@ class _Linearisation:
             curves, unknowns = unpack(trajectories, projected)
             self.tangent = tangent(problem, trajectories, curves, unknowns)
             corrected = self.tangent.corrected_predictions
-            self.iterate = Iterate(problem, trajectories, unknowns, corrected, self.tangent.jacobian, sigmas)
+            self.iterate = Iterate(problem, trajectories, unknowns, corrected, self.tangent.jacobian)
+            self._uncorrected = Point(problem, trajectories, unknowns, self.tangent.predictions)
             # A wild Newton step would inflate the noise level, so the curves as they are have a say in it.
-            uncorrected = replace(self.iterate, predictions=self.tangent.predictions)
-            self.noise_level = min(self.iterate.noise_level, uncorrected.noise_level)
-            correction = self._distance_to(corrected)
-            self.on_equations = correction**2 < _ON_EQUATIONS * len(sigmas)
+            correction = np.fmax(
+                self._uncorrected.distance_to(corrected), self.iterate.distance_to(self.tangent.predictions)
+            )
+            self.on_equations = correction**2 < _ON_EQUATIONS * len(problem.observed)
             if self.on_equations or not project or not np.isfinite(correction):
                 break
             self.projection += self.tangent.newton_step
 
-    def _distance_to(self, predictions: Array) -> float:
-        """Measure a change from the curves' present predictions, in standard errors."""
-        return float(np.linalg.norm((predictions - self.tangent.predictions) / self.iterate.sigmas) / self.noise_level)
-
     def _to_subtract(self, change: Array) -> Tensor:
         """Extend a change in the transformed unknowns to the weights, which follow to first order."""
         transform = self.iterate.transform
-        following = self.tangent.weights_jacobian @ (change * transform.units)
+        changes = (change * transform.units)[self.iterate.problem.slots]
+        following = np.concatenate(list(map(np.matmul, self.tangent.weights_jacobians, changes)))
         weights_change = self.projection + self.tangent.newton_step + following
         return torch.as_tensor(np.append(-weights_change, transform.unknowns - transform.moved(change)))
 
@@ -76,7 +74,7 @@ class _Linearisation:
         iterate = self.iterate
         change, _ = iterate.step(0.0)
         predictions = iterate.predictions + iterate.jacobian @ (change * iterate.transform.units)
-        return Step(self._to_subtract(change), self._distance_to(predictions))
+        return Step(self._to_subtract(change), self._uncorrected.distance_to(predictions))
 
     def marquardt_step(self, damping: float) -> Step:
         change, gain = self.iterate.step(damping)
@@ -85,22 +83,20 @@ class _Linearisation:
         return Step(self._to_subtract(change), self.iterate.distance, stalled)
 
     def improved_by(self, trial: Self) -> bool:
-        return trial.on_equations and trial.iterate.cost < self.iterate.cost
+        return trial.on_equations and trial.iterate.deviance < self.iterate.deviance
 
 
-def optimum_on_mesh(
-    problem: FitProblem, trajectories: list[Trajectory], unknowns: Array, sigmas: Array
-) -> Iterate | None:
-    """Move curves and unknowns together to the optimum that they are near, refining the mesh and the sigmas.
+def optimum_on_mesh(problem: FitProblem, trajectories: list[Trajectory], unknowns: Array) -> Iterate | None:
+    """Move curves and unknowns together to the optimum that they are near, refining the mesh.
 
-    Return None if that fails, or ends on a curve through a pole. The given trajectories are left as they are.
+    Return None if that fails. The given trajectories are left as they are.
     """
     scheme = scheme_for(problem.model, _NODES, True)
     trajectories = [own.refined(np.zeros(own.windows, bool), scheme) for own in trajectories]
     window_limit = forward.max_windows(sum(own.windows for own in trajectories))
     damped = False
-    for _ in range(MAX_ROUNDS):
-        linearise = partial(_Linearisation, problem, trajectories, sigmas, project=damped)
+    for _ in range(_MAX_ROUNDS):
+        linearise = partial(_Linearisation, problem, trajectories, project=damped)
         start = pack(trajectories, unknowns)
         if damped:
             descent = descend(linearise, start)
@@ -120,11 +116,8 @@ def optimum_on_mesh(
 
         allowed_error = _ERROR_MARGIN * forward.accuracy_for(problem, predictions)
         inaccurate = [own.local_errors() > allowed_error for own in trajectories]
-        better_sigmas = reached.better_sigmas()
-        if better_sigmas is None and not any(map(np.any, inaccurate)):
+        if not any(map(np.any, inaccurate)):
             return reached
-        if better_sigmas is not None:
-            sigmas = better_sigmas
         trajectories = [own.refined(which) for own, which in zip(trajectories, inaccurate, strict=True)]
         if sum(own.windows for own in trajectories) > window_limit:
             break
@@ -132,12 +125,12 @@ def optimum_on_mesh(
 
 
 def optimum_near(
-    problem: FitProblem, trajectories: list[Trajectory], unknowns: Array, sigmas: Array, max_work: float = np.inf
+    problem: FitProblem, trajectories: list[Trajectory], unknowns: Array, max_work: float = np.inf
 ) -> Iterate:
     """Go on to the optimum from curves that nearly solve the equations. Raises Unsolvable.
 
     Where this comes to single shooting, it stops once the solutions add up to `max_work` windows.
     """
-    if not jumps_move(problem) and (optimum := optimum_on_mesh(problem, trajectories, unknowns, sigmas)):
+    if not jumps_move(problem) and (optimum := optimum_on_mesh(problem, trajectories, unknowns)):
         return optimum
-    return SingleShooting(problem, unknowns, sigmas, trajectories).run(max_work=max_work)
+    return SingleShooting(problem, unknowns, trajectories).run(max_work=max_work)

@@ -1,0 +1,1 @@
+"""What follows from an optimum: standard errors, intervals, bands and warnings."""

@@ -1,0 +1,1 @@
+"""How likely the observations are, given the predictions."""

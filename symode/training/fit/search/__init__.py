@@ -1,0 +1,1 @@
+"""The search among starts: `plan` lists the attempts, and `multistart` carries them out."""
