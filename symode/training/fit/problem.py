@@ -112,7 +112,8 @@ class FitProblem:
         if not scales:
             return set()
         others = sp.Tuple(*self.model.equations, *{own.expression for own in series})
-        return (scales.free_symbols - others.free_symbols) & {unknown.symbol for unknown in self.model.system.unknowns}
+        only_there = scales.free_symbols - others.free_symbols
+        return {unknown.symbol for unknown in self.model.system.unknowns if unknown.symbol in only_there}
 
     def weighted_by(self, sigmas: Array) -> Self:
         """Return the problem of least squares with these sigmas (observations,), on the same data."""

@@ -76,7 +76,7 @@ class FitResult:
     def _network(self, networks: Sequence[Windows]) -> Fitted:
         system = self.problem.model.system
         parameters = torch.tensor(np.array([solution.parameters for solution in self.solutions]))
-        own, settings = parameters.split([len(system.unknowns) + len(system.tabled), len(system.settings)], 1)
+        own, settings = torch.split(parameters, [len(system.unknowns) + len(system.tabled), len(system.settings)], 1)
         root = torch.tensor(self.covariance_root)
         if not (self.problem.unknowns.has_copies or system.tabled):
             return Fitted(networks, settings, root)

@@ -66,7 +66,7 @@ class _Balance:
             values = [experiment.settings[setting.symbol] for experiment in system.experiments]
             self._symbols[setting.symbol] = self.number(np.abs(values).mean())
         for index, tabled in enumerate(system.tabled):
-            self._symbols[tabled.symbol] = self.number(np.mean([abs(own.tabled[index]) for own in system.experiments]))
+            self._symbols[tabled.symbol] = self.number(np.abs([own.tabled[index] for own in system.experiments]).mean())
         self._symbols[system.time] = self.number(np.abs(system.span).mean())
         self._symbols[_TIME_SCALE] = self.time_scale
 

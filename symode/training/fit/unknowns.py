@@ -41,7 +41,7 @@ class Unknowns:
 
     @property
     def has_copies(self) -> bool:
-        return len(self) > self.slots.shape[1]
+        return bool(len(self) > self.slots.shape[1])
 
     def of(self, experiment: Experiment) -> Indices:
         """Return the row of `slots` for an experiment, or for a part of its data."""

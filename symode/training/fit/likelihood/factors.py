@@ -130,7 +130,7 @@ class Factor:
         slopes, information = distribution.by_log_scale(self.values[exact], mean[exact], scale[exact])
         roots = np.sqrt(information + np.full(len(exact), _TINY))
         of_scales = Squares(slopes / roots, exact, np.zeros(len(exact)), roots, np.full(len(exact), np.nan))
-        return Squares(*map(np.concatenate, zip(of_means, of_scales, strict=True)))
+        return Squares._make(np.concatenate(pair) for pair in zip(of_means, of_scales, strict=True))
 
     def log_scale_slopes(self, outputs: Array) -> Array:
         """Return the derivative of each scale's logarithm by its output in `scale_rows`."""

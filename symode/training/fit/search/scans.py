@@ -70,7 +70,7 @@ def scanned(problem: FitProblem, trajectories: Sequence[Trajectory], unknowns: A
     residuals = _linearised_equations(problem, trajectories, unknowns)[..., 0]
     weights = 1 / np.maximum(np.linalg.norm(residuals, axis=0), _TINY)
     for index in np.flatnonzero(chosen).tolist():
-        own = [trajectories[k] for k in np.flatnonzero((problem.slots == index).any(1))]
+        own = [trajectories[k] for k in np.flatnonzero((problem.slots == index).any(1)).tolist()]
         values = _values_to_try(problem, index, unknowns[index])
         trials = np.tile(unknowns, (len(values), 1))
         trials[:, index] = values
