@@ -82,8 +82,6 @@ def test_an_error_shows_file_line_caret_and_fix(tmp_path):
         ("y' = -y // decay", "#"),
         ("y' = y*(t > 1)", "Heaviside"),
         ("y' = |y|", "Abs"),
-        ("y' = integrate(y, (t, 0, 1))", "condition only"),
-        ("y' = integrate(y, (t, 0, t))", "constant limits"),
         ("y' = sqrt(-y^2)", "not a real"),
         ("y' = y/(t - t)", "division by zero"),
         ("y' = -(y", "never closed"),

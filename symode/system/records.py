@@ -28,6 +28,11 @@ def jet(variable: str, order: int = 0) -> sp.Symbol:
     return sp.Symbol(variable + "'" * order, real=True)
 
 
+def present(symbol: sp.Symbol) -> sp.Symbol:
+    """The symbol that stands, inside the integrand of a `Memory`, for another one's value at the present time."""
+    return sp.Symbol(f"[{symbol} now]", real=True)
+
+
 def part_names(name: str) -> tuple[str, str]:
     """Name the real and the imaginary part of a complex variable or output."""
     return f"re({name})", f"im({name})"
@@ -144,6 +149,35 @@ class Lag:
     place: Place
 
 
+@dataclass(frozen=True)
+class Memory:
+    """`symbol` stands for an integral over time that is a term of an equation. A Caputo derivative is one too.
+
+    The time and the symbols in `integrand` run from `lower` to `upper`, each of which is a constant or the present time
+    less a constant. `present` maps the integrand's further symbols to those whose present values they are.
+    """
+
+    symbol: sp.Symbol
+    integrand: sp.Expr
+    lower: sp.Expr
+    upper: sp.Expr
+    present: Mapping[sp.Symbol, sp.Symbol]
+    place: Place
+    # What the rewrite pass has put in place of `symbol`.
+    expansion: sp.Expr | None = None
+
+
+@dataclass(frozen=True)
+class Kernels:
+    """How the kernels of the memory terms are approximated, where they have no exact form in a few states."""
+
+    # The relative error to aim at, and the largest that the pass reached: zero if it approximated nothing.
+    aim: float = 1e-9
+    error: float = 0.0
+    # What the pass found numerically, in order. Given these, it builds the same system on any machine.
+    choices: tuple[tuple[float, ...], ...] = ()
+
+
 @dataclass(frozen=True, eq=False)
 class Input:
     """`symbol` stands for the function that is linear between rows; `times` increase and cover the span."""
@@ -255,6 +289,10 @@ class System:
     guesses: tuple[Statement, ...] = ()
     histories: tuple[Statement, ...] = ()
     lags: tuple[Lag, ...] = ()
+    memories: tuple[Memory, ...] = ()
+    kernels: Kernels = Kernels()
+    # Hidden variables that are the terms of one sum. Each is measured against the largest in its pool.
+    pools: tuple[tuple[str, ...], ...] = ()
     inputs: tuple[Input, ...] = ()
     events: tuple[Event, ...] = ()
     # The constants that events set, by name, with their first values. Expressions hold the symbol of that name.

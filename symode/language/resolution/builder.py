@@ -11,6 +11,7 @@ from symode.errors import Place, ProblemError, suggestion
 from symode.language.resolution.hints import undefined_hint
 from symode.language.resolution.imaginary import IMAGINARY_UNIT, has_suffix_j
 from symode.language.resolution.literals import literal
+from symode.language.resolution.memory import CAPUTO, INFINITY, INTEGRAL, MemoryTerms
 from symode.language.resolution.quantities import Quantities
 from symode.language.resolution.roles import Roles
 from symode.language.syntax.expressions import (
@@ -34,7 +35,6 @@ from symode.language.syntax.expressions import (
     Time,
     Tuple,
     spelling_of,
-    walk,
 )
 from symode.language.syntax.statements import MeasuredInput, Observations, Unknown, Varied
 from symode.system import arithmetic, complex_numbers, functions
@@ -46,10 +46,8 @@ Scope = Mapping[str, sp.Expr]
 # Functions of time whose names are also common for variables, such as a concentration Ci.
 VARIABLE_LIKE_FUNCTIONS = ("Ci", "Ei", "Si")
 _PI = ("pi", "π")
-_INFINITY = ("inf", "oo", "Inf", "infinity", "Infinity")
 _PIECEWISE = ("Piecewise", "piecewise")
-_INTEGRAL = ("integrate", "Integral")
-_SPECIAL_FORMS = (*_PIECEWISE, *_INTEGRAL, "DiracDelta")
+_SPECIAL_FORMS = (*_PIECEWISE, *INTEGRAL, CAPUTO, "DiracDelta")
 _NOT_PARTIAL = "symode solves ordinary differential equations in one independent variable, not partial ones."
 _NOT_A_NUMBER = "a comparison is not a number. Use Heaviside(t - 1), or Piecewise((1, t > 1), (0, True))."
 
@@ -79,6 +77,7 @@ class Builder:
         self.roles = roles
         self.quantities = Quantities(roles.time)
         self.gauge = self.quantities.gauge
+        self.memory = MemoryTerms(self)
         self.values: dict[str, sp.Expr] = {roles.time: self.quantities.time}
         self.functions: dict[str, tuple[tuple[sp.Dummy, ...], sp.Expr]] = {}
         self.terms: dict[str, sp.FunctionClass] = {}
@@ -159,9 +158,9 @@ class Builder:
             match node:
                 case Negative(operand):
                     return -self.number(operand, what, infinite=True)
-                case Name(name, 0) if name in _INFINITY and name not in self.roles.declared:
+                case Name(name, 0) if name in INFINITY and name not in self.roles.declared:
                     return float("inf")
-                case Builtin(name, ()) if name in _INFINITY:
+                case Builtin(name, ()) if name in INFINITY:
                     return float("inf")
         value = self.build(node)
         if not value.is_number:
@@ -229,7 +228,7 @@ class Builder:
             return self.terms[name](self.quantities.time)
         if name in self.functions or name in self.terms:
             raise ProblemError(f"'{name}' is a function. Give its arguments, as in {name}(y).")
-        if name in (*_PI, *_INFINITY) and name not in self.roles.differentiated:
+        if name in (*_PI, *INFINITY) and name not in self.roles.differentiated:
             return self._builtin(spelling_of(node), (), scope)
         return self.quantities.jet(name, 0, node.place)
 
@@ -259,7 +258,7 @@ class Builder:
         return name in roles.differentiated and (name not in functions.NAMES or name in roles.conditioned)
 
     def _builtin(self, name: str, arguments: Sequence[Node], scope: Scope) -> sp.Expr:
-        if name in _INFINITY:
+        if name in INFINITY:
             raise ProblemError("this must be finite. For a span without an end, choose one far enough out.")
         if name in _PI:
             return sp.pi
@@ -267,8 +266,10 @@ class Builder:
             return complex_numbers.UNIT
         if name in _PIECEWISE:
             return self._piecewise(arguments, scope)
-        if name in _INTEGRAL:
+        if name in INTEGRAL:
             return self._integral(arguments, scope)
+        if name == CAPUTO:
+            return self.memory.caputo(arguments, scope)
         if name == "DiracDelta":
             raise ProblemError("DiracDelta is not supported. State an impulse as an event: at t = 1: y' = y' + 1")
         if name not in functions.NAMES and name not in complex_numbers.PART_FUNCTIONS:
@@ -286,9 +287,9 @@ class Builder:
         time = self.roles.time
         match arguments:
             case [body, Tuple((Name() as variable, start, end))]:
+                if (term := self.memory.integral(body, variable, (start, end), scope)) is not None:
+                    return term
                 integrand = self.build(body, {**scope, spelling_of(variable): self.quantities.time})
-                if not self.roles.is_time(variable) and any(map(self.roles.is_time, walk(body))):
-                    raise ProblemError(f"an integral is taken over {time} alone; integral equations are unsupported.")
                 return self.quantities.integral(integrand, self.build(start, scope), self.build(end, scope))
         raise ProblemError(f"an integral reads integrate(y^2, ({time}, 0, 1)).")
 
@@ -332,8 +333,9 @@ class Builder:
             return self.gauge.substitute(value, {quantities.time: time})
         # r(t - 1), for r = sin(t), may as well be a product; only r(t) = sin(t) makes it a function.
         is_unambiguous = time.is_number or time == quantities.time or quantities.states(value)
-        if varies and (is_unambiguous or value in quantities.inputs):
-            return quantities.at(value, time, node.place)
+        if varies and (is_unambiguous or time.is_Dummy or value in quantities.inputs):
+            past = self.memory.at(value, time)
+            return quantities.at(value, time, node.place) if past is None else past
         return None
 
     def _without_label(self, argument: Node) -> Node:

@@ -40,7 +40,7 @@ def sort_relations(builder: Builder, draft: Draft) -> Relations:
         if entry.kind in ("condition", "override") or (entry.kind == "relation" and pointwise):
             conditions.append((entry, expression))
         else:
-            equations.append((entry, expression))
+            equations.append((entry, builder.memory.promoted(expression, entry.place)))
     mechanics = _mechanics(builder, draft.of(Lagrangian), equations)
     if mechanics:
         equations = [(_as_relation(derived), derived.expression) for derived in mechanics.equations] + equations
@@ -67,7 +67,7 @@ def refuse_samples(builder: Builder, expression: sp.Basic, place: Place) -> None
     for symbol in builder.quantities.samples_in(expression):
         sample = builder.quantities.samples[symbol]
         if sample.end is not None:
-            raise ProblemError("an integral can stand in a condition only, where nothing else varies.", place)
+            raise ProblemError("an integral between fixed limits can stand in an equation or a condition only.", place)
         builder.refuse_undefined(sample.expression, builder.roles.differentiated | builder.roles.bare)
         what = "a value" if sample.expression == builder.quantities.time else symbol.name.strip()
         raise ProblemError(
@@ -89,13 +89,13 @@ def _orders(builder: Builder, equations: Built, source: str) -> dict[str, int]:
             raise ProblemError(
                 "this statement holds no variable, so it is neither equation nor condition.", entry.place
             )
-        jets = [split_jet(symbol) for symbol in builder.gauge.symbols(expression) & quantities.jets]
+        jets = [split_jet(symbol) for symbol in quantities.behind(expression) & quantities.jets]
         present |= {name for name, _ in jets}
         leading = builder.roles.subject(entry.left)
         for name, order in sorted(jets, key=lambda pair: (pair[0] != leading, rank[pair[0]])):
             if order:
                 orders[name] = max(order, orders.get(name, 0))
-    if not orders:
+    if not orders and not (quantities.memories and present):
         for name in quantities.seen:
             if quotient_hint(builder.roles, name):
                 raise builder.undefined(name)

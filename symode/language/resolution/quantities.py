@@ -10,7 +10,7 @@ from symode.system.arithmetic import subtract
 from symode.system.calculus import differentiate, no_slope, split_jet
 from symode.system.continuity import is_continuous
 from symode.system.growth import Gauge
-from symode.system.records import Lag, Sample, jet
+from symode.system.records import Lag, Memory, Sample, jet
 from symode.system.times import number_text
 
 
@@ -25,6 +25,7 @@ class Quantities:
         self.parameters: set[sp.Symbol] = set()
         self.inputs: set[sp.Symbol] = set()
         self.lags: dict[sp.Symbol, Lag] = {}
+        self.memories: dict[sp.Symbol, Memory] = {}
         self.samples: dict[sp.Symbol, Sample] = {}
         # The exact time of each sample at a point.
         self.points: dict[sp.Symbol, sp.Expr] = {}
@@ -43,8 +44,21 @@ class Quantities:
         return bool(self.gauge.symbols(expression) <= self.parameters)
 
     def states(self, expression: sp.Basic) -> list[sp.Symbol]:
-        """Return the jets and lags in it."""
-        return self._select(expression, lambda symbol: symbol in self.jets or symbol in self.lags)
+        """Return the jets, lags and memory terms in it."""
+        return self._select(expression, self._is_state)
+
+    def varying(self, expression: sp.Basic) -> list[sp.Symbol]:
+        """Return the symbols in it that vary in time."""
+        return self._select(expression, self._varies)
+
+    def behind(self, expression: sp.Basic) -> set[sp.Symbol]:
+        """Return its symbols, with those inside its memory terms."""
+        symbols = set(self.gauge.symbols(expression))
+        for symbol in symbols & self.memories.keys():
+            term = self.memories[symbol]
+            limits = term.lower.free_symbols | term.upper.free_symbols
+            symbols |= self.behind(sp.Tuple(term.integrand, *limits, *term.present.values()))
+        return symbols
 
     def samples_in(self, expression: sp.Basic) -> list[sp.Symbol]:
         return self._select(expression, lambda symbol: symbol in self.samples)
@@ -57,6 +71,8 @@ class Quantities:
         def rate(symbol: sp.Symbol) -> sp.Expr:
             if symbol in self.inputs:
                 raise ProblemError(no_slope(symbol))
+            if symbol in self.memories:
+                raise ProblemError("an integral term or a fractional derivative cannot be differentiated.")
             if symbol.is_Dummy:
                 raise ProblemError("inside a function, an argument cannot be differentiated in time. Pass y' as well.")
             if symbol in self.lags:
@@ -110,7 +126,10 @@ class Quantities:
 
     def _varies(self, symbol: sp.Symbol) -> bool:
         """Tell whether the symbol varies in time."""
-        return symbol == self.time or symbol in self.jets or symbol in self.lags or symbol in self.inputs
+        return symbol == self.time or self._is_state(symbol) or symbol in self.inputs
+
+    def _is_state(self, symbol: sp.Symbol) -> bool:
+        return symbol in self.jets or symbol in self.lags or symbol in self.memories
 
     def _point(self, symbol: sp.Symbol, time: sp.Expr) -> sp.Symbol:
         if symbol in self.lags:
@@ -126,6 +145,8 @@ class Quantities:
             return subtract(symbol, delay)
         if symbol in self.inputs:
             raise ProblemError(f"the measured input '{symbol}' cannot be delayed. Shift the times in its table.")
+        if symbol in self.memories:
+            raise ProblemError("an integral term cannot be delayed. Shift its limits instead.")
         if symbol in self.lags:
             lag = self.lags[symbol]
             return self.lag(lag.variable, lag.order, lag.delay + delay, place)

@@ -172,7 +172,8 @@ def _with_lags_and_notes(builder: Builder, system: System) -> System:
         parts = (jump.at, jump.every, jump.trigger, *jump.changes.values())
         expressions += [part for part in parts if part is not None]
     quantities = builder.quantities
-    used = {symbol for expression in expressions for symbol in builder.gauge.symbols(expression)}
+    used = {symbol for expression in expressions for symbol in quantities.behind(expression)}
+    memories = tuple(term for symbol, term in quantities.memories.items() if symbol in used)
     lags = tuple(lag for symbol, lag in quantities.lags.items() if symbol in used)
     histories = {history.name for history in system.histories}
     orders = dict(zip(system.variables, system.orders, strict=True))
@@ -184,4 +185,4 @@ def _with_lags_and_notes(builder: Builder, system: System) -> System:
     ]
     if "tol" in system.constants:
         idle.append("'tol' is read as a constant. For the tolerance, write 'set: tol = ...'.")
-    return replace(system, lags=lags, notes=(*system.notes, *idle))
+    return replace(system, lags=lags, memories=memories, notes=(*system.notes, *idle))

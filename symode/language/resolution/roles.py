@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from symode.errors import Place, ProblemError, listing
 from symode.language.resolution.imaginary import is_complex, j_is_a_name
+from symode.language.resolution.memory import CAPUTO, holds_memory
 from symode.language.syntax.expressions import (
     Call,
     Derivative,
@@ -137,6 +138,7 @@ class Roles:
 
     def _sort_relations(self, stated: list[Relation]) -> None:
         with_equation = self._names_with_equation(stated)
+        with_equation |= self._names_with_integral_equation(stated, with_equation)
         for relation in stated:
             if relation.kind == "definition" or (
                 relation.kind == "relation" and self._defines(relation, with_equation)
@@ -201,6 +203,8 @@ class Roles:
         for node in nodes:
             if isinstance(node, Derivative) and self.is_time(node.variable):
                 names.add(self.subject(node.operand))
+            elif isinstance(node, Call) and node.name == CAPUTO and node.arguments:
+                names.add(self.subject(node.arguments[0]))
             elif primes_of(node):
                 names.add(self.subject(node))
         return names - {""}
@@ -221,6 +225,22 @@ class Roles:
                     found |= leading
         return found
 
+    def _names_with_integral_equation(self, stated: list[Relation], others: set[str]) -> set[str]:
+        """Return the names for which `name = ...` holds an integral and is no definition, since it leads back to it."""
+        assigned = [each for each in stated if self._is_assignment(each) and name_of(each.left) not in others]
+        integral = {name_of(each.left) for each in assigned if holds_memory(each.right)}
+        if not integral:
+            return set()
+        uses = {name_of(each.left): set(map(name_of, walk(each.right))) for each in assigned}
+        uses.pop(self.time, None)
+        found = integral & {self.time}
+        for name in integral - found:
+            reached = set(uses[name])
+            while further := set().union(*(uses.get(other, ()) for other in reached)) - reached:
+                reached |= further
+            found |= reached & {name}
+        return found
+
     def _defines(self, relation: Relation, with_equation: set[str]) -> bool:
         """Tell whether a line of a file is a definition."""
         target = relation.left
@@ -229,7 +249,7 @@ class Roles:
         if not isinstance(target, Call) or target.primes or not all(map(is_plain_name, target.arguments)):
             return False
         if len(target.arguments) > 1:
-            return True
+            return target.name != CAPUTO
         # y(a) = 1 is a condition, and V(u) = u^4 a function. Any two of these signs tell the first.
         argument = name_of(target.arguments[0])
         signs_of_condition = [
