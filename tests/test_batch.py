@@ -110,6 +110,11 @@ def test_a_member_that_loses_its_digits_is_left_to_a_single_solve():
     assert np.isinf(errors(batch(model, [[1e-17], [1e-3]]))).tolist() == [True, False]
 
 
+def test_an_exponent_that_makes_a_root_of_zero_is_left_to_a_single_solve():
+    model = model_of("y' = y^n; y(0) = 0; t in [0, 1]; vary: n in [0, 2]")
+    assert np.isinf(errors(batch(model, [[0.5], [1.5]]))).tolist() == [True, False]
+
+
 def test_a_disturbance_below_the_tolerance_still_grows():
     model = model_of("y' = y - 1; y(0) = 1 + a; t in [0, 25]; vary: a in [0, 1]")
     starts = 1 + np.geomspace(1e-12, 1e-6, 60)

@@ -19,9 +19,12 @@ from symode.api.threads import one_thread
 from symode.api.verdict import judge
 from symode.compiler.model import Model
 from symode.networks.device import available_device
+from symode.networks.network import Network
 from symode.results.curve import Curve
 from symode.results.solution import Solution
+from symode.system.records import Array
 from symode.training.outcome import Budget, Trained
+from symode.training.solve import first_guesses
 from symode.training.train import lower, train
 
 
@@ -37,7 +40,7 @@ def run(task: Task, progress: Listener | None = None, *, catch_interrupt: bool =
 
     budget = Budget(options.max_seconds, progress)
     with _stop_on_interrupt(budget) if catch_interrupt else nullcontext():
-        trained = train(model, options, task.tol, budget, watch=monitor)
+        trained = train(model, options, task.tol, budget, monitor, *_start(task))
     train_seconds = time.perf_counter() - budget.started
 
     members = checked_members(_trained_curve(model, trained), options.seed)
@@ -57,6 +60,14 @@ def run(task: Task, progress: Listener | None = None, *, catch_interrupt: bool =
     verdict = judge(trained, outcome, str(model.system.time), task.tol)
     seconds = {"compile": compile_seconds, "train": train_seconds, "reference": runner.seconds}
     return reported_solution(task, members, trained, verdict, seconds)
+
+
+def _start(task: Task) -> tuple[Array | None, Network | None]:
+    """Return the parameters and the curve that a repeated solve starts from."""
+    if task.given is None:
+        return None, None
+    eigenvalues = first_guesses(task.model) if task.given.eigenvalues is None else task.given.eigenvalues
+    return np.append(eigenvalues, task.given.values), task.given.near
 
 
 def _model_and_monitor(task: Task, runner: ReferenceRunner) -> tuple[Model, Monitor | None]:

@@ -4,7 +4,8 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
-from symode.api.task import Listener, prepare, stated
+from symode.api.repeats import Call
+from symode.api.task import Listener
 from symode.errors import NotConverged, ProblemError
 from symode.language.problem import Problem
 from symode.results.events import require_events
@@ -39,9 +40,9 @@ def solve(
 
     Raises ProblemError for bad input, and NotConverged, with the best solution so far, for a missed tolerance.
     """
-    problem, inputs = stated(problem, overrides, data)
-    task = prepare(problem, options)
-    system = problem.system
+    call = Call(problem, overrides, data, options)
+    inputs = call.inputs
+    system = call.task.problem.system
     outputs = Outputs(out, plot, save)
     times = table_times(system.span, str(system.time), at, points)
     if named_times(at) == EVENTS:
@@ -50,12 +51,11 @@ def solve(
     outputs.check(inputs)
 
     # Only now, so that bad input never waits for torch.
-    from symode.api.pipeline import run
     from symode.results.storage import OWN_MODULE
 
-    if save is not None and not isinstance(task.options.network, str):
+    if save is not None and not isinstance(call.task.options.network, str):
         raise ProblemError(OWN_MODULE)
-    solution = replace(run(task, progress, catch_interrupt=True), inputs=inputs)
+    solution = replace(call.solve(progress), inputs=inputs)
 
     reached = reached_times(solution.span, at, points)
     if at is not None and not named_times(at) and (beyond := len(times) - len(reached)):

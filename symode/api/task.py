@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from symode.api.refusals import refuse_unsupported
 from symode.compiler.model import Model
@@ -15,9 +15,23 @@ from symode.language import read
 from symode.language.problem import Problem
 from symode.options import DEFAULT_TOL, LOOSE_TOL, Options, resolve_options
 from symode.results.files import FilePath
+from symode.system.records import Array
+
+if TYPE_CHECKING:
+    from symode.networks.network import Network
 
 # Is told of progress: a short phrase, and the fraction done if that is known.
 Listener = Callable[[str, float | None], None]
+
+
+@dataclass(frozen=True)
+class Given:
+    """The `values` of a model's last parameters, which stand for overridden constants; and a solution to start from."""
+
+    values: Array
+    near: "Network | None" = None
+    # The unknowns, as they were found with it.
+    eigenvalues: Array | None = None
 
 
 @dataclass(frozen=True)
@@ -29,6 +43,7 @@ class Task:
     options: Options
     tol: float
     compile_seconds: float
+    given: Given | None = None
 
 
 def stated(

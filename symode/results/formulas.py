@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from symode.compiler.passes.registry import rewrite
 from symode.compiler.passes.terms import as_fitted
 from symode.compiler.source_map import source_map_of
+from symode.language.inputs import without_inputs
 from symode.language.problem import Problem
 from symode.networks.network import Network
 from symode.results.curve import Curve
@@ -87,8 +88,9 @@ def with_formulas(problem: Problem, curve: Curve, report: Report, expression: An
     solved = solved_curve(curve)
     rewritten = rewrite(problem.with_plot(expression).system, source_map_of(solved.system).passes)
     system = as_fitted(rewritten, report.details.get("terms", {}))
+    parameters = without_inputs(solved.system, solved.parameters)
     # The formula may bring a delay of its own.
-    extended = replace(solved, model=replace(solved.model, system=system))
+    extended = replace(solved, model=replace(solved.model, system=system), parameters=parameters)
     return stated_curve(extended), [plotted.ordinate for plotted in system.plots]
 
 

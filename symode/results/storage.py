@@ -21,6 +21,7 @@ from symode.compiler.pipeline import analyse
 from symode.compiler.source_map import source_map_of
 from symode.data.observations import TABLE_NOTE
 from symode.errors import ProblemError
+from symode.language.inputs import without_inputs
 from symode.language.problem import Problem
 from symode.networks.network import Network
 from symode.results.curve import Curve
@@ -77,7 +78,7 @@ def encode(problem: Problem, curve: Curve, report: Report) -> bytes:
     text, arrays = symode.language.dump(problem)
     tensors = {
         "span": torch.tensor(solved_curve(curve).span, dtype=torch.float64),
-        "parameters": torch.tensor(curve.parameters),
+        "parameters": torch.tensor(without_inputs(curve.system, curve.parameters)),
         **{f"problem.{name}": torch.from_numpy(np.array(array)) for name, array in arrays.items()},
         **{f"network.{name}": tensor for name, tensor in curve.network.tensors().items()},
     }

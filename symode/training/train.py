@@ -12,7 +12,9 @@ from symode.compiler.model import Model
 from symode.compiler.runtime.start import initial_jets
 from symode.failures import Unsolvable
 from symode.networks.device import CPU, available_device, on_device
+from symode.networks.network import Network
 from symode.options import Options
+from symode.system.records import Array
 from symode.training.collocation.scheme import scheme_for
 from symode.training.ivp.tightening import nodes_for
 from symode.training.outcome import Budget, Trained
@@ -44,8 +46,10 @@ def train(
     tol: float,
     budget: Budget,
     watch: Watch | None = None,
+    parameters: Array | None = None,
+    near: Network | None = None,
 ) -> Trained:
-    """Train a network on the model. `watch` is only recorded."""
+    """Train a network on the model. `watch` is only recorded. The last two are those of `solve_member`."""
     device = available_device(options.device)
     if options.deep:
         from symode.training.mlp import train_deep
@@ -55,7 +59,7 @@ def train(
         return _with_values(model, trained, tol, budget) if model.system.values and not trained.failure else trained
     # Windows train in many small steps, each of which takes longer on a GPU.
     with on_device(CPU):
-        trained = _train_windows(model, options, tol, budget)
+        trained = _train_windows(model, options, tol, budget, parameters, near)
     if device != CPU:
         trained.network.to(device)
     return trained
@@ -69,7 +73,9 @@ def _with_values(model: Model, trained: Trained, tol: float, budget: Budget) -> 
         return replace(trained, values=values_beside(model, on_cpu, accurate, tol))
 
 
-def _train_windows(model: Model, options: Options, tol: float, budget: Budget) -> Trained:
+def _train_windows(
+    model: Model, options: Options, tol: float, budget: Budget, parameters: Array | None, near: Network | None
+) -> Trained:
     system = model.system
     if system.experiments and (system.unknowns or system.unknown_terms or system.settings):
         from symode.training.fit import fit
@@ -79,4 +85,4 @@ def _train_windows(model: Model, options: Options, tol: float, budget: Budget) -
         from symode.training.family import train_family
 
         return train_family(model, options, tol, budget)
-    return solve_member(model, tol, budget)
+    return solve_member(model, tol, budget, parameters, near)

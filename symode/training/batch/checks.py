@@ -45,8 +45,13 @@ def near_singularities(curves: Curves) -> Mask:
     found = np.zeros(curves.count, bool)
     if not (lowered.pulses or lowered.radicands):
         return found
+    powers = curves.kernel.equations.powers
     for windows in _in_parts(curves):
         x = torch.from_numpy(_columns(curves, windows, np.append(-1.0, scheme.basis.nodes)))
+        if powers is not None:
+            rows = to_numpy(x).transpose(2, 0, 1)
+            bases, exponents = np.split(powers.at(rows[scheme.model.layout.known])(rows[curves.kernel.states]), 2)
+            found |= curves.flagged(windows[((bases <= 0) & (exponents < 1)).any((0, 1))])
         if lowered.radicands:
             radicands = to_numpy(lowered.radicand_table(x.flatten(0, 1))).reshape(*x.shape[:2], len(lowered.radicands))
             found |= curves.flagged(windows[~(radicands > 0).all((0, 2))])

@@ -133,6 +133,12 @@ class Equations:
         return Partials(self.model, self.rates, self._parameters)
 
     @cached_property
+    def powers(self) -> Program | None:
+        """The bases of the powers whose exponents are no numbers, and may be roots or poles; then the exponents."""
+        powers = [power for power in sp.Tuple(*self.rates).atoms(sp.Pow) if not power.exp.is_number]
+        return Program(self.model, [power.args[side] for side in (0, 1) for power in powers]) if powers else None
+
+    @cached_property
     def cancellation(self) -> Program | None:
         """For each rate with cancellation inside a term, what that loses; and then the size of each one's terms."""
         lost = cancellations()
