@@ -18,6 +18,7 @@ from symode.language.syntax.statements import (
     Lagrangian,
     MeasuredInput,
     Observations,
+    Reaction,
     Relation,
     RelationKind,
     Span,
@@ -118,6 +119,15 @@ def invariants(given: Any) -> Iterator[Invariant]:
     else:
         for item, place in _items(given, "invariants"):
             yield Invariant("", convert(item, place), place)
+
+
+def reactions(given: Any) -> Iterator[Reaction]:
+    for item, place in _items(given, "reactions"):
+        parts = _as_list(item)
+        if len(parts) != 3:
+            raise ProblemError("a reaction is (reactants, products, rate), as in (2*A, B + C, k*A**2).", place)
+        reactants, products, rate = (convert(part, place) for part in parts)
+        yield Reaction(reactants, products, rate, place)
 
 
 def lagrangian(given: Any) -> list[Lagrangian]:

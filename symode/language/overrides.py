@@ -7,6 +7,7 @@ from typing import Any
 from symode.errors import Place, ProblemError, listing, suggestion
 from symode.language.arguments import interval
 from symode.language.from_sympy import convert
+from symode.language.resolution.reactions import with_rate_equations
 from symode.language.resolution.roles import Roles
 from symode.language.resolution.statistics import unknown_name
 from symode.language.syntax.expressions import Name, spelling_of
@@ -17,7 +18,7 @@ def overridden(draft: Draft, overrides: Mapping[Any, Any]) -> Draft:
     """Return the draft with the statements of constants and the span replaced, and with conditions added."""
     if not isinstance(overrides, Mapping):
         raise ProblemError('the overrides must be a dict, such as {"w0": 15}.')
-    roles = Roles(draft)
+    roles = Roles(with_rate_equations(draft))
     replaced: dict[Entry, Entry] = {}
     added = []
     for key, value in overrides.items():

@@ -33,6 +33,7 @@ class Problem:
         constants: `{w0: 12}`.
         invariants: conserved expressions, as a list or by name; or "auto", for those that the compiler can find.
         lagrangian: an expression, which gives an equation for each variable in it.
+        reactions: a list of `(reactants, products, rate)`, such as `(2*A, B + C, k*A**2)`.
         definitions: `{N: S(t) + I(t), V(u): u**4}`; substituted where used.
         exact, guess, history: `{y(t): expression of t}`.
         events: a list of `{"at": 12, "every": 8, "set": {x(t): x(t) + 1}}` and `{"when": Eq(x(t), 0), "stop": True}`.
@@ -65,6 +66,7 @@ class Problem:
         invariants: Any = None,
         *,
         lagrangian: Any = None,
+        reactions: Any = None,
         definitions: Any = None,
         exact: Any = None,
         guess: Any = None,
@@ -85,6 +87,7 @@ class Problem:
         entries = (
             *arguments.relations("equation", equations, "equations"),
             *arguments.lagrangian(lagrangian),
+            *arguments.reactions(reactions),
             *arguments.relations("condition", conditions, "conditions"),
             arguments.span(span),
             *arguments.relations("definition", constants, "constants"),

@@ -60,6 +60,7 @@ from symode.language.syntax.statements import (
     MeasuredInput,
     Observations,
     Plot,
+    Reaction,
     Relation,
     Span,
     TimedEvent,
@@ -154,6 +155,8 @@ class _Writer:
                 return self._statement(kind, place, [target, value])
             case Invariant(name, expression):
                 return self._statement("invariant", place, [expression], name)
+            case Reaction(reactants, products, rate):
+                return self._statement("reaction", place, [reactants, products, rate])
             case Lagrangian(expression):
                 return self._statement("lagrangian", place, [expression])
             case Plot(ordinate, abscissa, ordinate_text, abscissa_text):
@@ -234,6 +237,8 @@ class _Reader:
                 return Curve(kind, node(target), node(value), place)
             case "invariant", [expression]:
                 return Invariant(text, node(expression), place)
+            case "reaction", [reactants, products, rate]:
+                return Reaction(node(reactants), node(products), node(rate), place)
             case "lagrangian", [expression]:
                 return Lagrangian(node(expression), place)
             case "plot", [ordinate, abscissa]:

@@ -26,6 +26,7 @@ _DERIVED: dict[str, tuple[int, Callable[..., sp.Expr]]] = {
     "log10": (1, lambda x: apply("log", [x, sp.Integer(10)])),
     "log2": (1, lambda x: apply("log", [x, sp.Integer(2)])),
     "hypot": (2, lambda x, y: power(add([multiply([x, x]), multiply([y, y])]), sp.S.Half)),
+    "clip": (3, lambda x, low, high: apply("Min", [apply("Max", [x, low]), high])),
     "SingularityFunction": (3, lambda x, start, n: _macaulay(subtract(x, start), n)),
     "Pow": (2, power),
     "Rational": (2, lambda p, q: multiply([p, power(q, sp.S.NegativeOne)])),

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Collection, Iterable, Iterator
 from functools import partial
+from itertools import pairwise
 from pathlib import Path
 
 from symode.errors import Place, ProblemError, suggestion
@@ -33,6 +34,7 @@ from symode.language.syntax.statements import (
     Entry,
     Invariant,
     Lagrangian,
+    Reaction,
     Relation,
     Span,
     TimedEvent,
@@ -40,6 +42,7 @@ from symode.language.syntax.statements import (
     Unknown,
     Varied,
 )
+from symode.system import limits
 
 Rule = Callable[[ExpressionParser], Entry]
 
@@ -57,6 +60,8 @@ def introduced_names(statements: Iterable[RawStatement]) -> set[str]:
             names.add(tokens[0].text)
         elif len(tokens) > 1 and tokens[1].kind == "/":
             names.add(tokens[0].text.removeprefix("d"))
+        if any(token.kind == "->" for token in tokens):
+            names |= {token.text for token in split_at(tokens, ":")[0]}
         # The y of y', and the t of 0 < t < 1.
         for before, token, after in zip([tokens[0], *tokens], tokens, tokens[1:], strict=False):
             if after.kind == "primes" or (before.kind in ("<", "<=") and after.kind in ("<", "<=")):
@@ -67,6 +72,8 @@ def introduced_names(statements: Iterable[RawStatement]) -> set[str]:
 def parse_statement(statement: RawStatement, introduced: Collection[str], folder: Path) -> list[Entry]:
     """Return one entry for each item of the statement. The path of a table is relative to the folder."""
     keyword = statement.keyword
+    if not keyword and any(token.kind == "->" for token in statement.tokens):
+        return [_parse(statement.tokens, introduced, _reaction)]
     if not keyword:
         return [_parse(tokens, introduced, _span_or_relation) for tokens in _unchained(statement.tokens)]
     if keyword in ("at", "when"):
@@ -93,17 +100,23 @@ def _parse(tokens: list[Token], introduced: Collection[str], rule: Rule) -> Entr
 
 
 def _unchained(tokens: list[Token]) -> list[list[Token]]:
-    """Split `y(0) = y'(0) = 0` into one statement for each value. Other chains are more likely a forgotten comma."""
+    """Split a chain, such as `a' = -b' = k*a`, into statements that each set one part equal to the last."""
     *targets, value = split_at(tokens, "=")
-    if len(targets) < 2 or not value or not all(_is_at_point(target) for target in targets):
+    if len(targets) < 2 or not value or not all(targets) or any(map(_may_lack_comma, targets[1:])):
         return [tokens]
+    if len(targets) * len(value) > limits.LINE_TOKENS:
+        message = f"written out, this chain is past the limit of {limits.LINE_TOKENS:,} names, numbers and signs."
+        raise ProblemError(message, tokens[0].place)
     equals = tokens[-len(value) - 1]
     return [[*target, equals, *value] for target in targets]
 
 
-def _is_at_point(tokens: list[Token]) -> bool:
-    kinds = [token.kind for token in tokens if token.kind != "primes"]
-    return kinds[:2] == ["name", "("] and kinds[-1] == ")"
+def _may_lack_comma(tokens: list[Token]) -> bool:
+    """Tell whether it is like the `1 b` of `a = 1 b = 2`."""
+    return any(
+        left.kind == "number" and right.kind == "name" and right.column > left.column + len(left.text)
+        for left, right in pairwise(tokens)
+    )
 
 
 def _span_or_relation(parser: ExpressionParser) -> Entry:
@@ -135,6 +148,15 @@ def _equality(parser: ExpressionParser, left: Node, right: Node, place: Place) -
             right.place,
         )
     return Relation("relation", left, right, place)
+
+
+def _reaction(parser: ExpressionParser) -> Entry:
+    place = parser.peek().place
+    reactants = Number("0", place) if parser.peek().kind == "->" else parser.sum()
+    parser.expect("->")
+    products = Number("0", place) if parser.peek().kind == ":" else parser.sum()
+    parser.expect(":", "':' and the rate, as in A -> B: k*A")
+    return Reaction(reactants, products, parser.sum(), place)
 
 
 def _range(kind: type[Span | Varied], parser: ExpressionParser) -> Entry:

@@ -31,6 +31,8 @@ BRACKETS = {"(": ")", "[": "]", "{": "}"}
 
 _OPERATORS = {"**": "^", "==": "=", "≤": "<=", "⩽": "<=", "≥": ">=", "⩾": ">=", "≠": "!=", "&&": "&", "||": "|"}
 _OPERATORS |= {"…": "..", "...": "..", ":=": "="}
+# The rate of a reaction is its net rate, so the double arrows mean the same.
+_OPERATORS |= dict.fromkeys(["-->", "<->", "→", "⟶", "⇌", "↔"], "->")
 _WORDS = {"∈": "in", "∞": "inf"}
 _PRIMES = {"'": 1, '"': 2, "‴": 3, "⁗": 4}
 _RAISED = "⁰¹²³⁴⁵⁶⁷⁸⁹"
@@ -42,7 +44,7 @@ _TOKEN = re.compile(
       | (?P<name>[^\W\d{_NOT_LETTERS}](?:[^\W{_NOT_LETTERS}]|[\u0300-\u036f\u20db\u20dc])*)
       | (?P<primes>['"‴⁗]+)
       | (?P<raised>[⁺⁻]?(?:[{_RAISED}]+|ⁿ))
-      | (?P<operator>\*\*|[=<>!:+-]=|&&|\|\||\.\.\.?|[-+*/^=<>&|~,;:.()\[\]{{}}≤≥⩽⩾≠√…])
+      | (?P<operator>[<-]?->|[→⟶⇌↔]|\*\*|[=<>!:+-]=|&&|\|\||\.\.\.?|[-+*/^=<>&|~,;:.()\[\]{{}}≤≥⩽⩾≠√…])
       | (?P<comment>\#)
       | (?P<other>\S))""",
     re.VERBOSE,

@@ -49,7 +49,6 @@ _PI = ("pi", "π")
 _PIECEWISE = ("Piecewise", "piecewise")
 _SPECIAL_FORMS = (*_PIECEWISE, *INTEGRAL, CAPUTO, "DiracDelta")
 _NOT_PARTIAL = "symode solves ordinary differential equations in one independent variable, not partial ones."
-_NOT_A_NUMBER = "a comparison is not a number. Use Heaviside(t - 1), or Piecewise((1, t > 1), (0, True))."
 
 
 @contextmanager
@@ -211,7 +210,7 @@ class Builder:
             case Tuple():
                 raise ProblemError("expected one value here, not a list. Decimals take a point, not a comma.")
             case Comparison() | And() | Or() | Not():
-                raise ProblemError(_NOT_A_NUMBER)
+                return functions.piecewise([(lambda: sp.S.One, self.test(node, scope)), (lambda: sp.S.Zero, sp.true)])
             case _:
                 assert_never(node)
 

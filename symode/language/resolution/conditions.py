@@ -12,7 +12,7 @@ from symode.language.resolution.equations import Relations
 from symode.language.resolution.parameters import parameter
 from symode.language.syntax.expressions import Call, Name, Node, Number, spelling_of
 from symode.language.syntax.statements import Relation, Unknown
-from symode.system.arithmetic import subtract
+from symode.system.arithmetic import add, subtract
 from symode.system.records import Condition, Input, Parameter, Sample, Statement, jet
 from symode.system.times import number_text, snap, span_text
 
@@ -50,6 +50,8 @@ class Conditions:
 
     def _condition(self, expression: sp.Expr, place: Place) -> Condition:
         quantities = self._quantities
+        with placed(place):
+            expression = self._with_coefficients_at_points(expression, place)
         for symbol in sorted(expression.free_symbols - quantities.parameters, key=str):
             if symbol not in quantities.samples:
                 self._builder.refuse_undefined(symbol, set(self._orders))
@@ -65,6 +67,18 @@ class Conditions:
             form = "y(0) = 1" if place.line else "{y(0): 1, y(t).diff(t).subs(t, 0): 0}"
             raise ProblemError(f"this condition holds no variable. It should read like {form}.", place)
         return Condition(expression, tuple(samples), place)
+
+    def _with_coefficients_at_points(self, expression: sp.Expr, place: Place) -> sp.Expr:
+        """Take a function of time at the one point of the condition or, failing that, of the term that it is in."""
+        quantities = self._quantities
+        if quantities.states(expression) or expression.free_symbols.isdisjoint([quantities.time, *self._inputs]):
+            return expression
+        points = {quantities.points.get(sample) for sample in quantities.samples_in(expression)}
+        if len(points) == 1 and None not in points:
+            return quantities.at(expression, points.pop(), place)
+        if expression.is_Add:
+            return add(self._with_coefficients_at_points(term, place) for term in expression.args)
+        return expression
 
     def _within_span(self, sample: Sample, place: Place) -> Sample:
         """Return the sample with its times snapped to the span, or refuse it for lying outside."""

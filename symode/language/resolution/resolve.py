@@ -20,6 +20,7 @@ from symode.language.resolution.equations import sort_relations
 from symode.language.resolution.events import event, is_switched_off
 from symode.language.resolution.imaginary import with_complex_unknowns
 from symode.language.resolution.parameters import parameter, unknown_term
+from symode.language.resolution.reactions import with_rate_equations
 from symode.language.resolution.real_form import RealForm
 from symode.language.resolution.roles import Roles
 from symode.language.resolution.studies import with_tables
@@ -45,6 +46,7 @@ _SHORTEST_SPAN = 1e-13
 
 def resolve(draft: Draft) -> System:
     """Look up every name, check the problem, and read its tables."""
+    draft = with_rate_equations(draft)
     lone = shown.lone_names(draft)
     roles = Roles(draft)
     if roles.is_complex:

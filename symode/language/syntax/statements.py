@@ -35,6 +35,16 @@ class Relation:
 
 
 @dataclass(frozen=True, eq=False)
+class Reaction:
+    """`reactants -> products: rate`. A side is a sum of species with their coefficients, or 0."""
+
+    reactants: Node
+    products: Node
+    rate: Node
+    place: Place
+
+
+@dataclass(frozen=True, eq=False)
 class Curve:
     """`exact: y = value`, and likewise `guess:` and `history:`."""
 
@@ -158,7 +168,7 @@ class MeasuredInput:
     place: Place
 
 
-_Formula = Relation | Curve | Invariant | Lagrangian | Plot | Distributed
+_Formula = Relation | Reaction | Curve | Invariant | Lagrangian | Plot | Distributed
 Entry = Span | _Formula | Unknown | Varied | TimedEvent | TriggeredEvent | Observations | MeasuredInput
 Kind = TypeVar("Kind", bound=Entry)
 
