@@ -2,7 +2,7 @@
 
     python benchmarks/paper_experiments.py [--only WORD] [--keep FOLDER] [--images FOLDER]
 
-Prints the tables of docs/paper.md and draws its figures, in about 35 minutes on one thread. Times are CPU seconds.
+Prints the tables of docs/paper.md and draws its figures, in about 45 minutes on one thread. Times are CPU seconds.
 """
 
 import argparse
@@ -14,11 +14,10 @@ from pathlib import Path
 import numpy as np
 import torch
 from matplotlib.figure import Figure
-from paper_recipes import EQUATIONS, RECIPES, Recipe
+from paper_recipes import EQUATIONS, RECIPES, SEEDS, Recipe
 
 import symode
 
-SEEDS = (0, 1, 2)
 # Each figure's panels. The history is shown for the recipes that the paper compares by it.
 FIGURES = {
     "tutorial": [
@@ -27,7 +26,12 @@ FIGURES = {
         "tutorial, late points only",
         "tutorial, one datum",
     ],
-    "oscillators": ["harmonic, one datum", "harmonic, two data and energy", "pendulum, 3 layers", "pendulum, 4 layers"],
+    "oscillators": [
+        "harmonic, one datum, 24 points",
+        "harmonic, two data and energy, 24 points",
+        "pendulum, 3 layers",
+        "pendulum, 4 layers",
+    ],
     "hard": [
         "harmonic 130, energy",
         "double well, y0 = 1.41421",
@@ -36,8 +40,8 @@ FIGURES = {
     ],
 }
 COMPARED = FIGURES["oscillators"]
-# These are run from every seed, and the rest from the first.
-REPEATED = [*COMPARED, "double well, y0 = 1.38", "van der Pol 1/3"]
+# Which way the pendulum starts is read off after this many steps, for each of these seeds.
+EARLY_STEPS, MANY_SEEDS = 2000, range(10)
 RECIPE_COLOUR, DEFAULT_COLOUR, TRUTH_COLOUR = "#d55e00", "#0072b2", "#c8c8c8"
 
 
@@ -77,12 +81,21 @@ def recipes_table(recipes: list[Recipe], truths: dict, keep: Path | None) -> dic
     header("experiment", "the paper", "lowest loss", "MSE", "error", "verdict")
     first = {}
     for recipe in recipes:
-        runs = [by_recipe(recipe, seed, keep) for seed in (SEEDS if recipe.name in REPEATED else SEEDS[:1])]
+        runs = [by_recipe(recipe, seed, keep) for seed in recipe.seeds]
         first[recipe.name] = runs[0]
         figures = [(run.history["total"][-1], *differences(run, truths[recipe.name])) for run in runs]
         cells = [", ".join(f"{value:.0e}" for value in column) for column in zip(*figures, strict=True)]
         row(recipe.name, recipe.finding, *cells, ", ".join(dict.fromkeys(run.report.status for run in runs)))
     return first
+
+
+def directions_table(recipes: list[Recipe]) -> None:
+    """List the seeds from which the pendulum starts the right way. Its loss fixes y'(0) only up to the sign."""
+    header("experiment", f"seeds with y'(0) > 0, of {len(MANY_SEEDS)}")
+    for recipe in recipes:
+        options = recipe.options | {"steps": EARLY_STEPS, "reference": False}
+        slopes = {seed: solve(recipe, seed=seed, **options)([0.0], derivative=1).item() for seed in MANY_SEEDS}
+        row(recipe.name, ", ".join(str(seed) for seed, slope in slopes.items() if slope > 0))
 
 
 def defaults_table() -> None:
@@ -113,7 +126,8 @@ def draw(recipes: list[Recipe], runs: dict, truths: dict, path: Path) -> None:
         ax.plot(t, run(t)[0], color=RECIPE_COLOUR, lw=1.3, label="recipe")
         ax.plot(recipe.data_times, truth(recipe.data_times)[0], "ko", ms=3, label="data")
         ax.plot(points, np.full(len(points), 0.02), "k|", ms=4, transform=ax.get_xaxis_transform(), label="collocation")
-        ax.set(title=recipe.name, xlabel="t")
+        ax.set_xlabel("t")
+        ax.set_title(recipe.name, fontsize="medium")
     for recipe, ax in zip(recipes, axes[len(recipes) :], strict=False):
         history = runs[recipe.name].history
         ax.semilogy(history["step"], history["total"], color="k", lw=0.8, label="loss")
@@ -138,6 +152,8 @@ def main() -> None:
     # The default network, checked against SciPy, stands for the solution.
     truths = {name: symode.solve(r.path, overrides=r.overrides, tol=1e-7) for name, r in recipes.items()}
     runs = recipes_table(list(recipes.values()), truths, arguments.keep)
+    if pendulums := [recipe for recipe in recipes.values() if recipe.equation == "pendulum"]:
+        directions_table(pendulums)
     if not arguments.only:
         defaults_table()
     for figure, names in FIGURES.items():

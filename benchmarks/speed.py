@@ -5,24 +5,26 @@ import importlib
 import json
 import os
 import sys
+from types import ModuleType
 
 from suite import tables
 from suite.clock import BENCHMARKS, THREAD_SETTINGS
 
 # Each is a module of `suite` with `measure(settings)`, which yields rows, and `render(rows)`, which gives Markdown.
-SECTIONS = ("default", "integrators", "boundary", "precision", "peers", "startup", "scaling", "evaluation", "threads")
+QUICK = ("default", "integrators", "boundary", "precision", "startup", "scaling", "evaluation", "threads")
+SECTIONS = (*QUICK, "peers")
 RESULTS = BENCHMARKS.parent / "build" / "benchmarks"
 
 
 def read_settings() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("sections", nargs="*", metavar="SECTION", help=f"Any of {', '.join(SECTIONS)} [all].")
+    parser.add_argument("sections", nargs="*", help=f"Any of {', '.join(SECTIONS)} [all but peers].")
     parser.add_argument("--write", action="store_true", help="Put the results into docs/benchmarks.md.")
     parser.add_argument("--saved", action="store_true", help="Measure nothing: use the last run's results.")
     parser.add_argument("--only", nargs="+", metavar="PROBLEM", help="Only the problems of these names.")
-    parser.add_argument("--cap", type=float, default=25, help="CPU seconds for a PINN library on a problem [25].")
+    parser.add_argument("--cap", type=float, default=15, help="CPU seconds for each run of a PINN library [15].")
     settings = parser.parse_args()
-    settings.sections = settings.sections or SECTIONS
+    settings.sections = settings.sections or QUICK
     for name in settings.sections:
         if name not in SECTIONS:
             parser.error(f"there is no section '{name}'; choose from {', '.join(SECTIONS)}")
@@ -32,22 +34,27 @@ def read_settings() -> argparse.Namespace:
     return settings
 
 
+def measure(name: str, section: ModuleType, settings: argparse.Namespace) -> None:
+    """Save a section's rows as they come, so that an interrupted run keeps them."""
+    results = {"machine": tables.machine(getattr(section, "PACKAGES", ())), "rows": []}
+    for row in section.measure(settings):
+        print(f"{name}: {row['name']}", file=sys.stderr, flush=True)
+        results["rows"].append(row)
+        (RESULTS / f"{name}.json").write_text(json.dumps(results))
+    if not results["rows"]:
+        sys.exit(f"--only names no problem of the section '{name}'")
+
+
 def main() -> None:
     settings = read_settings()
     # Before any section imports NumPy or torch.
     os.environ.update(dict.fromkeys(THREAD_SETTINGS, "1"))
     RESULTS.mkdir(parents=True, exist_ok=True)
     for name in settings.sections:
-        section, path = importlib.import_module(f"suite.{name}"), RESULTS / f"{name}.json"
+        section = importlib.import_module(f"suite.{name}")
         if not settings.saved:
-            results = {"machine": tables.machine(getattr(section, "PACKAGES", ())), "rows": []}
-            for row in section.measure(settings):
-                print(f"{name}: {row['name']}", file=sys.stderr, flush=True)
-                results["rows"].append(row)
-                path.write_text(json.dumps(results))
-            if not results["rows"]:
-                sys.exit(f"--only names no problem of the section '{name}'")
-        results = json.loads(path.read_text())
+            measure(name, section, settings)
+        results = json.loads((RESULTS / f"{name}.json").read_text())
         text = f"{section.render(results['rows'])}\n\n{results['machine']}"
         print(f"## {name}\n\n{text}\n", flush=True)
         if settings.write:

@@ -11,20 +11,22 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-# A call is repeated this often, or until it has taken this many seconds in all.
-REPEATS, ENOUGH = 5, 1.0
+# A call is repeated this often, or until it has taken `ENOUGH` seconds in all.
+REPEATS = 5
+ENOUGH = 1.0
 BENCHMARKS = Path(__file__).resolve().parents[1]
 THREAD_SETTINGS = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
 
 
 def timed(f: Callable, *arguments: Any) -> tuple[float, Any]:
+    """Return a call's CPU seconds and its result."""
     started = time.process_time()
     result = f(*arguments)
     return time.process_time() - started, result
 
 
 def best_times(calls: Mapping[str, Callable]) -> dict[str, float]:
-    """The calls take turns, so that a change in the machine's load meets all of them."""
+    """Return each call's least time. They take turns, so that a change in the machine's load meets all of them."""
     times = {name: [] for name in calls}
     for _ in range(REPEATS):
         for name, call in calls.items():
@@ -35,7 +37,7 @@ def best_times(calls: Mapping[str, Callable]) -> dict[str, float]:
 
 @contextmanager
 def patience(seconds: float) -> Iterator[None]:
-    """Raises TimeoutError after that much CPU time. It polls, since a CPU timer coarsens `process_time` on Linux."""
+    """Raise TimeoutError after that much CPU time. It polls, since a CPU timer coarsens `process_time` on Linux."""
     deadline = time.process_time() + seconds
 
     def poll(*_):
@@ -51,13 +53,13 @@ def patience(seconds: float) -> Iterator[None]:
 
 
 def python(*arguments: str, one_thread: bool = True, **streams: Any) -> subprocess.Popen:
-    """A fresh interpreter. Without `one_thread`, the libraries choose their own number of threads."""
+    """Start a fresh interpreter. Without `one_thread`, the libraries choose their own number of threads."""
     environment = {name: value for name, value in os.environ.items() if one_thread or name not in THREAD_SETTINGS}
     return subprocess.Popen([sys.executable, *arguments], cwd=BENCHMARKS, env=environment, text=True, **streams)
 
 
 def apart(function: str, *arguments: Any, one_thread: bool = True) -> Callable[[], Any]:
-    """Starts `module.function(*arguments)` in a process of its own. The result waits for it and gives its value."""
+    """Start `module.function(*arguments)` in a process of its own. Return a function that waits for its value."""
     module = function.rpartition(".")[0]
     code = f"import json, {module}; print('\\n' + json.dumps({function}(*{arguments!r})))"
     process = python("-c", code, one_thread=one_thread, stdout=subprocess.PIPE, stderr=subprocess.PIPE)

@@ -5,29 +5,34 @@ from suite.search import Run, race
 from suite.solvers import integrators, network
 from suite.tables import ratios, table
 from suite.truth import truth_of
+from symode.options import DEFAULT_TOL
 
-# Each set is raced to symode's default tolerance, and to a tighter error.
-LOOSE = 1e-6
+# Each set is raced to symode's default tolerance, and to this tighter error.
 TIGHT = {"the paper's": 1e-10, "others, not stiff": 1e-8, "stiff": 1e-8}
 
 
 def measure(settings):
     for title, problems in SETS.items():
+        targets = (DEFAULT_TOL, TIGHT[title])
         for problem in filter(settings.wanted, problems):
-            truth, solvers = truth_of(problem), {"symode": network(problem.text), **integrators(problem)}
-            for target in (LOOSE, TIGHT[title]):
-                runs = race(solvers, truth, target)
+            truth = truth_of(problem)
+            solvers = {"symode": network(problem.text), **integrators(problem)}
+            for target, runs in zip(targets, race(solvers, truth, *targets), strict=True):
                 yield {"set": title, "name": problem.name, "target": target, "truth": truth.accuracy, "runs": runs}
 
 
 def _summary(title, target, rows):
-    ours, *rivals = ([Run(*row["runs"][name]).seconds_to(target) for row in rows] for name in rows[0]["runs"])
-    return f"{title} ({len(rows)})", f"{target:.0e}", *(ratios(ours, theirs) for theirs in rivals)
+    def seconds(solver):
+        return [Run(*row["runs"][solver]).seconds_to(target) for row in rows]
+
+    _, *rivals = rows[0]["runs"]
+    return f"{title} ({len(rows)})", f"{target:.0e}", *(ratios(seconds("symode"), seconds(name)) for name in rivals)
 
 
 def _details(title, target, rows):
     cells = [(f"`{row['name']}`", *(Run(*run).cell(target) for run in row["runs"].values())) for row in rows]
-    return table((f"{title}, at {target:.0e}", *rows[0]["runs"]), cells)
+    _, *rivals = rows[0]["runs"]
+    return table((f"{title}, at {target:.0e}", "training alone", *rivals), cells)
 
 
 def render(rows):
@@ -38,6 +43,6 @@ def render(rows):
         ("problems", "true error", "times as long as DOP853 (stiff: Radau)", "as LSODA", "as `odeint`"),
         (_summary(*key, members) for key, members in races.items()),
     )
-    details = [_details(title, target, members) for (title, target), members in races.items() if target < LOOSE]
+    details = [_details(title, target, members) for (title, target), members in races.items() if target < DEFAULT_TOL]
     note = f"The truths agree with their checks to {max(row['truth'] for row in rows):.0e}."
     return "\n\n".join([summary, *details, note])

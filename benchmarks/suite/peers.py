@@ -1,92 +1,63 @@
-"""symode's two networks beside the PINN libraries, on the paper's problems."""
+"""symode's default call, with each of its two networks, beside the PINN libraries on the paper's problems."""
 
 import math
 
-from suite.clock import apart, timed
-from suite.problems import BY_NAME, PAPER
-from suite.search import NO_RUN, TOLERANCES, Run, candidates, ladder, race
-from suite.solvers import compiled_network, network
-from suite.tables import duration, figure, geometric_mean, table, targets
-from suite.truth import truth_of
-from symode.options import LOOSE_TOL
+from suite.clock import apart
+from suite.default import waits
+from suite.libraries.setups import SETUPS
+from suite.problems import PAPER
+from suite.tables import duration, ratios, table
 
 PACKAGES = ("jinns", "jax", "DeepXDE", "neurodiffeq")
-LIBRARIES = ("jinns", "DeepXDE", "neurodiffeq")
-# A larger error is a wrong curve.
-SOLVED = 1e-3
-# A library's time is that at which it first came within this factor of its least error.
-NEAR = 2
-# How many times faster, and how many times more accurate, each network is to be.
-GOALS = {"windows": (1000, 100), "mlp": (5, 1)}
-
-
-def _result(run):
-    """(seconds, error)."""
-    least = min(error for _, error in run["history"])
-    return next(seconds for seconds, error in run["history"] if error <= NEAR * least), least
-
-
-def _best(libraries):
-    """The result of the most accurate library, if it solved the problem."""
-    best = min(map(_result, libraries.values()), key=lambda result: result[1])
-    return best if best[1] <= SOLVED else None
-
-
-def _deep(problem, target, cap):
-    """The first run that reaches the target. Each takes seconds, so the search goes by decades, and from nearby."""
-    tolerances = [tol for tol in TOLERANCES[::2] if tol <= min(100 * target, LOOSE_TOL)]
-    runs = ladder(network(problem.text, "mlp"), truth_of(problem), tolerances[:3], cap)
-    return (*candidates(runs, target, 1), NO_RUN)[0]
+# The heading of each of symode's networks.
+NETWORKS = {"windows": "`symode.solve(path)`", "mlp": '`network="mlp"`'}
+# A library is stopped at this true error, at which its curve is right to the eye.
+TARGET = 1e-3
 
 
 def measure(settings):
-    timed(network(BY_NAME["tutorial"].text, "mlp"), 1e-2)
-    compiled_network("y' = -y^2; y(0) = 1; t in [0, 1]")
-    for problem in filter(settings.wanted, PAPER):
-        libraries = {
-            name: apart("suite.libraries.common.run", name, problem.name, settings.cap)() for name in LIBRARIES
-        }
-        error = best[1] if (best := _best(libraries)) else LOOSE_TOL
-        compiling, ours = compiled_network(problem.text)
-        runs = race({"windows": ours}, truth_of(problem), error / GOALS["windows"][1])
-        runs["mlp"] = _deep(problem, error, settings.cap)
-        yield {"name": problem.name, "cap": settings.cap, "libraries": libraries, "compile": compiling, "runs": runs}
+    """Yield a row for each contestant, with its runs by the problem's name."""
+    problems = list(filter(settings.wanted, PAPER))
+    names = [problem.name for problem in problems]
+    for library in SETUPS:
+        runs = apart("suite.libraries.common.run", library, names, TARGET, settings.cap)()
+        yield {"name": library, "runs": runs, "cap": settings.cap}
+    for network in NETWORKS:
+        yield {"name": network, "runs": waits(problems, network=network)}
 
 
-def _target(rows, kind):
-    pairs = [(best, Run(*row["runs"][kind])) for row in rows if (best := _best(row["libraries"]))]
-    solved = [(best, run) for best, run in pairs if math.isfinite(run.error)]
-    faster = geometric_mean(seconds / run.seconds for (seconds, _), run in solved)
-    lower = geometric_mean(error / run.error for (_, error), run in solved)
-    speed, accuracy = GOALS[kind]
-    return (
-        f"`{kind}`: {speed:,} times faster, at {f'{accuracy} times' if accuracy > 1 else 'equal or'} lower error",
-        f"{figure(faster)} times faster, at {figure(lower)} times lower error, on {len(solved)} of {len(pairs)}",
-        faster >= speed and lower >= accuracy and len(solved) == len(pairs),
-    )
+def _summary(title: str, seconds: dict[str, float], runs: dict) -> tuple[str, ...]:
+    """Compare a library's seconds with each network's, on the problems that it solved."""
+    solved = {name: taken for name, taken in seconds.items() if math.isfinite(taken)}
+    factors = (ratios(list(solved.values()), [runs[network][name] for name in solved]) for network in NETWORKS)
+    return title, f"{len(solved)} of {len(seconds)}", *factors
 
 
-def _library_cell(run):
-    seconds, error = _result(run)
-    found = f"{duration(seconds)}, {error:.0e}" if error <= SOLVED else f"wrong, {error:.0e}"
-    return found + " *" * (run["stop"] == "cap")
+def _seconds(run: dict) -> float:
+    return run["seconds"] if run["ending"] == "reached" else math.inf
 
 
-def _network_cell(run):
-    return f"{duration(run.seconds)}, {run.error:.0e}" if math.isfinite(run.error) else "gave up"
+def _cell(run: dict) -> str:
+    if run["ending"] == "reached":
+        return duration(run["seconds"])
+    return f"only {run['error']:.0e}" + (" *" if run["ending"] == "cap" else "")
+
+
+def _details(name: str, runs: dict) -> tuple[str, ...]:
+    ours = (duration(runs[network][name]) for network in NETWORKS)
+    theirs = (_cell(runs[library][name]) for library in SETUPS)
+    return f"`{name}`", *ours, *theirs, duration(runs["jinns"][name]["preparation"])
 
 
 def render(rows):
-    cells = [
-        (
-            f"`{row['name']}`",
-            *(_network_cell(Run(*row["runs"][kind])) for kind in GOALS),
-            *(_library_cell(row["libraries"][name]) for name in LIBRARIES),
-            duration(row["compile"]),
-            duration(row["libraries"]["jinns"]["setup"]),
-        )
-        for row in rows
-    ]
-    results = table(("problem", *(f"`{kind}`" for kind in GOALS), *LIBRARIES, "symode's compile", "jinns' JIT"), cells)
-    note = f"Time and true error. A * marks a run whose loss was still falling at the cap of {rows[0]['cap']:g} s."
-    return "\n\n".join((targets(*(_target(rows, kind) for kind in GOALS)), results, note))
+    runs = {row["name"]: row["runs"] for row in rows}
+    names = list(runs["windows"])
+    seconds = {library: {name: _seconds(runs[library][name]) for name in names} for library in SETUPS}
+    seconds["the fastest on each problem"] = {name: min(seconds[library][name] for library in SETUPS) for name in names}
+    summary = table(
+        ("library", f"reaches {TARGET:.0e} on", f"times as long as {NETWORKS['windows']}", f"as {NETWORKS['mlp']}"),
+        (_summary(title, taken, runs) for title, taken in seconds.items()),
+    )
+    details = table(("problem", *NETWORKS.values(), *SETUPS, "jinns' JIT"), (_details(name, runs) for name in names))
+    note = f"A * marks a run whose loss was still falling at the cap of {rows[0]['cap']:g} s; the other misses stalled."
+    return "\n\n".join((summary, details, note))

@@ -3,7 +3,7 @@
 from matplotlib.figure import Figure
 
 from suite.problems import BY_NAME
-from suite.search import TOLERANCES, ladder, retimed
+from suite.search import TOLERANCES, Run, ladder, retimed
 from suite.solvers import integrators, network
 from suite.tables import PAGE
 from suite.truth import truth_of
@@ -37,8 +37,9 @@ def draw(rows):
     for panel, row in zip(panels, rows, strict=False):
         for name, runs in row["runs"].items():
             colour, marker = STYLES[name]
-            points = [error for _, _, error in runs], [1e3 * seconds for _, seconds, _ in runs]
-            (line,) = panel.loglog(*points, color=colour, marker=marker, markersize=4, linewidth=1)
+            errors = [Run(*run).error for run in runs]
+            milliseconds = [1e3 * Run(*run).seconds for run in runs]
+            (line,) = panel.loglog(errors, milliseconds, color=colour, marker=marker, markersize=4, linewidth=1)
             lines[name] = line
         panel.set(title=row["name"], xlim=(1e-2, 1e-15))
         panel.grid(color="#e6e6e6")

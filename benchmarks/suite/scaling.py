@@ -25,7 +25,7 @@ def peak_megabytes():
 
 
 def cost(system, size):
-    """Of a whole solve without the reference, from the text on, after one that pays for the imports."""
+    """Return the seconds, megabytes and verdict of a solve without the reference, after one that pays for imports."""
     import symode
 
     def solve(size):
@@ -50,10 +50,10 @@ def render(rows):
     cells = []
     for row in rows:
         seconds, megabytes, statuses = zip(*row["runs"], strict=True)
-        name, size = row["name"], row["size"]
+        size = row["size"]
         cells.append(
             (
-                f"{name}, {size:,} to {FACTOR * size:,}",
+                f"{row['name']}, {size:,} to {FACTOR * size:,}",
                 " to ".join(map(duration, seconds)),
                 " to ".join(map(figure, megabytes)) + " MB",
                 ", then ".join(dict.fromkeys(statuses)),

@@ -1,6 +1,7 @@
 """The one search over tolerances that every solver gets."""
 
 import functools
+import itertools
 import math
 from collections.abc import Iterable, Iterator, Mapping
 from typing import NamedTuple
@@ -26,10 +27,11 @@ class Run(NamedTuple):
     error: float
 
     def seconds_to(self, target: float) -> float:
-        """Returns the run's time, or infinity if it missed the target."""
+        """Return the run's time, or infinity if it missed the target."""
         return self.seconds if self.error <= target else math.inf
 
     def cell(self, target: float) -> str:
+        """Format the run's time, with its error if it missed the target."""
         if self.error <= target:
             return duration(self.seconds)
         return f"only {self.error:.0e} ({duration(self.seconds)})" if math.isfinite(self.error) else "gave up"
@@ -38,13 +40,11 @@ class Run(NamedTuple):
 NO_RUN = Run(math.nan, math.inf, math.inf)
 
 
-def ladder(
-    solve: Solver, truth: Truth, tolerances: Iterable[float] = TOLERANCES, limit: float = PATIENCE
-) -> Iterator[Run]:
-    """The runs that their solver calls a success, at ever tighter tolerances."""
+def ladder(solve: Solver, truth: Truth, tolerances: Iterable[float] = TOLERANCES) -> Iterator[Run]:
+    """Yield the runs that their solver calls a success, at ever tighter tolerances."""
     for tol in tolerances:
         try:
-            with patience(limit), np.errstate(all="ignore"):
+            with patience(PATIENCE), np.errstate(all="ignore"):
                 seconds, curve = timed(solve, tol)
         except TimeoutError:
             return
@@ -52,25 +52,27 @@ def ladder(
             yield Run(tol, seconds, truth.error(curve(truth.times)))
 
 
-def candidates(runs: Iterator[Run], target: float, count: int = CANDIDATES) -> list[Run]:
-    """The first runs that reach the target; else the most accurate one, if there is any."""
-    seen, reached = [], []
+def candidates(runs: Iterable[Run], target: float) -> list[Run]:
+    """Return the first runs that reach the target; else the most accurate one, if there is any."""
+    missed = []
+    reached = []
     for run in runs:
-        (reached if run.error <= target else seen).append(run)
-        if len(reached) == count:
+        (reached if run.error <= target else missed).append(run)
+        if len(reached) == CANDIDATES:
             break
-    return reached or sorted(seen, key=lambda run: run.error)[:1]
+    return reached or sorted(missed, key=lambda run: run.error)[:1]
 
 
 def retimed(solvers: Mapping[str, Solver], runs: Mapping[str, list[Run]]) -> dict[str, list[Run]]:
+    """Time the runs again, several times and in turn."""
     calls = {(name, run): functools.partial(solvers[name], run.tol) for name in runs for run in runs[name]}
     best = best_times(calls)
     return {name: [run._replace(seconds=best[name, run]) for run in runs[name]] for name in runs}
 
 
-def race(solvers: Mapping[str, Solver], truth: Truth, target: float) -> dict[str, Run]:
-    """Each solver's cheapest run with a true error within the target, or failing that its most accurate."""
-    found = {name: candidates(ladder(solve, truth), target) for name, solve in solvers.items()}
-    return {
-        name: min(runs, key=lambda run: run.seconds, default=NO_RUN) for name, runs in retimed(solvers, found).items()
-    }
+def race(solvers: Mapping[str, Solver], truth: Truth, *targets: float) -> Iterator[dict[str, Run]]:
+    """Yield for each target every solver's cheapest run within that true error, or failing that its most accurate."""
+    ladders = {name: itertools.tee(ladder(solve, truth), len(targets)) for name, solve in solvers.items()}
+    for turn, target in enumerate(targets):
+        found = retimed(solvers, {name: candidates(runs[turn], target) for name, runs in ladders.items()})
+        yield {name: min(runs, key=lambda run: run.seconds, default=NO_RUN) for name, runs in found.items()}

@@ -8,15 +8,13 @@ from collections.abc import Callable
 import numpy as np
 import torch
 from scipy.integrate import ODEintWarning, odeint, solve_bvp, solve_ivp
-from sympy.core.cache import clear_cache
 
 import symode
 from suite.boundary_problems import Boundary
-from suite.clock import timed
 from suite.problems import STIFF, Initial
 from suite.truth import truth_of
 from symode.compiler.pipeline import analyse
-from symode.options import DEFAULT_TOL, Options
+from symode.options import Options
 from symode.training.outcome import Budget
 from symode.training.train import train
 
@@ -24,14 +22,19 @@ from symode.training.train import train
 Curve = Callable[[np.ndarray], np.ndarray]
 Solver = Callable[[float], Curve | None]
 
-FIRST_NODES, MOST_NODES = 11, 100_000
-# `odeint` has no dense output. It is timed for this many even times, and allowed this many steps between two.
-OUTPUTS, MOST_STEPS = 200, 1_000_000
+# `solve_bvp` starts from a mesh of so many nodes, and may refine it to so many.
+FIRST_NODES = 11
+MOST_NODES = 100_000
+# An integrator is timed for the values at this many even times, which costs it less than dense output.
+OUTPUTS = 200
+# `odeint` may take this many steps between two of them.
+MOST_STEPS = 1_000_000
 
 
-def network(text: str, kind: str = "windows") -> Solver:
-    """Training with its error estimate, invariants and verdict, on a model that is analysed once."""
-    model, options = analyse(symode.parse(text).system), Options(network=kind)
+def network(text: str) -> Solver:
+    """Return training alone, with its error estimate and invariants, on a model that is compiled once."""
+    model = analyse(symode.parse(text).system)
+    options = Options()
 
     def solve(tol):
         trained = train(model, options, tol, Budget())
@@ -42,17 +45,10 @@ def network(text: str, kind: str = "windows") -> Solver:
     return solve
 
 
-def compiled_network(text: str) -> tuple[float, Solver]:
-    """The seconds for reading, analysis and the lowering that the first call does; and the solver, called once."""
-    clear_cache()
-    analysis, solve = timed(network, text)
-    first, second = (timed(solve, DEFAULT_TOL)[0] for _ in range(2))
-    return analysis + max(first - second, 0), solve
-
-
 def _written_by_hand(problem: Initial) -> tuple[Callable, Callable | None, np.ndarray]:
-    """Returns the right-hand side, its Jacobian if there is one, and each state's atol for an rtol of 1."""
-    rhs, jac = problem.rhs, problem.jac
+    """Return the right-hand side, its Jacobian if there is one, and each state's atol for an rtol of 1."""
+    rhs = problem.rhs
+    jac = problem.jac
 
     def slope(t, y):
         # Python's own floats are several times faster than NumPy's scalars.
@@ -65,28 +61,43 @@ def _written_by_hand(problem: Initial) -> tuple[Callable, Callable | None, np.nd
 
 
 def _joined(problem: Initial, legs: list[Curve]) -> Curve:
+    """Join the curves on the two sides of the conditions, for times in rising order."""
     if len(legs) == 1:
         return legs[0]
     return lambda t: np.hstack([legs[0](t[t < problem.origin]), legs[1](t[t >= problem.origin])])
 
 
-def with_solve_ivp(problem: Initial, method: str) -> Solver:
+def _solve_ivp(problem: Initial, method: str) -> Callable:
+    """Return `solve_ivp` as a function of a leg's ends, the tolerance and the options for its output."""
     slope, jacobian, sizes = _written_by_hand(problem)
     start = np.array(problem.start, float)
     options = {} if method == "DOP853" else {"jac": jacobian}
+    return lambda leg, tol, **output: solve_ivp(
+        slope, leg, start, method, rtol=tol, atol=tol * sizes, **options, **output
+    )
+
+
+def dense_output(problem: Initial, method: str, tol: float) -> Curve:
+    """Return the continuous solution of `solve_ivp`."""
+    integrate = _solve_ivp(problem, method)
+    return _joined(problem, [integrate(leg, tol, dense_output=True).sol for leg in problem.legs])
+
+
+def with_solve_ivp(problem: Initial, method: str) -> Solver:
+    """Return a method of `solve_ivp`. Its curve takes the same steps again, off the clock."""
+    integrate = _solve_ivp(problem, method)
+    grids = {leg: np.linspace(*leg, OUTPUTS) for leg in problem.legs}
 
     def solve(tol):
-        legs = [
-            solve_ivp(slope, leg, start, method, dense_output=True, rtol=tol, atol=tol * sizes, **options)
-            for leg in problem.legs
-        ]
-        return _joined(problem, [leg.sol for leg in legs]) if all(leg.success for leg in legs) else None
+        if not all(integrate(leg, tol, t_eval=grid).success for leg, grid in grids.items()):
+            return None
+        return lambda times: dense_output(problem, method, tol)(times)
 
     return solve
 
 
 def with_odeint(problem: Initial) -> Solver:
-    """The curve integrates again, off the clock, for the times that it is asked for."""
+    """Return `odeint`. Its curve integrates again, off the clock, for the times that it is asked for."""
     slope, jacobian, sizes = _written_by_hand(problem)
     grids = [np.linspace(*leg, OUTPUTS) for leg in problem.legs]
 
@@ -96,8 +107,9 @@ def with_odeint(problem: Initial) -> Solver:
         )
 
     def curve(origin, tol, times):
-        order = np.argsort(np.abs(times - origin))
-        return integrate(np.r_[origin, times[order]], tol)[1:][np.argsort(order)].T
+        outward = np.argsort(np.abs(times - origin))
+        values = integrate(np.r_[origin, times[outward]], tol)[1:]
+        return values[np.argsort(outward)].T
 
     def solve(tol):
         try:
@@ -112,12 +124,13 @@ def with_odeint(problem: Initial) -> Solver:
 
 
 def integrators(problem: Initial) -> dict[str, Solver]:
-    """Returns SciPy's solvers that suit the problem."""
+    """Return SciPy's solvers that suit the problem."""
     methods = ("Radau" if problem in STIFF else "DOP853", "LSODA")
     return {method: with_solve_ivp(problem, method) for method in methods} | {"odeint": with_odeint(problem)}
 
 
-def collocator(problem: Boundary) -> Solver:
+def with_solve_bvp(problem: Boundary) -> Solver:
+    """Return `solve_bvp` with all its Jacobians, from the same guess as symode."""
     (left, left_value), (right, right_value) = problem.ends
     at_left, at_right = np.zeros((2, 2, 2))
     at_left[0, left] = at_right[1, right] = 1

@@ -16,9 +16,6 @@ SIZES = (10, 100, 1000)
 REPEATS = 5
 HEAVY = {"matplotlib", "numpy", "pandas", "scipy", "sympy", "torch"}
 
-SYMPY, TORCH, SOLVE = "import sympy", "import torch", "symode solve equations/duffing.txt"
-HELP, CHECK, BAD = "symode --help", "symode check equations/duffing.txt", "symode solve, on bad input"
-SCIPY = "the same by solve_ivp"
 SCIPY_SCRIPT = """
 from scipy.integrate import solve_ivp
 solve_ivp(lambda t, y: (y[1], 144 * (y[0] - y[0] ** 3)), (0, 1), (1.8, 0), "DOP853", rtol=1e-8, atol=1e-9)
@@ -26,7 +23,7 @@ solve_ivp(lambda t, y: (y[1], 144 * (y[0] - y[0] ** 3)), (0, 1), (1.8, 0), "DOP8
 
 
 def process(arguments, status):
-    """The wall-clock seconds and the peak megabytes of a fresh interpreter with default settings.
+    """Return the wall-clock seconds and the peak megabytes of a fresh interpreter with default settings.
 
     To be called from a small process, since a child's peak starts from its parent's.
     """
@@ -45,7 +42,7 @@ def heavy_imports(arguments):
 
 
 def compiling(size):
-    """From text to the residuals and their partial derivatives in torch, imports excluded."""
+    """Time the stages from text to the residuals and their partial derivatives in torch, imports excluded."""
     import torch
 
     from symode.compiler.pipeline import analyse
@@ -64,14 +61,15 @@ def measure(settings):
     with tempfile.TemporaryDirectory() as folder:
         bad = Path(folder) / "bad.txt"
         bad.write_text("y' = -k*y; y(0) = 1; t in [0, 1]")
+        # Each command's arguments to Python, and its exit status.
         commands = {
-            SYMPY: (["-c", SYMPY], 0),
-            TORCH: (["-c", TORCH], 0),
-            HELP: (["-m", "symode", "--help"], 0),
-            CHECK: (["-m", "symode", "check", duffing], 0),
-            BAD: (["-m", "symode", "solve", str(bad)], 2),
-            SOLVE: (["-m", "symode", "solve", duffing], 0),
-            SCIPY: (["-c", SCIPY_SCRIPT], 0),
+            "`import sympy`": (["-c", "import sympy"], 0),
+            "`import torch`": (["-c", "import torch"], 0),
+            "`symode --help`": (["-m", "symode", "--help"], 0),
+            "`symode check equations/duffing.txt`": (["-m", "symode", "check", duffing], 0),
+            "`symode solve`, on bad input": (["-m", "symode", "solve", str(bad)], 2),
+            "`symode solve equations/duffing.txt`": (["-m", "symode", "solve", duffing], 0),
+            "the same problem by `solve_ivp`": (["-c", SCIPY_SCRIPT], 0),
         }
         rounds = [
             {name: apart("suite.startup.process", *command)() for name, command in commands.items()}
@@ -90,7 +88,7 @@ def render(rows):
     processes = table(
         ("process", "time", "peak memory", "heavy imports"),
         (
-            (f"`{name}`", duration(run["seconds"]), f"{run['megabytes']:.0f} MB", ", ".join(run["imports"]))
+            (name, duration(run["seconds"]), f"{run['megabytes']:.0f} MB", ", ".join(run["imports"]))
             for name, run in runs.items()
         ),
     )

@@ -15,7 +15,7 @@ PAGE = BENCHMARKS.parent / "docs" / "benchmarks.md"
 
 
 def figure(value: float) -> str:
-    """Three digits, with no exponent."""
+    """Format to three digits, with no exponent."""
     return f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
 
 
@@ -24,17 +24,19 @@ def duration(seconds: float) -> str:
 
 
 def ratios(ours: Sequence[float], theirs: Sequence[float]) -> str:
-    """Formats the geometric mean and the range of `ours` / `theirs`, to two digits.
+    """Format the geometric mean and the range of `ours` / `theirs`, to two digits.
 
     An infinite time is a miss. A problem that the rival misses is left out and counted; one of ours gives "inf".
     """
     found = [a / b for a, b in zip(ours, theirs, strict=True) if math.isfinite(b)]
     if not found:
         return ""
-    mean, least, most = (
-        figure(float(f"{value:.2g}")) for value in (statistics.geometric_mean(found), min(found), max(found))
-    )
-    return f"{mean} ({least} to {most})" + (f", on {len(found)}" if len(found) < len(ours) else "")
+    text = f"{_two_digits(statistics.geometric_mean(found))} ({_two_digits(min(found))} to {_two_digits(max(found))})"
+    return text if len(found) == len(ours) else f"{text}, on {len(found)}"
+
+
+def _two_digits(value: float) -> str:
+    return figure(float(f"{value:.2g}"))
 
 
 def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
@@ -52,6 +54,7 @@ def machine(packages: Sequence[str]) -> str:
 
 def write(section: str, text: str) -> None:
     """Replace what stands between the section's markers on the page."""
-    opening, closing = f"<!-- {section} -->", f"<!-- /{section} -->"
+    opening = f"<!-- {section} -->"
+    closing = f"<!-- /{section} -->"
     before, rest = PAGE.read_text(encoding="utf-8").split(opening)
     PAGE.write_text(f"{before}{opening}\n{text}\n{closing}{rest.split(closing)[1]}", encoding="utf-8")

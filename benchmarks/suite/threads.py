@@ -22,11 +22,13 @@ SET_UPS = {
     "two, default": (False, 2),
 }
 # All processes start each problem on the same tick of the clock, and solve it over and over for this many seconds.
-SECONDS, IMPORTS = 4.0, 8.0
+SECONDS = 2.0
+# The first tick leaves them this long for their imports.
+IMPORTS = 6.0
 
 
 def mean_times(start):
-    """Wall-clock seconds a solve, from Python: unlike the command line, the library leaves the threads as they are."""
+    """Return the wall-clock seconds that a solve from Python takes, for each problem."""
     import symode
 
     problems = {name: (symode.parse(text), network) for name, (text, network) in WORK.items()}
@@ -34,7 +36,8 @@ def mean_times(start):
     found = {}
     for turn, (name, (problem, network)) in enumerate(problems.items()):
         time.sleep(max(0, start + 1.5 * SECONDS * turn - time.time()))
-        began, count = time.perf_counter(), 0
+        began = time.perf_counter()
+        count = 0
         while time.perf_counter() - began < SECONDS:
             symode.solve(problem, network=network, reference=False)
             count += 1

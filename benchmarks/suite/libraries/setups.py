@@ -1,16 +1,24 @@
+"""The set-ups that each PINN library may try. They come from a short search: none was the best on every problem."""
+
 from dataclasses import dataclass
 
 
 @dataclass(frozen=True)
 class Setup:
-    layers: tuple = (32, 32, 32)
-    activation: str = "sin"
-    unit: float = 4
-    optimiser: str = "L-BFGS"
-    points: int = 200
-    points_per_radian: float = 8
-    gain: float = 1
+    """The choices that a problem's success turns on.
+
+    Attributes:
+        unit: A network's input is the time from the middle of the span, in units of this many radians.
+        fade: The residuals' weight falls by this many e-folds over the span, so that early times are learnt first.
+    """
+
+    unit: float
     fade: float = 0
-    ridge: float = 1e-5
-    adam_steps: int = 1000
-    memory: int = 100
+
+
+_ON_TORCH = (Setup(unit=4), Setup(unit=1))
+SETUPS = {
+    "jinns": (Setup(unit=4, fade=5), Setup(unit=4), Setup(unit=1), Setup(unit=4, fade=8)),
+    "DeepXDE": _ON_TORCH,
+    "neurodiffeq": _ON_TORCH,
+}

@@ -1,7 +1,6 @@
 """jinns: two tanh layers of 24, trained by SSBroyden."""
 
 from collections.abc import Callable
-from itertools import pairwise
 
 import equinox as eqx
 import jax
@@ -13,9 +12,11 @@ from jax.experimental import io_callback
 from jinns.solver import GetJinnsVariableName
 from jinns.validation._validation import AbstractValidationModule
 
-from suite.libraries.common import STEPS_PER_CHECK, Monitor, Scaled
+from suite.libraries.common import Monitor, Scaled
 
+WIDTH = 24
 MOST_STEPS = 200_000
+STEPS_PER_CHECK = 50
 
 
 class Equation(jinns.loss.ODE):
@@ -48,7 +49,7 @@ def callback_gradient(params, loss, batch):
 
 
 def restarting_broyden() -> optax.GradientTransformationExtraArgs:
-    """Returns SSBroyden, restarted where rounding makes its inverse Hessian NaN, which would end the training."""
+    """Return SSBroyden, restarted where rounding makes its inverse Hessian NaN, which would end the training."""
     broyden = jinns.optimizers.scale_by_SSBroyden_family()
 
     def update(*arguments, **extras):
@@ -62,14 +63,14 @@ def restarting_broyden() -> optax.GradientTransformationExtraArgs:
 
 def train(scaled: Scaled, monitor: Monitor) -> None:
     jax.config.update("jax_enable_x64", True)
-    setup, key = scaled.setup, jax.random.PRNGKey(0)
-    layers = []
-    for inputs, outputs in pairwise((1, *setup.layers, scaled.problem.variables)):
-        layers += [(eqx.nn.Linear, inputs, outputs), (getattr(jnp, setup.activation),)]
+    key = jax.random.PRNGKey(0)
+    linear = eqx.nn.Linear
+    tanh = (jnp.tanh,)
+    layers = ((linear, 1, WIDTH), tanh, (linear, WIDTH, WIDTH), tanh, (linear, WIDTH, scaled.problem.variables))
     u, weights = jinns.nn.PINN_MLP.create(
         key=key,
         eq_type="ODE",
-        eqx_list=tuple(layers[:-1]),
+        eqx_list=layers,
         input_transform=lambda s, _: scaled.centred(s),
         output_transform=lambda s, outputs, _: jnp.stack(scaled.constrained(jnp, s[0], list(outputs.ravel()))),
     )

@@ -8,14 +8,12 @@ from neurodiffeq.generators import Generator1D
 from neurodiffeq.networks import FCNN, SinActv
 from neurodiffeq.solvers import Solver1D
 
-from suite.libraries.common import ADAM_RATE, STEPS_PER_CHECK, Monitor, Scaled
-
-ACTIVATIONS = {"sin": SinActv, "tanh": torch.nn.Tanh}
+from suite.libraries.common import ADAM_RATE, ADAM_STEPS, LAYERS, STEPS_PER_CHECK, Monitor, Scaled
 
 
 class Centred(FCNN):
     def __init__(self, scaled: Scaled) -> None:
-        super().__init__(hidden_units=scaled.setup.layers, actv=ACTIVATIONS[scaled.setup.activation])
+        super().__init__(hidden_units=LAYERS, actv=SinActv)
         self.scaled = scaled
 
     def forward(self, s):
@@ -56,12 +54,13 @@ def train(scaled: Scaled, monitor: Monitor) -> None:
         return monitor.done(solver.metrics_history["train_loss"][-1], values)
 
     done_after(1)
-    for _ in range(scaled.setup.adam_steps // STEPS_PER_CHECK):
+    for _ in range(ADAM_STEPS // STEPS_PER_CHECK):
         done_after(STEPS_PER_CHECK)
+        if monitor.ending == "reached":
+            return
     solver.optimizer = torch.optim.LBFGS(
         nets.parameters(),
         max_iter=STEPS_PER_CHECK,
-        history_size=scaled.setup.memory,
         tolerance_grad=0,
         tolerance_change=0,
         line_search_fn="strong_wolfe",
