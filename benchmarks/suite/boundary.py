@@ -31,7 +31,7 @@ def measure(settings):
         truth = Truth(TIMES, problem.exact(TIMES)[None], 1)
         rival = {"solve_bvp": with_solve_bvp(problem)}
         whole = beside(rival, problem.text, truth)
-        (alone,) = race({"training": network(problem.text), **rival}, truth, TIGHT)
+        alone = race({"training": network(problem.text), **rival}, truth, TIGHT)
         yield {
             "name": problem.name,
             "default": default[problem.name],

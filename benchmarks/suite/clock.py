@@ -13,7 +13,7 @@ from typing import Any
 
 # A call is repeated this often, or until it has taken `ENOUGH` seconds in all.
 REPEATS = 5
-ENOUGH = 1.0
+ENOUGH = 0.3
 BENCHMARKS = Path(__file__).resolve().parents[1]
 THREAD_SETTINGS = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
 

@@ -53,8 +53,8 @@ def beside(rivals: dict, text: str, truth: Truth) -> dict:
     error = truth.error(symode.solve(symode.parse(text))(truth.times))
     targets = {"equal": max(error, LEAST_ERROR), "tolerance": DEFAULT_TOL}
     found = {"error": error}
-    for (key, target), runs in zip(targets.items(), race(rivals, truth, *targets.values()), strict=True):
-        found[key] = {name: run.seconds_to(target) for name, run in runs.items()}
+    for key, target in targets.items():
+        found[key] = {name: run.seconds_to(target) for name, run in race(rivals, truth, target).items()}
     return found
 
 

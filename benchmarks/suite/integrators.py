@@ -13,11 +13,11 @@ TIGHT = {"the paper's": 1e-10, "others, not stiff": 1e-8, "stiff": 1e-8}
 
 def measure(settings):
     for title, problems in SETS.items():
-        targets = (DEFAULT_TOL, TIGHT[title])
         for problem in filter(settings.wanted, problems):
             truth = truth_of(problem)
             solvers = {"symode": network(problem.text), **integrators(problem)}
-            for target, runs in zip(targets, race(solvers, truth, *targets), strict=True):
+            for target in (DEFAULT_TOL, TIGHT[title]):
+                runs = race(solvers, truth, target)
                 yield {"set": title, "name": problem.name, "target": target, "truth": truth.accuracy, "runs": runs}
 
 

@@ -1,7 +1,6 @@
 """The one search over tolerances that every solver gets."""
 
 import functools
-import itertools
 import math
 from collections.abc import Iterable, Iterator, Mapping
 from typing import NamedTuple
@@ -40,16 +39,25 @@ class Run(NamedTuple):
 NO_RUN = Run(math.nan, math.inf, math.inf)
 
 
+@functools.cache
+def _attempt(solve: Solver, truth: Truth, tol: float) -> Run | None:
+    """Run once, for all sections. Return None if the solver reports failure, and `NO_RUN` if it takes too long."""
+    try:
+        with patience(PATIENCE), np.errstate(all="ignore"):
+            seconds, curve = timed(solve, tol)
+    except TimeoutError:
+        return NO_RUN
+    return None if curve is None else Run(tol, seconds, truth.error(curve(truth.times)))
+
+
 def ladder(solve: Solver, truth: Truth, tolerances: Iterable[float] = TOLERANCES) -> Iterator[Run]:
     """Yield the runs that their solver calls a success, at ever tighter tolerances."""
     for tol in tolerances:
-        try:
-            with patience(PATIENCE), np.errstate(all="ignore"):
-                seconds, curve = timed(solve, tol)
-        except TimeoutError:
+        run = _attempt(solve, truth, tol)
+        if run is NO_RUN:
             return
-        if curve is not None:
-            yield Run(tol, seconds, truth.error(curve(truth.times)))
+        if run is not None:
+            yield run
 
 
 def candidates(runs: Iterable[Run], target: float) -> list[Run]:
@@ -70,9 +78,7 @@ def retimed(solvers: Mapping[str, Solver], runs: Mapping[str, list[Run]]) -> dic
     return {name: [run._replace(seconds=best[name, run]) for run in runs[name]] for name in runs}
 
 
-def race(solvers: Mapping[str, Solver], truth: Truth, *targets: float) -> Iterator[dict[str, Run]]:
-    """Yield for each target every solver's cheapest run within that true error, or failing that its most accurate."""
-    ladders = {name: itertools.tee(ladder(solve, truth), len(targets)) for name, solve in solvers.items()}
-    for turn, target in enumerate(targets):
-        found = retimed(solvers, {name: candidates(runs[turn], target) for name, runs in ladders.items()})
-        yield {name: min(runs, key=lambda run: run.seconds, default=NO_RUN) for name, runs in found.items()}
+def race(solvers: Mapping[str, Solver], truth: Truth, target: float) -> dict[str, Run]:
+    """Return each solver's cheapest run with a true error within the target, or failing that its most accurate."""
+    found = retimed(solvers, {name: candidates(ladder(solve, truth), target) for name, solve in solvers.items()})
+    return {name: min(runs, key=lambda run: run.seconds, default=NO_RUN) for name, runs in found.items()}

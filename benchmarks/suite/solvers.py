@@ -25,12 +25,13 @@ Solver = Callable[[float], Curve | None]
 # `solve_bvp` starts from a mesh of so many nodes, and may refine it to so many.
 FIRST_NODES = 11
 MOST_NODES = 100_000
-# An integrator is timed for the values at this many even times, which costs it less than dense output.
+# `odeint` and symode's default call are timed for the values at this many even times.
 OUTPUTS = 200
 # `odeint` may take this many steps between two of them.
 MOST_STEPS = 1_000_000
 
 
+@functools.cache
 def network(text: str) -> Solver:
     """Return training alone, with its error estimate and invariants, on a model that is compiled once."""
     model = analyse(symode.parse(text).system)
@@ -84,12 +85,11 @@ def dense_output(problem: Initial, method: str, tol: float) -> Curve:
 
 
 def with_solve_ivp(problem: Initial, method: str) -> Solver:
-    """Return a method of `solve_ivp`. Its curve takes the same steps again, off the clock."""
+    """Return a method of `solve_ivp`, with no output but at its own steps. Its curve is made off the clock."""
     integrate = _solve_ivp(problem, method)
-    grids = {leg: np.linspace(*leg, OUTPUTS) for leg in problem.legs}
 
     def solve(tol):
-        if not all(integrate(leg, tol, t_eval=grid).success for leg, grid in grids.items()):
+        if not all(integrate(leg, tol).success for leg in problem.legs):
             return None
         return lambda times: dense_output(problem, method, tol)(times)
 
@@ -123,6 +123,7 @@ def with_odeint(problem: Initial) -> Solver:
     return solve
 
 
+@functools.cache
 def integrators(problem: Initial) -> dict[str, Solver]:
     """Return SciPy's solvers that suit the problem."""
     methods = ("Radau" if problem in STIFF else "DOP853", "LSODA")

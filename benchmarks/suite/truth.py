@@ -21,7 +21,7 @@ NEWTON_STEPS, COMPLEX_STEP = 7, 1e-100
 FRACTIONS = np.linspace(0, 1, 7)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Truth:
     """`states` are (states, times), of which the first `variables` are judged."""
 
