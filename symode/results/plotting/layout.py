@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
+from symode.results.complex_values import real_groups
 from symode.results.curve import Curve
 from symode.results.plotting.style import MAX_LINES, group_by_magnitude
 from symode.results.plotting.traces import observed_formulas, output_formulas, traces, variable_formulas
@@ -44,7 +45,7 @@ class Layout:
 
 
 def stated_layout(system: System) -> Layout:
-    """Give each `plot:` statement a strip for its curves against time, and a plane for the others."""
+    """Give each `plot:` statement a strip for its curves against time, one for each field, and a plane."""
     against_time: dict[int, list[Formula]] = {}
     pairs: dict[int, list[tuple[Formula, Formula]]] = {}
     for plotted in system.plots:
@@ -54,9 +55,10 @@ def stated_layout(system: System) -> Layout:
             pairs.setdefault(plotted.panel, []).append((plotted.abscissa, plotted.ordinate))
     strips = []
     for formulas in against_time.values():
-        names = tuple(formula.name for formula in formulas)
-        group = next((group for group in system.groups if group.members == names), None)
-        strips.append(Strip(formulas, _is_field(group) if group else len(formulas) > MAX_LINES, group))
+        others = {formula.name: formula for formula in formulas}
+        strips += _take_arrays([group for group in real_groups(system) if _is_field(group)], others)
+        if others:
+            strips.append(Strip(list(others.values()), len(others) > MAX_LINES))
     return Layout(strips, [Plane(own) for own in pairs.values()])
 
 
@@ -75,13 +77,16 @@ def _is_field(group: Group) -> bool:
     return len(group.members) > (MAX_LINES if group.rank else _FEW_ENTRIES)
 
 
+def _take_arrays(groups: Sequence[Group], formulas: dict[str, Formula]) -> list[Strip]:
+    """Make a strip of each array that is whole among the `formulas`, and remove its entries from them."""
+    whole = [group for group in groups if all(member in formulas for member in group.members)]
+    return [Strip([formulas.pop(member) for member in group.members], _is_field(group), group) for group in whole]
+
+
 def _strips(curve: Curve, report: Report, formulas: Sequence[Formula], times: Array) -> list[Strip]:
     """Give each array a strip, and sort the plain formulas into strips by their magnitudes."""
     plain = {formula.name: formula for formula in formulas}
-    strips = []
-    for group in curve.system.groups:
-        if all(member in plain for member in group.members):
-            strips.append(Strip([plain.pop(member) for member in group.members], _is_field(group), group))
+    strips = _take_arrays(real_groups(curve.system), plain)
     if len(plain) > MAX_LINES:
         return [*strips, Strip(list(plain.values()), is_map=True)]
     values = dict(zip(plain, traces(curve, report, list(plain.values()), times), strict=True))
