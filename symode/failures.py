@@ -137,8 +137,8 @@ ZENO = Failure(
 )
 SLIDING = Failure(
     Cause.SLIDING,
-    "at {moment} the switch in {place} pushes the solution back from both sides, so that it would slide along it",
-    "smooth it, as with tanh",
+    "at {moment} the switch in {place} pushes the solution back from both sides, and it cannot slide along it",
+    "for that, the switch must compare states and time, no event may read it, and the conditions must be at the start",
 )
 EVENT_NOT_FINITE = Failure(Cause.BAD_EVENT, "the event in {place} gives a value that is not finite")
 EVENT_BREAKS_CONSTRAINTS = Failure(

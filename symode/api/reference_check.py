@@ -15,6 +15,7 @@ from symode.norm import ErrorNorm
 from symode.reference import Reference
 from symode.reference.difference import peaks, pointwise_errors
 from symode.reference.result import AIM, UNRELATED, DenseOutput
+from symode.reference.sliding import weight_rows
 from symode.results.arguments import inside
 from symode.results.comparison import Comparison
 from symode.results.curve import Curve
@@ -146,6 +147,7 @@ class ReferenceCheck:
         with np.errstate(all="ignore"):
             errors = pointwise_errors(model, reference.coarse, reference, self.times, truth, scales, AIM * self.tol)
         errors = np.nan_to_num(errors, nan=np.inf)
+        errors[weight_rows(model)] = 0.0
         if model.origin is None:
             return np.broadcast_to(errors.max(axis=1, keepdims=True), errors.shape)
         origin = np.searchsorted(self.times, model.origin)
@@ -180,6 +182,7 @@ class ReferenceCheck:
 
         scales = self._scales(truth)
         errors = pointwise_errors(self.curve.model, trained, reference, self.times, truth, scales, self.tol)
+        errors[weight_rows(self.curve.model)] = 0.0
         # An output with no finite value is an empty cell, and claims nothing. A variable must have one.
         output_errors = errors[self.n_variables :]
         output_errors[~np.isfinite(output_errors) | ~np.isfinite(truth[self.n_variables :])] = 0.0

@@ -113,6 +113,10 @@ def check(file: str, overrides: dict[str, str], data: str | None, target: str | 
 
     problem, _ = stated(file, overrides, data)
     model = prepare(problem, {}).model
+    if model.slides:
+        from symode.compiler.export.compiled import model_without_slides
+
+        model = model_without_slides(problem.system)
     if target:
         from symode.compiler.export.emit import emit
 

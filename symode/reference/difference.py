@@ -7,6 +7,7 @@ import numpy as np
 from symode.compiler.model import Model
 from symode.norm import ErrorNorm
 from symode.reference.result import AIM, DenseOutput, GaveUp
+from symode.reference.sliding import weight_rows
 from symode.system.records import Array
 
 # Maps (n,) times to (rows, n).
@@ -74,4 +75,5 @@ def own_error(
         return coarse_values if at is times else coarse(at)
 
     errors = pointwise_errors(model, coarse_at, fine, times, values, norm.scales(sizes), tol)
+    errors[weight_rows(model)] = 0.0
     return max(float(errors.max()), _ROUNDING), norm

@@ -16,6 +16,7 @@ from symode.compiler.runtime.dynamics import Dynamics
 from symode.compiler.runtime.evaluator import Evaluator
 from symode.reference.nonnegative import nonnegative_states
 from symode.reference.result import GaveUp
+from symode.reference.sliding import Surfaces
 from symode.system.records import Array, Statement
 
 _MOST_EVENTS = 1_000_000
@@ -62,6 +63,7 @@ class Events:
         model = dynamics.model
         self.dynamics = dynamics
         self.records = model.system.events
+        self.surfaces = Surfaces(dynamics)
         self.changes = [Evaluator(list(event.changes.values()), model.columns) for event in self.records]
         # (time, index of the event), in order.
         self.schedule = self._schedule(parameters)

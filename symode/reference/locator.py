@@ -70,10 +70,12 @@ def _switch_change(triggers: Triggers, points: Points, times: Array, x: Array) -
         arguments = dynamics.arguments(x)
         # A switch whose argument only touches zero has not changed.
         decided = np.isfinite(arguments) & ((arguments != 0) | dynamics.staircase[:, None])
+        decided[held] = False
         return np.asarray((decided & (dynamics.modes_of(arguments) != x[dynamics.layout.modes])).any(axis=0))
 
     if not dynamics.model.switches:
         return None
+    held = [slide.switch for slide in triggers.events.surfaces.held(x[:, 0])]
     changed = switched(x)[1:]
     if not changed.any():
         return None
@@ -103,7 +105,7 @@ def _guard_changes(triggers: Triggers, points: Points, times: Array, x: Array) -
         return []
 
     noise = np.fmax(triggers.noise(x[:, 1]), triggers.noise(x[:, -2]))
-    if not triggers.sides.all():
+    if not triggers.sides.all() and not triggers.events.surfaces.held(x[:, 1]):
         # A guard that starts exactly on its level has gathered no error yet.
         noise = np.where(triggers.sides == 0, triggers.events.guard_rounding(x[:, -2]), noise)
     changes = []

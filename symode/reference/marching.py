@@ -114,6 +114,7 @@ class _Leg:
         self.direction = direction
         self.dynamics = dynamics
         self.layout = dynamics.layout
+        self.surfaces = events.surfaces
         # The present point, which `right_side` works in.
         self.x = first_step(dynamics.model, integration.origin, direction)
         self.right_side = RightSide(events, trajectory, self.x, integration.work)
@@ -196,7 +197,12 @@ class _Leg:
         if dynamics.model.constraints and switched and not scheduled:
             dynamics.absorb_impulse(x)
         passages |= triggers.passages_at_switch(before, x)
+        if self.surfaces.held(x):
+            passages |= triggers.passages_into_slide(before, x, passages)
+        state = x[self.layout.states].copy()
         stopped = triggers.fire(x, scheduled, passages)
+        if self.surfaces.slides and not np.array_equal(state, x[self.layout.states]):
+            self._settle()
         if dynamics.model.constraints:
             slopes = np.abs(dynamics.constraints.jacobian(x)).sum(axis=1)
             allowed = _ON_CONSTRAINTS * np.abs(x[self.layout.states]).max() * slopes
@@ -209,7 +215,10 @@ class _Leg:
         self.right_side.segment = (self.time + self.dynamics.nudge, np.inf)
         if self.trajectory.lag_columns:
             self.right_side.set_lags(self.x, self.time)
+        ended = [slide for slide in self.surfaces.held(self.x) if not 0 < self.x[slide.weight] < 1]
         self.dynamics.settle(self.x)
+        if self.surfaces.slides:
+            self.surfaces.decide(self.x, self._state_errors(self.x), ended)
 
     def _integrate(self, bound: float) -> dict[int, Passage] | None:
         """Advance to `bound` and return None, or to the first change before it and return what the guards do there."""
@@ -295,7 +304,7 @@ class _Leg:
         if change or solver.status != "running":
             right_side(reached, states)
         low, high = sorted((solver.t_old, reached))
-        self.trajectory.append(Step(interpolant, right_side.time_offset, low, high, self.x.copy()))
+        self.trajectory.append(Step(interpolant, right_side.time_offset, low, high, self.surfaces.stored(self.x)))
         if change is None:
             return None
         crossed = [guard for guard in change.passages if self.triggers.sides[guard]]
@@ -339,9 +348,13 @@ class _Leg:
             solver.rtol = integration.rtol
         return solver
 
+    def _state_errors(self, x: Array) -> Array:
+        integration = self.integration
+        return np.asarray(_STATE_NOISE * integration.rtol * (np.abs(x[self.layout.states]) + integration.scales))
+
     def _guard_noise(self, x: Array) -> Array:
         integration = self.integration
-        state_errors = _STATE_NOISE * integration.rtol * (np.abs(x[self.layout.states]) + integration.scales)
+        state_errors = self._state_errors(x)
         # A state is known no better than the reading of the clock at which it is taken.
         reading = x[self.layout.time] - self.right_side.time_offset
         state_errors += 4 * np.spacing(abs(reading)) * np.nan_to_num(np.abs(self.x[self.layout.rates]), posinf=0.0)

@@ -13,6 +13,8 @@ Passage = tuple[float, float]
 
 # Events that set one another off for this many rounds at one instant never come to an end.
 _MOST_ROUNDS = 100
+# A slide has halted a guard if it leaves it this share of its speed.
+_HALTED = 1e-6
 
 
 class Triggers:
@@ -79,6 +81,14 @@ class Triggers:
         for guard in np.flatnonzero(moved & ~jumps_itself & (sides != self.sides)):
             passages[int(guard)] = (0.0, after[guard])
         return passages
+
+    def passages_into_slide(self, before: Array, x: Array, passages: Mapping[int, Passage]) -> dict[int, Passage]:
+        """Find those of the `passages` that end on the level, since the solution slides on from the point `x`."""
+        if not passages:
+            return {}
+        guards = self.events.guards
+        arriving, leaving = (np.abs(guards(self.ahead(point)) - guards(point)) for point in (before, x))
+        return {guard: (0.0, 0.0) for guard in passages if leaving[guard] <= _HALTED * arriving[guard]}
 
     def onto_level(self, x: Array, guards: Iterable[int]) -> dict[int, Passage]:
         """Put the states under a root at zero for these guards, which reach their level, and find their passages."""

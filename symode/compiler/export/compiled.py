@@ -7,13 +7,15 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from symode.compiler.model import Model
+from symode.compiler.passes.registry import PASSES, rewrite
+from symode.compiler.passes.sliding import slide_along_switches
 from symode.compiler.pipeline import analyse
 from symode.compiler.runtime.dynamics import dynamics_of
 from symode.compiler.runtime.start import first_step, initial_point
 from symode.errors import ProblemError
 from symode.failures import Unsolvable
 from symode.language.problem import Problem
-from symode.system.records import Array
+from symode.system.records import Array, System
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -23,7 +25,12 @@ def compile(problem: Problem) -> "Compiled":
     """Lower a problem to functions for your own training loop or integrator."""
     if not isinstance(problem, Problem):
         raise ProblemError(f"compile takes a Problem, as symode.read(path) returns, not {type(problem).__name__}.")
-    return Compiled(analyse(problem.system))
+    return Compiled(model_without_slides(problem.system))
+
+
+def model_without_slides(system: System) -> Model:
+    """Analyse a system with its switches as they were stated, for readers and for integrators that cannot slide."""
+    return analyse(rewrite(system, [name for name, own in PASSES.items() if own is not slide_along_switches]))
 
 
 def departure(model: Model, parameters: Array) -> tuple[Array, float]:

@@ -52,7 +52,8 @@ class _Given:
 
     def __init__(self, model: Model, conditions: Sequence[Condition]) -> None:
         column = dynamics_of(model).column
-        stated: dict[int, sp.Expr] = {}
+        # No slide is going on yet.
+        stated: dict[int, sp.Expr] = {column[slide.weight]: sp.S.NegativeOne for slide in model.slides}
         relations = []
         for condition in conditions:
             pair = stated_value(condition)

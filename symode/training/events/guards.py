@@ -19,6 +19,7 @@ from symode.failures import Unsolvable
 from symode.system.records import Array
 from symode.training.arrays import EPS, Mask, to_numpy
 from symode.training.collocation.scheme import Scheme
+from symode.training.events.sliding import Latches
 from symode.training.events.triggers import AT_LEVEL, LANDED
 from symode.training.ivp.causes import moment
 
@@ -61,6 +62,7 @@ class Guards:
         # The guards that have been at their level at the present instant, and so cannot cross it there again.
         self.visited: Mask = np.ones(count, bool)
         self.sides = np.zeros(count)
+        self.latches = Latches(model)
         self._tried_modes: set[tuple[float, ...]] = set()
         if count:
             self._settle(self.sides, points, None, np.zeros(count, bool))
@@ -107,7 +109,10 @@ class Guards:
 
         thrown = [index for index in sides if index < self.n_switches]
         if thrown:
-            self._refuse_sliding(before, thrown, time)
+            if not self._resolve_chatter(before, thrown, points[0], reading):
+                place = self.scheme.model.switches[thrown[0]].place
+                raise Unsolvable(failures.SLIDING.format(moment=moment(self.scheme, time), place=place))
+            thrown = sorted({*thrown, *np.flatnonzero(self.modes != before[: self.n_switches]).tolist()})
             if self.of_trigger.any():
                 self._follow_switches(thrown, passing, points, reading)
             points[:, self.scheme.model.layout.modes] = self.modes
@@ -116,23 +121,27 @@ class Guards:
     def jump(self, before: Reading, points: Array) -> None:
         """Take the sides anew for the guards that an event has moved since `before`, and set the modes in `points`."""
         self._tried_modes.clear()
+        self.latches.restart()
         self._settle(self.sides, points, before, np.zeros(len(self.sides), bool))
 
     def advance(self) -> None:
         """Forget the last instant, since time has moved on."""
         self._tried_modes.clear()
+        self.latches.restart()
         self.visited[:] = False
 
-    def _refuse_sliding(self, before: Array, thrown: list[int], time: float) -> None:
-        """Let switches that push the solution back from both sides rest on their level, or end the solve."""
+    def _resolve_chatter(self, before: Array, thrown: list[int], x: Array, reading: Reading) -> bool:
+        """Let the solution slide or rest on switches that are thrown to and fro. Returns whether to go on."""
+        if self.latches.slides:
+            may_go_on = self.latches.follow(self.sides, before, thrown, x, reading.values)
+            if not self.latches.switches.isdisjoint(thrown):
+                return may_go_on
         self._tried_modes.add(tuple(before[: self.n_switches]))
         if tuple(self.modes) not in self._tried_modes:
-            return
-        # y' = -sign(y) can rest on its level. A staircase can rest on the step that it had.
+            return True
+        # y'' = -sign(y) can rest on its level. A staircase can rest on the step that it had.
         self.sides[thrown] = np.where(self.stairs[thrown], before[thrown], AT_LEVEL)
-        if tuple(self.modes) in self._tried_modes:
-            place = self.scheme.model.switches[thrown[0]].place
-            raise Unsolvable(failures.SLIDING.format(moment=moment(self.scheme, time), place=place))
+        return tuple(self.modes) not in self._tried_modes
 
     def _follow_switches(self, thrown: list[int], passing: Array, points: Array, before: Reading) -> None:
         """Find the sides of the guards that hold the modes of `thrown` switches, at the instant and after it."""

@@ -4,14 +4,14 @@ Each guard is expanded in a Chebyshev series on the window, whose roots are all 
 """
 
 import math
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from types import MappingProxyType
 from typing import NamedTuple
 
 import numpy as np
 
 from symode.system.records import Array
-from symode.training.arrays import to_numpy
+from symode.training.arrays import Mask, to_numpy
 from symode.training.collocation.scheme import Scheme
 from symode.training.events import chebyshev, zeros
 from symode.training.events.features import WindowScan
@@ -33,6 +33,8 @@ _SECANT, _SECANT_STEPS = 1e-6, 3
 _GRAZE_MARGIN, _LEAST_GRAZE = 10.0, 1e-9
 # A guard rests if, at its speed, it would not leave its slack in this share of the span.
 _REST = 1e-3
+# The rounding error of a guard on which forces balance, relative to how far they move it in a window otherwise.
+_BALANCE = 20 * ROUNDING
 
 
 class Crossing(NamedTuple):
@@ -60,6 +62,8 @@ class GuardReport(NamedTuple):
     held: Mapping[int, bool] = MappingProxyType({})
     # Whether a guard turns so near its level that the accuracy does not tell whether it gets there.
     in_doubt: bool = False
+    # The guards that a slide keeps on their level, and how far they have drifted from it.
+    carried: Mapping[int, float] = MappingProxyType({})
 
 
 class _Change(NamedTuple):
@@ -81,24 +85,31 @@ class EventLocator:
         self.graze_band = max(_GRAZE_MARGIN * tolerance, _LEAST_GRAZE)
         # The sides that guards have just crossed to, where the event then changed their speed.
         self.rebounding: dict[int, float] = {}
+        # The guards that a slide kept on their level in the last window.
+        self.carried: Collection[int] = ()
+        # How far each guard has moved in any window that was tried.
+        self._travels = np.zeros(len(guards.sides))
 
     def inspect(self, scan: WindowScan) -> GuardReport:
         """Find the first crossing in a window. Changes of side that fire nothing are passed over."""
         guards = self.guards
         traces = self._traces(scan)
-        if not all(map(self._resolves, range(len(traces)), traces)):
+        on_level = [self._starts_on_level(index, trace) for index, trace in enumerate(traces)]
+        carried = self._carried(traces, on_level) if guards.latches.slides else {}
+        if not all(index in carried or self._resolves(index, trace) for index, trace in enumerate(traces)):
             return GuardReport(False)
 
-        on_level = [self._starts_on_level(index, trace) for index, trace in enumerate(traces)]
         sides = guards.sides.copy()
         held = dict(self.triggers.held)
-        crossing = self._at_start(scan, traces, on_level)
+        crossing = self._at_start(scan, traces, on_level, carried)
         if crossing is not None and not self._passes_over(crossing, sides, held, at_start=True):
             return GuardReport(True, crossing)
 
         changes: list[_Change] = []
         in_doubt = False
         for index, trace in enumerate(traces):
+            if index in carried:
+                continue
             changes += self._crossings(index, trace, sides[index], on_level[index])
             if guards.of_trigger[index] and sides[index] in (BELOW, ABOVE):
                 for position, value, error in zeros.grazes(trace, self.graze_band * np.abs(trace.samples).max()):
@@ -110,7 +121,7 @@ class EventLocator:
         crossing = self._first_that_matters(sorted(changes), sides, held)
         if crossing is not None and crossing.timer is not None:
             crossing = crossing._replace(position=self._polished(scan, crossing.timer, crossing.position))
-        return GuardReport(True, crossing, sides, held, in_doubt)
+        return GuardReport(True, crossing, sides, held, in_doubt, carried)
 
     def _traces(self, scan: WindowScan) -> list[Trace]:
         """Expand each guard on the window."""
@@ -130,8 +141,29 @@ class EventLocator:
         resting = (guards.sides == AT_LEVEL) & ~guards.stairs
         sizes = np.maximum(np.abs(samples).max(1), guards.peaks * resting)
         rounding = ROUNDING * np.fmax(magnitudes.max(0), by_time) + UNDERFLOW
+        if guards.latches.slides:
+            # Forces that balance on a surface leave their rounding in its guard, however small that has become.
+            self._travels = np.fmax(self._travels, np.ptp(samples, 1))
+            rounding += _BALANCE * self._travels * self._alike([slide.switch for slide in guards.latches.slides])
         slacks = np.maximum(guards.precision, PRECISION) * sizes + rounding
         return list(map(Trace, samples, series, slacks.tolist()))
+
+    def _alike(self, switches: list[int]) -> Mask:
+        """Tell which guards hold nothing that these switches' own do not, and so may share a surface with one."""
+        uses = self.scheme.lowered.guard_uses[:, : self.scheme.model.layout.modes.start]
+        return np.asarray((uses <= uses[switches].any(0)).all(1) & uses.any(1))
+
+    def _carried(self, traces: list[Trace], on_level: list[bool]) -> dict[int, float]:
+        """Find the guards that a slide keeps on their level, with their drift: its own, and others of its surface."""
+        guards = self.guards
+        travels = np.array([np.ptp(trace.samples) for trace in traces])
+        held = guards.latches.held(guards.sides)
+        flat = (travels <= self.graze_band * self._travels) & self._alike(list(held))
+        return {
+            index: abs(trace.samples[-1] - self._first_level(index, trace)) + trace.slack
+            for index, trace in enumerate(traces)
+            if on_level[index] and (index in held or flat[index])
+        }
 
     def _resolves(self, index: int, trace: Trace) -> bool:
         levels = np.round(trace.samples) if self.guards.stairs[index] else 0.0
@@ -146,12 +178,20 @@ class EventLocator:
         offset = abs(trace.samples[0] - self._first_level(index, trace))
         return bool(offset <= trace.slack + self.guards.residues[index])
 
-    def _at_start(self, scan: WindowScan, traces: list[Trace], on_level: list[bool]) -> Crossing | None:
+    def _at_start(
+        self, scan: WindowScan, traces: list[Trace], on_level: list[bool], carried: Collection[int]
+    ) -> Crossing | None:
         """Return the guards that start the window on another side than they were thought to be."""
         guards = self.guards
-        sides = {}
+        # A slide ends where a jump has taken the solution off its surface.
+        sides = {latch: BELOW for index, latch in guards.latches.held(guards.sides).items() if not on_level[index]}
         for index, trace in enumerate(traces):
-            side = self._leaving(scan, index, trace) if on_level[index] else guards.side_of(index, trace.samples[0])
+            if index in carried:
+                side = AT_LEVEL if guards.of_trigger[index] else guards.sides[index]
+            elif on_level[index]:
+                side = self._leaving(scan, index, trace)
+            else:
+                side = guards.side_of(index, trace.samples[0])
             if side != guards.sides[index]:
                 sides[index] = side
         # Triggers wait until the switches agree with the window, since only then does it mean anything.
@@ -171,11 +211,13 @@ class EventLocator:
         guards = self.guards
         level = self._first_level(index, trace)
         slope = float(chebyshev.value(chebyshev.derivative(trace.series), -1.0))
-        if abs(slope) > _SLOPE_NOISE * trace.slack:
+        if abs(slope) > _SLOPE_NOISE * trace.slack and index not in self.carried:
             return guards.side_of(index, level + math.copysign(0.5, slope))
 
         rises = trace.samples - trace.samples[0]
-        rises = rises[np.abs(rises) > trace.slack]
+        # The solution leaves a slide tangentially, so that its first slope is only the window's error.
+        noise = self.graze_band * np.abs(rises).max() if index in self.carried else 0.0
+        rises = rises[np.abs(rises) > max(trace.slack, noise)]
         if len(rises):
             side = guards.side_of(index, level + math.copysign(0.5, rises[0]))
             if self.rebounding.get(index) == side:
@@ -219,6 +261,9 @@ class EventLocator:
             together = [change for change in changes if change.position <= position + TOGETHER]
             changes = changes[len(together) :]
             new_sides = {change.guard: change.side if change.crosses else sides[change.guard] for change in together}
+            if not self.guards.latches.switches.isdisjoint(new_sides):
+                # The solution may stick here, so the triggers' guards wait on their level.
+                new_sides |= {guard: AT_LEVEL for guard in new_sides if self.guards.of_trigger[guard]}
             timer = min((change.guard for change in together if change.crosses), default=None)
             error = max(change.error for change in together) if timer is None else 0.0
             crossing = Crossing(position, new_sides, tuple(new_sides), timer, error)

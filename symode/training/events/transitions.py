@@ -72,7 +72,7 @@ class Transitions:
             if self.triggers.fired.count(event) > _MOST_REPEATS:
                 raise zeno(self.scheme, stepper.time)
             after = self._fire(event, points)
-            if crossing is not None:
+            if crossing is not None and self.scheme.model.system.events[event].changes:
                 self._note_rebounds(crossing, points, after)
             points = after
         return gap
@@ -90,6 +90,9 @@ class Transitions:
             self.guards.sides[:] = report.sides
             self.triggers.held.update(report.held)
             self.add_time_error(math.inf if report.in_doubt else 0.0)
+            self.locator.carried = report.carried
+            for index, drift in report.carried.items():
+                self.guards.residues[index] = 2 * drift
         self.guards.advance()
         self.triggers.fired.clear()
         self.locator.rebounding.clear()
@@ -144,7 +147,13 @@ class Transitions:
             reading = guards.read(points)
             guards.jump(reading, after)
             stepper.modes = guards.modes
-        if self._solve_highest(after) and guards.precision.any():
+        solved = self._solve_highest(after)
+        if not solved and guards.latches.held(guards.sides):
+            # The event has taken away what held the solution on a switch.
+            guards.latches.open(guards.sides)
+            after[:, scheme.model.layout.modes] = stepper.modes = guards.modes
+            solved = self._solve_highest(after)
+        if solved and guards.precision.any():
             guards.jump(reading, after)
             stepper.modes = guards.modes
 
