@@ -200,7 +200,7 @@ REFUSED = {
         "sensitive",
         45,
     ),
-    "sliding": ("y'' = -y - 0.1*sign(y'); y(0) = 1.05, y'(0) = 0; t in [0, 30]", "slide", 5 * math.pi),
+    "sliding": ("y' = -sign(y); y(0) = 1; t in [0, 3]; when sign(y) < -0.5: record", "cannot slide", 1),
     "pile-up": ("y'' = -2; y(0) = 1, y'(0) = 0; t in [0, 4]; when y = 0: y' = -y'/2", "pile up at t = 3", 3),
     "dead bounce": ("y'' = -2; y(0) = 6, y'(0) = 0; t in [0, 4]; when y = 5: y' = -y'/50", "pile up", 1 + 2 / 49),
     "root of zero": ("y' = sqrt(y); y(0) = 0; t in [0, 3]", "not unique", None),

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
-from symode.compiler.passes import events, memory
+from symode.compiler.passes import events, memory, sliding
 from symode.compiler.source_map import STATED_TIME, MappedSystem, with_source_map
 from symode.errors import ProblemError
 from symode.system.records import System, jet
@@ -16,6 +16,8 @@ PASSES: dict[str, Pass] = {
     "memory_as_states": memory.memory_as_states,
     "constants_as_states": events.constants_as_states,
     "stop_at_roots": events.stop_at_roots,
+    # This one reads the final equations, and so stays last.
+    "slide_along_switches": sliding.slide_along_switches,
 }
 
 

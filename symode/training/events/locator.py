@@ -35,6 +35,8 @@ _GRAZE_MARGIN, _LEAST_GRAZE = 10.0, 1e-9
 _REST = 1e-3
 # The rounding error of a guard on which forces balance, relative to how far they move it in a window otherwise.
 _BALANCE = 20 * ROUNDING
+# A slide goes on while its weight is out of range by less than this. The departure would be lost in that rounding.
+_WEIGHT_SLACK = 10 * _SLOPE_NOISE * _BALANCE
 
 
 class Crossing(NamedTuple):
@@ -145,6 +147,7 @@ class EventLocator:
             # Forces that balance on a surface leave their rounding in its guard, however small that has become.
             self._travels = np.fmax(self._travels, np.ptp(samples, 1))
             rounding += _BALANCE * self._travels * self._alike([slide.switch for slide in guards.latches.slides])
+            rounding[[slide.latch for slide in guards.latches.slides]] += _WEIGHT_SLACK
         slacks = np.maximum(guards.precision, PRECISION) * sizes + rounding
         return list(map(Trace, samples, series, slacks.tolist()))
 

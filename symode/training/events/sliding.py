@@ -24,6 +24,10 @@ class Latches:
         self.slides = sliding_switches(model)
         # The switches of the surfaces and of the latches.
         self.switches = {index for slide in self.slides for index in (slide.switch, slide.latch)}
+        speeds = {
+            own.latch: slide.speed.as_coeff_Mul()[1] for own, slide in zip(self.slides, model.slides, strict=True)
+        }
+        self._halts = {latch: model.layout.column[speed] for latch, speed in speeds.items() if speed in model.jets}
         # The sides that each surface's switch has left at the present instant.
         self._left: dict[int, set[float]] = {}
         self._throws = 0
@@ -31,6 +35,10 @@ class Latches:
     def held(self, sides: Array) -> dict[int, int]:
         """Return the switches that the solution slides along, each with its latch."""
         return {slide.switch: slide.latch for slide in self.slides if sides[slide.latch] == ABOVE}
+
+    def halted(self, sides: Array) -> list[int]:
+        """Return the columns of the derivatives that the present slides hold at zero."""
+        return [column for latch, column in self._halts.items() if sides[latch] == ABOVE]
 
     def open(self, sides: Array) -> None:
         """End every slide, so that the sides are tried anew."""

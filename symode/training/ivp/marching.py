@@ -100,6 +100,7 @@ class March:
         self.conservation = Conservation(scheme, accuracy.tolerance)
         self.conservation.rebase(self.last)
         self._has_triggers = bool(scheme.lowered.guard_positions)
+        self._can_slide = bool(scheme.model.slides)
 
         self.edges = self.stepper.edges
         self.states = self.stepper.states
@@ -233,7 +234,12 @@ class March:
             to_level = self.approach.floors(self.last) + self.controller.noise / self.accuracy.tolerance
             floors = floors.copy()
             floors[outputs] = np.minimum(floors[outputs], to_level)
-        return window.train(start, floors, max(share * self.accuracy.tolerance, 8 * EPS), damped)
+        x = window.train(start, floors, max(share * self.accuracy.tolerance, 8 * EPS), damped)
+        if self._can_slide and x is not None and (halted := self.transitions.guards.latches.halted(self.stepper.modes)):
+            # Without the rounding of the other equations, a variable that is stuck at zero stays exactly so.
+            x[:, halted] = 0.0
+            return window.holding(x)
+        return x
 
     def _train_instant(self) -> Array | None:
         """Solve for the highest derivatives at the present state, as a window of no length."""
