@@ -178,6 +178,43 @@ THROUGH_POLE = Failure(
 OUT_OF_BOUNDS = Failure(
     Cause.NO_SOLUTION, "the solution found has {name} = {value:.6g}, outside its bounds", "give another start"
 )
+NO_END = Failure(
+    Cause.NO_SOLUTION,
+    "no solution was found for any length of the span that was tried",
+    "there may be none; if there is, give the unknown end a start near it, and a `guess:`",
+)
+NO_CYCLE = Failure(
+    Cause.NO_SOLUTION,
+    "no cycle was found: from every start, forward and backward in time, the orbit comes to rest, escapes or does not "
+    "close, and a state of rest is no cycle",
+    "there may be none; an unstable one needs a `guess:` of its shape and a start for its period",
+)
+
+# Infinite spans. An `end` is the farthest at which the span was cut off.
+
+NO_LIMIT = Failure(
+    Cause.NO_SOLUTION,
+    "no solution was found that has the stated limit: with the span cut off ever further out, up to {end}, the curve "
+    "keeps changing",
+    "there may be none, or it may approach its limit too slowly; check the conditions at infinity",
+)
+NEVER_SETTLES = Failure(
+    Cause.TOO_DETAILED,
+    "up to {end}, the solution neither comes to rest nor grows as a power, so it cannot be given for all times",
+    "give the span a finite end",
+)
+
+# Spectra.
+
+TOO_FEW_MODES = Failure(
+    Cause.NO_SOLUTION, "only {found} of the {wanted} modes could be found", "ask for fewer, or widen the bounds"
+)
+COMPLEX_MODE = Failure(
+    Cause.NO_SOLUTION,
+    "among the modes asked for is a pair with complex eigenvalues",
+    "ask for fewer, or state the problem with complex numbers and find that pair from a start",
+)
+OTHER_MODE = Failure(Cause.NO_SOLUTION, "training went from this mode to another", "give it a start and a `guess:`")
 
 # Fits.
 

@@ -113,6 +113,9 @@ class Options:
     starts: int | None = _option(
         None, _number(1, 10_000, whole=True), "N", "Starts of a fit's search; 1 only refines the given one."
     )
+    modes: int | None = _option(
+        None, _number(1, 100, whole=True), "N", "Find this many eigenvalues: the lowest, or those nearest the start."
+    )
     profile: bool = _option(False, _flag, "", "Add profile-likelihood intervals to a fit.")
 
     depth: int = _option(3, _number(1, 32, whole=True), "N", "Hidden layers [3].", deep=True)

@@ -167,7 +167,7 @@ def test_bad_statements(line, words):
         ("", "no equation"),
         ("y' = -y", "span"),
         ("y' = -y; t in [1, 0]", "lower to a higher"),
-        ("y' = -y; t in [0, inf]", "finite"),
+        ("y' = -y; t in [inf, 0]", "lower to a higher"),
         ("y' = -y; t from 0 to 1", "t in [0, 10]"),
         ("y' = -y; t = 0:10", "t in [0, 10]"),
         ("y' = -y; t in [0, 1)", "t in [0, 10]"),
@@ -175,7 +175,7 @@ def test_bad_statements(line, words):
         pytest.param("y' = y" + "+y" * 900_000, "limit of 200,000", id="long line"),
         ("y' = -y; t in [0, T]", "'T' is not defined"),
         ("y' = -y; t in [0, 2,5]", "comma"),
-        ("y' = -y; t in [0, T]; fit: T", "known constant"),
+        ("y' = -y; t in [0, T]; vary: T in [1, 2]", "known constant"),
         ("y = 2*t; t in [0, 1]", "no differential equation"),
     ],
 )

@@ -153,7 +153,7 @@ def test_names_that_are_no_formulas():
         ({"conditions": {y(0): float("nan")}}, "finite"),
         ({"conditions": {y(t): 1}}, "point"),
         ({"span": (0, 1)}, "span"),
-        ({"span": (t, 0, sp.oo)}, "finite"),
+        ({"span": (t, sp.oo, 0)}, "lower to a higher"),
         ({"constants": {k: 10**400}}, "too large"),
         ({"events": [{"at": 1}]}, "event"),
         ({"vary": {k: 1}}, "two ends"),

@@ -27,6 +27,8 @@ def layer_model(
             raise ProblemError(f"the input {name:.40} is listed twice.")
         if name == str(problem.resolved.time):
             raise ProblemError(f"the span of {name} cannot be an input. Set it with problem.override.")
+    if not problem.resolved.has_fixed_span:
+        raise ProblemError("a layer cannot differentiate a problem with a free end or an infinite span.")
     system = with_inputs(problem, inputs).resolved
     if len(system.varied) > len(inputs):
         varied = system.varied[0]

@@ -2,7 +2,9 @@
 
 import sympy as sp
 
+from symode.compiler.analysis.eigenproblem import eigenproblem_of
 from symode.compiler.model import Model
+from symode.compiler.source_map import source_map_of
 from symode.errors import Place, ProblemError
 from symode.options import Options
 from symode.results.arguments import within
@@ -26,6 +28,19 @@ def refuse_unsupported(model: Model, options: Options) -> None:
         _refuse_deep_options(model, options)
     if system.varied:
         _refuse_family(system)
+    if options.modes:
+        _refuse_modes(model)
+
+
+def _refuse_modes(model: Model) -> None:
+    problem = eigenproblem_of(model)
+    if problem is None or not problem.is_linear:
+        raise ProblemError(
+            "the option 'modes' needs a linear eigenvalue problem on a fixed span: one real unknown (fit:) that enters "
+            "in a single power, no data, and conditions that zero meets but for one, which sets the amplitude. "
+            "Without 'modes', one mode is found from a start and a guess.",
+            model.system.unknowns[0].place if model.system.unknowns else None,
+        )
 
 
 def _refuse_deep_kinds(model: Model) -> None:
@@ -40,6 +55,8 @@ def _refuse_deep_kinds(model: Model) -> None:
         "censored data": [Place("data") for series in observed if series.censoring is not None],
         "an equation with a jump or a kink": [switch.place for switch in model.switches],
     }
+    if source_map_of(system).truncation:
+        raise ProblemError("a deep network cannot take an infinite span. Use the default, network = windows.")
     for kind, places in kinds.items():
         if places:
             raise ProblemError(

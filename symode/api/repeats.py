@@ -17,6 +17,8 @@ import numpy as np
 import sympy as sp
 
 from symode.api.task import Given, Listener, Task, prepare, stated
+from symode.compiler.analysis.eigenproblem import eigenproblem_of
+from symode.compiler.analysis.periodicity import clock_of
 from symode.compiler.model import Model
 from symode.compiler.pipeline import analyse
 from symode.compiler.source_map import MappedSystem, source_map_of
@@ -64,6 +66,9 @@ class Loop:
         """The model for all values, if there is one."""
         stated = self.first.problem.system
         if stated.varied or stated.experiments or source_map_of(self.first.model.system).passes:
+            return None
+        # The search for the lowest mode or for a cycle must not be replaced by a start from the last solution.
+        if eigenproblem_of(self.first.model) or clock_of(self.first.model):
             return None
         try:
             system = with_inputs(self.problem, self.keys).resolved

@@ -15,6 +15,24 @@ STATED_TIME = sp.Symbol("[stated time]", real=True)
 
 
 @dataclass(frozen=True)
+class Truncation:
+    """Which ends of the span stand in for infinity. Each lies at some distance, the *horizon*, from the `centre`."""
+
+    is_infinite: tuple[bool, bool]
+    centre: float
+    # How far from the centre the problem names a time.
+    named_reach: float
+    # The length over which the solution starts to change, once training has estimated it.
+    scale: float | None = None
+
+    def span(self, span: tuple[float, float], horizon: float) -> tuple[float, float]:
+        """Move the ends of a span that stand for infinity to this horizon."""
+        low = self.centre - horizon if self.is_infinite[0] else span[0]
+        high = self.centre + horizon if self.is_infinite[1] else span[1]
+        return low, high
+
+
+@dataclass(frozen=True)
 class SourceMap:
     """The user's variables and time, as expressions of the solved ones and of the parameters."""
 
@@ -29,6 +47,8 @@ class SourceMap:
     solved_time: sp.Expr = STATED_TIME
     # The names of the passes that changed the system, in order.
     passes: tuple[str, ...] = ()
+    # Set where the stated span is infinite.
+    truncation: Truncation | None = None
 
 
 @dataclass(frozen=True)

@@ -124,6 +124,15 @@ class Parameter:
     def name(self) -> str:
         return str(self.symbol.name)
 
+    @property
+    def first_guess(self) -> float:
+        """The user's start, or else a value well inside the bounds."""
+        if self.start is not None:
+            return self.start
+        if np.isfinite(self.high - self.low):
+            return (self.low + self.high) / 2
+        return float(np.clip(1.0, self.low + 1, self.high - 1))
+
     def text(self, value: float) -> str:
         """Write one of its values as the data have it."""
         return self.labels[int(value - FIRST_LABEL)] if self.labels and value >= FIRST_LABEL else f"{value:.15g}"
@@ -274,6 +283,9 @@ class System:
     orders: tuple[int, ...]
     equations: tuple[Statement, ...]
     conditions: tuple[Condition, ...]
+    # The ends of the span, if one holds an unknown. `span` and the times of samples are then those of
+    # `times.standard_time`. Otherwise they are the user's own, and may be infinite.
+    ends: tuple[sp.Expr, sp.Expr] | None = None
     invariants: tuple[Statement, ...] = ()
     # Where the user asked the compiler to find further ones, by `invariant: auto` or with a Lagrangian.
     invariant_search: Place | None = None
@@ -314,6 +326,11 @@ class System:
     notes: tuple[str, ...] = ()
     # The file's first comment line.
     title: str = ""
+
+    @property
+    def has_fixed_span(self) -> bool:
+        """Whether both ends of the span are known and finite."""
+        return self.ends is None and bool(np.isfinite(self.span).all())
 
     @property
     def parameters(self) -> tuple[Parameter, ...]:

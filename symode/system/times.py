@@ -1,6 +1,9 @@
 """Points of the span, and how messages show them."""
 
+import math
+
 import numpy as np
+import sympy as sp
 from numpy.typing import ArrayLike
 
 from symode.system.records import Array
@@ -11,10 +14,26 @@ _ROUNDING_ULPS = 4
 def snap(times: ArrayLike, span: tuple[float, float]) -> Array:
     """Move the times that lie outside the span by rounding alone onto its ends. The shape is kept."""
     snapped = np.array(times, dtype=float)
-    slack = _ROUNDING_ULPS * np.spacing(max(map(abs, span)))
+    slack = _ROUNDING_ULPS * np.spacing(max(filter(math.isfinite, map(abs, span)), default=0.0))
     for end, beyond in zip(span, (-slack, slack), strict=True):
         snapped[(min(end, end + beyond) <= snapped) & (snapped <= max(end, end + beyond))] = end
     return snapped
+
+
+def standard_span(ends: tuple[sp.Expr, sp.Expr]) -> tuple[float, float]:
+    """Return the fixed span onto which one with an unknown end is mapped: [0, 1], or else a half-line from 0."""
+    low, high = ends
+    if low.is_infinite:
+        return -math.inf, 0.0
+    return 0.0, math.inf if high.is_infinite else 1.0
+
+
+def standard_time(ends: tuple[sp.Expr, sp.Expr], time: sp.Expr) -> sp.Expr:
+    """Map a time between these ends onto their `standard_span`."""
+    low, high = ends
+    if low.is_infinite or high.is_infinite:
+        return time - (high if low.is_infinite else low)
+    return (time - low) / (high - low)
 
 
 def number_text(value: float) -> str:

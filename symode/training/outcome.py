@@ -108,7 +108,8 @@ class Trained:
     windows: int | None = None
     # What only this kind of training finds out.
     findings: Findings | None = None
-    # The model that the network solves, where training changed it: a fit puts its learned terms in.
+    # The model that the network solves, where training changed it: a fit puts its learned terms in, an
+    # infinite span is cut off, and a cycle keeps the conditions that determine it best.
     learned_model: Model | None = None
     # Remarks for the user, which go into the report's notes.
     notes: tuple[str, ...] = ()
@@ -118,5 +119,7 @@ class Trained:
     norm: ErrorNorm = field(default_factory=ErrorNorm)
     # The system's `values`, in a fit for one experiment after another. A family and a failure have none.
     values: tuple[Measured, ...] = ()
+    # Of a spectrum, each mode in order. This is then the first of them.
+    modes: tuple["Trained", ...] = ()
     # For each output that cannot meet the tolerance everywhere, the closed intervals of time in which it does not.
     empty_cells: Mapping[str, list[tuple[float, float]]] = field(default_factory=dict)

@@ -1,6 +1,8 @@
 """One solution by the default network: solve, estimate the error, and tighten until it is within the tolerance."""
 
+from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from typing import Protocol
 
 import numpy as np
@@ -9,9 +11,10 @@ import torch
 from symode.compiler.model import Model
 from symode.failures import Failure, Unsolvable
 from symode.networks.network import Network
-from symode.system.records import Array, Parameter
+from symode.system.records import Array
 from symode.training.arrays import to_numpy
 from symode.training.bvp.driver import BoundaryDriver
+from symode.training.bvp.starts import Candidate
 from symode.training.collocation.piecewise import PiecewiseSolution
 from symode.training.collocation.scheme import Scheme, scheme_for
 from symode.training.empty_cells import OutputCheck
@@ -68,27 +71,36 @@ def solve_member(
 
 
 def solve_with_driver(
-    model: Model, tol: float, budget: Budget, parameters: Array, near: Network | None, outputs: bool
+    model: Model, tol: float, budget: Budget, parameters: Array, near: Network | Candidate | None, outputs: bool
 ) -> tuple[Trained, Driver | None]:
     """Solve as `solve_member` does, and also return the driver, unless there is no curve at all."""
+    make_driver = partial(driver_for, model, tol, budget, parameters, near)
+    return run_driver(make_driver, model, tol, budget, parameters, outputs)
+
+
+def run_driver(
+    make_driver: Callable[[], Driver], model: Model, tol: float, budget: Budget, parameters: Array, outputs: bool = True
+) -> tuple[Trained, Driver | None]:
+    """Solve to the tolerance with any driver, and check the surplus conditions."""
     # Overflow and NaN are how a trial window fails; every result is checked for them.
     with torch.inference_mode(), np.errstate(all="ignore"):
         try:
-            driver = _driver_for(model, tol, budget, parameters, near)
+            driver = make_driver()
             trained = solve_to_tolerance(driver, model, tol, budget, outputs)
         except Unsolvable as error:
-            return _without_values(model, parameters, error.failure), None
+            return without_values(model, parameters, error.failure), None
         if trained.failure is None and model.surplus:
-            return replace(trained, failure=unmet_condition(model, trained, tol)), driver
+            return replace(trained, failure=unmet_condition(trained.learned_model or model, trained, tol)), driver
         return trained, driver
 
 
 def first_guesses(model: Model) -> Array:
     """Return a value to start from for each of the unknowns."""
-    return np.array([_first_guess(unknown) for unknown in model.system.unknowns])
+    return np.array([unknown.first_guess for unknown in model.system.unknowns])
 
 
-def _driver_for(model: Model, tol: float, budget: Budget, parameters: Array, near: Network | None) -> Driver:
+def driver_for(model: Model, tol: float, budget: Budget, parameters: Array, near: Network | Candidate | None) -> Driver:
+    """Choose the driver for a model on a finite span."""
     if model.origin is None:
         return BoundaryDriver(model, tol, budget, parameters, near)
     return InitialValueDriver(model, tol, budget, parameters)
@@ -155,16 +167,7 @@ def _with_outputs(trained: Trained, check: OutputCheck, tol: float) -> Trained:
     return replace(trained, error=error, empty_cells=check.empty_cells())
 
 
-def _first_guess(unknown: Parameter) -> float:
-    """Return the user's start for an unknown, or else a value well inside its bounds."""
-    if unknown.start is not None:
-        return unknown.start
-    if np.isfinite(unknown.high - unknown.low):
-        return (unknown.low + unknown.high) / 2
-    return float(np.clip(1.0, unknown.low + 1, unknown.high - 1))
-
-
-def _without_values(model: Model, parameters: Array, failure: Failure) -> Trained:
+def without_values(model: Model, parameters: Array, failure: Failure) -> Trained:
     """Return the result where not even one window could be trained: NaN, at the origin alone."""
     scheme = scheme_for(model, 8, True)
     time = model.system.span[0] if model.origin is None else model.origin

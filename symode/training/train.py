@@ -8,8 +8,11 @@ from dataclasses import replace
 import numpy as np
 from torch import Tensor
 
+from symode.compiler.analysis.eigenproblem import eigenproblem_of
+from symode.compiler.analysis.periodicity import clock_of
 from symode.compiler.model import Model
 from symode.compiler.runtime.start import initial_jets
+from symode.compiler.source_map import source_map_of
 from symode.failures import Unsolvable
 from symode.networks.device import CPU, available_device, on_device
 from symode.networks.network import Network
@@ -18,7 +21,7 @@ from symode.system.records import Array
 from symode.training.collocation.scheme import scheme_for
 from symode.training.ivp.tightening import nodes_for
 from symode.training.outcome import Budget, Trained
-from symode.training.solve import solve_member
+from symode.training.solve import first_guesses, solve_member
 from symode.training.values import values_beside
 
 Watch = Callable[[Callable[[Tensor], Tensor]], float]
@@ -29,7 +32,8 @@ _JUDGE_SHARE = 0.01
 
 def lower(model: Model, options: Options) -> None:
     """Record the tapes that marching needs. Training would do so itself; this lets its cost be told apart."""
-    if not options.deep and model.origin is not None and not model.system.unknown_terms:
+    is_final = not model.system.unknown_terms and source_map_of(model.system).truncation is None
+    if not options.deep and model.origin is not None and is_final:
         with on_device(CPU):
             scheme = scheme_for(model, nodes_for(model), True)
         scheme.lowered.equations.prepare(scheme.dense)
@@ -85,4 +89,30 @@ def _train_windows(
         from symode.training.family import train_family
 
         return train_family(model, options, tol, budget)
+    return _train_alone(model, options, tol, budget, first_guesses(model) if parameters is None else parameters, near)
+
+
+def _train_alone(
+    model: Model, options: Options, tol: float, budget: Budget, parameters: Array, near: Network | None
+) -> Trained:
+    """Train one solution, or the modes of a spectrum."""
+    system = model.system
+    is_infinite = source_map_of(system).truncation is not None
+    if system.unknowns and not system.experiments and near is None:
+        # Newton's method alone keeps to a guess, and on a finite span to the mode near a start.
+        is_guided = system.guesses or (system.unknowns[0].start is not None and not is_infinite)
+        if (options.modes or not is_guided) and (problem := eigenproblem_of(model)):
+            if problem.is_linear or system.unknowns[0].start is None:
+                from symode.training.spectra.modes import Spectrum
+
+                return Spectrum(model, problem, options.modes or 1, tol, budget).train()
+        elif not is_infinite and (clock := clock_of(model)):
+            from symode.training.cycles.search import solve_cycle
+
+            return solve_cycle(model, clock, tol, budget, parameters)
+    if is_infinite:
+        from symode.training.infinite.driver import InfiniteDriver
+        from symode.training.infinite.solve import solve_infinite
+
+        return solve_infinite(InfiniteDriver(model, tol, budget, parameters))
     return solve_member(model, tol, budget, parameters, near)

@@ -25,6 +25,8 @@ def compile(problem: Problem) -> "Compiled":
     """Lower a problem to functions for your own training loop or integrator."""
     if not isinstance(problem, Problem):
         raise ProblemError(f"compile takes a Problem, as symode.read(path) returns, not {type(problem).__name__}.")
+    if not problem.resolved.has_fixed_span:
+        raise ProblemError("compile needs a span with two fixed and finite ends. Set one with problem.override.")
     return Compiled(model_without_slides(problem.system))
 
 

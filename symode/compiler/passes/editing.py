@@ -86,6 +86,9 @@ def change_time(system: System, time: sp.Symbol, span: tuple[float, float], old:
     changed = map_expressions(changed, lambda expression: expression.xreplace(replacements))
 
     def image(moment: float, place: Place) -> float:
+        if system.ends is not None:
+            # Samples are placed in the standard time already.
+            return moment
         if moment in system.span:
             return span[system.span.index(moment)]
         value = new.xreplace({system.time: sp.Rational(moment)})

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
-from symode.compiler.passes import events, memory, sliding
+from symode.compiler.passes import ends, events, memory, sliding
 from symode.compiler.source_map import STATED_TIME, MappedSystem, with_source_map
 from symode.errors import ProblemError
 from symode.system.records import System, jet
@@ -18,6 +18,8 @@ PASSES: dict[str, Pass] = {
     "stop_at_roots": events.stop_at_roots,
     # This one reads the final equations, and so stays last.
     "slide_along_switches": sliding.slide_along_switches,
+    "free_ends": ends.free_ends,
+    "infinite_ends": ends.infinite_ends,
 }
 
 

@@ -84,7 +84,11 @@ class Builder:
         self._variable_like = variable_like
         self.quantities.parameters.add(complex_numbers.UNIT)
         self._declare_symbols()
-        self._build_definitions()
+        behind_span = roles.definitions_behind_span()
+        definitions = roles.definitions_in_order()
+        self._build_definitions([name for name in definitions if name in behind_span])
+        self.quantities.ends = self.moment(roles.span.low), self.moment(roles.span.high)
+        self._build_definitions([name for name in definitions if name not in behind_span])
 
     def _declare_symbols(self) -> None:
         for name, declaration in self.roles.declared.items():
@@ -99,8 +103,8 @@ class Builder:
                     self.values[name] = sp.Symbol(name, real=True)
                     self.quantities.inputs.add(self.values[name])
 
-    def _build_definitions(self) -> None:
-        for name in self.roles.definitions_in_order():
+    def _build_definitions(self, names: Sequence[str]) -> None:
+        for name in names:
             formal = {argument: sp.Dummy(argument, real=True) for argument in self.roles.arguments(name)}
             body = self.build(self.roles.definitions[name].right, formal)
             if formal:
@@ -151,17 +155,20 @@ class Builder:
                 return sp.false if name.lower() == "false" else sp.true
         raise ProblemError("expected a comparison here, such as t < 10, or True.", node.place)
 
+    def moment(self, node: Node, scope: Scope | None = None) -> sp.Expr:
+        """Return the expression of a time or a bound, which may also be `inf` or `-inf`."""
+        match node:
+            case Negative(operand):
+                return -self.moment(operand, scope)
+            case Name(name, 0) if name in INFINITY and name not in {*self.roles.declared, *self.roles.differentiated}:
+                return sp.oo
+            case Builtin(name, ()) if name in INFINITY:
+                return sp.oo
+        return self.build(node, scope)
+
     def number(self, node: Node, what: str, *, infinite: bool = False) -> float:
         """Return the value of a constant expression, which may be `infinite` if so allowed. `what` is for messages."""
-        if infinite:
-            match node:
-                case Negative(operand):
-                    return -self.number(operand, what, infinite=True)
-                case Name(name, 0) if name in INFINITY and name not in self.roles.declared:
-                    return float("inf")
-                case Builtin(name, ()) if name in INFINITY:
-                    return float("inf")
-        value = self.build(node)
+        value = self.moment(node) if infinite else self.build(node)
         if not value.is_number:
             self.refuse_undefined(value, self.roles.differentiated)
             other = min(symbol.name for symbol in value.free_symbols) if value.free_symbols else value
@@ -258,7 +265,7 @@ class Builder:
 
     def _builtin(self, name: str, arguments: Sequence[Node], scope: Scope) -> sp.Expr:
         if name in INFINITY:
-            raise ProblemError("this must be finite. For a span without an end, choose one far enough out.")
+            raise ProblemError("this must be finite. Infinity can be an end of the span, as in [0, inf] and y(inf).")
         if name in _PI:
             return sp.pi
         if name == IMAGINARY_UNIT and not arguments:
@@ -289,7 +296,7 @@ class Builder:
                 if (term := self.memory.integral(body, variable, (start, end), scope)) is not None:
                     return term
                 integrand = self.build(body, {**scope, spelling_of(variable): self.quantities.time})
-                return self.quantities.integral(integrand, self.build(start, scope), self.build(end, scope))
+                return self.quantities.integral(integrand, self.moment(start, scope), self.moment(end, scope))
         raise ProblemError(f"an integral reads integrate(y^2, ({time}, 0, 1)).")
 
     def _call(self, node: Call, scope: Scope) -> sp.Expr:
@@ -301,8 +308,10 @@ class Builder:
         is_part = name in complex_numbers.PART_FUNCTIONS and not self.roles.subject(node)
         if not is_users and (name in _SPECIAL_FORMS or is_function or (is_part and name not in self.roles.conditioned)):
             return self._builtin(name, node.arguments, scope)
-        arguments = [self.build(self._without_label(argument), scope) for argument in node.arguments]
-        if name not in scope and (name in self.functions or name in self.terms):
+        is_applied = name not in scope and (name in self.functions or name in self.terms)
+        build = self.build if is_applied else self.moment
+        arguments = [build(self._without_label(argument), scope) for argument in node.arguments]
+        if is_applied:
             return self._apply(node, arguments)
         if len(arguments) > 1:
             if self.quantities.time in arguments and all(argument.is_Symbol for argument in arguments):
@@ -328,10 +337,11 @@ class Builder:
         quantities = self.quantities
         definition = self.roles.definitions.get(node.name)
         is_function_of_time = definition is not None and isinstance(definition.left, Call)
-        if is_function_of_time and self.gauge.symbols(value) <= {quantities.time, *quantities.parameters}:
+        is_known = self.gauge.symbols(value) <= {quantities.time, *quantities.parameters}
+        if is_function_of_time and is_known and not time.is_infinite:
             return self.gauge.substitute(value, {quantities.time: time})
         # r(t - 1), for r = sin(t), may as well be a product; only r(t) = sin(t) makes it a function.
-        is_unambiguous = time.is_number or time == quantities.time or quantities.states(value)
+        is_unambiguous = quantities.is_point(time) or time == quantities.time or quantities.states(value)
         if varies and (is_unambiguous or time.is_Dummy or value in quantities.inputs):
             past = self.memory.at(value, time)
             return quantities.at(value, time, node.place) if past is None else past
@@ -352,7 +362,7 @@ class Builder:
     def _not_a_function(self, name: str, argument: sp.Expr, varies: bool) -> str:
         message = f"'{name}' is not a function. To multiply, write {name}*(...)."
         if varies and self.quantities.is_fixed(argument):
-            return f"{message} The point of a condition must be a known constant, not one that is fitted or varied."
+            return f"{message} The point of a condition must be a known constant, or an unknown end of the span."
         if varies and argument.has(self.quantities.time):
             time = self.roles.time
             return f"{message} A delay must be constant, and a function of time is defined as f({time}) = ..."

@@ -143,7 +143,7 @@ class Conditions:
         """Take the initial values that no condition mentions from the histories."""
         quantities = self._quantities
         mentioned = {sample.expression for condition in self.conditions for sample in condition.samples}
-        start = self._builder.build(self._builder.roles.span.low)
+        start = quantities.ends[0]
         for history in histories:
             for order in range(self._orders[history.name]):
                 if jet(history.name, order) not in mentioned:

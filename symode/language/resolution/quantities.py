@@ -11,7 +11,7 @@ from symode.system.calculus import differentiate, no_slope, split_jet
 from symode.system.continuity import is_continuous
 from symode.system.growth import Gauge
 from symode.system.records import Lag, Memory, Sample, jet
-from symode.system.times import number_text
+from symode.system.times import number_text, standard_time
 
 
 class Quantities:
@@ -29,6 +29,8 @@ class Quantities:
         self.samples: dict[sp.Symbol, Sample] = {}
         # The exact time of each sample at a point.
         self.points: dict[sp.Symbol, sp.Expr] = {}
+        # The ends of the span, once they are built.
+        self.ends: tuple[sp.Expr, sp.Expr] = (-sp.oo, sp.oo)
 
     def jet(self, name: str, order: int, place: Place) -> sp.Symbol:
         """Return the symbol for a derivative of a variable, and note where the variable was first seen."""
@@ -98,7 +100,7 @@ class Quantities:
         if time == self.time:
             return expression
         varying = self._select(expression, self._varies)
-        if time.is_number:
+        if self.is_point(time):
             return self.gauge.substitute(expression, {s: self._point(s, time) for s in varying})
         delay = subtract(self.time, time)
         if not self.is_fixed(delay):
@@ -107,18 +109,37 @@ class Quantities:
 
     def integral(self, integrand: sp.Expr, start: sp.Expr, end: sp.Expr) -> sp.Expr:
         """Return the sample that stands for an integral over time between constant limits."""
-        if not (start.is_number and end.is_number) or any(s.is_Dummy for s in self.gauge.symbols(integrand)):
+        if not (self.is_point(start) and self.is_point(end)) or any(s.is_Dummy for s in self.gauge.symbols(integrand)):
             raise ProblemError("an integral needs constant limits. For a running integral z, add z' = integrand.")
         if self.samples_in(integrand):
             raise ProblemError("an integral cannot hold a value at a fixed point, or another integral.")
-        if start > end:
+        low = self._located(start)
+        high = self._located(end)
+        if low > high:
             return -self.integral(integrand, end, start)
-        if start >= end:
+        if low == high:
             return sp.S.Zero
-        ends = ", ".join(map(number_text, (start, end)))
+        ends = ", ".join(map(_time_text, (start, end)))
         symbol = sp.Symbol(f"integrate({integrand}, ({self.time}, {ends}))", real=True)
-        self.samples[symbol] = Sample(symbol, integrand, float(start), float(end))
+        self.samples[symbol] = Sample(symbol, integrand, low, high)
         return symbol
+
+    def is_point(self, time: sp.Expr) -> bool:
+        """Tell whether this is a fixed time: a number, or one that moves with an unknown end of the span."""
+        return bool(time.is_number or time.free_symbols <= sp.Tuple(*self.ends).free_symbols & self.parameters)
+
+    def _located(self, time: sp.Expr) -> float:
+        """Return the time of a sample at a fixed point."""
+        if time.is_infinite or all(end.is_number for end in self.ends):
+            return float(time)
+        located = sp.cancel(standard_time(self.ends, time))
+        if not located.is_number:
+            low, high = self.ends
+            raise ProblemError(
+                f"the span [{low}, {high}] has an unknown end, so a value can be taken only at an end or at a fixed "
+                f"share of the way, and not at {_time_text(time)}."
+            )
+        return float(located)
 
     def _select(self, expression: sp.Basic, wanted: Callable[[sp.Symbol], bool]) -> list[sp.Symbol]:
         """Return the wanted symbols in it, sorted by name so that nothing depends on the order of a set."""
@@ -134,9 +155,11 @@ class Quantities:
     def _point(self, symbol: sp.Symbol, time: sp.Expr) -> sp.Symbol:
         if symbol in self.lags:
             raise ProblemError(f"the delayed {symbol} cannot be taken at a fixed point. Use its history.")
+        if symbol == self.time and time.is_infinite:
+            raise ProblemError(f"{symbol} itself has no value at infinity. Make this a variable, with an equation.")
         # The space keeps it apart from the unknown that `fit: y(0)` names.
-        sample = sp.Symbol(f"{symbol}({number_text(time)}) ", real=True)
-        self.samples[sample] = Sample(sample, symbol, float(time))
+        sample = sp.Symbol(f"{symbol}({_time_text(time)}) ", real=True)
+        self.samples[sample] = Sample(sample, symbol, self._located(time))
         self.points[sample] = time
         return sample
 
@@ -161,3 +184,7 @@ class Quantities:
         symbol = sp.Symbol(f"{self.jet(variable, order, place)}({time})", real=True)
         self.lags.setdefault(symbol, Lag(symbol, variable, order, delay, place))
         return symbol
+
+
+def _time_text(time: sp.Expr) -> str:
+    return number_text(time) if time.is_number else str(time)

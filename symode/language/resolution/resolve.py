@@ -1,6 +1,5 @@
 """Resolution, step by step: roles of names, expressions, variables, then each kind of statement."""
 
-import math
 from dataclasses import replace
 
 from symode.data.observations import read_input
@@ -23,6 +22,7 @@ from symode.language.resolution.parameters import parameter, unknown_term
 from symode.language.resolution.reactions import with_rate_equations
 from symode.language.resolution.real_form import RealForm
 from symode.language.resolution.roles import Roles
+from symode.language.resolution.span import free_ends, refuse_memory, span_of
 from symode.language.resolution.studies import with_tables
 from symode.language.resolution.units import refuse_units
 from symode.language.syntax.expressions import Call, Name, name_of, walk
@@ -38,10 +38,6 @@ from symode.language.syntax.statements import (
     expressions_of,
 )
 from symode.system.records import Input, Parameter, Statement, System
-from symode.system.times import span_text
-
-# Doubles cannot tell enough points apart in a span that is shorter than this part of its distance from zero.
-_SHORTEST_SPAN = 1e-13
 
 
 def resolve(draft: Draft) -> System:
@@ -65,8 +61,9 @@ def resolve(draft: Draft) -> System:
 
 def _system(draft: Draft, builder: Builder, lone: set[str]) -> System:
     roles = builder.roles
-    span = _span(builder)
+    span = span_of(builder)
     relations = sort_relations(builder, draft)
+    refuse_memory(builder)
     orders = relations.orders
     _refuse_undefined(builder, orders)
 
@@ -94,6 +91,7 @@ def _system(draft: Draft, builder: Builder, lone: set[str]) -> System:
     system = System(
         time=builder.quantities.time,
         span=span,
+        ends=free_ends(builder),
         variables=tuple(orders),
         orders=tuple(orders.values()),
         equations=tuple(Statement(expression, entry.place) for entry, expression in relations.equations),
@@ -136,20 +134,6 @@ def _inputs(draft: Draft, roles: Roles, orders: dict[str, int], span: tuple[floa
         read_input(name_of(entry.target), entry.table, roles.time, span, others, entry.place)
         for entry in draft.of(MeasuredInput)
     )
-
-
-def _span(builder: Builder) -> tuple[float, float]:
-    entry = builder.roles.span
-    low = builder.number(entry.low, "an end of the span")
-    high = builder.number(entry.high, "an end of the span")
-    shown = span_text((low, high))
-    if low >= high:
-        message = f"the span {shown} must go from a lower to a higher value. Conditions may stand at either end."
-        raise ProblemError(message, entry.place)
-    if not _SHORTEST_SPAN * max(abs(low), abs(high)) < high - low < math.inf:
-        message = f"the span {shown} is past the range or precision of numbers. Shift or scale {builder.roles.time}."
-        raise ProblemError(message, entry.place)
-    return low, high
 
 
 def _refuse_undefined(builder: Builder, variables: dict[str, int]) -> None:

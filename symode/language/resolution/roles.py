@@ -136,6 +136,17 @@ class Roles:
         hint = "Give one a value; or, for an algebraic equation, write it as '0 = ...'."
         raise ProblemError(f"{what}. {hint}", self.definitions[cycle[0]].place)
 
+    def definitions_behind_span(self) -> set[str]:
+        """Return the names of the definitions that the ends of the span use, directly or through others."""
+        found: set[str] = set()
+        names = [name_of(node) for node in walk(self.span.low, self.span.high)]
+        while names:
+            name = names.pop()
+            if name in self.definitions and name not in found:
+                found.add(name)
+                names += self.definitions_used(self.definitions[name])
+        return found
+
     def _sort_relations(self, stated: list[Relation]) -> None:
         with_equation = self._names_with_equation(stated)
         with_equation |= self._names_with_integral_equation(stated, with_equation)

@@ -6,12 +6,15 @@ from dataclasses import replace
 import numpy as np
 
 from symode import failures
+from symode.compiler.analysis.eigenproblem import is_linear, zero_solves
 from symode.compiler.model import Model
 from symode.failures import Failure, Unsolvable
 from symode.networks.network import Network
 from symode.system.records import Array
 from symode.training.arrays import to_numpy
 from symode.training.bvp.findings import BoundaryFindings
+from symode.training.bvp.free_end import FreeEndSearch, span_length
+from symode.training.bvp.nonzero import away_from_zero, nonzero_solution, size_of
 from symode.training.bvp.solver import BoundarySolver, through_pole
 from symode.training.bvp.starts import ROUGH, Candidate
 from symode.training.collocation import mesh
@@ -32,11 +35,16 @@ _SHARE_OF_START = 1e-3
 # Up to this error, a failure is blamed on rounding rather than on a mode that the conditions leave free.
 _ROUNDING = 1e-5
 
+_BESIDES_ZERO = "zero solves this problem too. This is the simplest other solution found; a `guess:` picks another."
+_ONLY_ZERO = "zero solves this problem, and a search found no other solution. If there is one, give a `guess:` near it."
+
 
 class BoundaryDriver:
     """Solves a boundary problem at ever higher accuracy, for the loop in `symode.training.solve`."""
 
-    def __init__(self, model: Model, tol: float, budget: Budget, parameters: Array, near: Network | None) -> None:
+    def __init__(
+        self, model: Model, tol: float, budget: Budget, parameters: Array, near: Network | Candidate | None
+    ) -> None:
         """The unknowns start from their `parameters`, and the curve from `near` if that is given."""
         self.solver = BoundarySolver(model, budget)
         self.scheme = self.solver.scheme
@@ -47,6 +55,7 @@ class BoundaryDriver:
         self._curve: Candidate | None = None
         self._trained: Trained | None = None
         self._may_tighten = False
+        self._notes: tuple[str, ...] = ()
 
     def solve(self) -> Trained:
         """Refine the last curve, or at first a rough solution, to the present local tolerance."""
@@ -86,12 +95,35 @@ class BoundaryDriver:
         return self._may_tighten
 
     def _rough_solution(self) -> Candidate:
-        curve = self.solver.rough_solution(self.parameters, self.near)
+        model = self.scheme.model
+        if isinstance(self.near, Candidate):
+            return self.near
+        if self.near is None and (length := span_length(model)) is not None:
+            if curve := FreeEndSearch(self.solver, length).run(self.parameters):
+                return curve
+            raise Unsolvable(failures.NO_END)
+        if self.near is None and not self.solver.n_free and zero_solves(model) and not is_linear(model):
+            curve = self._other_than_zero()
+        else:
+            curve = self.solver.rough_solution(self.parameters, self.near)
         if curve.piecewise.jets.any():
             return curve
         even = np.linspace(*self.scheme.model.system.span, _WINDOWS_FOR_ZERO + 1)
         shape = mesh.shape_of(self.scheme, curve.piecewise)
         return Candidate(mesh.resample(self.scheme, shape, np.union1d(curve.piecewise.edges, even)), curve.parameters)
+
+    def _other_than_zero(self) -> Candidate:
+        """Look for a solution that is not zero, from the user's guess or else by a search, and note the outcome."""
+        scheme = self.scheme
+        guess = next(self.solver.guesses(self.parameters))
+        if scheme.model.system.guesses and not size_of(guess):
+            return guess
+        if scheme.model.system.guesses and (curve := away_from_zero(self.solver, guess)):
+            return curve
+        curve = nonzero_solution(self.solver, self.parameters)
+        self._notes = (_BESIDES_ZERO if curve else _ONLY_ZERO,)
+        zero = mesh.resample(scheme, mesh.shape_from(scheme, {}, self.parameters), self.solver.edges)
+        return curve or Candidate(zero, self.parameters)
 
     def _best_so_far(self) -> Trained:
         """Return the last curve that has an estimate, or else the rough solution, or else the first guess."""
@@ -110,6 +142,7 @@ class BoundaryDriver:
             system.span,
             parameters=curve.parameters,
             windows=len(curve.piecewise.states),
+            notes=self._notes,
             findings=BoundaryFindings(dict(zip(names, curve.parameters.tolist(), strict=False))),
         )
 

@@ -15,6 +15,7 @@ import numpy as np
 from symode import failures
 from symode.compiler.analysis.hazards import Kind
 from symode.compiler.model import Model
+from symode.compiler.source_map import source_map_of
 from symode.failures import Failure, Unsolvable
 from symode.networks.network import Network
 from symode.system.records import Array
@@ -56,13 +57,13 @@ Homotopy = Callable[[Candidate, float], Candidate | None]
 class BoundarySolver:
     """Solves one boundary problem, for any values of its parameters."""
 
-    def __init__(self, model: Model, budget: Budget) -> None:
+    def __init__(self, model: Model, budget: Budget, n_free: int | None = None) -> None:
+        """The first `n_free` parameters are solved for: by default all unknowns, unless data determine them."""
         system = model.system
         # Algebraic equations need a node at each window's end.
         self.scheme = scheme_for(model, 16 if len(model.orders) <= 6 else 12, 0 in model.orders)
         self.budget = budget
-        # The unknowns that the conditions determine. In a fit, the data do.
-        self.n_free = 0 if system.experiments else len(system.unknowns)
+        self.n_free = (0 if system.experiments else len(system.unknowns)) if n_free is None else n_free
         self.max_edges = max(4 * _WINDOWS_PER_STAGE, _MOST_WEIGHTS // self.scheme.n_weights // self.scheme.n_variables)
         self.edges = self._first_edges()
         self.guesses = InitialGuesses(self.scheme, self.edges, self.n_free)
@@ -70,10 +71,18 @@ class BoundarySolver:
         self._poles: dict[int, Pole] = {}
 
     def _first_edges(self) -> Array:
-        """Make the coarsest mesh: the breakpoints, and a few evenly spaced edges."""
+        """Make the coarsest mesh: the breakpoints, and a few edges that are evenly spaced or lead out to a horizon."""
         system = self.scheme.model.system
         # Only events and delays have breakpoints that move with the parameters, and a boundary problem has neither.
         edges = required_edges(self.scheme.model, np.zeros(len(system.parameters))).times
+        truncation = source_map_of(system).truncation
+        if truncation is not None and truncation.scale is not None:
+            # Windows that double in length damp whatever decays, long before they are too long to follow it.
+            horizon = np.abs(np.subtract(system.span, truncation.centre)).max()
+            distances = horizon / 2 ** np.arange(1, max(3, np.log2(horizon / truncation.scale)))
+            graded = truncation.centre + np.concatenate([-distances, [0.0], distances])
+            apart = np.abs(graded[:, None] - edges).min(1) > 1e-3 * np.abs(graded - truncation.centre)
+            return np.union1d(edges, graded[apart & (graded > edges[0]) & (graded < edges[-1])])
         even = np.linspace(*system.span, _FIRST_WINDOWS + 1)
         apart = np.abs(even[:, None] - edges).min(1) > 1e-3 * (even[1] - even[0])
         return np.union1d(edges, even[apart])
@@ -81,7 +90,7 @@ class BoundarySolver:
     def rough_solution(self, parameters: Array, near: Network | None) -> Candidate:
         """Find a rough solution, from the curve `near` or else from the first guess that leads to one."""
         if near is not None:
-            start = Candidate(self._coarsened(mesh.shape_along(self.scheme, near)), parameters)
+            start = Candidate(self.coarsened(mesh.shape_along(self.scheme, near)), parameters)
             if curve := self.solve_from(start, ROUGH, max_edges=self.max_edges):
                 return curve
         opposite = None
@@ -105,7 +114,7 @@ class BoundarySolver:
         if curve is None and met_pole:
             curve = self._with_poles_moved(start, list(self._poles))
         if may_continue and not (curve and curve.resolved):
-            curve = self._continued(start, self._with_scaled_derivatives, _DERIVATIVE_FACTORS) or curve
+            curve = self.continued(start, self._with_scaled_derivatives, _DERIVATIVE_FACTORS) or curve
         if curve is None and self._poles and not met_pole:
             curve = self._with_poles_moved(start, list(self._poles))
         if curve and not curve.resolved:
@@ -211,9 +220,9 @@ class BoundarySolver:
             easier = replace(model, equations=tuple(equation.xreplace(shifted) for equation in model.equations))
             return BoundarySolver(easier, self.budget).solve_from(curve, ROUGH)
 
-        return self._continued(start, homotopy, _POLE_FACTORS) if shifts else None
+        return self.continued(start, homotopy, _POLE_FACTORS) if shifts else None
 
-    def _continued(self, start: Candidate, homotopy: Homotopy, first_values: tuple[float, ...]) -> Candidate | None:
+    def continued(self, start: Candidate, homotopy: Homotopy, first_values: tuple[float, ...]) -> Candidate | None:
         """Solve the homotopy at one of the `first_values` of its parameter, and follow that solution to the value 1."""
         for continuation in first_values:
             if (curve := homotopy(start, continuation)) and curve.resolved:
@@ -222,7 +231,7 @@ class BoundarySolver:
             return None
         factor = _MOST_FACTOR
         while continuation > 1:
-            start = Candidate(self._coarsened(mesh.shape_of(self.scheme, curve.piecewise)), curve.parameters)
+            start = Candidate(self.coarsened(mesh.shape_of(self.scheme, curve.piecewise)), curve.parameters)
             lower = max(1.0, continuation / factor)
             trial = homotopy(start, lower)
             if trial and trial.resolved:
@@ -235,8 +244,9 @@ class BoundarySolver:
                     return None
         return curve
 
-    def _coarsened(self, shape: mesh.Shape) -> PiecewiseSolution:
-        return mesh.partition(self.scheme, shape, self.edges, REMESH, self.max_edges)
+    def coarsened(self, shape: mesh.Shape, tolerance: float = REMESH) -> PiecewiseSolution:
+        """Put a shape on few windows."""
+        return mesh.partition(self.scheme, shape, self.edges, tolerance, self.max_edges)
 
 
 def through_pole(model: Model, pole: Pole) -> Failure:

@@ -1,0 +1,1 @@
+"""Periodic orbits of unknown period: found by marching onto them, and then trained as boundary problems."""

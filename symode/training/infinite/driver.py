@@ -1,0 +1,274 @@
+"""The driver for an infinite span.
+
+Conditions at infinity are imposed at a horizon, and a tail continues the curve from there. The horizon is moved outward
+until two solutions agree everywhere, tails included. The farther one is returned, and their difference counts as its
+error. If the conditions ask for a limit that no solution has, no two ever agree.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+import torch
+
+from symode import failures
+from symode.compiler.analysis.time_scales import farthest_feature, time_scale
+from symode.compiler.model import Model
+from symode.failures import Cause, Failure, Unsolvable
+from symode.networks.network import Network
+from symode.system.records import Array
+from symode.training.arrays import to_numpy
+from symode.training.collocation.piecewise import PiecewiseSolution
+from symode.training.infinite.horizons import Truncated, cut_off, horizon_of, truncation_of
+from symode.training.outcome import Budget, Trained
+from symode.training.solve import Driver, driver_for, solve_to_tolerance
+
+# Makes the driver for a model that is cut off, from the tolerance, the parameters and a curve to start from.
+DriverMaker = Callable[[Model, float, Array, Network | None], Driver]
+
+# The first horizon is this many time scales away; the last, at least this many times as far as any known feature.
+_FIRST_SCALES = 4.0
+_BEYOND_FEATURES = 2.0
+# Each horizon is further than the last by a factor between these. It doubles while the solution settles slowly.
+_LEAST_FACTOR = 3.0
+_MOST_FACTOR = 1000.0
+_SETTLES_FAST = 0.01
+# So many horizons are tried, of which so many may fail.
+_MOST_HORIZONS = 20
+_MOST_FAILURES = 4
+# A solution that needs ever more windows, and is no nearer to settling with so many, never will.
+_MORE_WINDOWS = 1.8
+_HOPELESS_BOUNDARY_WINDOWS = 100
+_HOPELESS_MARCHED_WINDOWS = 1000
+# Each truncated problem is solved to this share of the tolerance.
+_INNER_SHARE = 0.1
+# Two solutions that differ by less than this lie on one branch.
+_SAME_BRANCH = 0.1
+# A tail is to hold over this many e-folds of the distance, over which an error in its power adds up.
+_TAIL_LENGTH = 50.0
+# An unknown near zero has no size of its own, and is measured against this share of its start.
+_SHARE_OF_START = 1e-3
+# A march looks for late changes up to this many horizons, with this many windows more than it needed to settle.
+_SCOUTED_HORIZONS = 1e20
+_SCOUTING_WINDOWS = 200
+_STOPS = (Cause.OUT_OF_TIME, Cause.INTERRUPTED)
+
+
+@dataclass
+class _LimitedBudget(Budget):
+    """Is spent after so many `polls`, and so at the same point on any machine. A march polls once for each window."""
+
+    polls: int = 0
+
+    def spent(self) -> Failure | None:
+        self.polls -= 1
+        return failures.TOO_MANY_WINDOWS if self.polls < 0 else None
+
+
+class InfiniteDriver:
+    """Solves a problem on an infinite span, for the loop in `symode.training.solve`.
+
+    Attributes:
+        solutions: Those at ever farther horizons.
+    """
+
+    def __init__(
+        self,
+        model: Model,
+        tol: float,
+        budget: Budget,
+        parameters: Array,
+        make_driver: DriverMaker | None = None,
+        planned: Sequence[Model] = (),
+    ) -> None:
+        """The `planned` models, which are cut off already, are solved before any others."""
+        self.model = model
+        self.tol = tol
+        self.budget = budget
+        self.parameters = parameters
+        self.make_driver = make_driver or self._plain_driver
+        self.solutions: list[Truncated] = []
+        self._planned = list(planned)
+        self._inner_tol = _INNER_SHARE * tol
+        self._factor = _LEAST_FACTOR
+        self._change = math.inf
+        self._last_error = math.inf
+        self._may_tighten = False
+
+        truncation = truncation_of(model)
+        # An eigenvalue without a start says nothing of the scale.
+        given = np.array([unknown.start or 0.0 for unknown in model.system.unknowns])
+        directions = np.array([-1.0, 1.0])[list(truncation.is_infinite)]
+        scales = [time_scale(model, given, truncation.centre, direction) for direction in directions]
+        self._scale = min(filter(None, scales), default=truncation.named_reach or abs(truncation.centre) or 1.0)
+        self._least_horizon = _BEYOND_FEATURES * farthest_feature(model, parameters)
+        self._horizon = max(_FIRST_SCALES * self._scale, 2 * truncation.named_reach, 1e-9 * abs(truncation.centre))
+
+    def solve(self) -> Trained:
+        """Move the horizon outward until the solution settles."""
+        self._may_tighten = False
+        failed: list[Truncated] = []
+        while len(self.solutions) < _MOST_HORIZONS and len(failed) < _MOST_FAILURES:
+            latest = self._solve_next()
+            self.scheme = latest.driver.scheme
+            failure = latest.trained.failure
+            if failure is not None:
+                failed.append(latest)
+                if failure.cause in _STOPS or (latest.model.origin is not None and failure.cause != Cause.PRECISION):
+                    return self._without_tails(latest, failure)
+                self._after_failure()
+                continue
+            if latest.trained.span != latest.model.system.span:
+                # An event has stopped it.
+                self.solutions = [latest]
+                return self._without_tails(latest, None)
+            self.solutions.append(latest)
+            if len(self.solutions) == 1:
+                self._horizon = latest.horizon * self._factor
+            elif self._has_settled():
+                self._may_tighten = True
+                return self._with_tails(latest)
+            elif self._is_hopeless():
+                break
+        return self._unsettled(failed)
+
+    def error_bounds(self, times: Array, order: int) -> Array:
+        """Return bounds (n, variables) on the errors of a derivative of the solution that `solve` last returned."""
+        bounds = self._returned.driver.error_bounds(times, order)
+        if self._returned.trained.failure is None and len(self.solutions) > 1:
+            near, far = self.solutions[-2:]
+            return np.asarray(bounds + np.abs(far(times, order) - near(times, order)))
+        return bounds
+
+    def time_bounds(self, times: Array) -> Array:
+        """Return bounds (n,) on how far the jumps and fronts near these times (n,) are shifted."""
+        return self._returned.driver.time_bounds(times)
+
+    def curves(self) -> list[PiecewiseSolution]:
+        """Return the windows of the last solution."""
+        return self._returned.driver.curves()
+
+    def tighten(self, error: float) -> bool:
+        """Ask for a farther horizon and a higher accuracy, as long as that halves the `error` of what is derived."""
+        if not (self._may_tighten and error < self._last_error / 2):
+            return False
+        self._last_error = error
+        self._inner_tol = max(self._inner_tol * max(min(self.tol / error, 0.1), 0.01), 1e-13)
+        self._factor = min(self._factor**2, _MOST_FACTOR)
+        return True
+
+    def _plain_driver(self, model: Model, tol: float, parameters: Array, near: Network | None) -> Driver:
+        return driver_for(model, tol, self.budget, parameters, near)
+
+    def _solve_next(self) -> Truncated:
+        model = self._planned.pop(0) if self._planned else cut_off(self.model, self._horizon, self._scale)
+        self._horizon = horizon_of(model)
+        # A short span may have forced the curve onto a branch that the user's guess or start does not mean.
+        is_guided = bool(model.system.guesses or model.system.unknowns)
+        if self.solutions and (self._change < _SAME_BRANCH or not is_guided):
+            last = self.solutions[-1]
+            near = last.network if last(last.times).any() else None
+            driver = self.make_driver(model, self._inner_tol, last.trained.parameters, near)
+        else:
+            driver = self.make_driver(model, self._inner_tol, self.parameters, None)
+        trained = solve_to_tolerance(driver, model, self._inner_tol, self.budget, outputs=False)
+        if trained.failure is not None and trained.failure.cause == Cause.PRECISION and trained.error <= self.tol:
+            trained = replace(trained, failure=None)
+        return Truncated(model, driver, trained)
+
+    def _after_failure(self) -> None:
+        """Take a shorter step from the last solution. Without one, the span may have been too short to hold any."""
+        if self.solutions:
+            self._factor = math.sqrt(self._horizon / self.solutions[-1].horizon)
+            self._horizon = self.solutions[-1].horizon * self._factor
+            self._change = min(self._change, _SAME_BRANCH / 2)
+        else:
+            self._horizon *= _LEAST_FACTOR
+
+    def _has_settled(self) -> bool:
+        """Compare the last two solutions, and choose the next horizon."""
+        near, far = self.solutions[-2:]
+        scales = far.scales(far.times)
+        own_error = float((far.driver.error_bounds(far.times, 0) / scales).max())
+        sizes = np.maximum(np.abs(far.trained.parameters), _SHARE_OF_START * np.abs(self.parameters))
+        changes = [
+            np.abs(far(far.times) - near(far.times)) / scales,
+            np.abs(far.trained.parameters - near.trained.parameters) / np.where(sizes > 0, sizes, 1.0),
+            np.abs(to_numpy(far.network.powers - near.network.powers)) * _TAIL_LENGTH,
+        ]
+        self._earlier_change = self._change
+        self._change = float(np.nan_to_num(np.concatenate(changes, axis=None), nan=math.inf).max())
+        # After a short step, most of the way to the limit may still lie ahead.
+        step = math.log(far.horizon / near.horizon, _LEAST_FACTOR)
+        self._error = self._change / min(step, 1.0) + max(own_error, far.trained.error)
+
+        if own_error > _INNER_SHARE * self.tol and self._change < _SAME_BRANCH:
+            self._inner_tol = max(self._inner_tol / 100, 1e-13)
+        if not self._change < _SETTLES_FAST * self._earlier_change and not self._needs_more_windows():
+            self._factor = min(2 * self._factor, _MOST_FACTOR)
+        self._horizon = far.horizon * self._factor
+        if not self._error <= self.tol:
+            return False
+        late = self._least_horizon if far.horizon < self._least_horizon else self._late_change(far)
+        if late is not None:
+            self._horizon = max(self._horizon, min(late * _BEYOND_FEATURES, far.horizon * _MOST_FACTOR**2))
+        return late is None
+
+    def _needs_more_windows(self) -> bool:
+        near, far = (solution.trained.windows or 0 for solution in self.solutions[-2:])
+        return far > _MORE_WINDOWS * near + _LEAST_FACTOR
+
+    def _is_hopeless(self) -> bool:
+        latest = self.solutions[-1]
+        most = _HOPELESS_BOUNDARY_WINDOWS if latest.model.origin is None else _HOPELESS_MARCHED_WINDOWS
+        if self._change < self._earlier_change / 2:
+            most *= 10
+        return self._needs_more_windows() and (latest.trained.windows or 0) > most
+
+    def _late_change(self, settled: Truncated) -> float | None:
+        """March on as far as rounding allows, and return the distance at which the curve leaves its tail, if it does.
+
+        A slow process may show only long after the fast ones have come to rest.
+        """
+        truncation = truncation_of(settled.model)
+        if settled.model.origin is None or abs(settled.model.origin - truncation.centre) > truncation.named_reach:
+            return None
+        model = cut_off(self.model, _SCOUTED_HORIZONS * settled.horizon, self._scale)
+        budget = _LimitedBudget(polls=2 * (settled.trained.windows or 0) + _SCOUTING_WINDOWS)
+        try:
+            driver = driver_for(model, self.tol, budget, self.parameters, None)
+            scout = Truncated(model, driver, driver.solve())
+        except Unsolvable:
+            return None
+        times = scout.times
+        misses = np.abs(to_numpy(scout.trained.network.derivative(torch.as_tensor(times))) - settled(times))
+        differs = (misses > self.tol * settled.scales(times) + 2 * driver.error_bounds(times, 0)).any(1)
+        late = np.abs(np.append(times[differs], [firing.time for firing in scout.trained.firings]) - truncation.centre)
+        late = late[late > settled.horizon]
+        return float(late.min()) if len(late) else None
+
+    def _with_tails(self, settled: Truncated) -> Trained:
+        self._returned = settled
+        settled.network.shown.copy_(torch.tensor(settled.shown_interval(), dtype=torch.float64))
+        return replace(settled.trained, network=settled.network, error=self._error, learned_model=settled.model)
+
+    def _without_tails(self, solution: Truncated, failure: Failure | None) -> Trained:
+        self._returned = solution
+        return replace(solution.trained, failure=failure, learned_model=solution.model)
+
+    def _unsettled(self, failed: list[Truncated]) -> Trained:
+        """Return the farthest solution, with the reason why it is none on the infinite span."""
+        if not self.solutions:
+            return self._without_tails(failed[0], failed[0].trained.failure)
+        last = self.solutions[-1]
+        side = truncation_of(last.model).is_infinite[1]
+        moment = f"{truncation_of(last.model).centre + (2 * side - 1) * last.horizon:.3g}"
+        has_conditions = last.model.origin is None or last.model.origin != self.model.origin
+        failure = (failures.NO_LIMIT if has_conditions else failures.NEVER_SETTLES).format(end=moment)
+        if len(failed) == _MOST_FAILURES and (cause := failed[-1].trained.failure):
+            failure = cause.within(f"where the span reaches beyond {moment}")
+        trained = self._without_tails(last, failure)
+        if has_conditions:
+            return replace(trained, error=self._change)
+        return replace(trained, trusted=trained.span)

@@ -1,0 +1,199 @@
+"""Rough modes of a linear eigenvalue problem, from all eigenvalues of its collocation matrices at once.
+
+The collocation equations read (A + mu B) w = 0 for the weights w, where mu is the power of the unknown that enters.
+Every eigenvalue of that pencil is computed, so none is skipped, and the mesh is refined until it holds those wanted.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from scipy import sparse
+
+from symode import failures
+from symode.compiler.analysis.eigenproblem import Eigenproblem
+from symode.failures import Unsolvable
+from symode.system.records import Array
+from symode.training.arrays import Indices, to_numpy
+from symode.training.bvp.solver import BoundarySolver
+from symode.training.bvp.starts import Candidate
+from symode.training.collocation import mesh
+from symode.training.collocation.coupled import CoupledSystem
+from symode.training.collocation.solvers import factorise
+from symode.training.events.mesh_features import mesh_breakpoints
+
+Complex = NDArray[np.complex128]
+
+# The local accuracy of the modes, and that to which the switches of coefficients are placed.
+_ACCURACY = 1e-4
+_SWITCH_ACCURACY = 1e-12
+_MOST_REFINEMENTS = 100
+# The dense eigenvalue problem has at most this many rows.
+_MOST_ROWS = 4000
+# A window holds about this many half waves.
+_MODES_PER_WINDOW = 3
+# An eigenvalue this many times further from the shift than the nearest is infinite but for rounding.
+_INFINITE = 1e11
+# An imaginary part below this share is rounding, or two real eigenvalues that the mesh does not yet tell apart.
+_REAL = 1e-6
+# A spectrum runs off to infinity on both sides if this share of the eigenvalues is on the lesser.
+_TWO_SIDED = 0.1
+# A mode's sign is that of its first lobe above this share of its size.
+_FIRST_LOBE = 0.1
+# Of two eigenvalues that are equally near the start, the lower is nearer by this share.
+_TIE = 1e-4
+_UNROUND = 0.3719
+
+
+class RoughMode(NamedTuple):
+    """A normalised mode, and the distance from its eigenvalue to the nearest other."""
+
+    curve: Candidate
+    gap: float
+
+
+class ModeFinder:
+    """Finds the `count` lowest modes of a solver's problem or, if its unknown has a start, those nearest to that."""
+
+    def __init__(self, solver: BoundarySolver, problem: Eigenproblem, count: int) -> None:
+        self.solver = solver
+        self.scheme = solver.scheme
+        self.problem = problem
+        self.count = count
+        self.unknown = self.scheme.model.system.unknowns[0]
+        self._shift: float | None = None
+
+    def run(self) -> list[RoughMode]:
+        """Return the modes in order, which may be fewer than were asked for. Raises Unsolvable."""
+        edges = self.solver.edges
+        while len(edges) * _MODES_PER_WINDOW < self.count:
+            edges = mesh.refine(edges)
+        for _ in range(_MOST_REFINEMENTS):
+            if failure := self.solver.budget.spent():
+                raise Unsolvable(failure)
+            if len(edges) * self.scheme.n_rates > _MOST_ROWS:
+                break
+            zero = mesh.resample(self.scheme, mesh.shape_from(self.scheme, {}, np.ones(1)), edges)
+            coupled = CoupledSystem(self.scheme, zero)
+            breakpoints, too_long = mesh_breakpoints(self.scheme, zero, np.ones(1), _SWITCH_ACCURACY)
+            finer = np.union1d(mesh.refine(edges, too_long), breakpoints)
+            if len(finer) == len(edges):
+                values, vectors = self._eigenpairs(coupled)
+                # One more than are wanted is resolved, since it could turn out to be lower than the last.
+                ranked = self._ranked(values)[: self.count + 1]
+                finer = self._refined_edges(coupled, vectors[:, ranked])
+            if len(finer) == len(edges):
+                return self._modes(coupled, values, vectors, ranked[: self.count])
+            edges = finer
+        raise Unsolvable(failures.UNRESOLVED)
+
+    def _pencil(self, coupled: CoupledSystem) -> tuple[sparse.csr_array, sparse.csr_array]:
+        """Return A and B, without the row of the normalisation."""
+        n_rows = coupled.n_weights + 1
+        normalisation = n_rows - len(self.scheme.model.conditions) + self.problem.normalisation
+        kept = np.delete(np.arange(n_rows), normalisation)
+
+        def matrix(mu: float) -> sparse.csr_array:
+            jacobian = coupled.rows(coupled.like, np.array([mu ** (1 / self.problem.power)])).jacobian()
+            return jacobian[kept][:, : coupled.n_weights]
+
+        # With mu far from its own scale on either side, neither matrix is lost in the rounding of the other.
+        small, large = 2.0**-200, 2.0**200
+        a = matrix(small)
+        b = (matrix(large) - a) / large
+        b.eliminate_zeros()
+        return a, b
+
+    def _eigenpairs(self, coupled: CoupledSystem) -> tuple[Complex, Complex]:
+        """Return the finite eigenvalues mu (n,) and their weights (weights, n), by shifting and inverting."""
+        a, b = self._pencil(coupled)
+        scales = coupled.scales(coupled.like, np.ones(1))[: coupled.n_weights]
+        rows = np.flatnonzero(np.diff(b.indptr))
+        if not len(rows):
+            raise Unsolvable(failures.TOO_FEW_MODES.format(found=0, wanted=self.count))
+        if self._shift is None:
+            self._shift = -_UNROUND * float(np.min((abs(a) @ scales)[rows] / (abs(b) @ scales)[rows]))
+        # B is zero in all other rows, so the problem shrinks to the values that it gives in these.
+        units = np.zeros((coupled.n_weights, len(rows)))
+        sizes = (abs(b) @ scales)[rows]
+        units[rows, np.arange(len(rows))] = sizes
+        responses = factorise(sparse.csr_array(a + self._shift * b), scales)(units)
+        if not np.isfinite(responses).all():
+            raise Unsolvable(failures.FREE_MODE)
+        inverses, vectors = np.linalg.eig(b[rows] @ responses / sizes[:, None])
+        finite = np.abs(inverses) * _INFINITE > np.abs(inverses).max()
+        return (self._shift - 1 / inverses[finite]).astype(complex), (responses @ vectors[:, finite]).astype(complex)
+
+    def _unknowns(self, values: Complex) -> Array:
+        """Return the value of the unknown for each mu; NaN where there is none."""
+        power = self.problem.power
+        magnitudes = np.abs(values.real) ** (1 / power)
+        if power % 2 == 1:
+            return np.asarray(np.sign(values.real) * magnitudes)
+        is_negative = power % 2 == 0 and self.unknown.first_guess < 0
+        return np.where(values.real > 0, -magnitudes if is_negative else magnitudes, np.nan)
+
+    def _ranked(self, values: Complex) -> Indices:
+        """Order the eigenvalues within the bounds from the most wanted on."""
+        unknowns = self._unknowns(values)
+        start = self.unknown.start
+        above = np.mean(values.real > (self._shift or 0.0))
+        if start is not None:
+            keys = np.abs(unknowns - start) * (1 + _TIE * (unknowns > start))
+        elif _TWO_SIDED < above < 1 - _TWO_SIDED:
+            keys = np.abs(values.real) * (1 + _TIE * (values.real < 0))
+        else:
+            # The lowest mode is the one at the end that the spectrum has, whichever sign the unknown was given.
+            keys = values.real if above > 0.5 else -values.real
+        allowed = np.flatnonzero((self.unknown.low <= unknowns) & (unknowns <= self.unknown.high))
+        return allowed[np.argsort(keys[allowed], kind="stable")]
+
+    def _refined_edges(self, coupled: CoupledSystem, vectors: Complex) -> Array:
+        """Halve the windows that do not hold one of these modes."""
+        rough = np.zeros(coupled.count, dtype=bool)
+        for weights in vectors.T:
+            piecewise = _curve(coupled, weights, 1.0).piecewise
+            ratios = (mesh.local_errors(self.scheme, piecewise) / mesh.output_sizes(self.scheme, piecewise)).max(1)
+            rough |= ratios > max(_ACCURACY, ratios.max() / 100)
+        return mesh.refine(coupled.edges, rough)
+
+    def _modes(self, coupled: CoupledSystem, values: Complex, vectors: Complex, wanted: Indices) -> list[RoughMode]:
+        unknowns = self._unknowns(values)
+        if (np.abs(values[wanted].imag) > _REAL * np.abs(values[wanted] - (self._shift or 0.0))).any():
+            raise Unsolvable(failures.COMPLEX_MODE)
+        if self.unknown.start is not None:
+            wanted = wanted[np.argsort(unknowns[wanted])]
+        modes = []
+        for index in wanted:
+            gaps = np.abs(np.delete(unknowns, index) - unknowns[index])
+            gap = float(np.fmin.reduce(gaps, initial=np.inf)) if len(gaps) else abs(unknowns[index])
+            modes.append(RoughMode(self._normalised(coupled, vectors[:, index], unknowns[index]), gap))
+        return modes
+
+    def _normalised(self, coupled: CoupledSystem, weights: Complex, unknown: float) -> Candidate:
+        """Scale a mode to meet the normalisation, which goes as some power of its amplitude."""
+        unit = _curve(coupled, weights, unknown)
+        values = to_numpy(unit.piecewise.jets)[..., self.scheme.values].ravel()
+        first_lobe = values[(np.abs(values) > _FIRST_LOBE * np.abs(values).max()).argmax()]
+        unknowns = to_numpy(coupled.pack(unit.piecewise, unit.parameters))
+        direction = np.append(unknowns[:-1] * np.sign(first_lobe) / np.abs(values).max(), 0.0)
+
+        def scaled(amplitude: float) -> Candidate:
+            return Candidate(*coupled.unpack(torch.as_tensor(np.append(amplitude * direction[:-1], unknown))))
+
+        def miss_and_slope(amplitude: float) -> tuple[float, float]:
+            rows = coupled.conditions(scaled(amplitude).piecewise, unit.parameters)
+            return rows.values[self.problem.normalisation], (rows.jacobian() @ direction)[self.problem.normalisation]
+
+        (target, _), (_, slope), (_, doubled_slope) = map(miss_and_slope, (0.0, 1.0, 2.0))
+        degree = 1 + np.log2(doubled_slope / slope)
+        power_of_amplitude = -target * degree / slope
+        amplitude = np.sign(power_of_amplitude) * np.abs(power_of_amplitude) ** (1 / degree)
+        return scaled(amplitude if np.isfinite(amplitude) else 1.0)
+
+
+def _curve(coupled: CoupledSystem, weights: Complex, unknown: float) -> Candidate:
+    """Make a real curve of an eigenvector, which has an arbitrary phase."""
+    real = (weights / weights[np.abs(weights).argmax()]).real
+    return Candidate(*coupled.unpack(torch.as_tensor(np.append(real, unknown))))
