@@ -299,6 +299,20 @@ JUMP_NOT_DIFFERENTIABLE = Failure(
     "a varying delay",
 )
 
+# Integral terms and fractional derivatives.
+
+KERNEL_TOO_COARSE = Failure(
+    Cause.INACCURATE,
+    "the kernel of an integral term or a fractional derivative cannot be approximated well enough: the estimated "
+    "error is {error:.1e}",
+    "try a larger tol or a shorter span",
+)
+QUADRATURE_DIFFERS = Failure(
+    Cause.REFERENCE_DIFFERS,
+    "an integral term or a fractional derivative differs by {error:.1e} from its quadrature along the solution",
+    "try a smaller tol",
+)
+
 # Deep networks.
 
 OUT_OF_STEPS = Failure(Cause.OUT_OF_STEPS, "training used all its {steps:,} steps")

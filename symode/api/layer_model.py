@@ -7,6 +7,7 @@ from typing import Any
 import sympy as sp
 import torch
 
+from symode.api.refusals import APPROXIMATED_KERNEL
 from symode.compiler.model import Model
 from symode.compiler.pipeline import analyse
 from symode.compiler.runtime.modules import ModuleTerm, double_copy, with_modules
@@ -67,6 +68,8 @@ def _terms(system: System, modules: Mapping[str, torch.nn.Module]) -> dict[str, 
 
 def _refuse_undifferentiable(model: Model, terms: Mapping[str, ModuleTerm]) -> None:
     system = model.system
+    if system.kernels.error:
+        raise ProblemError(f"{APPROXIMATED_KERNEL} cannot go in a layer.", system.memories[0].place)
     source_map = source_map_of(system)
     unknowns = {unknown.symbol for unknown in system.unknowns}
     if not unknowns.isdisjoint(sp.Tuple(source_map.solved_time, *source_map.values).free_symbols):

@@ -40,7 +40,13 @@ def run(task: Task, progress: Listener | None = None, *, catch_interrupt: bool =
 
     budget = Budget(options.max_seconds, progress)
     with _stop_on_interrupt(budget) if catch_interrupt else nullcontext():
-        trained = train(model, options, task.tol, budget, monitor, *_start(task))
+        if model.system.kernels.error:
+            from symode.api.kernel_error import train_with_kernels
+
+            task, trained = train_with_kernels(task, budget)
+            model = task.model
+        else:
+            trained = train(model, options, task.tol, budget, monitor, *_start(task))
     train_seconds = time.perf_counter() - budget.started
 
     members = checked_members(_trained_curve(model, trained), options.seed)
@@ -49,6 +55,10 @@ def run(task: Task, progress: Listener | None = None, *, catch_interrupt: bool =
         try:
             budget.progress("checking against SciPy")
             outcome = runner.check(members, trained)
+            if model.system.memories and trained.failure is None:
+                from symode.api.memory_check import with_quadrature_check
+
+                trained = with_quadrature_check(members[0], trained, task.tol)
         except KeyboardInterrupt:
             if not catch_interrupt:
                 raise

@@ -10,6 +10,8 @@ from symode.options import Options
 from symode.results.arguments import within
 from symode.system.records import System
 
+APPROXIMATED_KERNEL = "a fractional derivative, or an integral term whose kernel has to be approximated,"
+
 _MOST_VARIED = 4
 _SWEEP = "or solve the members one by one with `symode sweep`"
 
@@ -23,6 +25,9 @@ def refuse_unsupported(model: Model, options: Options) -> None:
             raise ProblemError(
                 "the option 'samples' needs a value for every constant: it cannot go with fit: or vary:."
             )
+    if system.kernels.error and (options.deep or system.unknown_terms):
+        other = "a deep network" if options.deep else "an unknown function"
+        raise ProblemError(f"{APPROXIMATED_KERNEL} cannot go with {other}.", system.memories[0].place)
     if options.deep:
         _refuse_deep_kinds(model)
         _refuse_deep_options(model, options)

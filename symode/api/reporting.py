@@ -1,5 +1,6 @@
 """Gathers the verdict and the figures of a solve into its report."""
 
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -108,4 +109,5 @@ def _variables_at_zero(curve: Curve, trained: Trained) -> list[str]:
     if not np.any(trained.norm.resolution) or choosers(curve.system) or curve.is_empty:
         return []
     at_zero = trained.norm.stays_at_zero(peaks(curve(curve.times())))
-    return [name for name, is_zero in zip(curve.system.variables, at_zero, strict=True) if is_zero]
+    pooled = {name for pool in curve.system.pools for name in pool}
+    return [name for name in compress(curve.system.variables, at_zero) if name not in pooled]

@@ -3,7 +3,7 @@
 import os
 import time
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -15,13 +15,18 @@ from symode.language import read
 from symode.language.problem import Problem
 from symode.options import DEFAULT_TOL, LOOSE_TOL, Options, resolve_options
 from symode.results.files import FilePath
-from symode.system.records import Array
+from symode.system.records import Array, Kernels
 
 if TYPE_CHECKING:
     from symode.networks.network import Network
 
 # Is told of progress: a short phrase, and the fraction done if that is known.
 Listener = Callable[[str, float | None], None]
+
+# The kernels of memory terms are first approximated to this share of the tolerance, within these limits.
+_KERNEL_SHARE = 1 / 300
+_COARSEST_KERNELS = 1e-6
+FINEST_KERNELS = 1e-14
 
 
 @dataclass(frozen=True)
@@ -64,7 +69,9 @@ def prepare(problem: Problem, options: Mapping[str, Any]) -> Task:
     started = time.perf_counter()
     system = problem.system
     resolved = resolve_options(system.options, options)
+    tol = resolved.tol or (LOOSE_TOL if resolved.deep or system.varied else DEFAULT_TOL)
+    if system.memories:
+        system = replace(system, kernels=Kernels(min(max(_KERNEL_SHARE * tol, FINEST_KERNELS), _COARSEST_KERNELS)))
     model = analyse(system)
     refuse_unsupported(model, resolved)
-    tol = resolved.tol or (LOOSE_TOL if resolved.deep or system.varied else DEFAULT_TOL)
     return Task(problem, model, resolved, tol, time.perf_counter() - started)

@@ -5,6 +5,7 @@ import json
 import pkgutil
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import astuple, replace
 from pathlib import Path
 from typing import Any
 
@@ -28,6 +29,7 @@ from symode.results.curve import Curve
 from symode.results.files import FilePath
 from symode.results.report import Report, plain
 from symode.results.stated import solved_curve, stated_curve
+from symode.system.records import Kernels
 
 FORMAT_VERSION = 1
 
@@ -91,6 +93,8 @@ def encode(problem: Problem, curve: Curve, report: Report) -> bytes:
     }
     if passes := source_map_of(curve.system).passes:
         metadata["passes"] = json.dumps(passes)
+    if curve.system.memories:
+        metadata["kernels"] = json.dumps(astuple(curve.system.kernels))
     return safetensors.torch.save(tensors, metadata | {"sha256": _checksum(metadata, tensors)})
 
 
@@ -144,6 +148,9 @@ def decode(path: FilePath) -> tuple[Problem, Curve, Report]:
         problem = symode.language.restore(metadata["problem"], arrays)
         passes = [str(name) for name in json.loads(metadata.get("passes", "[]"))]
         stated = problem.system
+        if "kernels" in metadata:
+            aim, _, choices = json.loads(metadata["kernels"])
+            stated = replace(stated, kernels=Kernels(aim, choices=tuple(tuple(map(float, own)) for own in choices)))
     # A pass that is not registered is no fault of the file, and has its own message.
     rewritten = rewrite(stated, passes)
     with refusing_damage(path):

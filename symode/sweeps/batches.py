@@ -60,6 +60,9 @@ class SweepBatch:
             return
 
         system = self.model.system
+        if system.kernels.error:
+            # Each member's own solve counts the error of approximated kernels.
+            return
         self.variables = stated_expressions(system)
         self.formulas = {output.name: output.expression for output in system.outputs}
         plotted = [formula for each in system.plots for formula in each.formulas]

@@ -60,7 +60,7 @@ def substitute(system: System, values: Mapping[str, sp.Expr]) -> System:
         for _ in range(order):
             replacements[symbol] = time_derivative(replacements[symbol], reduced)
     changed = map_expressions(reduced, lambda expression: expression.xreplace(replacements))
-    return _with_single_jet_samples(changed)
+    return with_single_jet_samples(changed)
 
 
 def change_time(system: System, time: sp.Symbol, span: tuple[float, float], old: sp.Expr, new: sp.Expr) -> System:
@@ -117,10 +117,10 @@ def change_time(system: System, time: sp.Symbol, span: tuple[float, float], old:
     )
     solved_time = new.xreplace({system.time: mapped.source_map.solved_time})
     source_map = replace(changed.source_map, solved_time=solved_time)
-    return _with_single_jet_samples(replace(changed, conditions=conditions, source_map=source_map))
+    return with_single_jet_samples(replace(changed, conditions=conditions, source_map=source_map))
 
 
-def _with_single_jet_samples(system: System) -> System:
+def with_single_jet_samples(system: System) -> System:
     """Restore the rule that a sample at a point is of a single jet, by moving the rest into its condition."""
     conditions = []
     for condition in system.conditions:

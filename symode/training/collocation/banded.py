@@ -10,6 +10,7 @@ from scipy.sparse.csgraph import reverse_cuthill_mckee
 
 from symode.system.records import Array
 from symode.training.arrays import Indices, to_numpy
+from symode.training.collocation.bordered import Border
 from symode.training.collocation.scheme import Scheme
 from symode.training.collocation.solvers import Solve, factorise, no_solution
 
@@ -44,6 +45,10 @@ class BlockJacobian:
 
         self._band = Band(self._equations, self._variables, count, scheme.n_nodes)
         self.banded = self._band.pays
+        self._structure: Band | Border | None = self._band if self.banded else None
+        if scheme.pools:
+            border = Border(self._equations, self._variables, np.isin(np.arange(count), np.concatenate(scheme.pools)))
+            self._structure = border if border.pays else self._structure
 
     def times(self, entries: Array, changes: Array) -> Array:
         """Return what `changes` (sides, nodes, columns) do to the residuals, as (nodes * equations, sides)."""
@@ -69,7 +74,8 @@ class BlockJacobian:
         largest = np.maximum.reduceat(terms.reshape(nodes, -1), self._first_blocks[:-1] * slopes.shape[2], 1)
         weights = 1 / np.maximum(largest, np.finfo(float).tiny)
         blocks = ((slopes * weights[:, self._equations, None]) @ self._responses).swapaxes(0, 1)
-        solve_by_variable = self._band.factorise(blocks) if self.banded else self._factorise_sparse(blocks, sizes)
+        structure = self._structure
+        solve_by_variable = structure.factorise(blocks) if structure else self._factorise_sparse(blocks, sizes)
 
         def solve(right: Array) -> Array:
             by_equation = (right.reshape(nodes, count, -1) * weights[..., None]).swapaxes(0, 1)

@@ -69,7 +69,24 @@ class Estimate:
         return bool(self.sizes.max() <= _MOST_UNFED_NOISE and self._only_noise().all())
 
     def norm(self, scheme: Scheme, curves: Sequence[PiecewiseSolution], parameters: Array, tol: float) -> ErrorNorm:
-        """Find which variables are lost in the rounding of those that feed them, along the estimated `curves`."""
+        """Find which variables are lost in the rounding of those that feed them, along the estimated `curves`.
+
+        A member of a pool has no size of its own either, and is measured against the pool's.
+        """
+        norm = self._norm_by_feeding(scheme, curves, parameters, tol)
+        if not scheme.pools:
+            return norm
+        members = np.concatenate(scheme.pools)
+        shared = np.zeros(scheme.n_variables)
+        shared[members] = self.sizes.max(0)[members]
+        reach = np.where(norm.stays_at_zero(self.sizes.max(0)), norm.reach, 0.0)
+        return ErrorNorm(
+            np.where(shared > 0, np.maximum(reach, shared), norm.reach), np.maximum(norm.resolution, shared)
+        )
+
+    def _norm_by_feeding(
+        self, scheme: Scheme, curves: Sequence[PiecewiseSolution], parameters: Array, tol: float
+    ) -> ErrorNorm:
         sizes = self.sizes.max(0)
         rounding = self.rounding.max(0)
         attainable = _ROUNDING_MARGIN * rounding / tol

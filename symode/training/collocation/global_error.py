@@ -20,7 +20,7 @@ from symode.training.collocation.estimate import Estimate
 from symode.training.collocation.piecewise import PiecewiseSolution, half_widths_of
 from symode.training.collocation.responses import DenseResponses, LargeResponses
 from symode.training.collocation.saltation import saltation_map
-from symode.training.collocation.scheme import PROBES, Scheme
+from symode.training.collocation.scheme import PROBES, Scheme, pooled
 from symode.training.collocation.solvers import LEAST_SIZE, factorise
 from symode.training.collocation.stability import UnresolvedModes
 from symode.training.events.timing import split_time_errors
@@ -123,7 +123,7 @@ def _estimate_from_step(
         times=piecewise.edges[1:],
         errors=truncation + rounding,
         rounding=rounding,
-        sizes=sizes,
+        sizes=pooled(sizes, scheme.pools),
         from_zero=np.count_nonzero(to_numpy(piecewise.states), axis=1) == 0,
         jet_errors=jet_errors,
         timing=timing,

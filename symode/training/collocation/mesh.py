@@ -16,7 +16,7 @@ from symode.system.records import Array
 from symode.training.arrays import EPS, Mask, to_numpy
 from symode.training.collocation.piecewise import PiecewiseSolution
 from symode.training.collocation.sampling import Sampler
-from symode.training.collocation.scheme import Scheme
+from symode.training.collocation.scheme import Scheme, pooled
 
 # Any curve that can start a coupled solve, as a function from times to (times, jets).
 Shape = Callable[[Array], Tensor]
@@ -105,7 +105,7 @@ def output_sizes(scheme: Scheme, piecewise: PiecewiseSolution) -> Array:
     sizes = np.abs(to_numpy(piecewise.jets)).max((0, 1))
     span = piecewise.edges[-1] - piecewise.edges[0]
     least = sizes[scheme.values][scheme.owner] / span**scheme.derivatives
-    return np.asarray(np.maximum(sizes, least)[scheme.outputs])
+    return pooled(np.maximum(sizes, least)[scheme.outputs], scheme.output_pools)
 
 
 def local_errors(scheme: Scheme, piecewise: PiecewiseSolution) -> Array:

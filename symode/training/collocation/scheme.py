@@ -42,6 +42,13 @@ class JetPattern(NamedTuple):
     powers: Indices
 
 
+def pooled(sizes: Array, pools: list[Indices]) -> Array:
+    """Raise each member of a pool to the largest size in it, along the last axis and in place."""
+    for pool in pools:
+        sizes[..., pool] = sizes[..., pool].max(-1, keepdims=True)
+    return sizes
+
+
 class Scheme:
     """The index tables and operators of one model, for windows of `size` nodes: Radau's if `closed`, else Gauss's.
 
@@ -51,6 +58,7 @@ class Scheme:
         values: (variables,) The jet that is each variable itself.
         outputs: The jets that the network gives and that accuracy is judged on: the states and algebraic variables.
         sources: (outputs,) The jet whose values at the nodes determine each output.
+        pools, output_pools: The positions of each of `System.pools` among the variables, and among the outputs.
     """
 
     def __init__(self, model: Model, size: int, closed: bool) -> None:
@@ -78,6 +86,10 @@ class Scheme:
         self.sources = np.concatenate([self.successor, algebraic])
         # The powers of dt/ds that occur.
         self.exponents = np.arange(orders.max() + 1.0)
+
+        position = {name: index for index, name in enumerate(model.system.variables)}
+        self.pools = [np.array([position[name] for name in pool]) for pool in model.system.pools]
+        self.output_pools = [np.flatnonzero(np.isin(self.owner[self.outputs], pool)) for pool in self.pools]
 
         self._weakest = to_numpy(self.basis.weakest)
         self._to_output_weights = to_numpy(self.basis.to_modes[1:].T / self.basis.strengths)

@@ -16,13 +16,18 @@ from symode.compiler.runtime.columns import of_parameters
 from symode.system.records import Array
 from symode.training.arrays import Indices, Mask
 from symode.training.collocation.scheme import Scheme
-from symode.training.collocation.solvers import factorise
+from symode.training.collocation.solvers import factorise, solve_dense
 
 Rates = NDArray[np.complex128]
 
 # From this many states on, eigenvalues cost more than a window does, and cheap bounds are tried first.
 MANY_STATES = 40
 _POWER_STEPS = 12
+# `slow_rates` are found around the first of these, up to the second. It passes over windows this short beside the span,
+# which lie in the singular start.
+_SHIFT = 2.7
+_FASTEST = 1e7
+_BRIEF = 1e-6
 # A delay is replaced by this many states, or half as many where there are more delays than that.
 _DELAY_STAGES = 8
 # The phases that are tried for a mode that turns too often within a delay for those states to follow.
@@ -55,6 +60,48 @@ def exact_rates(scheme: Scheme, x: Array, lengths: Array, resting: Mask) -> Rate
     if scheme.model.system.lags:
         return _characteristic_roots(scheme, x, derivatives) * lengths[:, None]
     return _eigenvalues(derivatives[:, scheme.successor]) * lengths[:, None]
+
+
+def slow_rates(scheme: Scheme, x: Array, lengths: Array, resting: Mask) -> Rates:
+    """Return `exact_rates` for the modes that are not vastly faster than a window, and zero for the others.
+
+    The hidden variables of a singular kernel decay at rates so far apart that the Jacobian's rounding hides the slow
+    ones. So the equations are kept implicit, and the eigenvalues are those of a shifted inverse.
+    """
+    layout = scheme.model.layout
+    n_states = scheme.n_states
+    n_jets = scheme.n_jets
+    delays, stages = _delays(scheme, x) if scheme.model.system.lags else ([], 0)
+    lines = [_delay_line(stages) / delay for delay in delays]
+    size = n_jets + sum(len(line) for line in lines)
+    # The unknowns are the jets and the delay lines. The equations stand in the rows of the highest derivatives.
+    dynamic = np.append(np.arange(n_states), np.arange(n_jets, size))
+    constant = np.zeros((size, size))
+    constant[np.arange(n_states), scheme.successor] = 1.0
+    lag_columns = []
+    first = n_jets
+    for line, jet in zip(lines, _lagged_jets(scheme), strict=True):
+        own = slice(first, first + len(line))
+        constant[own, own] = -line
+        constant[own, jet] = line.sum(1)
+        lag_columns.append(own.stop - 1)
+        first = own.stop
+
+    rates = np.zeros((len(x), len(dynamic)), np.complex128)
+    for point in np.flatnonzero(np.abs(lengths) > _BRIEF * np.ptp(scheme.model.system.span)):
+        partials = scheme.lowered.equations.linearise(x[point : point + 1])[1][0]
+        matrix = constant.copy()
+        matrix[layout.highest, :n_jets] = partials[:, layout.jets] * ~resting[point, scheme.owner]
+        matrix[layout.highest, layout.highest] = partials[:, layout.highest]
+        matrix[layout.highest, lag_columns] = partials[:, layout.lags]
+        matrix[dynamic, dynamic] -= _SHIFT / lengths[point]
+        weights = 1 / np.abs(matrix).max(1, keepdims=True)
+        inverse = solve_dense(matrix * weights, np.eye(size)[:, dynamic] * weights)[dynamic] / lengths[point]
+        if np.isfinite(inverse).all():
+            inverted = _eigenvalues(inverse)
+            known = np.abs(inverted) > 1 / _FASTEST
+            rates[point, known] = _SHIFT + 1 / inverted[known]
+    return rates
 
 
 def rate_bounds(scheme: Scheme, x: Array, lengths: Array) -> Rates:
@@ -92,13 +139,17 @@ def _lagged_jets(scheme: Scheme) -> Indices:
     return np.array([model.layout.jet_column(lag.variable, lag.order) for lag in model.system.lags])
 
 
+def _delays(scheme: Scheme, x: Array) -> tuple[list[float], int]:
+    """Return the delays, and how many states stand for each."""
+    system = scheme.model.system
+    delays = of_parameters(system, [lag.delay for lag in system.lags], x[0, scheme.model.layout.parameters])
+    return delays, _DELAY_STAGES if len(delays) <= _DELAY_STAGES else _DELAY_STAGES // 2
+
+
 def _characteristic_roots(scheme: Scheme, x: Array, derivatives: Array) -> Rates:
     """Approximate the rightmost roots by the eigenvalues of a system with further states in place of each delay."""
-    system = scheme.model.system
     n_states = scheme.n_states
-    parameters = x[0, scheme.model.layout.parameters]
-    delays = of_parameters(system, [lag.delay for lag in system.lags], parameters)
-    stages = _DELAY_STAGES if len(delays) <= _DELAY_STAGES else _DELAY_STAGES // 2
+    delays, stages = _delays(scheme, x)
     size = n_states + stages * len(delays)
     # The columns of `derivatives` among the enlarged states: a lag is the last state of its line.
     columns = np.append(np.arange(n_states), np.arange(n_states + stages - 1, size, stages))

@@ -12,7 +12,15 @@ import numpy as np
 from symode.system.records import Array
 from symode.training.arrays import Mask
 from symode.training.collocation.scheme import Scheme
-from symode.training.collocation.spectrum import MANY_STATES, Rates, exact_rates, fastest_rate, jacobians, rate_bounds
+from symode.training.collocation.spectrum import (
+    MANY_STATES,
+    Rates,
+    exact_rates,
+    fastest_rate,
+    jacobians,
+    rate_bounds,
+    slow_rates,
+)
 
 __all__ = ["UnresolvedModes", "fastest_rate", "longest_window", "vanishing_mode"]
 
@@ -42,6 +50,8 @@ def _rates(scheme: Scheme, x: Array, lengths: Array, resting: Mask, following: b
 
     While `following` a mode that was dropped before, any growth counts.
     """
+    if scheme.pools and not scheme.dense:
+        return slow_rates(scheme, x, lengths, resting)
     if scheme.n_states < MANY_STATES and not scheme.model.system.lags:
         return exact_rates(scheme, x, lengths, resting)
     limit = FOLDS_PER_NODE * scheme.n_nodes
@@ -138,7 +148,7 @@ class UnresolvedModes:
             rates = _rates(scheme, points, own_lengths, resting.repeat(samples, 0), bool(self._frequency))
             return rates.reshape(count, samples, -1)
 
-        if scheme.n_states >= MANY_STATES:
+        if scheme.n_states >= MANY_STATES or (scheme.pools and not scheme.dense):
             return at(slice(0, None, 2), [-1]), lengths[::2]
         rates = at(slice(None), [scheme.n_nodes // 2])
         if scheme.n_states <= _FEW_STATES and not scheme.model.system.lags and np.abs(rates).max() > self.limit:

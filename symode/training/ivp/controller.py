@@ -7,7 +7,7 @@ import numpy as np
 
 from symode.system.records import Array
 from symode.training.arrays import EPS, largest
-from symode.training.collocation.scheme import MANY_VARIABLES, Scheme
+from symode.training.collocation.scheme import MANY_VARIABLES, Scheme, pooled
 
 # Magnitudes below this lose digits to underflow.
 TINY = 1e-280
@@ -28,6 +28,10 @@ _ONLY_ROUNDING = 10 * EPS
 _BLIND_GROWTH = 3.0
 # With no floor, an output may decay by this many e-folds in a window. Its last values have that many fewer digits.
 _MOST_DECAY = 8.0
+# The members of a pool matter only through the variables that they feed, whose own local errors show most of that. So
+# theirs may be this many times the tolerance, up to the second number.
+_POOL_SLACK = 1e4
+_LOOSEST_IN_POOL = 1e-2
 
 
 class Accuracy(NamedTuple):
@@ -74,6 +78,8 @@ class StepController:
     def _measure_least_sizes(self) -> Array:
         """Return the sizes (outputs,) below which an output's own does not count."""
         least: Array = self.floor * self.peaks + TINY
+        for pool in self.scheme.output_pools:
+            least[pool] += min(_POOL_SLACK, _LOOSEST_IN_POOL / self.tolerance) * self.peaks[pool]
         if self._front_floors is not None:
             least += self._front_floors * self.peaks.max()
         return least
@@ -94,7 +100,7 @@ class StepController:
         `jets` is (nodes, jets). A window that is then rejected still shows how large its outputs will be, which one
         that starts from zero needs.
         """
-        self.sizes = np.maximum.reduce(np.abs(jets)).take(self.scheme.outputs)
+        self.sizes = pooled(np.maximum.reduce(np.abs(jets)).take(self.scheme.outputs), self.scheme.output_pools)
         local_errors = self.scheme.local_errors(jets, half_width) - self.noise
         relative = largest(local_errors / (self.sizes + self._least_sizes))
         if not relative < np.inf:
@@ -109,7 +115,7 @@ class StepController:
     def _decay_ratio(self, jets: Array) -> float:
         """Return the error ratio that keeps windows short enough for the end of each to have digits of its own."""
         scheme = self.scheme
-        late_sizes = np.abs(jets[-scheme.n_nodes // 4 :]).max(0).take(scheme.outputs)
+        late_sizes = pooled(np.abs(jets[-scheme.n_nodes // 4 :]).max(0).take(scheme.outputs), scheme.output_pools)
         decay = largest(self.sizes / (late_sizes + self._least_sizes + self.noise / math.sqrt(EPS)))
         return float((math.log(max(decay, 1.0)) / _MOST_DECAY) ** (_ORDER_PER_NODE * scheme.n_nodes))
 
