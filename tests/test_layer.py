@@ -201,6 +201,19 @@ def test_a_linear_module_in_single_precision_matches_the_closed_form():
     torch.testing.assert_close(net.weight.grad[0, 0], (times * exp(-times / 2)).sum())
 
 
+def test_a_module_with_a_kink_gets_its_gradient_in_the_batch(monkeypatch):
+    """y' = 1 + w relu(y - b) reaches b at t = b, and then grows as b + expm1(w (t - b))/w."""
+    monkeypatch.setattr(members, "solve_single", None)
+    net = torch.nn.Sequential(torch.nn.Linear(1, 1), torch.nn.ReLU(), torch.nn.Linear(1, 1, bias=False)).double()
+    _, bias, w = net.parameters()
+    for weight, value in zip(net.parameters(), (1.0, -0.37, 2.0), strict=True):
+        torch.nn.init.constant_(weight, value)
+    found = layer_of("y' = 1 + f(y); fit: f(y); y(0) = 0; t in [0, 1]", terms={"f": net})([1.0])
+    truth = torch.expm1(w * (1 + bias)) / w - bias
+    gradients = (torch.autograd.grad(each.sum(), (bias, w)) for each in (found, truth))
+    torch.testing.assert_close(*gradients, rtol=1e-5, atol=0)
+
+
 def test_the_result_has_the_dtype_of_the_values_and_no_graph_without_gradients():
     layer = layer_of(DECAY, ["k"])
     with torch.no_grad():

@@ -16,6 +16,10 @@ from symode.training.batch.kernel import peaks_of
 
 # Terms that cancel within a window count with this share of their size toward the scale of a gradient.
 _CANCELLED = 1e-3
+# Windows are halved for the slopes in up to this many rounds and to this many numbers, for this share of the tolerance.
+_MOST_ROUNDS = 20
+_MOST_NUMBERS = 5_000_000
+_SLOPE_SHARE = 0.1
 
 
 class Adjoint(NamedTuple):
@@ -73,3 +77,28 @@ def batch_adjoint(iteration: Iteration, curves: Curves, times: Array, weights: A
         np.add.at(gradient, start_parameters, start_slopes * costates[start_states])
         np.add.at(scales, start_parameters, np.abs(start_slopes) * costate_peaks[start_states])
     return Adjoint(gradient.T, scales.T, all_multipliers)
+
+
+def resolving_slopes(curves: Curves, tol: float) -> Curves:
+    """Halve the windows that do not hold the equations' partial derivatives, until they do; or else halve all.
+
+    The solution need not show what its slopes do: they jump at each kink of a ReLU, and a forcing may be switched off.
+    """
+    kernel = curves.kernel
+    equations = kernel.equations
+    start, end = equations.model.system.span
+    refined = curves
+    for _ in range(_MOST_ROUNDS):
+        known = refined.known(slice(None))
+        states = refined.jets[kernel.states]
+        slopes = np.concatenate(
+            [each.entries(states, known) for each in (equations.by_states, equations.by_parameters)]
+        )
+        peaks = refined.largest(peaks_of(slopes))[refined.members].T
+        # Each entry's error counts by its integral over the window.
+        errors = kernel.last_terms(slopes) * refined.half_widths / (end - start)
+        unresolved = (errors > _SLOPE_SHARE * tol * peaks).any(0)
+        if not unresolved.any() or refined.jets.size > _MOST_NUMBERS:
+            break
+        refined = refined.halved(unresolved)
+    return curves.halved() if refined is curves else refined

@@ -100,23 +100,31 @@ class Curves:
         jets = self.kernel.interpolate(self.jets, self.first, self.half_widths, other.scheme.basis.nodes)
         return replace(self, kernel=other, jets=jets)
 
-    def halved(self) -> Self:
-        """Interpolate to windows of half the length."""
+    def halved(self, chosen: Mask | None = None) -> Self:
+        """Interpolate to windows of half the length: all, or the `chosen` ones (windows,)."""
+        split = np.arange(len(self.members)) if chosen is None else np.flatnonzero(chosen)
         nodes = self.kernel.scheme.basis.nodes
         positions = np.concatenate([(nodes - 1) / 2, (nodes + 1) / 2, [0.0]])
-        jets = self.kernel.interpolate(self.jets, self.first, self.half_widths, positions)
-        left, right, middle = np.split(jets, [len(nodes), 2 * len(nodes)], 1)
-        middles = self.starts + self.half_widths
-        halves = replace(
-            self,
-            members=np.tile(self.members, 2),
-            ranks=np.concatenate([2 * self.ranks, 2 * self.ranks + 1]),
-            starts=np.concatenate([self.starts, middles]),
-            ends=np.concatenate([middles, self.ends]),
-            first=np.concatenate([self.first, middle[self.kernel.states, 0]], 1),
-            jets=np.concatenate([left, right], 2),
+        halves = self.kernel.interpolate(
+            self.jets[..., split], self.first[:, split], self.half_widths[split], positions
         )
-        return halves.reordered(halves.ranks.argsort(kind="stable"))
+        left, right, middle = np.split(halves, [len(nodes), 2 * len(nodes)], 1)
+        middles = (self.starts + self.half_widths)[split]
+
+        # The left halves take the places of their windows, and the right ones are appended.
+        members = np.append(self.members, self.members[split])
+        starts = np.append(self.starts, middles)
+        ends = np.append(self.ends, self.ends[split])
+        ends[split] = middles
+        first = np.concatenate([self.first, middle[self.kernel.states, 0]], 1)
+        jets = np.concatenate([self.jets, right], 2)
+        jets[..., split] = left
+
+        by_member = np.lexsort((starts, members))
+        ranks = np.empty_like(members)
+        ranks[by_member] = np.arange(len(members)) - members[by_member].searchsorted(members[by_member])
+        curves = replace(self, members=members, ranks=ranks, starts=starts, ends=ends, first=first, jets=jets)
+        return curves.reordered(ranks.argsort(kind="stable"))
 
     def fill(self, values: Array, times: Array, rows: Indices) -> None:
         """Write these `rows` of the jets at the increasing `times` (n,) into `values` (members, n, rows).

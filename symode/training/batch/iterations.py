@@ -53,8 +53,8 @@ class Solved(NamedTuple):
     jets: Array
     # (windows,)
     converged: Mask
-    # (windows,): each window's length in radians or e-folds of the fastest mode, as far as that limits the iteration.
-    radians: Array | float = 0.0
+    # (windows,): each window's length in radians or e-folds of the fastest mode, if that limits the iteration.
+    radians: Array | None = None
 
 
 class Iteration(ABC):

@@ -65,9 +65,14 @@ class Kernel:
 
     def local_errors(self, jets: Array, half_widths: Array) -> Array:
         """Estimate the states' local errors (states, windows), as `Scheme.local_errors` does."""
-        last_terms = np.abs(self._weakest @ jets.take(self.scheme.successor, 0))
-        errors: Array = np.maximum(last_terms[:, 0], last_terms[:, 1]) * (half_widths * (2 / self.scheme.n_nodes))
+        errors: Array = self.last_terms(jets.take(self.scheme.successor, 0)) * (half_widths * (2 / self.scheme.n_nodes))
         return errors
+
+    def last_terms(self, values: Array) -> Array:
+        """Return the size (rows, windows) of the last two terms in the expansion of `values` (rows, nodes, windows)."""
+        terms = np.abs(self._weakest @ values)
+        larger: Array = np.maximum(terms[:, 0], terms[:, 1])
+        return larger
 
     def interpolate(self, jets: Array, first: Array, half_widths: Array, positions: Array) -> Array:
         """Return the jets (jets, positions, windows) at the same `positions` s in every window."""

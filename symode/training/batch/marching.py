@@ -1,5 +1,6 @@
 """Marching many members in step, each on windows of its own length; and solving again on the same windows."""
 
+import math
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -19,15 +20,17 @@ from symode.training.outcome import Budget
 _ITERATION_SHARE = 0.03
 # Windows aim this far below the allowed error, and at this many radians where the iteration limits them.
 _AIM = 0.1
-_RADIANS = 4.5
-# The limits on a window's length over that of the one before, and that ratio where its iteration failed.
+_RADIANS = 3.0
+_FAR_BELOW = 0.01
+# The limit on a window's length over that of the one before.
 _MOST_GROWTH = 6.0
-_MOST_SHRINKAGE = 0.1
-_AFTER_FAILURE = 0.3
+# Each rejection in a row shrinks a window by a further such factor. A failed iteration counts as this error ratio.
+_SHRINKAGE = 0.7
+_AFTER_FAILURE = 1e4
 # A window is stretched by up to this factor to reach a breakpoint.
 _STRETCH = 1.1
 # A member leaves the batch after this many rejections in a row or this many windows, or at this length over its time.
-_MOST_REJECTIONS = 16
+_MOST_REJECTIONS = 14
 _MOST_WINDOWS = 5000
 _SHORTEST = 1e-9
 # It may be this many windows behind the pace that would keep it within that limit.
@@ -89,6 +92,9 @@ class BatchMarch:
         self._ranks = np.zeros(count, np.int64)
         self._rejections = np.zeros(count, np.int64)
         self._stiff_windows = np.zeros(count, np.int64)
+        # The length that would have met the aim in each member's last window, if its error was far below that.
+        self._last_ideal = np.full(count, np.nan)
+        self._exponent = math.log(length_ratio(kernel.scheme, math.e))
         self._accepted: list[_Accepted] = []
 
         rates = kernel.equations.program.at(kernel.known_at(self.time[None], parameters))(start[:, None])
@@ -145,7 +151,10 @@ class BatchMarch:
         allowed = accuracy.tolerance * (sizes + floors)
         error_ratios = (kernel.local_errors(solved.jets, windows.half_widths) / allowed).max(0)
         accepted = solved.converged & (error_ratios <= 1)
-        self.length[members] = lengths * self._length_ratios(members, solved, error_ratios, first, sizes + floors)
+        error_ratios[~solved.converged] = _AFTER_FAILURE
+        self.length[members] = self._next_lengths(members, lengths, error_ratios, accepted)
+        if solved.radians is not None:
+            self._limit_to_iteration(members, windows, solved, sizes + floors)
         self._rejections[members] = np.where(accepted, 0, self._rejections[members] + 1)
         # Even a window that is too long shows how large a state that starts from zero will be.
         self._peaks[:, members] = np.maximum(peaks, np.where(solved.converged, sizes, 0.0))
@@ -181,21 +190,30 @@ class BatchMarch:
         guess[..., places[near]] = jets[..., near]
         self._following[members[places]] = near
 
-    def _length_ratios(
-        self, members: Indices, solved: Solved, error_ratios: Array, first: Array, sizes: Array
-    ) -> Array:
-        """Return each next window's length over that of the one just tried, and count the signs of stiffness."""
-        exponent = np.log(length_ratio(self.kernel.scheme, np.e))
-        for_accuracy = (_AIM / (error_ratios + TINY)) ** exponent
-        most = np.where(self._rejections[members] > 0, 1.0, _MOST_GROWTH)
-        ratios = np.maximum(np.minimum(for_accuracy, most), _MOST_SHRINKAGE)
-        if isinstance(solved.radians, np.ndarray):
-            for_iteration = _RADIANS / solved.radians
-            limited = solved.converged & (for_iteration < np.minimum(for_accuracy, 2.0))
-            calm = (np.abs(solved.jets[self.kernel.states] - first[:, None]).max(1) <= _CALM * sizes).all(0)
-            self._stiff_windows[members] += limited & calm
-            ratios = np.minimum(ratios, for_iteration)
-        return np.where(solved.converged, ratios, _AFTER_FAILURE)
+    def _next_lengths(self, members: Indices, lengths: Array, error_ratios: Array, accepted: Mask) -> Array:
+        """Return the lengths that would meet the aim.
+
+        An error far below the aim may be only what the iteration left, and then says little of how much longer a window
+        could be. While errors stay there, lengths follow their own trend too, as in Gustafsson's controller.
+        """
+        ideal = lengths * np.fmin((_AIM / error_ratios) ** self._exponent, _MOST_GROWTH)
+        is_far_below = error_ratios < _FAR_BELOW
+        trend = np.where(is_far_below, np.fmax(ideal / self._last_ideal[members], 1.0), 1.0)
+        self._last_ideal[members] = np.where(is_far_below, ideal, np.nan)
+        rejections = self._rejections[members]
+        most = np.where(accepted, np.where(rejections > 0, 1.0, _MOST_GROWTH), _SHRINKAGE ** (1.0 + rejections))
+        return np.asarray(np.minimum(trend * ideal, most * lengths))
+
+    def _limit_to_iteration(self, members: Indices, windows: Windows, solved: Solved, sizes: Array) -> None:
+        """Keep the next windows short enough for the iteration to converge, and count the signs of stiffness."""
+        assert solved.radians is not None
+        radians = np.where(solved.converged, solved.radians, 0.0)
+        longest = 2 * windows.half_widths * _RADIANS / radians
+        limited = (longest < self.length[members]) & (radians > _RADIANS / 2)
+        if limited.any():
+            changes = peaks_of(solved.jets[self.kernel.states] - windows.first[:, None])
+            self._stiff_windows[members] += limited & (changes <= _CALM * sizes).all(0)
+        self.length[members] = np.minimum(self.length[members], longest)
 
     def _curves(self) -> Curves:
         """Gather the windows of the members that have come to the end."""

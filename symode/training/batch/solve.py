@@ -4,6 +4,7 @@ The second solution is the result, and the difference between the two estimates 
 values that are off by a few rounding errors, so that the difference also shows a solution that is too sensitive.
 """
 
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple, Self
@@ -38,9 +39,9 @@ _SECOND_SHARE = 1e-4
 _DISTURBANCE = 8.0
 # A member's windows are halved up to this often, while each time leaves at most this share of the error.
 HALVINGS = 2
-_LEAST_GAIN = 0.1
-# A part has about this many numbers at the nodes of one stage, so that its arrays stay in the cache.
-_PART_NUMBERS = 2**16
+_LEAST_GAIN = 0.5
+# A part has about this many numbers at the nodes of one stage, which makes the cost of each call small beside its work.
+_PART_NUMBERS = 2**17
 # Calls cost more than factorisations do, up to this many members times the square of the variables.
 _FEW = 40
 # Earlier windows serve this many solves. After that they may be shorter than the members need.
@@ -83,9 +84,8 @@ class Pair:
         """Return the solves of the `kept` members (members,)."""
         return replace(self, coarse=self.coarse.of(kept), fine=self.fine.of(kept))
 
-    def halved(self) -> Self:
-        """Solve both again, on windows of half the length."""
-        guess = self.coarse.halved()
+    def solved_on(self, guess: Curves) -> Self:
+        """Solve both again, on the windows of a refined copy of the first solve."""
         start = _disturbed(guess.kernel.equations.start(self.fine.parameters))
         tolerance = _SECOND_SHARE * self.accuracy.tolerance
         coarse = solve_again(self.method.iteration(guess.kernel), guess, start, self.accuracy, tolerance)
@@ -132,20 +132,21 @@ def solve_batch(
 ) -> Iterator[Part]:
     """Solve for each row of `parameters` (members, parameters) from the `first` on, in parts of bounded size.
 
-    A part starts from the windows and curves of one of the `earlier` ones that has the same rows.
+    If the `earlier` parts had as many members, each starts from its own windows and curves there.
     """
-    count = len(parameters) - first
+    count = len(parameters)
     largest = max(1, _PART_NUMBERS // (len(equations.model.jets) * PICARD.nodes[0]))
-    bounds = np.linspace(first, len(parameters), -(-count // largest) + 1).astype(int).tolist()
-    pending = list(map(slice, bounds, bounds[1:]))[::-1]
-    while pending:
-        rows = pending.pop()
-        warm = next((part for part in earlier if part.rows == rows and part.reuses < _MOST_REUSES), None)
+    is_alike = bool(earlier) and earlier[-1].rows.stop == count
+    warm_parts = {part.rows.start: part for part in earlier if is_alike and part.reuses < _MOST_REUSES}
+    while first < count:
+        warm = warm_parts.pop(first, None)
+        parts_left = math.ceil((count - first) / largest)
+        rows = warm.rows if warm else slice(first, first + math.ceil((count - first) / parts_left))
         try:
             yield solve_part(equations, parameters, rows, tol, budget, warm)
+            first = rows.stop
         except TooLarge:
-            middle = (rows.start + rows.stop) // 2
-            pending += [slice(middle, rows.stop), slice(rows.start, middle)]
+            largest = max(1, (rows.stop - first) // 4)
 
 
 def solve_part(
@@ -185,7 +186,7 @@ def _settle(pair: Pair, errors: Array, tol: float) -> tuple[list[Pair], Mask]:
     previous = np.full(len(errors), np.inf)
     for halvings in range(HALVINGS + 1):
         if halvings:
-            pair = pair.halved()
+            pair = pair.solved_on(pair.coarse.halved())
         estimates = pair.errors()
         accurate = pair.of(estimates <= tol)
         passed = accurate.fine.present

@@ -12,7 +12,7 @@ from symode.compiler.model import Model
 from symode.failures import Failure, Unsolvable
 from symode.system.records import Array
 from symode.training.arrays import Mask
-from symode.training.batch.adjoint import Adjoint, batch_adjoint
+from symode.training.batch.adjoint import Adjoint, batch_adjoint, resolving_slopes
 from symode.training.batch.curves import Curves
 from symode.training.batch.equations import batch_equations
 from symode.training.batch.solve import HALVINGS, Pair, Part, solve_batch
@@ -149,12 +149,13 @@ class Ensemble:
 
     def _add_batch(self, pair: Pair, request: Request, rows: slice, is_left: Mask, total: Gradients) -> None:
         """Add the gradients of a pair's members, on halved windows if need be, and strike them from `is_left`."""
-        for halvings in range(HALVINGS + 1):
+        for halvings in range(HALVINGS + 2):
             pair = pair.of(is_left[rows])
             if not pair.fine.present.any():
                 return
             if halvings:
-                pair = pair.halved()
+                coarse_curves = resolving_slopes(pair.coarse, self.tol) if halvings == 1 else pair.coarse.halved()
+                pair = pair.solved_on(coarse_curves)
             coarse, fine = (
                 self._adjoint(pair, curves, request, share)
                 for curves, share in zip((pair.coarse, pair.fine), _TRANSPOSED_SHARES, strict=True)

@@ -1,0 +1,1 @@
+"""The problems and the solvers of `benchmarks/layer.py`."""
