@@ -23,14 +23,15 @@ from suite.tables import duration, figure, table
 
 TARGET = 1e-6
 TRIALS = 4
+LOOSEST = 3e-3
 # A solver has failed after this many seconds. A quick one is repeated for this long.
 PATIENCE = 6.0
 ENOUGH = 0.25
 
 # Each with the tolerance to try first.
 SOLVERS = {
-    "symode": (solvers.with_symode, 1e-3),
-    "symode, warm": (partial(solvers.with_symode, warm=True), 1e-3),
+    "symode": (solvers.with_symode, 3e-3),
+    "symode, warm": (partial(solvers.with_symode, warm=True), 3e-3),
     "torchdiffeq dopri5": (partial(solvers.with_torchdiffeq, method="dopri5"), 1e-8),
     "torchdiffeq dopri8": (partial(solvers.with_torchdiffeq, method="dopri8"), 1e-8),
     "torchode Tsit5": (solvers.with_torchode, 1e-8),
@@ -60,16 +61,16 @@ def measure(solver: str, name: str, batch: int) -> dict[str, float]:
         try:
             with patience(PATIENCE):
                 seconds, found = timed(gradient, tol)
-        except TimeoutError:
+        except (TimeoutError, AssertionError):  # torchdiffeq asserts that its step has not vanished
             break
         error = float((np.abs(found - expected).max(1) / np.abs(expected).max(1)).max())
         if error <= TARGET and tol > best["tol"]:
             best = {"seconds": seconds, "tol": tol, "error": error}
-        if TARGET / 3 <= error <= TARGET or (error <= TARGET and tol >= 1e-3):
+        if TARGET / 3 <= error <= TARGET or (error <= TARGET and tol >= LOOSEST):
             break
         # A gradient with no digit is that of a solve that ran out of steps.
         factor = float(np.clip(0.7 * TARGET / error, 0.03, 30)) if error < 1 else 3.0
-        tol = min(tol * factor, 1e-3)
+        tol = min(tol * factor, LOOSEST)
     if best["tol"] and (best["seconds"] < ENOUGH or solver.startswith("symode")):
         repeats = math.ceil(ENOUGH / max(best["seconds"], 2e-3))
         best["seconds"] = timed(lambda: [gradient(best["tol"]) for _ in range(repeats)])[0] / repeats

@@ -12,9 +12,9 @@ import symode
 from gradients.problems import Problem, network
 
 Solver = Callable[[float], np.ndarray]
-# Diffrax needs a limit on its steps. It keeps them all, and so solves none again in the backward pass.
-MOST_STEPS = 512
-MOST_STIFF_STEPS = 1024
+# Diffrax needs a limit on its steps. With this many checkpoints, its backward pass seldom has to repeat one.
+MOST_STEPS = 2048
+CHECKPOINTS = 512
 
 
 def _through_torch(problem: Problem, values: np.ndarray, net: torch.nn.Module, solve: Callable) -> Solver:
@@ -100,7 +100,6 @@ def with_diffrax(problem: Problem, values: np.ndarray, method: str) -> Solver:
     import jax.numpy as jnp
 
     jax.config.update("jax_enable_x64", True)
-    steps = MOST_STIFF_STEPS if problem.stiff else MOST_STEPS
     weights = [jnp.array(weight.detach().numpy()) for weight in network().parameters()]
 
     def member(inputs, weights, tol):
@@ -118,8 +117,8 @@ def with_diffrax(problem: Problem, values: np.ndarray, method: str) -> Solver:
             jnp.array(problem.start(*inputs), float),
             saveat=diffrax.SaveAt(ts=jnp.array(problem.times)),
             stepsize_controller=diffrax.PIDController(rtol=tol, atol=tol * jnp.array(problem.sizes or 1.0)),
-            adjoint=diffrax.RecursiveCheckpointAdjoint(checkpoints=steps),
-            max_steps=steps,
+            adjoint=diffrax.RecursiveCheckpointAdjoint(checkpoints=CHECKPOINTS),
+            max_steps=MOST_STEPS,
             throw=False,
         )
         return jnp.sum(solution.ys[:, : problem.variables] ** 2)

@@ -8,6 +8,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 import torch
+from scipy import sparse
 
 from symode.system.records import Array
 from symode.training.arrays import Indices, Mask, to_numpy
@@ -152,13 +153,17 @@ class Curves:
         Returns the cotangents of `first` and of `jets`, in their shapes.
         """
         scheme = self.kernel.scheme
+        count = scheme.n_variables
         # The last entry is the weight of the first state.
-        sums = np.zeros((len(self.members), scheme.n_variables, scheme.n_nodes + 1))
+        sums = np.zeros((len(self.members), count, scheme.n_nodes + 1))
         for windows, moments, positions in self._points(times):
-            basis = np.ones((len(windows), 1, scheme.n_nodes + 1))
-            basis[:, 0, :-1] = to_numpy(scheme.basis.integrals(positions))
-            heads = np.flatnonzero(np.diff(windows, prepend=-1))
-            sums[windows[heads]] += np.add.reduceat(weights[self.members[windows], moments, :, None] * basis, heads)
+            basis = np.ones((len(windows), scheme.n_nodes + 1))
+            basis[:, :-1] = to_numpy(scheme.basis.integrals(positions))
+            reached = sums[windows[0] : windows[-1] + 1].reshape(-1, scheme.n_nodes + 1)
+            # A column for each point, with its weights in the rows of its window's variables.
+            rows = ((windows - windows[0])[:, None] * count + np.arange(count)).ravel()
+            entries = weights[self.members[windows], moments].ravel(), rows, np.arange(0, len(rows) + 1, count)
+            reached += sparse.csc_array(entries, (len(reached), len(windows))) @ basis
 
         of_first = np.zeros_like(self.first)
         of_first[scheme.values] = sums[..., -1].T

@@ -3,6 +3,7 @@
 import threading
 from collections.abc import Callable, Sequence
 from functools import cached_property, lru_cache
+from typing import Protocol
 
 import numpy as np
 import sympy as sp
@@ -23,12 +24,17 @@ _MOST_STATES = 128
 _MOST_COUPLED = 6
 # A sum over up to this many entries times rows is quicker with a dense matrix.
 _DENSE_SUM = 400
+# From this many points on, a call for each entry costs less than gathering them.
+_MANY_POINTS = 2000
 _KEPT_BUFFERS = 6
 # A column of ones, which gives a constant expression a row of results.
 _ONE = sp.Dummy("one")
 
-# From the states (states, nodes, windows) to the values of expressions, (expressions, nodes, windows).
-Formulas = Callable[[Array], Array]
+
+class Formulas(Protocol):
+    """From the states (states, nodes, windows) to the values of expressions, (expressions, nodes, windows)."""
+
+    def __call__(self, states: Array, out: Array | None = None) -> Array: ...
 
 
 class Program:
@@ -48,11 +54,11 @@ class Program:
         states_there = columns[: self._n_states]
         columns[self._n_states : -1] = known
 
-        def formulas(states: Array) -> Array:
+        def formulas(states: Array, out: Array | None = None) -> Array:
             states_there[...] = states
             for call in calls:
                 call()
-            return results.take(self._result_rows, 0)
+            return results.take(self._result_rows, 0, out, "clip")
 
         return formulas
 
@@ -62,11 +68,44 @@ class Program:
         return columns.T.reshape(-1, *shape), calls, results.numpy().T.reshape(-1, *shape)
 
 
+class SparseProduct:
+    """Multiplies by a sparse matrix at each point: every entry, times its source, is added to its target."""
+
+    def __init__(self, sources: Indices, targets: Indices, count: int) -> None:
+        entries = len(targets)
+        self._sources = sources
+        self._count = count
+        self._pairs = list(zip(sources.tolist(), targets.tolist(), strict=True))
+        self._unreached = np.setdiff1d(np.arange(count), targets)
+        sums = sparse.csr_array((np.ones(entries), (targets, np.arange(entries))), (count, entries))
+        self._sums = sums.toarray() if count * entries <= _DENSE_SUM else sums
+
+    def __call__(self, entries: Array, factors: Array, out: Array | None = None) -> Array:
+        """From `entries` and `factors` (sources, nodes, windows) to (targets, nodes, windows)."""
+        points = factors[0].size
+        out = np.empty((self._count, *factors.shape[1:])) if out is None else out
+        if points < _MANY_POINTS:
+            products = entries * factors.take(self._sources, 0)
+            out[...] = (self._sums @ products.reshape(len(products), points)).reshape(out.shape)
+            return out
+        out[self._unreached] = 0.0
+        begun = set()
+        for entry, (source, target) in zip(entries, self._pairs, strict=True):
+            if target in begun:
+                out[target] += entry * factors[source]
+            else:
+                np.multiply(entry, factors[source], out[target])
+                begun.add(target)
+        return out
+
+
 class Partials:
     """The derivatives of the rates by some columns, as a sparse matrix at each point.
 
     Attributes:
         rows, columns: (entries,) The rate and the column of each entry that is not zero throughout.
+        times: Turns changes in the columns into those in the rates.
+        transposed_times: Turns multipliers of the rates into those of the columns.
     """
 
     def __init__(self, model: Model, rates: Sequence[sp.Expr], symbols: Sequence[sp.Symbol]) -> None:
@@ -79,39 +118,14 @@ class Partials:
         }
         self.rows, self.columns = np.array(list(entries), np.int64).reshape(-1, 2).T
         self._program = Program(model, list(entries.values()))
-        self._sum_rows = _summing(self.rows, len(rates))
-        self._sum_columns = _summing(self.columns, len(symbols))
+        self.times = SparseProduct(self.columns, self.rows, len(rates))
+        self.transposed_times = SparseProduct(self.rows, self.columns, len(symbols))
 
     def entries(self, states: Array, known: Array) -> Array:
         """Evaluate the entries, (entries, nodes, windows). Zero times infinity counts as zero, as in x^n log(x)."""
         entries = self._program.at(known)(states)
         np.copyto(entries, 0.0, where=np.isnan(entries))
         return entries
-
-    def times(self, entries: Array, changes: Array) -> Array:
-        """Turn `changes` (columns, nodes, windows) into those of the rates, (variables, nodes, windows)."""
-        return self._sum_rows(entries * changes.take(self.columns, 0))
-
-    def transposed_times(self, entries: Array, multipliers: Array) -> Array:
-        """Turn `multipliers` (variables, nodes, windows) of the rates into those of the columns."""
-        products = multipliers.take(self.rows, 0)
-        products *= entries
-        return self._sum_columns(products)
-
-
-def _summing(targets: Indices, count: int) -> Callable[[Array], Array]:
-    """Return the map that adds each of the terms (entries, nodes, windows) to its target among `count`."""
-    entries = len(targets)
-    matrix = sparse.csr_array((np.ones(entries), (targets, np.arange(entries))), (count, entries))
-    if count * entries <= _DENSE_SUM:
-        matrix = matrix.toarray()
-
-    def sums(terms: Array) -> Array:
-        _, nodes, windows = terms.shape
-        flat: Array = matrix @ terms.reshape(entries, nodes * windows)
-        return flat.reshape(count, nodes, windows)
-
-    return sums
 
 
 class Equations:

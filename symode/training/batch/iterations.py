@@ -100,7 +100,7 @@ class Picard(Iteration):
         states = jets[kernel.states]
         for sweep in range(1, _MOST_SWEEPS + 1):
             before = states.copy() if self._is_measured(sweep) else None
-            jets[kernel.highest] = formulas(states)
+            formulas(states, jets[kernel.highest])
             kernel.integrate(jets, windows.first, windows.half_widths)
             if before is not None:
                 sizes = peaks_of(states) + floors
@@ -116,13 +116,15 @@ class Picard(Iteration):
         kernel = self.kernel
         by_states = kernel.equations.by_states
         tolerance = max(tolerance, _ROUNDING)
-        multipliers = right
+        cotangents = np.empty(jets.shape)
+        multipliers = cotangents[kernel.highest]
+        multipliers[...] = right
         for sweep in range(1, _MOST_TRANSPOSED_SWEEPS + 1):
-            before = multipliers
-            cotangents = np.concatenate([by_states.transposed_times(slopes, multipliers), right])
+            before = multipliers.copy() if self._is_measured(sweep) else None
+            by_states.transposed_times(slopes, multipliers, cotangents[kernel.states])
+            multipliers[...] = right
             kernel.integrate_transposed(cotangents, windows.half_widths)
-            multipliers = cotangents[kernel.highest]
-            if self._is_measured(sweep):
+            if before is not None:
                 sizes = peaks_of(multipliers)
                 unsettled = (peaks_of(multipliers - before) > tolerance * sizes + _ROUNDING * sizes.max(0)).any(0)
                 if not unsettled.any():

@@ -48,10 +48,12 @@ class Kernel:
     def integrate(self, jets: Array, first: Array, half_widths: Array) -> None:
         """Set the states in `jets` from its rates and from the `first` states (states, windows)."""
         for level, above in self._levels:
-            rise = self._integral @ jets[above]
-            rise *= half_widths
-            rise += first[level, None]
-            jets[level] = rise
+            rows = jets[level]
+            np.matmul(self._integral, jets[above], rows)
+            rows *= half_widths
+            rows += first[level, None]
+            if not isinstance(level, slice):
+                jets[level] = rows
 
     def integrate_transposed(self, cotangents: Array, half_widths: Array) -> None:
         """Pass the `cotangents` (jets, nodes, windows) of each state on to its derivative, in place.

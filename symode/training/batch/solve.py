@@ -31,7 +31,7 @@ SAFETY = 3.0
 _EVALUATION = 500 * EPS
 # The local tolerance over `tol`, and at its loosest; and the floor of each state's size over its largest so far.
 _LOCAL_SHARE = 0.3
-_LOOSEST = 1e-4
+_LOOSEST = 1e-3
 _FLOOR = 1e-3
 # The second solve iterates to this share of the local tolerance, which leaves it a smooth function of the parameters.
 _SECOND_SHARE = 1e-4
