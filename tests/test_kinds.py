@@ -155,7 +155,9 @@ SOLVED = {
 
 def true_error(solution, truth):
     span = solution.report.span
-    times = np.union1d(np.linspace(*span, 1201), solution.module.sample_times().numpy()[1:-1] * (1 - 1e-13)).clip(*span)
+    times = np.union1d(
+        np.linspace(*span, 1201), solution.curve.network.sample_times().numpy()[1:-1] * (1 - 1e-13)
+    ).clip(*span)
     values = truth(times)
     return np.abs(solution(times)[solution.variables.index("y")] - values).max() / np.abs(values).max()
 
@@ -200,7 +202,7 @@ REFUSED = {
         "sensitive",
         45,
     ),
-    "sliding": ("y' = -sign(y); y(0) = 1; t in [0, 3]; when sign(y) < -0.5: record", "cannot slide", 1),
+    "sliding": ("y' = 0.5 - sign(y); y(0) = 0.5; t in [0, 3]; when sign(y) < -2: record", "cannot slide", 1),
     "pile-up": ("y'' = -2; y(0) = 1, y'(0) = 0; t in [0, 4]; when y = 0: y' = -y'/2", "pile up at t = 3", 3),
     "dead bounce": ("y'' = -2; y(0) = 6, y'(0) = 0; t in [0, 4]; when y = 5: y' = -y'/50", "pile up", 1 + 2 / 49),
     "root of zero": ("y' = sqrt(y); y(0) = 0; t in [0, 3]", "not unique", None),

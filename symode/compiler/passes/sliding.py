@@ -70,7 +70,8 @@ class _Surface:
     def _limits(self, node: sp.Basic) -> tuple[sp.Basic, ...]:
         if self.staircase:
             sign = 1 if isinstance(node, sp.floor) else -1
-            return tuple(sign * sp.floor(self.argument + half) for half in (-sp.S.Half, sp.S.Half))
+            lower = sp.floor(self.argument - sp.S.Half)
+            return sign * lower, sign * (lower + 1)
         sign = _oriented(_argument(node))[1]
         zero = (0,) if isinstance(node, Relational) else ()
         return node.func(-sign, *zero), node.func(sign, *zero)
