@@ -21,6 +21,7 @@ from symode.compiler.model import Model
 from symode.networks.device import available_device
 from symode.networks.network import Network
 from symode.results.curve import Curve
+from symode.results.modes import report_of_modes
 from symode.results.solution import Solution
 from symode.system.records import Array
 from symode.training.outcome import Budget, Trained
@@ -47,8 +48,28 @@ def run(task: Task, progress: Listener | None = None, *, catch_interrupt: bool =
             model = task.model
         else:
             trained = train(model, options, task.tol, budget, monitor, *_start(task))
-    train_seconds = time.perf_counter() - budget.started
+    seconds = {"compile": compile_seconds, "train": time.perf_counter() - budget.started}
 
+    def judged(own: Trained) -> Solution:
+        return _judged(task, model, own, runner, budget, seconds, catch_interrupt)
+
+    if not trained.modes:
+        return judged(trained)
+    modes = [judged(mode) for mode in trained.modes]
+    return replace(modes[0], report=report_of_modes([mode.report for mode in modes]), spectrum=modes)
+
+
+def _judged(
+    task: Task,
+    model: Model,
+    trained: Trained,
+    runner: ReferenceRunner,
+    budget: Budget,
+    seconds: dict[str, float],
+    catch_interrupt: bool,
+) -> Solution:
+    """Check one trained curve against the reference, and report on it."""
+    options = task.options
     members = checked_members(_trained_curve(model, trained), options.seed)
     outcome = None
     if options.reference and not budget.interrupted and trained.span[0] < trained.span[1]:
@@ -68,8 +89,7 @@ def run(task: Task, progress: Listener | None = None, *, catch_interrupt: bool =
         trained = replace(trained, failure=failures.INTERRUPTED_CHECKS, trusted=trusted)
 
     verdict = judge(trained, outcome, str(model.system.time), task.tol)
-    seconds = {"compile": compile_seconds, "train": train_seconds, "reference": runner.seconds}
-    return reported_solution(task, members, trained, verdict, seconds)
+    return reported_solution(task, members, trained, verdict, seconds | {"reference": runner.seconds})
 
 
 def _start(task: Task) -> tuple[Array | None, Network | None]:

@@ -42,8 +42,8 @@ def _refuse_modes(model: Model) -> None:
     if problem is None or not problem.is_linear:
         raise ProblemError(
             "the option 'modes' needs a linear eigenvalue problem on a fixed span: one real unknown (fit:) that enters "
-            "in a single power, no data, and conditions that zero meets but for one, which sets the amplitude. "
-            "Without 'modes', one mode is found from a start and a guess.",
+            "in a single power, no data and no integral terms, and conditions that zero meets but for one, "
+            "which sets the amplitude. Without 'modes', one mode is found from a start and a guess.",
             model.system.unknowns[0].place if model.system.unknowns else None,
         )
 

@@ -11,7 +11,7 @@ from symode.language.problem import Problem
 from symode.results.events import require_events
 from symode.results.files import FilePath
 from symode.results.members import member_grid
-from symode.results.outputs import EVENTS, Outputs, named_times, reached_times, table_times
+from symode.results.outputs import EVENTS, Outputs, named_times, planned_times, reached_times
 
 if TYPE_CHECKING:
     from symode.results.solution import Solution
@@ -44,7 +44,7 @@ def solve(
     inputs = call.inputs
     system = call.task.problem.system
     outputs = Outputs(out, plot, save)
-    times = table_times(system.span, str(system.time), at, points)
+    times = planned_times(system, at, points)
     if named_times(at) == EVENTS:
         require_events(system)
     member_grid(system, None, len(times))  # refuses a table that is too large
@@ -57,7 +57,7 @@ def solve(
         raise ProblemError(OWN_MODULE)
     solution = replace(call.solve(progress), inputs=inputs)
 
-    reached = reached_times(solution.span, at, points)
+    reached = reached_times(solution.curve, at, points)
     if at is not None and not named_times(at) and (beyond := len(times) - len(reached)):
         left_out = f"{beyond} of the times asked for lie beyond the solution, and are left out of the table."
         solution = replace(solution, report=replace(solution.report, warnings=[*solution.report.warnings, left_out]))

@@ -93,7 +93,7 @@ def solve(file: str, as_json: bool, quiet: bool, **arguments: Any) -> None:
         status = click.style(report.status, fg="green" if report.converged else "red", bold=True)
         click.echo(summary(solution.curve, report).replace(f"{report.status}:", f"{status}:", 1))
     if prints_table:
-        _print_table(solution.table(reached_times(solution.span, at, points)))
+        _print_table(solution.table(reached_times(solution.curve, at, points)))
     for remark in remarks([] if quiet else report.notes, report.warnings):
         _print_to_stderr(remark)
     if not report.converged:
@@ -117,6 +117,8 @@ def check(file: str, overrides: dict[str, str], data: str | None, target: str | 
         from symode.compiler.export.compiled import model_without_slides
 
         model = model_without_slides(problem.system)
+    if target and not problem.system.has_fixed_span:
+        raise ProblemError("--emit needs a span with two fixed and finite ends. Set one with --set.")
     if target:
         from symode.compiler.export.emit import emit
 
@@ -140,7 +142,7 @@ def check(file: str, overrides: dict[str, str], data: str | None, target: str | 
 @click.option("--device", default="cpu", metavar="cpu|cuda", help="Where to evaluate [cpu].")
 def evaluate(model: str, chosen: dict[str, str], device: str, at: str | None, points: int | None, **paths: Any) -> None:
     """Evaluate a saved solution. The table is printed unless it goes to a file, or only a plot is asked for."""
-    from symode.results.outputs import Outputs, named_times, read_values, table_times
+    from symode.results.outputs import Outputs, curve_times, named_times, read_values
 
     outputs = Outputs(**paths)
     outputs.check([Path(model)])
@@ -150,7 +152,7 @@ def evaluate(model: str, chosen: dict[str, str], device: str, at: str | None, po
         name: values.split(",") if name in labels else read_values(values, f"the value of '{name}'")
         for name, values in chosen.items()
     }
-    times = table_times(solution.span, str(solution.curve.system.time), at, points)
+    times = curve_times(solution.curve, at, points)
     chosen_times = named_times(at) or times
     outputs.write(solution, chosen_times, constants)
     if outputs.out is None and (outputs.plot is None or at is not None or points is not None):

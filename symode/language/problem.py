@@ -177,7 +177,8 @@ class Problem:
 
     def __repr__(self) -> str:
         system = self._system
-        return f"<Problem for {listing(system.variables)}, {system.time} in [{system.span[0]:g}, {system.span[1]:g}]>"
+        low, high = system.ends or (f"{end:g}" for end in system.span)
+        return f"<Problem for {listing(system.variables)}, {system.time} in [{low}, {high}]>"
 
     def _repr_latex_(self) -> str:
         return latex(self._system, _NOTEBOOK_ROWS)

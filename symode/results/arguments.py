@@ -27,7 +27,7 @@ def numbers(values: Any, name: str) -> Array:
 def inside(values: Array, interval: tuple[float, float]) -> NDArray[np.bool_]:
     """Mark the values that lie in the interval, up to rounding."""
     low, high = interval
-    slack = ROUNDING * max(abs(low), abs(high))
+    slack = ROUNDING * max((abs(end) for end in interval if np.isfinite(end)), default=0.0)
     return (values >= low - slack) & (values <= high + slack)
 
 

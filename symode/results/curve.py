@@ -37,6 +37,11 @@ class Curve:
         return self.model.system
 
     @property
+    def shown(self) -> tuple[float, float]:
+        """The part of the span that plots and evenly spaced tables cover: all of it, unless it is infinite."""
+        return self.span
+
+    @property
     def is_empty(self) -> bool:
         """Whether training failed before it had any values."""
         return self.span[0] == self.span[1] and bool(np.isnan(self(np.array(self.span[:1]))).all())

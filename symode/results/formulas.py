@@ -15,6 +15,7 @@ from symode.compiler.source_map import source_map_of
 from symode.language.inputs import without_inputs
 from symode.language.problem import Problem
 from symode.networks.network import Network
+from symode.networks.tails import Tailed
 from symode.results.curve import Curve
 from symode.results.member_cells import member_empty_cells
 from symode.results.report import Report
@@ -34,7 +35,7 @@ def readout_of(curve: Curve, tol: float) -> "Readout":
     def on_cpu(times: torch.Tensor, order: int) -> torch.Tensor:
         return solved.derivative(solved.tensor(times.numpy()), order).cpu()
 
-    return Readout(solved.model, on_cpu, solved.parameters, solved.times(), tol)
+    return Readout(solved.model, on_cpu, solved.parameters, solved.times(), tol, isinstance(solved.network, Tailed))
 
 
 def _inside_any(times: Array, intervals: Sequence[Sequence[float]]) -> NDArray[np.bool_]:

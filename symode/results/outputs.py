@@ -13,11 +13,12 @@ from symode.options import FIELDS
 from symode.results.arguments import inside, within
 from symode.results.files import FilePath, check_writable, replacing
 from symode.results.plotting.formats import plot_format
-from symode.system.records import Array
+from symode.system.records import Array, System
 
 if TYPE_CHECKING:
     import pandas as pd
 
+    from symode.results.curve import Curve
     from symode.results.solution import Solution
 
 # The words for times that only the solution knows: where it ends, and where events fire.
@@ -61,14 +62,29 @@ def table_times(span: tuple[float, float], time: str, at: Any = None, points: in
     return np.linspace(*span, points if span[0] < span[1] else 1)
 
 
-def reached_times(span: tuple[float, float], at: Any, points: int | None) -> Array | str:
+def planned_times(system: System, at: Any, points: int | None) -> Array:
+    """Check `at` and `points` before a solve. Where only the solution knows its span, just their count is final."""
+    span = system.span
+    if not system.has_fixed_span and (at is None or named_times(at)):
+        span = 0.0, 1.0
+    elif system.ends is not None:
+        span = -np.inf, np.inf
+    return table_times(span, str(system.time), at, points)
+
+
+def curve_times(curve: "Curve", at: Any, points: int | None) -> Array:
+    """Return the `table_times` of a curve. Evenly spaced ones cover the part of an infinite span that is shown."""
+    return table_times(curve.shown if at is None else curve.span, str(curve.system.time), at, points)
+
+
+def reached_times(curve: "Curve", at: Any, points: int | None) -> Array | str:
     """Return the `at` of a table for a solution that may have stopped short: the times beyond it are left out."""
     if word := named_times(at):
         return word
     if at is None:
-        return table_times(span, "", points=points)
+        return curve_times(curve, None, points)
     times = read_values(at, "'at'")
-    return times[inside(times, span)]
+    return times[inside(times, curve.span)]
 
 
 def write_table(table: "pd.DataFrame", path: FilePath, inputs: Iterable[Path]) -> None:

@@ -17,7 +17,7 @@ from symode.language.problem import Problem
 from symode.networks.device import available_device
 from symode.options import read_option
 from symode.results import storage
-from symode.results.arguments import within
+from symode.results.arguments import inside, within
 from symode.results.comparison import Comparison
 from symode.results.complex_values import ComplexModule, Pairs, pairs_of
 from symode.results.curve import Curve
@@ -26,7 +26,8 @@ from symode.results.files import FilePath, replacing
 from symode.results.fits import LearnedTerm, learned_terms, standard_errors
 from symode.results.formulas import formulas_along, member_values, outputs_along, with_formulas
 from symode.results.members import choosers, member_grid, members
-from symode.results.outputs import EVENTS, named_times, table_times
+from symode.results.modes import stacked_modes
+from symode.results.outputs import EVENTS, curve_times, named_times
 from symode.results.plotting.formats import write_figure
 from symode.results.report import Report
 from symode.results.stated import stated_module
@@ -54,6 +55,13 @@ class Solution:
     comparisons: Sequence[Comparison] = ()
     # The files that the solution came from, which no output may replace.
     inputs: Sequence[Path] = ()
+    # Where several modes were asked for, all of them. The curve is then that of the first.
+    spectrum: Sequence["Solution"] = ()
+
+    @property
+    def modes(self) -> list["Solution"]:
+        """A solution for each eigenvalue that the option `modes` asked for, in order; else this one alone."""
+        return list(self.spectrum or [self])
 
     @property
     def variables(self) -> tuple[str, ...]:
@@ -176,16 +184,16 @@ class Solution:
         """Tabulate time, variables and outputs as `--out` does, at the times `at` or at `points` evenly spaced ones.
 
         `at` may be "end" or "events". A family has a row for each member and time: the values in `constants`, crossed
-        with a grid of the rest.
+        with a grid of the rest. A spectrum has a row for each mode and time.
         """
         import pandas as pd
 
         system = self.curve.system
         if named_times(at) == EVENTS and points is None:
             return table_at_events(self, constants)
-        times = (
-            np.zeros(0) if at is not None and not np.size(at) else table_times(self.span, str(system.time), at, points)
-        )
+        times = np.zeros(0) if at is not None and not np.size(at) else curve_times(self.curve, at, points)
+        if self.spectrum:
+            return stacked_modes([mode._mode_table(named_times(at) or times, constants) for mode in self.spectrum])
         grid = member_grid(system, constants, len(times))
         chosen = {parameter.name: grid[:, i] for i, parameter in enumerate(choosers(system))}
         columns = {name: np.repeat(values, len(times)) for name, values in chosen.items()}
@@ -198,6 +206,13 @@ class Solution:
             columns |= {name: np.repeat(values, len(times)) for name, values in self.values(chosen).items()}
         return pd.DataFrame({name: values.ravel() for name, values in columns.items()})
 
+    def _mode_table(self, at: Array | str, constants: Constants) -> "pd.DataFrame":
+        """Tabulate one mode of a spectrum, after a column with its eigenvalue."""
+        table = self.table(at if isinstance(at, str) else at[inside(at, self.span)], constants=constants)
+        for name, found in self.report.parameters.items():
+            table.insert(0, name, found["value"])
+        return table
+
     @property
     def events(self) -> "pd.DataFrame":
         """A row for each firing of an event: the time, which event, and the variables and outputs just after."""
@@ -207,14 +222,16 @@ class Solution:
         """Draw the solution and the evidence for it, and write that to `path` (PNG, SVG or PDF) if there is one."""
         from symode.results.plotting.solution import plot_solution
 
-        figure = plot_solution(self.curve, self.report, self.comparisons, member_grid(self.curve.system, constants))
+        grid = member_grid(self.curve.system, constants)
+        figure = plot_solution(self.curve, self.report, self.comparisons, grid, [mode.curve for mode in self.spectrum])
         if path is not None:
             write_figure(figure, path, self.inputs)
         return figure
 
     def save(self, path: FilePath) -> None:
         """Write one safetensors file, from which `symode.load` gives the same values."""
-        contents = storage.encode(self.problem, self.curve, self.report)
+        modes = [(mode.curve, mode.report) for mode in self.spectrum]
+        contents = storage.encode(self.problem, self.curve, self.report, modes)
         with replacing(path, self.inputs) as file:
             file.write(contents)
 
@@ -226,9 +243,12 @@ def load(path: FilePath, device: str = "cpu") -> Solution:
     """Read a saved solution. Loading runs no code from the file, and reads no other file."""
     target = available_device(read_option("device", device)[1])
     path = Path(path).expanduser()
-    solution = Solution(*storage.decode(path), inputs=(path.resolve(),))
+    problem, curve, report, modes = storage.decode(path)
+    spectrum = [Solution(problem, *mode, inputs=(path.resolve(),)) for mode in modes]
+    solution = Solution(problem, curve, report, inputs=(path.resolve(),), spectrum=spectrum)
     with storage.refusing_damage(path):
         # The summary reads all of the report, so a malformed one is found here and not at its first use.
         repr(solution)
-    solution.module.to(target)
+    for each in (solution, *spectrum):
+        each.module.to(target)
     return solution

@@ -43,7 +43,7 @@ def variable_names(system: System) -> list[str]:
 
 def _range(values: Array, tol: float) -> str:
     ends = np.array([values.min(), values.max()])
-    ends[np.abs(ends) <= tol * np.abs(ends).max()] = 0.0
+    ends[np.abs(ends) <= tol * np.abs(values).max(where=np.isfinite(values), initial=0.0)] = 0.0
     return f"from {ends[0]:.4g} to {ends[1]:.4g}"
 
 
@@ -58,6 +58,9 @@ def _without_noise(curve: Curve, report: Report, times: Array, order: int = 0) -
 def _last_values(curve: Curve, report: Report) -> Row:
     end = curve.span[1]
     values = _without_noise(curve, report, np.array([end]))[:, 0]
+    if math.isinf(end):
+        # A limit of zero is reached only to the tolerance.
+        values[np.abs(values) <= report.tol * np.abs(curve(curve.times())).max(1)] = 0.0
     items = []
     for name, group, rows in _arrays(curve.system):
         if group is None:
@@ -75,15 +78,18 @@ def _boundary_rows(curve: Curve, report: Report) -> Iterator[Row]:
     times = curve.times()
     derivatives = [_without_noise(curve, report, times, order) for order in range(max(system.orders))]
     arrays = _arrays(system)
-    yield "range", [f"{name} {_range(derivatives[0][rows], report.tol)}" for name, _, rows in arrays]
+    at_ends = [_without_noise(curve, report, np.array(curve.span), order) for order in range(max(system.orders))]
+    values = np.hstack([derivatives[0], at_ends[0]])
+    yield "range", [f"{name} {_range(values[rows], report.tol)}" for name, _, rows in arrays]
 
     digits = int(np.clip(round(-math.log10(report.tol)) - _SLOPE_DIGITS_LOST, 2, 6))
     states = [(rows[0], order) for _, group, rows in arrays if not group for order in range(system.orders[rows[0]])]
     for end in (0, -1) if states else ():
         items = []
         for row, order in states:
-            values = derivatives[order][row]
-            value = values[end] if abs(values[end]) > report.tol * np.abs(values).max() else 0.0
+            value = at_ends[order][row, end]
+            if abs(value) <= report.tol * np.abs(derivatives[order][row]).max():
+                value = 0.0
             items.append(f"{jet(system.variables[row], order)} = {value:.{digits}g}")
         yield f"at {system.time} = {curve.span[end]:.6g}", items
 

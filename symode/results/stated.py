@@ -16,6 +16,7 @@ from torch import Tensor
 from symode.compiler.runtime.columns import parameter_columns
 from symode.compiler.runtime.evaluator import evaluate
 from symode.compiler.source_map import STATED_TIME, source_map_of, stated_expressions
+from symode.networks.tails import Tailed
 from symode.results.comparison import Comparison
 from symode.results.curve import Curve
 from symode.results.report import Report
@@ -41,10 +42,16 @@ class StatedCurve(Curve):
         return replace(
             system,
             time=sp.Symbol(source_map.time, real=True),
-            span=_stated_interval(self.solved, system.span),
+            span=_stated_interval(self.solved, _widened(self.solved, system.span)),
             variables=source_map.variables,
             orders=source_map.orders,
         )
+
+    @cached_property
+    def shown(self) -> tuple[float, float]:
+        if isinstance(self.network, Tailed):
+            return _stated_interval(self.solved, self.network.shown.tolist())
+        return self.span
 
     def member(self, constants: Array) -> Self:
         solved = self.solved.member(constants)
@@ -60,7 +67,10 @@ class StatedCurve(Curve):
         return self.solved.evaluate(expressions, _solved_times(self.solved, times))
 
     def times(self, *more: Array) -> Array:
-        return stated_times(self.solved, self.solved.times(*(_solved_times(self.solved, times) for times in more)))
+        solved = self.solved
+        if isinstance(self.network, Tailed):
+            solved = replace(solved, span=tuple(self.network.shown.tolist()))
+        return stated_times(solved, solved.times(*(_solved_times(solved, times) for times in more)))
 
 
 class StatedModule(torch.nn.Module):
@@ -92,7 +102,20 @@ def stated_curve(curve: Curve) -> Curve:
     """View a solved curve in the user's variables and time."""
     if not source_map_of(curve.system).passes:
         return curve
-    return StatedCurve(curve.model, curve.network, _stated_interval(curve, curve.span), curve.parameters, solved=curve)
+    span = _stated_interval(curve, _widened(curve, curve.span))
+    return StatedCurve(curve.model, curve.network, span, curve.parameters, solved=curve)
+
+
+def _widened(curve: Curve, span: tuple[float, float]) -> tuple[float, float]:
+    """Move to infinity those ends of a solved span beyond which the curve has a tail."""
+    return curve.network.widened(span) if isinstance(curve.network, Tailed) else span
+
+
+def with_infinite_span(report: Report, curve: Curve) -> Report:
+    """Put the span of a stated curve that has tails into its report, whose JSON holds no infinity."""
+    if not isinstance(curve.network, Tailed):
+        return report
+    return replace(report, span=list(curve.span), trusted=list(curve.span) if report.converged else report.trusted)
 
 
 def solved_curve(curve: Curve) -> Curve:
@@ -132,9 +155,11 @@ def stated_results(
 
     trusted = report.trusted and stated(report.trusted)
     reference = report.reference and {**report.reference, "span": stated(report.reference["span"])}
+    report = replace(report, span=stated(report.span), trusted=trusted, reference=reference)
+    viewed = stated_curve(curve)
     return (
-        stated_curve(curve),
-        replace(report, span=stated(report.span), trusted=trusted, reference=reference),
+        viewed,
+        with_infinite_span(report, viewed),
         [replace(comparison, times=stated_times(curve, comparison.times)) for comparison in comparisons],
     )
 
@@ -150,7 +175,8 @@ def _solved_times(curve: Curve, times: Array) -> Array:
     """Undo `stated_times`. Rounding in the two maps must not carry an end out of the span."""
     system = curve.system
     columns = {STATED_TIME: times, **parameter_columns(system, curve.parameters)}
-    return np.asarray(np.clip(evaluate([source_map_of(system).solved_time], columns)[..., 0], *curve.span))
+    solved_times = evaluate([source_map_of(system).solved_time], columns)[..., 0]
+    return np.asarray(np.clip(solved_times, *_widened(curve, curve.span)))
 
 
 def _stated_interval(curve: Curve, interval: Sequence[float]) -> tuple[float, float]:

@@ -3,7 +3,7 @@
 import hashlib
 import json
 import pkgutil
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import astuple, replace
 from pathlib import Path
@@ -16,6 +16,7 @@ import torch
 from torch import Tensor
 
 import symode.language
+from symode.compiler.model import Model
 from symode.compiler.passes.registry import rewrite
 from symode.compiler.passes.terms import as_fitted
 from symode.compiler.pipeline import analyse
@@ -28,7 +29,7 @@ from symode.networks.network import Network
 from symode.results.curve import Curve
 from symode.results.files import FilePath
 from symode.results.report import Report, plain
-from symode.results.stated import solved_curve, stated_curve
+from symode.results.stated import solved_curve, stated_curve, with_infinite_span
 from symode.system.records import Kernels
 
 FORMAT_VERSION = 1
@@ -36,6 +37,7 @@ FORMAT_VERSION = 1
 # A file chooses among these by key, and so can name no other code.
 _NETWORKS = {
     "windows": "symode.networks.windows:Windows",
+    "tailed": "symode.networks.tails:Tailed",
     "mlp": "symode.networks.mlp:MLP",
     "family": "symode.networks.family:Family",
     "fitted": "symode.networks.fitted:Fitted",
@@ -71,26 +73,31 @@ def _shareable(report: Report, problem: Problem) -> Any:
     return without_folders(plain(vars(report) | {"notes": notes}))
 
 
-def encode(problem: Problem, curve: Curve, report: Report) -> bytes:
-    """Return the contents of the file that `decode` reads."""
-    home = f"{type(curve.network).__module__}:{type(curve.network).__name__}"
+def _mode_prefix(position: int) -> str:
+    return f"mode{position}."
+
+
+def _kind_of(network: Network) -> str:
+    home = f"{type(network).__module__}:{type(network).__name__}"
     kind = next((key for key, known in _NETWORKS.items() if known == home), None)
     if kind is None:
         raise ProblemError(OWN_MODULE)
+    return kind
+
+
+def encode(problem: Problem, curve: Curve, report: Report, modes: Sequence[tuple[Curve, Report]] = ()) -> bytes:
+    """Return the contents of the file that `decode` reads. The names of each mode's parts start with its prefix."""
     text, arrays = symode.language.dump(problem)
-    tensors = {
-        "span": torch.tensor(solved_curve(curve).span, dtype=torch.float64),
-        "parameters": torch.tensor(without_inputs(curve.system, curve.parameters)),
-        **{f"problem.{name}": torch.from_numpy(np.array(array)) for name, array in arrays.items()},
-        **{f"network.{name}": tensor for name, tensor in curve.network.tensors().items()},
-    }
+    tensors = {f"problem.{name}": torch.from_numpy(np.array(array)) for name, array in arrays.items()}
+    metadata = {"symode_format": str(FORMAT_VERSION), "problem": text}
+    parts = {"": (curve, report)} | {_mode_prefix(position): mode for position, mode in enumerate(modes)}
+    for prefix, (own, own_report) in parts.items():
+        metadata[f"{prefix}network"] = _kind_of(own.network)
+        metadata[f"{prefix}report"] = json.dumps(_shareable(own_report, problem))
+        tensors[f"{prefix}span"] = torch.tensor(solved_curve(own).span, dtype=torch.float64)
+        tensors[f"{prefix}parameters"] = torch.tensor(without_inputs(own.system, own.parameters))
+        tensors |= {f"{prefix}network.{name}": tensor for name, tensor in own.network.tensors().items()}
     tensors = {name: t.detach().cpu().clone(memory_format=torch.contiguous_format) for name, t in tensors.items()}
-    metadata = {
-        "symode_format": str(FORMAT_VERSION),
-        "network": kind,
-        "problem": text,
-        "report": json.dumps(_shareable(report, problem)),
-    }
     if passes := source_map_of(curve.system).passes:
         metadata["passes"] = json.dumps(passes)
     if curve.system.memories:
@@ -134,8 +141,8 @@ def _read(path: FilePath) -> tuple[dict[str, str], dict[str, Tensor]]:
         ) from None
 
 
-def decode(path: FilePath) -> tuple[Problem, Curve, Report]:
-    """Read a saved model, and check that its parts belong together."""
+def decode(path: FilePath) -> tuple[Problem, Curve, Report, list[tuple[Curve, Report]]]:
+    """Read a saved model with any modes, and check that its parts belong together."""
     metadata, tensors = _read(path)
 
     def group(prefix: str) -> dict[str, Tensor]:
@@ -153,13 +160,20 @@ def decode(path: FilePath) -> tuple[Problem, Curve, Report]:
             stated = replace(stated, kernels=Kernels(aim, choices=tuple(tuple(map(float, own)) for own in choices)))
     # A pass that is not registered is no fault of the file, and has its own message.
     rewritten = rewrite(stated, passes)
-    with refusing_damage(path):
-        network: Network = pkgutil.resolve_name(_NETWORKS[metadata["network"]]).from_tensors(group("network."))
-        start, end = tensors["span"].tolist()
-        report = Report(**json.loads(metadata["report"]))
-        system = as_fitted(rewritten, report.details.get("terms", {}))
-        curve = Curve(analyse(system), network, (start, end), tensors["parameters"].double().numpy())
+
+    def part(prefix: str, model: Model) -> tuple[Curve, Report]:
+        kind = pkgutil.resolve_name(_NETWORKS[metadata[f"{prefix}network"]])
+        network: Network = kind.from_tensors(group(f"{prefix}network."))
+        start, end = tensors[f"{prefix}span"].tolist()
+        curve = Curve(model, network, (start, end), tensors[f"{prefix}parameters"].double().numpy())
         shapes = curve.parameters.shape, curve(np.array(curve.span)).shape
         if shapes != ((len(curve.system.parameters),), (len(curve.system.variables), 2)) or not start <= end:
             raise ValueError("its network does not belong to its problem")
-        return problem, stated_curve(curve), report
+        curve = stated_curve(curve)
+        return curve, with_infinite_span(Report(**json.loads(metadata[f"{prefix}report"])), curve)
+
+    with refusing_damage(path):
+        details = Report(**json.loads(metadata["report"])).details
+        model = analyse(as_fitted(rewritten, details.get("terms", {})))
+        modes = [part(_mode_prefix(position), model) for position in range(len(details.get("modes", ())))]
+        return problem, *part("", model), modes

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from symode.results.curve import Curve
-from symode.results.report import Report
+from symode.results.report import CONVERGED, Report
 from symode.results.state_summary import state_rows, variable_names
 from symode.results.text import printable
 from symode.system.records import System
@@ -138,6 +138,24 @@ def _number_rows(system: System, report: Report) -> Iterator[Row]:
         yield "also", _listed(rest) + " (in the report)"
 
 
+def _mode_rows(report: Report) -> Iterator[Row]:
+    """Give each mode's eigenvalue and values."""
+    for number, mode in enumerate(report.details["modes"], 1):
+        numbers = [f"{name} = {_unknown(found)}" for name, found in (mode["parameters"] | mode["values"]).items()]
+        yield f"mode {number}", _listed(numbers) if mode["status"] == CONVERGED else mode["status"]
+
+
+def _multipliers(floquet: Mapping[str, Any]) -> str:
+    """Give a cycle's Floquet multipliers, and what they say of its stability."""
+    values = [complex(*pair) for pair in floquet["multipliers"]]
+    margin = max(floquet["error"], 1e-6)
+    stability = "unstable"
+    if abs(values[0]) <= 1 + margin:
+        stability = "stable" if all(abs(value) < 1 - margin for value in values[1:]) else "neutral"
+    texts = [format(value if value.imag else value.real, ".6g") for value in values]
+    return f"multipliers {_listed(texts)} (± {floquet['error']:.0e}): {stability}"
+
+
 def _events(curve: Curve, report: Report) -> str:
     """Count the firings, and say whether a `stop` was among them."""
     count = len(report.details["events"])
@@ -160,13 +178,17 @@ def _rows(curve: Curve, report: Report) -> Iterator[Row]:
     elif system.settings:
         settings = ", ".join(setting.name for setting in system.settings)
         yield "experiments", f"{len(system.experiments)}, by {settings}"
-    elif report.converged and not report.details.get("starts"):
+    elif report.converged and not (report.details.get("starts") or "modes" in report.details):
         yield from ((label, _listed(items)) for label, items in state_rows(curve, report))
     if "events" in report.details:
         yield "events", _events(curve, report)
-    for name, found in report.parameters.items():
-        yield name, _unknown(found)
-    yield from _number_rows(system, report)
+    if "modes" in report.details:
+        yield from _mode_rows(report)
+    else:
+        yield from ((name, _unknown(found)) for name, found in report.parameters.items())
+        yield from _number_rows(system, report)
+    if floquet := report.details.get("floquet"):
+        yield "Floquet", _multipliers(floquet)
     yield from _fit_rows(report)
     yield "error", _errors(report)
     for each in report.invariants[:_MOST_LISTED]:

@@ -10,13 +10,16 @@ import numpy as np
 
 import symode
 from symode.api.task import Task, prepare
+from symode.compiler.analysis.eigenproblem import eigenproblem_of
+from symode.compiler.analysis.periodicity import clock_of
 from symode.compiler.passes.registry import Pass, register_pass
 from symode.errors import ProblemError
 from symode.language import restore
 from symode.language.problem import Problem
 from symode.results.arguments import inside
 from symode.results.events import require_events
-from symode.results.outputs import EVENTS, table_times
+from symode.results.modes import stacked_modes
+from symode.results.outputs import EVENTS, curve_times, planned_times
 from symode.results.report import CONVERGED
 from symode.sweeps.journal import Record, Values
 from symode.system.function_table import BUILT_IN, FUNCTIONS, Function, register
@@ -59,7 +62,7 @@ class Plan:
         system = task.problem.system
         if self.at == EVENTS:
             require_events(system)
-        return task, table_times(system.span, str(system.time), self.at, self.points)
+        return task, planned_times(system, self.at, self.points)
 
     def _restored(self) -> Problem:
         for rewrite_pass in self.passes:
@@ -75,6 +78,9 @@ class Plan:
 
         problem = self._restored()
         task, times = self.prepare(problem, typical)
+        # Spectra, cycles and spans without fixed ends have searches of their own, which a batch lacks.
+        if not task.problem.system.has_fixed_span or eigenproblem_of(task.model) or clock_of(task.model):
+            return None
         batch = SweepBatch(problem, self.names, task, typical)
         if batch.equations is None:
             return None
@@ -96,6 +102,16 @@ class Plan:
             solution = run(task)
         except ProblemError as error:
             return record_of(BAD_INPUT, error.message)
+        if self.at is None and not task.problem.system.has_fixed_span:
+            times = curve_times(solution.curve, None, self.points)
+        tables = [self._member_table(task, mode, times) for mode in solution.modes]
+        table = stacked_modes(tables) if solution.spectrum else tables[0]
+        report = solution.report
+        message = " ".join(report.warnings) if report.converged else report.explanation
+        return record_of(report.status, message, report.error_estimate, table.to_dict("list")) | {"cause": report.cause}
+
+    def _member_table(self, task: Task, solution: "Solution", times: Array) -> "pd.DataFrame":
+        """Tabulate one member, or one of its modes, with its unknowns and values as further columns."""
         report = solution.report
         if isinstance(self.at, str):
             table = _rows(solution, self.at)
@@ -112,8 +128,7 @@ class Plan:
         table = table.drop(columns=list(self.names), errors="ignore")
         for name, found in (report.parameters | report.values).items():
             table[name] = found["value"]
-        message = " ".join(report.warnings) if report.converged else report.explanation
-        return record_of(report.status, message, report.error_estimate, table.to_dict("list")) | {"cause": report.cause}
+        return table
 
 
 def _rows(solution: "Solution", at: Array | str) -> "pd.DataFrame":

@@ -17,7 +17,8 @@ def latex(system: System, most_rows: int | None = None) -> str:
     rows = list(islice(remaining, most_rows))
     if next(remaining, None):
         rows.append(r"&\vdots")
-    rows.append(rf"{_math(system.time)} &\in {_interval(*system.span)}")
+    span = _interval(*system.span) if system.ends is None else f"[{', '.join(map(_math, system.ends))}]"
+    rows.append(rf"{_math(system.time)} &\in {span}")
     return "$$\\begin{aligned}\n" + " \\\\\n".join(rows) + "\n\\end{aligned}$$"
 
 

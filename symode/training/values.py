@@ -11,6 +11,8 @@ import torch
 from symode.compiler.model import Model
 from symode.compiler.runtime.columns import Curve, along_curve, parameter_columns
 from symode.compiler.runtime.evaluator import evaluate
+from symode.compiler.source_map import source_map_of
+from symode.networks.tails import Tailed
 from symode.system.records import Array, Formula, Sample
 from symode.training.arrays import EPS, to_numpy
 from symode.training.empty_cells import ErrorBounds, sample_expressions
@@ -21,6 +23,9 @@ from symode.training.quadrature import Quadrature, integrate
 _QUADRATURE_SHARE = 1e-3
 # Evenly spaced times that are looked at, besides those that resolve the curve.
 _EVEN_TIMES = 257
+# What lies beyond a horizon is at most the second number times what lies between this share of it and the whole.
+_INNER_SHARE = 0.25
+_TAIL_SAFETY = 2.0
 
 
 class Bounds(NamedTuple):
@@ -39,6 +44,8 @@ class Readout:
     parameters: Array
     times: Array
     tol: float
+    # Whether tails carry the curve on to infinity, so that the ends of `times` can stand for that.
+    has_tails: bool = False
 
     @classmethod
     def of(cls, model: Model, trained: Trained, tol: float) -> Self:
@@ -46,7 +53,9 @@ class Readout:
         times = np.linspace(*trained.span, _EVEN_TIMES)
         if (resolving := trained.network.sample_times()) is not None:
             times = np.union1d(times, np.clip(to_numpy(resolving), *trained.span))
-        return cls(model, trained.network.derivative, trained.parameters, times, tol)
+        return cls(
+            model, trained.network.derivative, trained.parameters, times, tol, isinstance(trained.network, Tailed)
+        )
 
     def along(self, expressions: Sequence[sp.Expr], times: Array) -> Array:
         """Evaluate expressions at (n,) times, as (expressions, n)."""
@@ -57,15 +66,35 @@ class Readout:
     def reaches(self, samples: Sequence[Sample]) -> bool:
         """Say whether the curve has values at all the times of these samples."""
         limits = [limit for sample in samples for limit in (sample.start, sample.end) if limit is not None]
+        truncation = source_map_of(self.model.system).truncation
+        if self.has_tails and truncation is not None:
+            limits = [limit for limit in limits if not (np.isinf(limit) and truncation.is_infinite[limit > 0])]
         return all(self.times[0] <= limit <= self.times[-1] for limit in limits)
 
     def rule(self, sample: Sample) -> Quadrature:
         """Return a sample as a weighted sum. For a value at a point, that has one term."""
+        if _is_improper(sample):
+            return self._improper_rule(sample)
         if sample.end is None:
             times = np.array([[sample.start]])
             return Quadrature(times, np.ones((1, 1)), self.along([sample.expression], times[0]), 0.0)
         edges = np.unique(np.clip(self.times, sample.start, sample.end))
         return integrate(self.along, sample.expression, edges, _QUADRATURE_SHARE * self.tol)
+
+    def _improper_rule(self, sample: Sample) -> Quadrature:
+        """Take a sample at the horizon for one at infinity. What the last part of the way adds counts as its error."""
+        truncation = source_map_of(self.model.system).truncation
+        assert truncation is not None
+
+        def up_to(share: float) -> Quadrature:
+            horizons = truncation.centre + share * (self.times[[0, -1]] - truncation.centre)
+            images = dict(zip((-np.inf, np.inf), horizons.tolist(), strict=True))
+            start = images.get(sample.start, sample.start)
+            end = None if sample.end is None else max(start, images.get(sample.end, sample.end))
+            return self.rule(replace(sample, start=start, end=end))
+
+        whole, inner = up_to(1.0), up_to(_INNER_SHARE)
+        return whole._replace(error=whole.error + _TAIL_SAFETY * abs(whole.total - inner.total))
 
     def number(self, sample: Sample) -> float:
         """Return the value of a sample; NaN for an integral that the quadrature cannot find to the tolerance."""
@@ -74,6 +103,9 @@ class Readout:
 
     def size(self, sample: Sample) -> float:
         """Return what a sample would come to if its expression were at its largest throughout."""
+        if _is_improper(sample) and sample.end is not None:
+            rule = self.rule(sample)
+            return float((rule.weights * np.abs(rule.values)).sum())
         values = self.along([sample.expression], self.times)
         length = 1.0 if sample.end is None else sample.end - sample.start
         return length * float(np.abs(values).max(where=np.isfinite(values), initial=0.0))
@@ -133,6 +165,10 @@ class Readout:
         values = self.at_samples(formula, np.vstack([numbers, numbers + steps, numbers - steps]))
         changes = np.fmax.reduce(np.abs(values[1:] - values[0]).reshape(2, -1))
         return float(changes.sum()) if np.isfinite(moves).all() else np.inf
+
+
+def _is_improper(sample: Sample) -> bool:
+    return bool(np.isinf([sample.start, sample.end or 0.0]).any())
 
 
 def measure_values(model: Model, trained: Trained, bounds: Bounds, tol: float) -> tuple[Measured, ...]:

@@ -36,7 +36,7 @@ def eigenproblem_of(model: Model) -> Eigenproblem | None:
     system = model.system
     if len(system.parameters) != 1 or len(system.unknowns) != 1 or system.experiments or model.constraints:
         return None
-    if "free_ends" in source_map_of(system).passes:
+    if "free_ends" in source_map_of(system).passes or system.memories:
         return None
     inhomogeneous = [i for i, condition in enumerate(model.conditions) if not _zero_meets(model, condition)]
     with np.errstate(all="ignore"):

@@ -1,15 +1,22 @@
 """How a problem was read, as plain text under headings."""
 
+import math
+
 import sympy as sp
 
 from symode.compiler.analysis.conservation_laws import find_invariants
+from symode.compiler.analysis.periodicity import clock_of
 from symode.compiler.model import Model
+from symode.compiler.passes.ends import cut_off
 from symode.compiler.passes.switches import without_modes
+from symode.compiler.source_map import source_map_of
 from symode.system.records import Condition, Event, Formula, Parameter, Sample, Statement, System, jet
 
 
 def describe(model: Model) -> list[tuple[str, list[str]]]:
     """Return (heading, lines) for each part that the problem has."""
+    if truncation := source_map_of(model.system).truncation:
+        model = cut_off(model, math.inf, truncation.scale)
     system = model.system
     orders = zip(system.variables, system.orders, strict=True)
     terms = [f"{term.function}({', '.join(map(_text, term.arguments))}), a function" for term in system.unknown_terms]
@@ -48,6 +55,10 @@ def _kind(model: Model) -> str:
         kind = f"initial-value problem from {system.time} = {model.origin:.12g}"
     else:
         kind = "eigenvalue problem" if system.unknowns and not system.experiments else "boundary-value problem"
+    if "free_ends" in source_map_of(system).passes:
+        kind = "boundary-value problem with a free end"
+    if not source_map_of(system).truncation and clock_of(model):
+        kind = "cycle of unknown period"
     traits = {
         "differential-algebraic": 0 in system.orders or model.constraints,
         "with delays": system.lags,

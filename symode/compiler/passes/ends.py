@@ -6,15 +6,13 @@ from dataclasses import replace
 
 import sympy as sp
 
+from symode.compiler.model import Model
 from symode.compiler.passes.editing import add_conditions, change_time, condition_at
 from symode.compiler.source_map import Truncation, with_source_map
 from symode.errors import Place, ProblemError
 from symode.system.calculus import isolate
 from symode.system.records import Condition, System, jet
 from symode.system.times import standard_time
-
-# The brackets keep it apart from any name that a user can write.
-_STANDARD_TIME = sp.Symbol("[standard time]", real=True)
 
 
 def free_ends(system: System) -> System:
@@ -26,9 +24,11 @@ def free_ends(system: System) -> System:
     system = _with_phase_condition(_with_starts(system))
     assert system.ends is not None
     new = standard_time(system.ends, system.time)
-    old = isolate(new - _STANDARD_TIME, system.time)
+    # Messages then speak of t/T, which is true, and is no name that a user can write.
+    time = sp.Symbol(f"({new})", real=True)
+    old = isolate(new - time, system.time)
     assert old is not None
-    return replace(change_time(system, _STANDARD_TIME, system.span, sp.expand(old), new), ends=None)
+    return replace(change_time(system, time, system.span, sp.expand(old), new), ends=None)
 
 
 def infinite_ends(system: System) -> System:
@@ -45,10 +45,26 @@ def infinite_ends(system: System) -> System:
     mapped = with_source_map(system)
     mapped = replace(mapped, source_map=replace(mapped.source_map, truncation=truncation))
     span = truncation.span(system.span, 2 * truncation.named_reach or max(1.0, abs(centre)))
-    return replace(mapped, span=span, conditions=with_ends_moved(system.conditions, system.span, span))
+    return replace(mapped, span=span, conditions=_with_ends_moved(system.conditions, system.span, span))
 
 
-def with_ends_moved(
+def cut_off(model: Model, horizon: float, scale: float | None) -> Model:
+    """Return the model with its span cut off at another horizon, and with the time `scale` for its meshes."""
+    system = with_source_map(model.system)
+    assert system.source_map.truncation is not None
+    truncation = replace(system.source_map.truncation, scale=scale)
+    span = truncation.span(system.span, horizon)
+    conditions = _with_ends_moved(model.conditions, system.span, span)
+    surplus = _with_ends_moved(model.surplus, system.span, span)
+    origin = model.origin
+    if origin in system.span:
+        origin = span[system.span.index(origin)]
+    source_map = replace(system.source_map, truncation=truncation)
+    system = replace(system, span=span, conditions=(*conditions, *surplus), source_map=source_map)
+    return replace(model, system=system, conditions=conditions, surplus=surplus, origin=origin)
+
+
+def _with_ends_moved(
     conditions: Sequence[Condition], old: tuple[float, float], new: tuple[float, float]
 ) -> tuple[Condition, ...]:
     """Move the samples at the ends of the span `old` to those of `new`."""

@@ -157,6 +157,7 @@ def _with_lags_and_notes(builder: Builder, system: System) -> System:
     for jump in system.events:
         parts = (jump.at, jump.every, jump.trigger, *jump.changes.values())
         expressions += [part for part in parts if part is not None]
+    expressions += [end for end in system.ends or () if not end.is_number]
     quantities = builder.quantities
     used = {symbol for expression in expressions for symbol in quantities.behind(expression)}
     memories = tuple(term for symbol, term in quantities.memories.items() if symbol in used)

@@ -31,10 +31,16 @@ _BULK = 0.9
 _POLE_RATIO = 20.0
 
 
-def plot_curves(curve: Curve, report: Report, comparisons: Sequence[Comparison], grid: Array) -> Figure:
-    """Draw the members that `grid`, (members, varied), holds. A problem that is no family has one empty row."""
+def plot_curves(
+    curve: Curve, report: Report, comparisons: Sequence[Comparison], grid: Array, modes: Sequence[Curve] = ()
+) -> Figure:
+    """Draw the members that `grid`, (members, varied), holds. A problem that is no family has one empty row.
+
+    The `modes` of a spectrum are drawn as members are, by their eigenvalues.
+    """
     system = curve.system
-    curves = [curve.member(row) for row in thinned(grid, MAX_MEMBERS)]
+    curves = [mode for mode in modes if mode.span == curve.span]
+    curves = curves or [curve.member(row) for row in thinned(grid, MAX_MEMBERS)]
     timeline = timeline_of(curves[0])
     layout = stated_layout(system) if system.plots else default_layout(curves[0], report, timeline.times)
     portrait = len(curves) == 1 and not (system.plots or layout.planes)
@@ -69,7 +75,7 @@ def _plot_members(
     figure, panels = new_page(system.title, report, len(formulas), evidence, planes)
     if formulas:
         members = [Member(tuple(each.parameters), times, traces(each, report, formulas, times)) for each in curves]
-        draw_members(panels, members, [each.name for each in formulas], [each.name for each in system.varied])
+        draw_members(panels, members, [each.name for each in formulas], [each.name for each in system.parameters])
     return figure, panels
 
 
@@ -77,7 +83,7 @@ def _snapshots(curve: Curve, report: Report, layout: Layout) -> list[Panel]:
     """Show the first field over two indices at the start, the middle and the end of the span."""
     for strip in layout.strips:
         if strip.is_map and strip.group and strip.group.rank == 0 and len(strip.group.indices[0]) == 2:
-            times = np.linspace(*curve.span, 3)
+            times = np.linspace(*curve.shown, 3)
             values = traces(curve, report, strip.formulas, times).T
             moments = [f"{curve.system.time} = {time:.4g}" for time in times]
             return [partial(draw_snapshot, strip.group, *pair) for pair in zip(values, moments, strict=True)]

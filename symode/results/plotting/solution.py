@@ -14,10 +14,12 @@ from symode.results.report import Report
 from symode.system.records import Array
 
 
-def plot_solution(curve: Curve, report: Report, comparisons: Sequence[Comparison], grid: Array) -> Figure:
+def plot_solution(
+    curve: Curve, report: Report, comparisons: Sequence[Comparison], grid: Array, modes: Sequence[Curve] = ()
+) -> Figure:
     """Draw a solution and the evidence for it. `grid`, (members, constants), chooses the members or experiments."""
     if curve.is_empty:
         return message_page(curve.system.title, report)
     if isinstance(curve.network, Fitted):
         return plot_fit(curve, report, comparisons, grid)
-    return plot_curves(curve, report, comparisons, grid)
+    return plot_curves(curve, report, comparisons, grid, modes)

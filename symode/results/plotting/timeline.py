@@ -32,7 +32,7 @@ class Timeline:
 def timeline_of(curve: Curve) -> Timeline:
     """Choose a curve's axis. It is logarithmic where half of the change happens in the first sliver of the span."""
     times = curve.times()
-    start, end = curve.span
+    start, end = curve.shown
     linear = Timeline(str(curve.system.time), thinned(times))
     if len(times) < 2 or not 0 <= start < HIDDEN_SHARE * end:
         return linear

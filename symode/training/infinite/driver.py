@@ -15,12 +15,13 @@ import torch
 from symode import failures
 from symode.compiler.analysis.time_scales import farthest_feature, time_scale
 from symode.compiler.model import Model
+from symode.compiler.passes.ends import cut_off
 from symode.failures import Cause, Failure, Unsolvable
 from symode.networks.network import Network
 from symode.system.records import Array
 from symode.training.arrays import to_numpy
 from symode.training.collocation.piecewise import PiecewiseSolution
-from symode.training.infinite.horizons import Truncated, cut_off, horizon_of, truncation_of
+from symode.training.infinite.horizons import Truncated, horizon_of, truncation_of
 from symode.training.outcome import Budget, Trained
 from symode.training.solve import Driver, driver_for, solve_to_tolerance
 

@@ -1,14 +1,13 @@
 """The solution of a problem whose infinite span is cut off at one horizon, with the tails that continue it."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 import torch
 
 from symode.compiler.model import Model
-from symode.compiler.passes.ends import with_ends_moved
-from symode.compiler.source_map import Truncation, source_map_of, with_source_map
+from symode.compiler.source_map import Truncation, source_map_of
 from symode.networks.tails import Tailed
 from symode.networks.windows import Windows
 from symode.system.records import Array
@@ -21,7 +20,7 @@ from symode.training.solve import Driver
 _GROWING = 1e-3
 _UNDIMINISHED = 0.95
 # A power this near to a whole number is one, and one this near to zero is that of a logarithm.
-_WHOLE = 1e-9
+_WHOLE = 1e-7
 _LEAST_POWER = 1e-30
 # Something happens where a variable is further from its limit than this share of its range.
 _VISIBLE = 2e-3
@@ -41,21 +40,6 @@ def horizon_of(model: Model) -> float:
     """Return how far from its centre the model's span is cut off."""
     truncation = truncation_of(model)
     return abs(model.system.span[truncation.is_infinite[1]] - truncation.centre)
-
-
-def cut_off(model: Model, horizon: float, scale: float) -> Model:
-    """Return the model with its span cut off at another horizon, and with the time `scale` for its meshes."""
-    system = with_source_map(model.system)
-    truncation = replace(truncation_of(model), scale=scale)
-    span = truncation.span(system.span, horizon)
-    conditions = with_ends_moved(model.conditions, system.span, span)
-    surplus = with_ends_moved(model.surplus, system.span, span)
-    origin = model.origin
-    if origin in system.span:
-        origin = span[system.span.index(origin)]
-    source_map = replace(system.source_map, truncation=truncation)
-    system = replace(system, span=span, conditions=(*conditions, *surplus), source_map=source_map)
-    return replace(model, system=system, conditions=conditions, surplus=surplus, origin=origin)
 
 
 @dataclass(frozen=True, eq=False)

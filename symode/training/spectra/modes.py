@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 import sympy as sp
+import torch
 
 from symode import failures
 from symode.compiler.analysis.eigenproblem import Eigenproblem
@@ -11,6 +12,7 @@ from symode.compiler.model import Model
 from symode.compiler.source_map import source_map_of
 from symode.failures import Unsolvable
 from symode.networks.network import Network
+from symode.networks.tails import Tailed
 from symode.system.records import Array
 from symode.training.bvp.driver import BoundaryDriver
 from symode.training.bvp.solver import BoundarySolver
@@ -96,6 +98,12 @@ class Spectrum:
         """Return the first mode, with all of them as its `modes` if more than one was asked for."""
         # The last mode reaches furthest, so its horizons will do for the others.
         modes = [self._train_mode(position) for position in reversed(range(self.count))][::-1]
+        networks = [mode.network for mode in modes if isinstance(mode.network, Tailed)]
+        if networks:
+            # They share one table and one plot.
+            ends = torch.stack([network.shown for network in networks])
+            for network in networks:
+                network.shown = torch.stack([ends[:, 0].min(), ends[:, 1].max()])
         return modes[0] if self.count == 1 else replace(modes[0], modes=tuple(modes))
 
     def _train_mode(self, position: int) -> Trained:
