@@ -77,7 +77,7 @@ def test_an_error_shows_file_line_caret_and_fix(tmp_path):
         ("y' = i*y", "write 1j"),
         ("y' = sin(2πt)", "π*t"),
         ("y' = 1 if t < 1 else 0", "Piecewise"),
-        ("y' = -x[1]", "x1"),
+        ("y' = -x[1]", "'x[1]' is not defined"),
         ("y' = np.sin(y)", "sin(x) for np.sin(x)"),
         ("y' = -y // decay", "#"),
         ("y' = |y|", "Abs"),

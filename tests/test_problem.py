@@ -145,7 +145,7 @@ def test_names_that_are_no_formulas():
     [
         ({"equations": [dy + k * y(t)]}, r"equations\[0\]: 'k' is not defined"),
         ({"equations": [dy - sp.besselj(t, 1)]}, "constant arguments"),
-        ({"equations": [dy - sp.Sum(t**k, (k, 0, 3))]}, "not a known function"),
+        ({"equations": [dy - sp.Limit(t**k, k, 0)]}, "not a known function"),
         ({"equations": [dy - sp.DiracDelta(t)]}, "event"),
         ({"equations": [dy == 0]}, "not =="),
         ({"equations": [y(t, u).diff(t) - y(t, u).diff(u)]}, "partial"),

@@ -9,7 +9,7 @@ from symode.data.tables import is_table, table_from
 from symode.errors import Place, ProblemError
 from symode.language.from_sympy import convert
 from symode.language.parsing.expressions import parse_interval
-from symode.language.syntax.expressions import Call, Comparison, Node, Number, Time, name_of, primes_of
+from symode.language.syntax.expressions import Call, Comparison, Comprehension, Node, Number, Time, name_of, primes_of
 from symode.language.syntax.statements import (
     Change,
     Curve,
@@ -37,7 +37,7 @@ def _as_list(given: Any) -> list[Any]:
     """Return the items of a collection, or the one object given in its place."""
     if given is None:
         return []
-    if isinstance(given, Iterable | sp.MatrixBase) and not isinstance(given, str):
+    if isinstance(given, Iterable | sp.MatrixBase) and not isinstance(given, str | sp.IndexedBase):
         return list(given)
     return [given]
 
@@ -73,7 +73,7 @@ def _sides(given: Any, argument: str) -> Iterator[tuple[Node, Node, Place]]:
     for item, place in _items(given, argument):
         if isinstance(item, bool) or item is sp.true or item is sp.false:
             raise ProblemError(f"this is {item}, not an equation. Write sympy.Eq(left, right), not ==.", place)
-        if isinstance(item, sp.Eq) and isinstance(item.lhs, sp.MatrixBase):
+        if isinstance(item, sp.Eq) and isinstance(item.lhs, sp.MatrixBase) and isinstance(item.rhs, sp.MatrixBase):
             item = item.lhs - item.rhs
         if isinstance(item, sp.MatrixBase):
             yield from _sides(item, str(place))
@@ -81,6 +81,8 @@ def _sides(given: Any, argument: str) -> Iterator[tuple[Node, Node, Place]]:
         match convert(item, place):
             case Comparison("=", left, right):
                 yield left, right, place
+            case Comprehension(Comparison("=", left, right), indices):
+                yield left, Comprehension(right, indices, place), place
             case expression:
                 yield expression, Number("0", place), place
 

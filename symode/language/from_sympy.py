@@ -9,6 +9,7 @@ from sympy.core.function import AppliedUndef, UndefinedFunction
 
 from symode.errors import Place, ProblemError, refuse_gradient
 from symode.language.parsing.expressions import derivative_node, parse_formula
+from symode.language.sympy_arrays import array_node, indexed_node, is_array
 from symode.language.syntax.expressions import (
     And,
     Builtin,
@@ -33,12 +34,14 @@ _DOUBLE_BITS = 53
 
 
 def convert(value: Any, place: Place) -> Node:
-    """Return the syntax tree of a SymPy object, a number or the text of a formula."""
+    """Return the syntax tree of a SymPy object, a number, an array or the text of a formula."""
     if isinstance(value, str):
         return parse_formula(value, place)
     if isinstance(value, UndefinedFunction):
         return Name(_name(value.__name__, place), 0, place)
     refuse_gradient(value, "this value", place)
+    if is_array(value):
+        return array_node(value, lambda entry: convert(entry, place), place)
     if getattr(value, "ndim", None) == 0:
         value = value.item()
     if isinstance(value, numbers.Real) and not isinstance(value, bool | sp.Basic):
@@ -69,6 +72,10 @@ class _Converter:
             raise ProblemError(
                 f"this is past the limits of {limits.SIZE:,} operations or {limits.DEPTH} levels.", place
             )
+        if is_array(value):
+            return array_node(value, lambda entry: self.visit(entry, depth + 1), place)
+        if indexed := indexed_node(value, lambda part: self.visit(part, depth + 1), place):
+            return indexed
         if value.is_Symbol:
             return Name(_name(value.name, place), 0, place)
         if not value.args:

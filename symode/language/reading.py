@@ -6,7 +6,8 @@ from pathlib import Path
 from symode.data.tables import read_text
 from symode.errors import Place, ProblemError
 from symode.language.parsing.directives import parse_options, parse_tables
-from symode.language.parsing.splitting import split_statements
+from symode.language.parsing.ranges import repeated
+from symode.language.parsing.splitting import split_lines
 from symode.language.parsing.statements import introduced_names, parse_statement
 from symode.language.problem import Problem
 from symode.language.syntax.statements import Draft, Entry
@@ -28,14 +29,18 @@ def parse(text: str) -> Problem:
 
 def _parse(text: str, source: str, folder: Path) -> Problem:
     lines = text.removeprefix("\ufeff").splitlines()
-    statements = split_statements([Place(source, number, line) for number, line in enumerate(lines, 1)])
+    raw_lines = split_lines([Place(source, number, line) for number, line in enumerate(lines, 1)])
+    statements = [statement for line in raw_lines for statement in line.statements]
     introduced = introduced_names(statements)
     entries: list[Entry] = []
-    for statement in statements:
-        if statement.keyword in ("data", "input"):
-            entries += parse_tables(statement, folder)
-        elif statement.keyword != "set":
-            entries += parse_statement(statement, introduced, folder)
+    for line in raw_lines:
+        on_line: list[Entry] = []
+        for statement in line.statements:
+            if statement.keyword in ("data", "input"):
+                on_line += parse_tables(statement, folder)
+            elif statement.keyword != "set":
+                on_line += parse_statement(statement, introduced, folder)
+        entries += repeated(on_line, line.clauses, introduced) if line.clauses else on_line
     options = parse_options(statement for statement in statements if statement.keyword == "set")
     return Problem.from_draft(Draft(tuple(entries), options, _title(lines), source))
 

@@ -8,6 +8,7 @@ The text holds the syntax tree, which goes through resolution again. Of the tabl
 | line | `[source, number, text]`, without folders and without the paths of tables |
 | place | `[index of the line, column]` |
 | statement | `[kind, place, text, [node, ...], {column name: key of its array, or its texts}]` |
+| statement with `for` | `["for", place, "", [index, ...], statement]` |
 | node | `[kind, place, text, [node, ...]]`; the kind `none` is a part that was left out |
 """
 
@@ -32,8 +33,10 @@ from symode.language.syntax.expressions import (
     Builtin,
     Call,
     Comparison,
+    Comprehension,
     Derivative,
     ImplicitProduct,
+    Index,
     Inverse,
     Name,
     Negative,
@@ -43,10 +46,12 @@ from symode.language.syntax.expressions import (
     Or,
     Power,
     Product,
+    Subscript,
     Substitution,
     Sum,
     Time,
     Tuple,
+    Vector,
     spelling_of,
 )
 from symode.language.syntax.statements import (
@@ -62,6 +67,7 @@ from symode.language.syntax.statements import (
     Plot,
     Reaction,
     Relation,
+    Repeated,
     Span,
     TimedEvent,
     TriggeredEvent,
@@ -92,6 +98,10 @@ _NODE_KINDS: dict[type[Node], str] = {
     Tuple: "tuple",
     Derivative: "derivative",
     Substitution: "subs",
+    Vector: "vector",
+    Subscript: "subscript",
+    Index: "index",
+    Comprehension: "comprehension",
 }
 _NUMBER = re.compile(r"[0-9]+/0*[1-9][0-9]*|([0-9]+(\.[0-9]*)?|\.[0-9]+)([eE][-+]?[0-9]+)?")
 _NAME = re.compile("[^'(]+'*")
@@ -145,6 +155,8 @@ class _Writer:
     def statement(self, entry: Entry, system: System) -> Json:
         place = entry.place
         match entry:
+            case Repeated(inner, indices):
+                return ["for", self._place(place), "", list(map(self._node, indices)), self.statement(inner, system)]
             case Span(target, low, high):
                 return self._statement("span", place, [target, low, high])
             case Varied(target, low, high):
@@ -196,7 +208,7 @@ class _Writer:
 
     def _node(self, node: Node) -> Json:
         match node:
-            case Number(text) | Builtin(text) | Comparison(text):
+            case Number(text) | Builtin(text) | Comparison(text) | Index(text):
                 pass
             case Substitution(bracketed=True):
                 text = "bracket"
@@ -227,6 +239,8 @@ class _Reader:
         place = self._place(*at)
         node = self._node
         match kind, parts:
+            case "for", [_, *_] if keys[0] != "for":
+                return Repeated(self.statement(keys), _as_indices([node(part) for part in parts]), place)
             case "span", [target, low, high]:
                 return Span(node(target), node(low), node(high), place)
             case "vary", [target, low, high]:
@@ -320,6 +334,14 @@ class _Reader:
                 return Not(operand, place)
             case "tuple", _:
                 return Tuple(children, place)
+            case "vector", (_, *_):
+                return Vector(children, place)
+            case "subscript", (operand, _, *_):
+                return Subscript(operand, children[1:], place)
+            case "index", (low, high, *test) if _NAME.fullmatch(text) and len(test) < 2:
+                return Index(text, low, high, test[0] if test else None, place)
+            case "comprehension", (body, _, *_):
+                return Comprehension(body, _as_indices(children[1:]), place)
             case "derivative", (operand, variable, order):
                 return Derivative(operand, variable, order, place)
             case "subs", (operand, variable, value):
@@ -331,6 +353,12 @@ class _Reader:
         _require(isinstance(source, str) and isinstance(text, str) and isinstance(line, int | None))
         _require(column is None or (isinstance(column, int) and 0 <= column <= 2 * len(text)))
         return Place(source, line, text, column)
+
+
+def _as_indices(nodes: Sequence[Node]) -> tuple[Index, ...]:
+    indices = tuple(node for node in nodes if isinstance(node, Index))
+    _require(len(indices) == len(nodes))
+    return indices
 
 
 def _require(is_sound: bool) -> None:

@@ -20,6 +20,12 @@ DERIVATIVE_WORK = 30_000
 # Functions inside one another, from a hyperbolic one down to a root or logarithm. To learn whether such a value is
 # real, SymPy expands it into real and imaginary parts, at a cost that multiplies with each level.
 HYPERBOLIC_NESTING = 5
+# Values of the indices of one statement or sum, and entries of one vector or matrix.
+ENTRIES = 100_000
+# Terms of the whole problem, with its ranges, sums and matrices written out.
+WRITTEN_OUT = 1_000_000
+# Rows of a matrix in `det` and `inv`, whose formulas grow as the factorial of that.
+INVERTED = 6
 ORDER = 20
 DIGITS = 400
 # Just inside the range of a double.

@@ -13,12 +13,12 @@ _OWN_LINE = "Leave out the word, and put a comma or a new line between statement
 _FOREIGN = {
     **dict.fromkeys(("from", "to", ".."), _SPAN),
     **dict.fromkeys(("if", "else", "then"), _WHEN),
-    **dict.fromkeys(("for", "with", "where", "and", "let"), _OWN_LINE),
+    **dict.fromkeys(("with", "where", "and", "let"), _OWN_LINE),
+    "for": "Indices read 'for i in 1..N', and a span 't in [0, 10]', after a comma or on a new line.",
     **dict.fromkeys(
         ("at", "every", "when", "stop"), "An event reads 'at t = 0 every 8: y = y + 1' or 'when y = 0: stop'."
     ),
     "until": "For a few repeats, list the times: 'at t = 0, 8, 16: ...'.",
-    "[": "Write * to multiply, round brackets for an argument, and x1 for x[1].",
     "{": "Write * to multiply, round brackets for an argument, and k_12 for k_{12}.",
 }
 # What to write in place of a token that cannot follow an operand, by its kind.

@@ -10,7 +10,7 @@ from symode.data.tables import Table, table_from_file
 from symode.errors import ProblemError
 from symode.language.parsing.expressions import parse_formula
 from symode.language.parsing.splitting import RawStatement
-from symode.language.syntax.expressions import Name, Node, name_of, primes_of
+from symode.language.syntax.expressions import Name, Node, Number, Subscript, name_of, primes_of
 from symode.language.syntax.statements import Entry, MeasuredInput, Observations
 from symode.options import read_option
 
@@ -47,9 +47,18 @@ def _names(text: str, statement: RawStatement) -> tuple[Node, ...]:
         nodes = [parse_formula(part, statement.place) for part in re.split(r",|\sand\s", text)]
     except ProblemError as error:
         raise ProblemError(error.message, statement.place) from None
+    nodes = [_as_name(node) for node in nodes]
     if not all(name_of(node) and not primes_of(node) for node in nodes):
         raise ProblemError(f"expected names, not '{text.strip():.40}'.", statement.place)
     return tuple(Name(name_of(node), 0, statement.place) for node in nodes)
+
+
+def _as_name(node: Node) -> Node:
+    """Return `u[1]` as the name that it has once the problem is written out, and any other node as it is."""
+    match node:
+        case Subscript(Name(name, 0), (Number(index),)):
+            return Name(f"{name}[{index}]", 0, node.place)
+    return node
 
 
 def table_at(path: str, statement: RawStatement, folder: Path) -> Table:

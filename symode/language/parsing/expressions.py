@@ -13,8 +13,10 @@ from symode.language.syntax.expressions import (
     Builtin,
     Call,
     Comparison,
+    Comprehension,
     Derivative,
     ImplicitProduct,
+    Index,
     Inverse,
     Name,
     Negative,
@@ -24,15 +26,19 @@ from symode.language.syntax.expressions import (
     Or,
     Power,
     Product,
+    Subscript,
     Substitution,
     Sum,
     Time,
     Tuple,
+    Vector,
 )
 from symode.system import limits
 
 # A number before one of these words does not multiply it.
-_KEYWORDS = ("and", "or", "in", "every", "per")
+_KEYWORDS = ("and", "or", "in", "every", "per", "for", "if")
+# What may follow a point without brackets.
+_ATTRIBUTES = {"T": "transpose", "H": "adjoint"}
 
 
 class _Ambiguity(NamedTuple):
@@ -50,7 +56,7 @@ _AFTER_POWER = _Ambiguity("a^2x", "a^(2*x) or a^2*x; the square of sin(x) is sin
 def parse_formula(text: str, place: Place) -> Node:
     """Parse one expression outside a file; `place` says where it was given."""
     parser = _parser_for(text, place)
-    node = parser.expression()
+    node = parser.repeated(parser.expression())
     parser.finish()
     return node
 
@@ -137,6 +143,53 @@ class ExpressionParser(Cursor):
             terms.append(term if sign.kind == "+" else Negative(term, sign.place))
         return _gather(Sum, terms)
 
+    def ranges(self) -> tuple[Index, ...]:
+        """Parse `for i in 1..N`, any further ranges after a `for` or a comma, and an `if` after each."""
+        indices: list[Index] = []
+        while self.accept_word("for") or (self.peek(2).is_word("in") and self.accept(",")):
+            name = self.expect("name", "an index, as in 'for i in 1..N'")
+            if not (self.accept_word("in") or self.accept("=")):
+                self.unexpected(f"a range, as in 'for {name.text} in 1..N'")
+            low = self.sum()
+            if not self.accept(".."):
+                hint = "The span is a statement of its own, as in 't in [0, 10]'."
+                raise ProblemError(f"the range of an index reads 1..N, and holds both ends. {hint}", low.place)
+            if any(index.name == name.text for index in indices):
+                raise ProblemError(f"the index {name.text} has two ranges. Rename one.", name.place)
+            if len(indices) >= limits.NESTING:
+                raise ProblemError(f"this is nested past the limit of {limits.NESTING} levels.", name.place)
+            high = self.sum()
+            test = self.expression() if self.accept_word("if") else None
+            indices.append(Index(name.text, low, high, test, name.place))
+        return tuple(indices)
+
+    def repeated(self, body: Node) -> Node:
+        """Parse the `for` after an expression, if one follows."""
+        return Comprehension(body, self.ranges(), body.place) if self.peek().is_word("for") else body
+
+    def named(self) -> Node:
+        """Parse a name with any indices, primes and arguments."""
+        token = self.expect("name", "a number, a name or a bracket")
+        indices = self._indices()
+        primes = 0
+        while marks := self.accept("primes"):
+            primes += len(marks.text)
+            indices += self._indices()
+        node: Node = Name(token.text, primes, token.place)
+        if self.peek().kind == "(":
+            arguments = self._bracket()
+            # A variable may be called `diff`.
+            is_variable = indices or (token.text in self._introduced and len(arguments) == 1)
+            node = (Call if is_variable else _call_node)(token.text, primes, arguments, token.place)
+        return _subscripted(node, indices)
+
+    def _indices(self) -> tuple[Node, ...]:
+        """Parse `[i, j]`, `[i][j]` or nothing."""
+        indices: tuple[Node, ...] = ()
+        while self.peek().kind == "[":
+            indices += self._bracket()
+        return indices
+
     def _conjunction(self) -> Node:
         return self._joined(And, "and", "&", self._comparison)
 
@@ -201,35 +254,33 @@ class ExpressionParser(Cursor):
         if self.accept("number"):
             return Number(token.text, token.place)
         if token.kind in BRACKETS:
+            is_row = token.kind == self.peek(1).kind == "["
             items = self._bracket()
+            is_list = len(items) > 1 or isinstance(items[0], Comprehension) or (is_row and isinstance(items[0], Vector))
+            if token.kind == "[" and is_list:
+                return Vector(items, token.place)
             return items[0] if len(items) == 1 else Tuple(items, token.place)
         if token.kind == "name" and token.text.startswith("d") and (derivative := self._leibniz()):
             return derivative
-        name = self.expect("name", "a number, a name or a bracket").text
-        primes = 0
-        while marks := self.accept("primes"):
-            primes += len(marks.text)
-        if self.peek().kind != "(":
-            return Name(name, primes, token.place)
-        arguments = self._bracket()
-        # A variable may be called `diff`.
-        if name in self._introduced and len(arguments) == 1:
-            return Call(name, primes, arguments, token.place)
-        return _call_node(name, primes, arguments, token.place)
+        return self.named()
 
     def _bracket(self) -> tuple[Node, ...]:
         """Parse the expressions between a pair of brackets."""
         closing = BRACKETS[self.peek().kind]
         with self._nested():
             self.take()
-            items = [self.expression()]
+            items = [self.repeated(self.expression())]
             while self.accept(",") and self.peek().kind != closing:
                 items.append(self.expression())
+        if closing == "]" and self.peek().kind in (";", "number"):
+            message = "a vector reads [1, 2], and a matrix [[1, 2], [3, 4]], with commas."
+            raise ProblemError(message, self.peek().place)
         self.expect(closing)
         return tuple(items)
 
     def _postfix(self, node: Node) -> Node:
-        """Parse what may follow an atom: primes on a bracket, and SymPy's `.diff(...)` and `.subs(...)`."""
+        """Parse what may follow an atom: indices, primes on a bracket, `.T`, and SymPy's `.diff` and `.subs`."""
+        node = _subscripted(node, self._indices())
         token = self.accept("primes", ".")
         if token is None:
             return node
@@ -241,8 +292,10 @@ class ExpressionParser(Cursor):
 
     def _method(self, node: Node, point: Token) -> Node:
         method = self.take()
+        if method.text in _ATTRIBUTES:
+            return Builtin(_ATTRIBUTES[method.text], (node,), node.place)
         if method.text not in ("diff", "subs") or self.peek().kind != "(":
-            message = "only .diff(t) and .subs(t, 0) can follow a point. Write sin(x) for np.sin(x), * for .*"
+            message = "only .diff(t), .subs(t, 0) and .T can follow a point. Write sin(x) for np.sin(x), * for .*"
             raise ProblemError(f"{message}, and no full stop after a statement.", point.place)
         if method.text == "diff" and self.peek(1).kind == ")":
             self.position += 2
@@ -268,25 +321,33 @@ class ExpressionParser(Cursor):
         start = self.position
         head = self.peek()
         order, name = self._numerator()
+        subscript = self.position if name and self.peek().kind == "[" else None
+        while subscript is not None and self.peek().kind == "[":
+            self._skip_bracket()
         bracket = self.position if self.peek().kind == "(" else None
         if bracket is not None:
             self._skip_bracket()
-        variable = self._denominator(order) if self.accept("/") else None
+        variable: Node | None = self._denominator(order) if self.accept("/") else None
         # In dose/dt the likely fault is a forgotten dt, not a variable called ose.
         is_word = head.text in self._introduced and len(name) > 1 and name not in self._introduced
         if variable is None or is_word:
             self.position = start
             return None
         count = Number(order or "1", head.place)
+        if name or bracket is not None:
+            variable = _subscripted(variable, self._indices())
         if bracket is None and not name:
             return Derivative(self._operand_of_operator(), variable, count, head.place)
         operand: Node = Name(name, 0, head.place)
+        end = self.position
         if bracket is not None:
-            end = self.position
             self.position = bracket
             inside = self._bracket()
-            self.position = end
             operand = _call_node(name, 0, inside, head.place) if name else _gather(Tuple, inside)
+        if subscript is not None:
+            self.position = subscript
+            operand = _subscripted(operand, self._indices())
+        self.position = end
         return self._at_point(Derivative(operand, variable, count, head.place))
 
     def _numerator(self) -> tuple[str, str]:
@@ -332,10 +393,10 @@ class ExpressionParser(Cursor):
         return operand
 
     def _skip_bracket(self) -> None:
-        """Move past a round bracket without parsing it, which would take exponential time in nested ones."""
+        """Move past a bracket without parsing it, which would take exponential time in nested ones."""
         depth = 0
         while (kind := self.take().kind) != "end":
-            depth += {"(": 1, ")": -1}.get(kind, 0)
+            depth += {"(": 1, "[": 1, ")": -1, "]": -1}.get(kind, 0)
             if not 0 < depth <= limits.NESTING:
                 return
 
@@ -346,6 +407,12 @@ class ExpressionParser(Cursor):
             raise ProblemError(f"this is nested past the limit of {limits.NESTING} levels.", self.peek().place)
         yield
         self._nesting -= 1
+
+
+def _subscripted(node: Node, indices: tuple[Node, ...]) -> Node:
+    if isinstance(node, Subscript):
+        return Subscript(node.operand, node.indices + indices, node.place) if indices else node
+    return Subscript(node, indices, node.place) if indices else node
 
 
 def _gather(kind: type[Sum | Product | And | Or | Tuple], operands: Sequence[Node]) -> Node:

@@ -4,9 +4,11 @@ import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from itertools import islice, pairwise
+from typing import NamedTuple
 
 from symode.data.characters import plain
 from symode.errors import Place, ProblemError
+from symode.language.parsing.ranges import Clause, cut_clauses, starts_clause
 from symode.language.parsing.tokens import BRACKETS, Token, scan
 from symode.language.syntax.expressions import COMPARISONS
 from symode.system import limits
@@ -32,8 +34,24 @@ class RawStatement:
         return self.tokens[0].place
 
 
-def split_statements(lines: Iterable[Place]) -> list[RawStatement]:
-    return [statement for run in _logical_lines(lines) for statement in _statements(run)]
+class RawLine(NamedTuple):
+    """The statements of one line, with those that it runs on into, and each `for ...` among them."""
+
+    statements: list[RawStatement]
+    clauses: list[Clause]
+
+
+def split_lines(lines: Iterable[Place]) -> list[RawLine]:
+    found: list[RawLine] = []
+    last = None
+    for run in _logical_lines(lines):
+        if run[0].line is not last:
+            found.append(RawLine([], []))
+        last = run[-1].line
+        tokens, clauses = cut_clauses(run)
+        found[-1].statements.extend(_statements(tokens))
+        found[-1].clauses.extend(clauses)
+    return found
 
 
 def without_paths(text: str) -> str:
@@ -122,6 +140,8 @@ def _runs_on(run: list[Token], following: list[Token]) -> bool:
         return False
     if last.kind in (*_OPERATORS, ":") or last.is_word("and", "or"):
         return True
+    if starts_clause(following) or (first.is_word("if") and any(token.is_word("for") for token in run)):
+        return all(token.kind != ":" for token in following)
     if last.kind == ",":
         return _indented(first.line, run[0].line)
     if first.kind == "-":

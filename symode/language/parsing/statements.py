@@ -9,6 +9,7 @@ from symode.errors import Place, ProblemError, suggestion
 from symode.language.parsing.directives import table_at
 from symode.language.parsing.expressions import ExpressionParser
 from symode.language.parsing.plots import parse_plot
+from symode.language.parsing.ranges import without_indices
 from symode.language.parsing.splitting import DIRECTIVES, RawStatement, list_items, split_at
 from symode.language.parsing.tokens import Token
 from symode.language.syntax.expressions import (
@@ -51,7 +52,7 @@ def introduced_names(statements: Iterable[RawStatement]) -> set[str]:
     """Collect the names that stand where a name is introduced. They decide whether `dx/dt` is a derivative."""
     names = set()
     for statement in statements:
-        tokens = statement.tokens
+        tokens = without_indices(statement.tokens)
         if statement.keyword in ("fit", "vary"):
             names |= {item[0].text for item in split_at(tokens[2:]) if item}
         elif statement.keyword in DIRECTIVES:
@@ -141,10 +142,10 @@ def _span_or_relation(parser: ExpressionParser) -> Entry:
 def _equality(parser: ExpressionParser, left: Node, right: Node, place: Place) -> Entry:
     if parser.accept(".."):
         return Span(left, right, parser.sum(), place)
-    if isinstance(left, Name) and isinstance(right, Tuple):
+    if isinstance(left, Name) and type(right) is Tuple:
         raise ProblemError(
-            f"a name has one value. A span is written '{spelling_of(left)} in [0, 10]'; decimals take a point, not a "
-            "comma.",
+            f"a name has one value. A span is written '{spelling_of(left)} in [0, 10]', and a vector in square "
+            "brackets; decimals take a point, not a comma.",
             right.place,
         )
     return Relation("relation", left, right, place)
@@ -160,18 +161,21 @@ def _reaction(parser: ExpressionParser) -> Entry:
 
 
 def _range(kind: type[Span | Varied], parser: ExpressionParser) -> Entry:
-    token = parser.expect("name", "a name")
+    token = parser.peek()
+    is_indexed = parser.peek(1).kind == "["
+    target = parser.named() if is_indexed else Name(parser.expect("name", "a name").text, 0, token.place)
     if not (parser.accept_word("in") or parser.accept("=")):
         parser.unexpected(f"a range, as in '{token.text} in [1, 2]' (for an initial value, vary a constant in it)")
     low, high = parser.interval()
-    return kind(Name(token.text, 0, token.place), low, high, token.place)
+    return kind(target, low, high, token.place)
 
 
 def _invariant(default_name: str, parser: ExpressionParser) -> Entry:
     place = parser.peek().place
     name = default_name
-    if parser.peek().kind == "name" and parser.peek(1).kind == "=":
-        name = parser.take().text
+    kinds = [parser.peek(ahead).kind for ahead in range(5)]
+    if kinds[:2] == ["name", "="] or (kinds[:2] == ["name", "["] and kinds[3:] == ["]", "="]):
+        name = "".join(parser.take().text for _ in range(kinds.index("=")))
         parser.take()
     expression = parser.sum()
     if equals := parser.accept("="):

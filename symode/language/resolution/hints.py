@@ -17,6 +17,9 @@ def undefined_hint(name: str, place: Place, roles: Roles) -> str:
     before = place.text[:column]
     after = place.text[column + len(name) :].lstrip()
     give = f"Give it a value, as in '{name} = 1'"
+    if name.endswith("]"):
+        stem = name.partition("[")[0]
+        return f"{give}, or keep the index within the range for which {stem} has equations or values."
     if differential := quotient_hint(roles, name):
         return differential
     if name in ("e", "E"):

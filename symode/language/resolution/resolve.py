@@ -4,6 +4,7 @@ from dataclasses import replace
 
 from symode.data.observations import read_input
 from symode.errors import ProblemError
+from symode.language.notation.expand import expand
 from symode.language.resolution import shown
 from symode.language.resolution.builder import VARIABLE_LIKE_FUNCTIONS, Builder
 from symode.language.resolution.conditions import Conditions
@@ -42,8 +43,12 @@ from symode.system.records import Input, Parameter, Statement, System
 
 def resolve(draft: Draft) -> System:
     """Look up every name, check the problem, and read its tables."""
-    draft = with_rate_equations(draft)
-    lone = shown.lone_names(draft)
+    expansion = expand(draft)
+    lone = expansion.with_entries(shown.lone_names(draft))
+    return expansion.with_groups(_system_of_scalars(with_rate_equations(expansion.draft), lone))
+
+
+def _system_of_scalars(draft: Draft, lone: set[str]) -> System:
     roles = Roles(draft)
     if roles.is_complex:
         draft = with_complex_unknowns(draft)

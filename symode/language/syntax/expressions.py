@@ -173,6 +173,52 @@ class Tuple(_Variadic):
 
 
 @dataclass(frozen=True, eq=False)
+class Vector(Tuple):
+    """`[a, b]`: a vector, or a matrix of rows. It serves as a `Tuple` where one is expected."""
+
+
+@dataclass(frozen=True, eq=False)
+class Subscript:
+    """`u[i, j]`, or an entry of any vector or matrix. The operand of `u[i]'(0)` is `u'(0)`."""
+
+    operand: Node
+    indices: tuple[Node, ...]
+    place: Place
+
+    @property
+    def children(self) -> tuple[Node, ...]:
+        return self.operand, *self.indices
+
+
+@dataclass(frozen=True, eq=False)
+class Index:
+    """`name in low..high if test`, after a `for`. As an operand it is SymPy's `Idx`, which brings its own range."""
+
+    name: str
+    low: Node
+    high: Node
+    test: Node | None
+    place: Place
+
+    @property
+    def children(self) -> tuple[Node, ...]:
+        return (self.low, self.high) if self.test is None else (self.low, self.high, self.test)
+
+
+@dataclass(frozen=True, eq=False)
+class Comprehension:
+    """`body for i in 1..N`, in a sum or a vector."""
+
+    body: Node
+    indices: tuple[Index, ...]
+    place: Place
+
+    @property
+    def children(self) -> tuple[Node, ...]:
+        return self.body, *self.indices
+
+
+@dataclass(frozen=True, eq=False)
 class Derivative:
     """`d^2y/dt^2`, `diff(y, t, 2)`, or primes on a bracket."""
 
@@ -204,7 +250,9 @@ class Substitution:
 _Atom = Number | Time | Name
 _Arithmetic = Sum | Product | ImplicitProduct | Negative | Inverse | Power
 _Logic = Comparison | And | Or | Not
-Node = _Atom | _Arithmetic | _Logic | Call | Builtin | Tuple | Derivative | Substitution
+# `notation.expand` writes these out, and each `Vector`.
+_Notation = Subscript | Index | Comprehension
+Node = _Notation | _Atom | _Arithmetic | _Logic | Call | Builtin | Tuple | Derivative | Substitution
 
 
 def walk(*roots: Node) -> Iterator[Node]:
@@ -214,6 +262,21 @@ def walk(*roots: Node) -> Iterator[Node]:
         node = stack.pop()
         yield node
         stack.extend(reversed(node.children))
+
+
+def free_names(*roots: Node) -> set[str]:
+    """Return the names in the nodes, but for the indices of the sums and vectors among them."""
+    names: set[str] = set()
+    stack = list(roots)
+    while stack:
+        node = stack.pop()
+        if isinstance(node, Comprehension):
+            names |= free_names(*node.children) - {index.name for index in node.indices}
+            continue
+        if isinstance(node, Name | Call | Index):
+            names.add(node.name)
+        stack += node.children
+    return names
 
 
 def name_of(node: Node) -> str:

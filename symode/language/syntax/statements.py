@@ -6,7 +6,7 @@ from typing import Any, Literal, TypeVar
 
 from symode.data.tables import Table
 from symode.errors import Place
-from symode.language.syntax.expressions import Node
+from symode.language.syntax.expressions import Index, Node
 
 # A file does not say what a `relation` is; resolution tells it from the names. An `override` replaces a condition.
 RelationKind = Literal["relation", "equation", "condition", "definition", "override"]
@@ -168,8 +168,17 @@ class MeasuredInput:
     place: Place
 
 
+@dataclass(frozen=True, eq=False)
+class Repeated:
+    """`entry for i in 1..N`."""
+
+    entry: "Entry"
+    indices: tuple[Index, ...]
+    place: Place
+
+
 _Formula = Relation | Reaction | Curve | Invariant | Lagrangian | Plot | Distributed
-Entry = Span | _Formula | Unknown | Varied | TimedEvent | TriggeredEvent | Observations | MeasuredInput
+Entry = Span | _Formula | Unknown | Varied | TimedEvent | TriggeredEvent | Observations | MeasuredInput | Repeated
 Kind = TypeVar("Kind", bound=Entry)
 
 
@@ -189,6 +198,8 @@ class Draft:
 
 def expressions_of(entry: Entry) -> list[Node]:
     """Return the roots of all expressions in a statement."""
+    if isinstance(entry, Repeated):
+        return [*expressions_of(entry.entry), *entry.indices]
     roots: list[Node] = []
     for value in vars(entry).values():
         for part in value if isinstance(value, tuple) else [value]:

@@ -1,0 +1,145 @@
+"""From a draft with indices, sums, vectors and matrices to one of scalars, and the record of what belongs together."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Literal, cast
+
+from symode.errors import ProblemError
+from symode.language.notation import array_functions
+from symode.language.notation.budget import Budget
+from symode.language.notation.declarations import Declarations
+from symode.language.notation.entries import Entries, Reference
+from symode.language.notation.repetition import repetition
+from symode.language.notation.statements import written_out
+from symode.language.syntax.expressions import (
+    Builtin,
+    Call,
+    Comprehension,
+    Index,
+    Subscript,
+    Vector,
+    is_plain_name,
+    name_of,
+    walk,
+)
+from symode.language.syntax.statements import Draft, Entry, Relation, Repeated, Unknown, Varied, expressions_of
+from symode.system import limits
+from symode.system.records import Group, System, part_names
+
+
+@dataclass(frozen=True)
+class Expansion:
+    """A `draft` of scalars. `origins` has the written statement of each of its own, and `references` its entries."""
+
+    draft: Draft
+    origins: Mapping[Entry, Entry] = field(default_factory=dict)
+    references: Mapping[str, Reference] = field(default_factory=dict)
+    entries: Entries = field(default_factory=Entries)
+
+    def written(self, entry: Entry) -> Entry:
+        """Return the written statement that one of scalars comes from."""
+        return self.origins.get(entry, entry)
+
+    def with_entries(self, names: set[str]) -> set[str]:
+        """Add to some names those of their entries."""
+        return names | {name for name, reference in self.references.items() if reference.name in names}
+
+    def with_groups(self, system: System) -> System:
+        """Record which variables and outputs belong together, and sort each group of variables by its indices."""
+        if not self.references:
+            return system
+        variable_groups = self._groups(system.variables, system)
+        orders = dict(zip(system.variables, system.orders, strict=True))
+        turns = {member: iter(group.members) for group in variable_groups for member in group.members[:1]}
+        turns |= {member: turns[group.members[0]] for group in variable_groups for member in group.members}
+        variables = tuple(next(turns[name]) if name in turns else name for name in system.variables)
+        return replace(
+            system,
+            variables=variables,
+            orders=tuple(orders[name] for name in variables),
+            groups=(*variable_groups, *self._groups([output.name for output in system.outputs], system)),
+        )
+
+    def _groups(self, names: Iterable[str], system: System) -> list[Group]:
+        """Group the names. Of a complex array, the real parts form one group and the imaginary parts another."""
+        parts = {part: (whole, k) for whole in system.complex_names for k, part in enumerate(part_names(whole))}
+        found: dict[tuple[str, int, int], dict[tuple[int, ...], str]] = {}
+        for name in names:
+            whole, part = parts.get(name, (name, None))
+            reference = self.references.get(whole)
+            if reference and reference.indices:
+                stem = reference.name if part is None else part_names(reference.name)[part]
+                key = stem, len(reference.indices), self.entries.rank(reference)
+                found.setdefault(key, {})[reference.indices] = name
+        return [
+            Group(stem, tuple(map(members.__getitem__, sorted(members))), tuple(sorted(members)), cast(_Rank, rank))
+            for (stem, _, rank), members in found.items()
+        ]
+
+
+_Rank = Literal[0, 1, 2]
+
+
+def expand(draft: Draft) -> Expansion:
+    """Write the draft out. One that holds only scalars is kept as it is."""
+    if not any(map(_has_notation, draft.entries)):
+        return Expansion(draft)
+    try:
+        return _expansion(draft)
+    except RecursionError:
+        message = f"with its definitions written out, this is nested past the limit of {limits.TREE_DEPTH} operations."
+        raise ProblemError(message, draft.entries[0].place) from None
+
+
+def _expansion(draft: Draft) -> Expansion:
+    statements = list(map(repetition, draft.entries))
+    declarations = Declarations(statements)
+    expander = declarations.expander
+    expander.budget = Budget()
+    origins: dict[Entry, Entry] = {}
+    for statement in statements:
+        if statement not in declarations.function_statements:
+            origins |= dict.fromkeys(written_out(statement, expander), statement.written)
+    expander.functions.write_uncalled()
+    entries = _with_overrides([*origins, *expander.functions.written.values()])
+    _check_size(entries)
+    return Expansion(replace(draft, entries=tuple(entries)), origins, expander.references, expander.entries)
+
+
+def _has_notation(entry: Entry) -> bool:
+    return isinstance(entry, Repeated) or any(
+        isinstance(node, Subscript | Vector | Comprehension | Index)
+        or (isinstance(node, Call | Builtin) and node.name in array_functions.NAMES)
+        for node in walk(*expressions_of(entry))
+    )
+
+
+def _with_overrides(entries: Sequence[Entry]) -> list[Entry]:
+    """Put each override of an entry of a constant in the place of the statement that gave that entry its value."""
+    kept: list[Entry] = []
+    positions: dict[str, int] = {}
+    for entry in entries:
+        match entry:
+            case Relation("override", target) if is_plain_name(target):
+                name = name_of(target)
+                if name not in positions:
+                    hint = f"For a variable, override its initial value, as in {name}(0)."
+                    raise ProblemError(f"'{name}' is not a constant of this problem. {hint}", entry.place)
+                kept[positions[name]] = replace(entry, kind="definition")
+                continue
+            case Relation("relation" | "definition", target) | Unknown(target) | Varied(target) if is_plain_name(
+                target
+            ):
+                positions[name_of(target)] = len(kept)
+        kept.append(entry)
+    return kept
+
+
+def _check_size(entries: Iterable[Entry]) -> None:
+    """Count the nodes as later steps will meet them. The entries of a matrix product share theirs, many times over."""
+    budget = Budget()
+    for entry in entries:
+        level = expressions_of(entry)
+        while level:
+            budget.spend(len(level), entry.place)
+            level = [child for node in level for child in node.children]
