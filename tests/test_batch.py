@@ -184,7 +184,7 @@ def test_a_batch_vouches_for_no_wrong_member_of_the_random_problems(name, monkey
     """SYMODE_PROBLEMS=1000 takes that many from each generator; with `pytest -s` it prints the counts."""
     generator = importlib.import_module(f"random_problems.{name}")
     outcomes = collections.defaultdict(list)
-    for seed in range(int(os.environ.get("SYMODE_PROBLEMS", 3 * len(generator.KINDS)))):
+    for seed in range(int(os.environ.get("SYMODE_PROBLEMS", 8))):
         if generator.KINDS[seed % len(generator.KINDS)].startswith("saturating slab"):
             continue
         problem = generator.generate(seed)

@@ -132,6 +132,18 @@ CLOSED_FORMS = {
         [0.3, 1.2, 1.7],
         steps_of_a_delay,
     ),
+    "memory": (
+        "y' = -w^2*integrate(y(s), (s, 0, t)); w = 1; y(0) = 1; t in [0, 3]",
+        {"w": 1.3},
+        [0.3, 2.5],
+        lambda t, w: cos(w * t),
+    ),
+    "sliding": (
+        "y' = -k*sign(y); k = 1; y(0) = 1; t in [0, 3]",
+        {"k": 1.3, "y(0)": 1.0},
+        [0.3, 2.5],
+        lambda t, k, a: (a - k * t).clamp(min=0),
+    ),
     "complex": ("1j*p' = w*p; w = 1; p(0) = 1; t in [0, 3]", {"w": 1.3}, [0.3, 2.5], lambda t, w: exp(-1j * w * t)),
 }
 
@@ -301,6 +313,11 @@ class Captures(torch.nn.Module):
         (DECAY, {"terms": {"f": network(1)}}, "not declared"),
         ("y' = -k*y; y(0) = 1; t in [0, 1]; fit: k", {}, "'k' needs a value"),
         ("y' = -k*y; y(0) = 1; t in [0, 1]; vary: k in [1, 2]", {"inputs": []}, "'k' has no value"),
+        ("y'' = y; y(0) = 1; y(inf) = 0; x in [0, inf]", {}, "infinite span"),
+        ("caputo(y, 0.5) = -y; y(0) = 1; t in [0, 1]", {}, "fractional"),
+        ("y' = 1; y(0) = 0; y(T) = 2; t in [0, T]; fit: T = 1", {}, "free end"),
+        ("y'' = -k*y; y(0) = 0; y'(0) = 1; y(1) = 0; x in [0, 1]; fit: k", {}, "needs a start"),
+        ("y' = -y; y(0) = 1; L = 3; t in [0, L]", {"inputs": ["L"]}, "the input L"),
         (FRICTION, {}, "needs a module"),
         (FRICTION, {"terms": {"f": abs}}, "torch.nn.Module"),
         (FRICTION, {"terms": {"f": network(3)}}, r"must map \(points, 2\)"),

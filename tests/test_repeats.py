@@ -53,13 +53,12 @@ def test_a_repeated_solution_is_like_a_fresh_one(tmp_path):
 
 
 def test_a_boundary_problem_starts_from_the_last_curve(monkeypatch):
-    text = "y'' = -k*a*y; a = 1; y(0) = 0; y'(0) = 1; y(1) = 0; x in [0, 1]; fit: k = 5"
+    text = "y'' = a*y^3; a = 1; y(0) = 1; y(1) = 0.5; x in [0, 1]"
     problem = repeated(text, {"a": 2.0}, reference=False)
     starts = []
     solve_member = train.solve_member
     monkeypatch.setattr(train, "solve_member", lambda *given: starts.append(given[-1]) or solve_member(*given))
-    report = symode.solve(problem, overrides={"a": 2.0}).report
-    assert {name: found["value"] for name, found in report.parameters.items()} == pytest.approx({"k": math.pi**2 / 2})
+    assert symode.solve(problem, overrides={"a": 2.0})(0.5)[0] == pytest.approx(1 / 1.5)
     assert [start is not None for start in starts] == [True]
 
 

@@ -108,7 +108,7 @@ class Layer(torch.nn.Module):
             ensemble = Ensemble(self._model, inputs.numpy(force=True), self.tol, self._last)
             self._last = ensemble
         call = Call(ensemble, self._terms, dict(self.terms), self._lock, batch_shape, self.on_failure == "raise")
-        found: Tensor = SolveFunction.apply(call, solved_times, inputs, *call.weights)
+        found: Tensor = SolveFunction.apply(call, solved_times, inputs, *call.weights)  # type: ignore[no-untyped-call]
         found = self._stated_values(found, solved_times, inputs).to(values)
         return self._pairs.joined_tensor(found.reshape(*batch_shape, *found.shape[1:]))
 

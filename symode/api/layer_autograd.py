@@ -134,12 +134,13 @@ class SolveFunction(torch.autograd.Function):
     def forward(ctx: Any, call: Call, times: Tensor, inputs: Tensor, *weights: Tensor) -> Tensor:
         increasing, order = times.detach().sort(stable=True)
         found = call.values(increasing.numpy(), 2 if ctx.needs_input_grad[1] else 1)
-        values, *rates = torch.from_numpy(found).index_select(2, order.argsort())
+        derivatives = torch.from_numpy(found)
+        values = derivatives[0].index_select(1, order.argsort())
         ctx.call = call
-        ctx.rates = rates
+        ctx.rates = derivatives[1:].index_select(2, order.argsort())
         ctx.is_missing = values.isnan()
         ctx.save_for_backward(times, inputs, *weights)
-        return values.clone() if rates else values
+        return values
 
     @staticmethod
     def backward(ctx: Any, *outer: Tensor) -> tuple[Tensor | None, ...]:
@@ -159,7 +160,8 @@ class SolveFunction(torch.autograd.Function):
         if of_times:
             gradients[0] = (cotangents * ctx.rates[0].masked_fill(ctx.is_missing, 0.0)).sum((0, 2))
         if torch.is_grad_enabled():
-            gradients = [_FirstOrderOnly.apply(each, *outer, times, inputs, *weights) for each in gradients]
+            sources = (*outer, times, inputs, *weights)
+            gradients = [_FirstOrderOnly.apply(each, *sources) for each in gradients]  # type: ignore[no-untyped-call]
         return None, *gradients
 
 

@@ -8,6 +8,7 @@ import sympy as sp
 import torch
 
 from symode.api.refusals import APPROXIMATED_KERNEL
+from symode.compiler.analysis.periodicity import clock_of
 from symode.compiler.model import Model
 from symode.compiler.pipeline import analyse
 from symode.compiler.runtime.modules import ModuleTerm, double_copy, with_modules
@@ -71,9 +72,16 @@ def _refuse_undifferentiable(model: Model, terms: Mapping[str, ModuleTerm]) -> N
     if system.kernels.error:
         raise ProblemError(f"{APPROXIMATED_KERNEL} cannot go in a layer.", system.memories[0].place)
     source_map = source_map_of(system)
-    unknowns = {unknown.symbol for unknown in system.unknowns}
-    if not unknowns.isdisjoint(sp.Tuple(source_map.solved_time, *source_map.values).free_symbols):
-        raise ProblemError("a layer cannot differentiate a problem with a free end.", system.unknowns[0].place)
+    if source_map.truncation is not None:
+        raise ProblemError("a layer cannot differentiate a problem on an infinite span. End the span at a number.")
+    if system.kernels.error:
+        raise ProblemError(f"{APPROXIMATED_KERNEL} cannot be differentiated by a layer.", system.memories[0].place)
+    for unknown in system.unknowns:
+        if unknown.symbol in sp.Tuple(source_map.solved_time, *source_map.values).free_symbols or clock_of(model):
+            raise ProblemError("a layer cannot differentiate a cycle, or a problem with a free end.", unknown.place)
+        if unknown.start is None and not system.guesses:
+            message = f"in a layer, the eigenvalue '{unknown.name}' needs a start or a guess to choose its mode."
+            raise ProblemError(message, unknown.place)
     if model.constraints and model.switches:
         message = "a layer cannot differentiate a switch in a system whose constraints had to be differentiated."
         raise ProblemError(message, model.switches[0].place)

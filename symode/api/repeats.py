@@ -82,8 +82,8 @@ class Loop:
         is_alike = model.jets == self.first.model.jets and not source_map_of(system).passes
         if not is_alike or _needs_numbers(model):
             return None
-        parts = {field.name: getattr(system, field.name) for field in fields(system)}
-        return replace(model, system=_GivenSystem(**parts | {"varied": ()}, given=system.varied))
+        parts = {field.name: getattr(system, field.name) for field in fields(system) if field.name != "varied"}
+        return replace(model, system=_GivenSystem(**parts, given=system.varied))
 
     def task(self, values: Array, options: Mapping[str, Any]) -> Task | None:
         """Return the task for other values, or None if it has to be compiled. Its problem is that of the first call."""

@@ -52,6 +52,9 @@ class SweepBatch:
         stated = member.problem.system
         if member.options.reference or member.options.deep or stated.parameters or stated.experiments or stated.values:
             return
+        # An infinite span and an approximated kernel have errors that only a solve of its own estimates.
+        if not stated.has_fixed_span or member.model.system.kernels.error:
+            return
         try:
             system = with_inputs(problem, names).resolved
             self.model = analyse(replace(system, varied=unbounded(system.varied, values), values=()))
@@ -71,7 +74,12 @@ class SweepBatch:
                 self.formulas.setdefault(formula.name, formula.expression)
         symbols = sp.Tuple(*self.formulas.values(), *(exact.expression for exact in system.exact)).free_symbols
         same_time = source_map_of(system).solved_time is STATED_TIME
-        if same_time and symbols <= set(self.model.columns) and tuple(self.variables) == stated.variables:
+        if (
+            same_time
+            and not system.kernels.error
+            and symbols <= set(self.model.columns)
+            and tuple(self.variables) == stated.variables
+        ):
             self.equations = batch_equations(self.model)
 
     def solve(self, values: Array, times: Array) -> Iterator[Solved]:

@@ -11,10 +11,10 @@ import sympy as sp
 import torch
 from torch import Tensor
 
-from symode.compiler.passes.editing import map_expressions
 from symode.errors import ProblemError
 from symode.system.function_table import EXTERNAL, Function
 from symode.system.records import System
+from symode.system.traversal import map_expressions
 
 # A module is tried on this many points, and on the first few of them alone, which may differ by this much.
 _PROBES = 5
@@ -108,7 +108,8 @@ class ModuleTerm:
         if not isinstance(arguments[0], Tensor):
             tensors = [torch.tensor(argument, dtype=torch.float64) for argument in np.broadcast_arrays(*arguments)]
             return self._evaluate(by, *tensors).numpy(force=True)[()]
-        stacked = torch.stack(torch.functional.broadcast_tensors(*arguments), -1)
+        shape = np.broadcast_shapes(*(argument.shape for argument in arguments))
+        stacked = torch.stack([argument.expand(shape) for argument in arguments], -1)
         points = stacked.reshape(-1, self.n_arguments).to(self._device)
         values = self._derivative(points, by) if by else self._module(points)
         return values.reshape(stacked.shape[:-1]).to(stacked)

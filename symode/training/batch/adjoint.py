@@ -97,7 +97,7 @@ def resolving_slopes(curves: Curves, tol: float) -> Curves:
         peaks = refined.largest(peaks_of(slopes))[refined.members].T
         # Each entry's error counts by its integral over the window.
         errors = kernel.last_terms(slopes) * refined.half_widths / (end - start)
-        unresolved = (errors > _SLOPE_SHARE * tol * peaks).any(0)
+        unresolved = np.asarray((errors > _SLOPE_SHARE * tol * peaks).any(0))
         if not unresolved.any() or refined.jets.size > _MOST_NUMBERS:
             break
         refined = refined.halved(unresolved)

@@ -63,7 +63,7 @@ class _Edge:
     def rate(self, values: Array, gradients: Array) -> Array:
         """Differentiate in time what has `values` (3, ...) at `before`, and `gradients` (..., columns) at the end."""
         if not self.elapsed:
-            return np.zeros_like(values[0])
+            return np.zeros(values.shape[1:])
         through_states = gradients[..., : self.scheme.n_states] @ self.before[0, self.scheme.successor]
         return np.asarray(through_states + _backward_difference(values) / self.elapsed)
 

@@ -124,7 +124,7 @@ class Ensemble:
         """Differentiate the sum of the `values` times the cotangents. `request.wanted` has an entry for each input."""
         request = request._replace(wanted=np.append(np.zeros(self._n_unknowns, bool), request.wanted))
         total = Gradients(np.zeros_like(self._parameters))
-        is_left = request.cotangents.any((1, 2))
+        is_left = np.asarray(request.cotangents.any((1, 2)))
         is_left[list(self.failures)] = False
         undefined = is_left & ~np.isfinite(request.cotangents).all((1, 2))
         if undefined.any():
