@@ -92,7 +92,13 @@ def run(*words):
     return CliRunner().invoke(commands, list(map(str, words)))
 
 
-DECAY = compartment(), species("A"), species("B", 'initialAmount="0"'), parameter("k", 3), reaction("A", "B", "k*A*cell")
+DECAY = (
+    compartment(),
+    species("A"),
+    species("B", 'initialAmount="0"'),
+    parameter("k", 3),
+    reaction("A", "B", "k*A*cell"),
+)
 GROWING = compartment(constant="false"), rule("rate", "cell", "2")
 decayed = np.exp(-3 * TIMES)
 
@@ -116,7 +122,12 @@ MODELS = {
         {"B": 4 - 3 * decayed},
     ),
     "varying stoichiometry": (
-        (compartment(), species("B"), reaction("", "B", "2", 'id="n" constant="false"'), rule("assignment", "n", "now")),
+        (
+            compartment(),
+            species("B"),
+            reaction("", "B", "2", 'id="n" constant="false"'),
+            rule("assignment", "n", "now"),
+        ),
         {"B": 1 + TIMES**2 / 2},
     ),
     "dilution": ((*GROWING, species("A"), reaction("A", "", "3*A*cell")), {"A": decayed / (1 + TIMES)}),
@@ -130,7 +141,10 @@ MODELS = {
         (function("f", "lambda(x, y, x - 2*y)"), variable("x"), parameter("y", 4), rule("rate", "x", "f(y, 1)")),
         {"x": 1 + 2 * TIMES},
     ),
-    "rateOf": ((*GROWING, species("A"), variable("r"), rule("assignment", "r", "rateOf(A)")), {"r": -((1 + TIMES) ** -2)}),
+    "rateOf": (
+        (*GROWING, species("A"), variable("r"), rule("assignment", "r", "rateOf(A)")),
+        {"r": -((1 + TIMES) ** -2)},
+    ),
     "delay": ((variable("x"), rule("rate", "x", "delay(x, 5)")), {"x": 1 + TIMES}),
     "truth values and remainders": (
         (variable("x", 0), rule("rate", "x", "xor(now > 1, true, 3) + rem(-7, 2) + quotient(-7, 2) + log(2, 8)")),
@@ -240,7 +254,10 @@ FLUX_BALANCE = 'xmlns:fbc="http://www.sbml.org/sbml/level3/version1/fbc/version2
 REFUSED = {
     "delayed event": document(variable("x"), event("now > 1", more=f"<delay>{math('1')}</delay>", x="2")),
     "priority": document(variable("x"), *[event("now > 1", more=f"<priority>{math('1')}</priority>", x="2")] * 2),
-    "fast reaction": document(*DECAY).replace("version2", "version1").replace('version="2"', 'version="1"').replace("reversible", 'fast="true" reversible'),
+    "fast reaction": document(*DECAY)
+    .replace("version2", "version1")
+    .replace('version="2"', 'version="1"')
+    .replace("reversible", 'fast="true" reversible'),
     "no kinetic law": document(*DECAY[:4], reaction("A", "B", "")),
     "package 'fbc'": document(*DECAY, attributes=FLUX_BALANCE),
     "no finite value": document(*DECAY).replace('value="3"', ""),

@@ -13,7 +13,7 @@ from symode.errors import Place, ProblemError
 from symode.language.sbml.formulas import choice, number, product, quotient
 from symode.language.sbml.meanings import Context
 from symode.language.sbml.symbols import Symbols, names_in
-from symode.language.syntax.expressions import Call, Name, Node, Not, name_of
+from symode.language.syntax.expressions import Call, Name, name_of
 from symode.language.syntax.statements import Change, Entry, Relation, TimedEvent, TriggeredEvent
 
 

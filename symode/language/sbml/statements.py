@@ -11,9 +11,19 @@ from symode.language.sbml.events import event_statements
 from symode.language.sbml.formulas import number, product, quotient, total
 from symode.language.sbml.meanings import Context, has_own_value, local_parameters, scale_of, stated_value
 from symode.language.sbml.symbols import Symbols
-from symode.language.syntax.expressions import Call, ImplicitProduct, Inverse, Name, Node, Number, Product, name_of, walk
-from symode.language.syntax.statements import Curve, Draft, Entry, Relation, Span
 from symode.language.sbml.tmp import Reaction, lowered
+from symode.language.syntax.expressions import (
+    Call,
+    ImplicitProduct,
+    Inverse,
+    Name,
+    Node,
+    Number,
+    Product,
+    name_of,
+    walk,
+)
+from symode.language.syntax.statements import Curve, Draft, Entry, Relation, Span
 
 
 def read_sbml(path: Path, span: tuple[Node, Node]) -> Draft:
