@@ -76,7 +76,8 @@ def contents(parts):
 
 
 def document(*parts, attributes=""):
-    return f'<?xml version="1.0" encoding="UTF-8"?>\n<sbml {CORE}><model id="m" {attributes}>{contents(parts)}</model></sbml>'
+    model = f'<model id="m" {attributes}>{contents(parts)}</model>'
+    return f'<?xml version="1.0" encoding="UTF-8"?>\n<sbml {CORE}>{model}</sbml>'
 
 
 @pytest.fixture
@@ -281,6 +282,6 @@ def test_what_is_not_supported_is_refused_by_name(words, saved):
 
 
 def test_without_libsbml_the_error_names_the_extra(saved, monkeypatch):
-    monkeypatch.setattr("symode.language.reading.find_spec", lambda _: None)
+    monkeypatch.setattr("symode.language.formats.find_spec", lambda _: None)
     with pytest.raises(symode.ProblemError, match="extra 'sbml'"):
         symode.read(saved(document(*DECAY)), span=(0, 1))

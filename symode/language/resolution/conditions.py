@@ -69,9 +69,12 @@ class Conditions:
         return Condition(expression, tuple(samples), place)
 
     def _with_coefficients_at_points(self, expression: sp.Expr, place: Place) -> sp.Expr:
-        """Take a function of time at the one point of the condition or, failing that, of the term that it is in."""
+        """Where a coefficient varies in time, take it at the one point of the condition, or else of its own term."""
         quantities = self._quantities
-        if quantities.states(expression) or expression.free_symbols.isdisjoint([quantities.time, *self._inputs]):
+        if expression.free_symbols.isdisjoint([quantities.time, *self._inputs]) or quantities.states(expression):
+            return expression
+        sampled = (term for term in sp.Add.make_args(expression) if quantities.samples_in(term))
+        if not any(term.has(quantities.time, *self._inputs) for term in sampled):
             return expression
         points = {quantities.points.get(sample) for sample in quantities.samples_in(expression)}
         if len(points) == 1 and None not in points:

@@ -23,9 +23,8 @@ def with_rate_equations(draft: Draft) -> Draft:
             for count, species in _terms(side):
                 rate = Product((*count, reaction.rate), reaction.place) if count else reaction.rate
                 first.setdefault(species.name, species)
-                rates.setdefault(species.name, []).append(
-                    rate if side is reaction.products else Negative(rate, rate.place)
-                )
+                gain = rate if side is reaction.products else Negative(rate, rate.place)
+                rates.setdefault(species.name, []).append(gain)
     equations = [
         Relation("equation", Name(name, 1, species.place), Sum(tuple(rates[name]), species.place), species.place)
         for name, species in first.items()

@@ -10,8 +10,12 @@ import libsbml
 from symode.data.tables import read_text
 from symode.errors import Place, ProblemError
 from symode.language.sbml.sizes import check_formulas, check_submodels
-from symode.system import limits
 
+_CHARACTERS = 30_000_000
+_ELEMENTS = 500_000
+# XML elements inside one another, and the operands of one operator. libSBML recurses through both.
+_DEPTH = 200
+_OPERANDS = 2_000
 # These hold drawings, groupings and core mathematics. Any other package may change what the model means.
 _HARMLESS_PACKAGES = ("comp", "groups", "l3v2extendedmath", "layout", "render")
 _PACKAGE_PREFIX = "http://www.sbml.org/sbml/level3/"
@@ -33,7 +37,7 @@ def place_of(element: Any, source: str) -> Place:
 def load(path: Path) -> Any:
     """Return the `libsbml.SBMLDocument` of a file. No other file or address is opened."""
     source = str(path)
-    text = read_text(path, "SBML file", limits.SBML_CHARACTERS)
+    text = read_text(path, "SBML file", _CHARACTERS)
     _screen(text, source)
     document = libsbml.readSBMLFromString(text.lstrip())
     _refuse_errors(document, source)
@@ -79,10 +83,10 @@ def _screen(text: str, source: str) -> None:
         if space.endswith("MathML"):
             children[-1] += 1
         children.append(0)
-        if elements > limits.SBML_ELEMENTS:
-            refuse(f"the model is past the limit of {limits.SBML_ELEMENTS:,} elements.")
-        if len(children) > limits.SBML_DEPTH or children[-2] > limits.SBML_OPERANDS:
-            refuse(f"this is past the limit of {limits.SBML_DEPTH} levels, or of {limits.SBML_OPERANDS:,} operands.")
+        if elements > _ELEMENTS:
+            refuse(f"the model is past the limit of {_ELEMENTS:,} elements.")
+        if len(children) > _DEPTH or children[-2] > _OPERANDS:
+            refuse(f"this is past the limit of {_DEPTH} levels, or of {_OPERANDS:,} operands.")
         if tag == "externalModelDefinition":
             refuse("this model includes another file, which is never read. Flatten it to one file.")
         for used in (name, *attributes):

@@ -89,7 +89,7 @@ def _changes(event: Any, later: Context, place: Place) -> Iterator[Change]:
 
 
 def _disturbed(events: list[Any], symbols: Symbols) -> Iterator[bool]:
-    """Tell for each event whether an earlier one can fire at the same instant, and change the values that it assigns."""
+    """Tell for each event whether an earlier one can fire at the same instant, and change what it assigns."""
     # For each id, the times of the events so far that change it. None is any time.
     changed_at: dict[str, set[float | None]] = {}
     for event in events:

@@ -93,7 +93,7 @@ def choice(test: Node, value: Node, otherwise: Node, place: Place) -> Node:
 
 
 class Formula:
-    """Converts the formulas of one element. As in SBML, a truth value counts as 1 or 0, and any number but 0 as true."""
+    """Converts the formulas of one element. A truth value counts as 1 or 0, and any number but 0 as true."""
 
     def __init__(self, meanings: Meanings, place: Place) -> None:
         self._meanings = meanings

@@ -8,6 +8,12 @@ from typing import Any
 from symode.errors import Place, ProblemError
 from symode.system import limits
 
+# Species, reactions and other parts of a model, with its submodels written out.
+_FLATTENED = 20_000
+# Pairs of function definitions, and of rules and initial assignments, of which one depends on the other.
+_FUNCTION_DEPENDENCIES = 1_000
+_RULE_DEPENDENCIES = 30_000
+
 # The size of a formula with its functions written out: how often it holds each name, and under "" its other nodes.
 Size = Counter[str]
 
@@ -32,8 +38,8 @@ def check_submodels(document: Any, source: str) -> None:
     sizes: dict[str, int] = {}
     for name in _in_order(uses, "submodel", source):
         sizes[name] = 1 + models[name].getListOfAllElements().getSize() + sum(sizes.get(n, 0) for n in uses[name])
-        if uses[name] and sizes[name] > limits.SBML_FLATTENED:
-            message = f"with its submodels written out, the model is past the limit of {limits.SBML_FLATTENED:,} parts."
+        if uses[name] and sizes[name] > _FLATTENED:
+            message = f"with its submodels written out, the model is past the limit of {_FLATTENED:,} parts."
             raise ProblemError(message, Place(source))
 
 
@@ -41,11 +47,11 @@ def check_formulas(model: Any, source: str) -> None:
     """Refuse formulas that depend on one another too much, or are too large once their functions are written out."""
     functions = {function.getId(): function for function in model.getListOfFunctionDefinitions()}
     calls = {name: _names_in(function.getBody(), True) for name, function in functions.items()}
-    _check_dependencies(calls, "function", limits.SBML_FUNCTION_DEPENDENCIES, source)
+    _check_dependencies(calls, "function", _FUNCTION_DEPENDENCIES, source)
     formulas = {rule.getVariable(): rule.getMath() for rule in model.getListOfRules() if rule.isAssignment()}
     formulas |= {each.getSymbol(): each.getMath() for each in model.getListOfInitialAssignments()}
     uses = {name: _names_in(formula, False) for name, formula in formulas.items()}
-    _check_dependencies(uses, "symbol", limits.SBML_RULE_DEPENDENCIES, source)
+    _check_dependencies(uses, "symbol", _RULE_DEPENDENCIES, source)
     if not functions:
         return
 

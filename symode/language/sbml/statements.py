@@ -11,7 +11,6 @@ from symode.language.sbml.events import event_statements
 from symode.language.sbml.formulas import number, product, quotient, total
 from symode.language.sbml.meanings import Context, has_own_value, local_parameters, scale_of, stated_value
 from symode.language.sbml.symbols import Symbols
-from symode.language.sbml.tmp import Reaction, lowered
 from symode.language.syntax.expressions import (
     Call,
     ImplicitProduct,
@@ -23,7 +22,7 @@ from symode.language.syntax.expressions import (
     name_of,
     walk,
 )
-from symode.language.syntax.statements import Curve, Draft, Entry, Relation, Span
+from symode.language.syntax.statements import Curve, Draft, Entry, Reaction, Relation, Span
 
 
 def read_sbml(path: Path, span: tuple[Node, Node]) -> Draft:
@@ -32,7 +31,7 @@ def read_sbml(path: Path, span: tuple[Node, Node]) -> Draft:
     document = load(path)
     model = document.getModel()
     title = "".join(c if c.isprintable() else " " for c in model.getName() or model.getId())
-    return Draft(lowered(tuple(_Statements(Symbols(model, str(path)), span).all())), title=title, source=str(path))
+    return Draft(tuple(_Statements(Symbols(model, str(path)), span).all()), title=title, source=str(path))
 
 
 class _Statements:
