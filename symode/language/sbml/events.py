@@ -5,6 +5,7 @@ another. So an event whose values another could change first keeps them in varia
 """
 
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 import libsbml
@@ -32,9 +33,10 @@ def event_statements(later: Context, start: Context) -> Iterator[Entry]:
             names = [symbols.added_name("next", name_of(change.target), str(count)) for change in changes]
             yield from (entry for name in names for entry in _still_variable(name, start, place))
             pairs = [(Name(name, 0, place), change) for name, change in zip(names, changes, strict=True)]
-            kept += _firings(event, tuple(Change(name, change.value, place) for name, change in pairs), later, start)
+            keeping = tuple(Change(name, change.value, place) for name, change in pairs)
+            kept += _firings(event, keeping, later, start, replace(place, text=f"the values of {place.text}"))
             changes = tuple(Change(change.target, name, place) for name, change in pairs)
-        carried_out += _firings(event, changes, later, start)
+        carried_out += _firings(event, changes, later, start, place)
     yield from kept + carried_out
 
 
@@ -56,10 +58,8 @@ def _refuse_unsupported(event: Any, count: int, place: Place) -> None:
         raise ProblemError("this event's trigger is not persistent, which is not supported beside other events.", place)
 
 
-def _firings(event: Any, changes: tuple[Change, ...], later: Context, start: Context) -> Iterator[Entry]:
+def _firings(event: Any, changes: tuple[Change, ...], later: Context, start: Context, place: Place) -> Iterator[Entry]:
     """Yield the event at the start, if it may fire there, and the one for later times."""
-    symbols = later.symbols
-    place = symbols.place(event)
     trigger = event.getTrigger()
     if not changes:
         return
@@ -67,7 +67,7 @@ def _firings(event: Any, changes: tuple[Change, ...], later: Context, start: Con
         holds = start.test(trigger, place)
         conditional = tuple(Change(c.target, choice(holds, c.value, c.target, place), place) for c in changes)
         yield TimedEvent(later.time(place), start.time(place), None, conditional, False, place)
-    if symbols.formula_varies(trigger.getMath()):
+    if later.symbols.formula_varies(trigger.getMath()):
         yield TriggeredEvent(later.test(trigger, place), changes, False, place)
 
 
