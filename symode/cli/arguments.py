@@ -46,8 +46,18 @@ def set_option(name: str, help: str) -> Callable[[Command], Command]:
     return click.option("--set", name, multiple=True, metavar="NAME=VALUE", callback=assignments, help=help)
 
 
+def _interval(_context: click.Context, _option: click.Parameter, text: str | None) -> str | None:
+    """Bracket `0,100`, so that it reads as an interval of a file does."""
+    return f"[{text}]" if text and ".." not in text else text
+
+
+span_option = click.option(
+    "--span", metavar="START,END", callback=_interval, help="The span, in place of the file's. SBML needs one."
+)
+
 problem_options = _together(
     click.argument("file", type=click.Path(readable=False)),
+    span_option,
     set_option("overrides", 'Replace a constant, an initial value or the span: w0=15, "y(0)=1.4", t=0..5.'),
     click.option("--data", metavar="CSV", help="Observations, in place of the file's data: line."),
 )

@@ -16,6 +16,7 @@ from symode.cli.arguments import (
     quiet_option,
     set_option,
     solve_options,
+    span_option,
 )
 from symode.cli.progress import ProgressDisplay
 from symode.errors import NotConverged, ProblemError
@@ -33,6 +34,10 @@ def _print_to_stderr(text: str) -> None:
 
 def _print_table(table: "pd.DataFrame") -> None:
     table.to_csv(sys.stdout, index=False, lineterminator="\n")
+
+
+def _problem(file: str, span: str | None) -> "symode.Problem | str":
+    return file if span is None else symode.read(file, span)
 
 
 class _Commands(click.Group):
@@ -71,7 +76,7 @@ def commands() -> None:
 @click.option("--json", "as_json", is_flag=True, help="Print the report as JSON in place of the summary.")
 @quiet_option
 @solve_options
-def solve(file: str, as_json: bool, quiet: bool, **arguments: Any) -> None:
+def solve(file: str, span: str | None, as_json: bool, quiet: bool, **arguments: Any) -> None:
     """Solve whatever FILE describes."""
     at, points = arguments["at"], arguments["points"]
     prints_table = arguments["out"] is None and (at is not None or points is not None)
@@ -79,7 +84,7 @@ def solve(file: str, as_json: bool, quiet: bool, **arguments: Any) -> None:
         raise ProblemError("--at and --points shape a table, which cannot share the output with --json. Add --out CSV.")
     with ProgressDisplay() as display:
         try:
-            solution = symode.solve(file, progress=None if quiet else display, **arguments)
+            solution = symode.solve(_problem(file, span), progress=None if quiet else display, **arguments)
         except NotConverged as error:
             solution = error.solution
 
@@ -107,11 +112,11 @@ def solve(file: str, as_json: bool, quiet: bool, **arguments: Any) -> None:
 @click.option(
     "--emit", "target", type=click.Choice(["torch", "scipy", "latex"]), help="Print the lowered form instead."
 )
-def check(file: str, overrides: dict[str, str], data: str | None, target: str | None) -> None:
+def check(file: str, span: str | None, overrides: dict[str, str], data: str | None, target: str | None) -> None:
     """Show how FILE was read, and what is wrong with it."""
     from symode.api.task import prepare, stated
 
-    problem, _ = stated(file, overrides, data)
+    problem, _ = stated(_problem(file, span), overrides, data)
     model = prepare(problem, {}).model
     if model.slides:
         from symode.compiler.export.compiled import model_without_slides
@@ -177,11 +182,11 @@ def evaluate(model: str, chosen: dict[str, str], device: str, at: str | None, po
 @click.option("--scheduler", metavar="ADDRESS", help="Run on this Dask scheduler instead.")
 @quiet_option
 @solve_options
-def sweep(file: str, quiet: bool, **arguments: Any) -> None:
+def sweep(file: str, span: str | None, quiet: bool, **arguments: Any) -> None:
     """Solve FILE for a grid of constants, into one table. With --out, an interrupted sweep resumes."""
     try:
         with ProgressDisplay() as display:
-            table = symode.sweep(file, progress=None if quiet else display, **arguments)
+            table = symode.sweep(_problem(file, span), progress=None if quiet else display, **arguments)
     except KeyboardInterrupt:
         _print_to_stderr(
             "interrupted. " + ("The same command resumes." if arguments["out"] else "With --out, a sweep can resume.")
@@ -196,6 +201,23 @@ def sweep(file: str, quiet: bool, **arguments: Any) -> None:
         click.echo(f"{sum(statuses.values())} members{kept}: {counts}", err=arguments["out"] is None)
     if set(statuses) != {"converged"}:
         sys.exit(NOT_CONVERGED)
+
+
+@commands.command()
+@click.argument("file", type=click.Path(readable=False, path_type=Path))
+@span_option
+@click.option("--out", metavar="TXT", help="Write the equation file here, and print nothing.")
+def convert(file: Path, span: str | None, out: str | None) -> None:
+    """Print the SBML model in FILE as an equation file."""
+    from symode.language.formats import converted
+    from symode.results.files import replacing
+
+    text = converted(file, span)
+    if out is None:
+        click.echo(text, nl=False)
+        return
+    with replacing(out, [file]) as written:
+        written.write(text.encode())
 
 
 @commands.command()
