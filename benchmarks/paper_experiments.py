@@ -26,12 +26,7 @@ FIGURES = {
         "tutorial, late points only",
         "tutorial, one datum",
     ],
-    "oscillators": [
-        "harmonic, one datum, 24 points",
-        "harmonic, two data and energy, 24 points",
-        "pendulum, 3 layers",
-        "pendulum, 4 layers",
-    ],
+    "oscillators": ["harmonic, one datum", "harmonic, two data and energy", "pendulum, 3 layers", "pendulum, 4 layers"],
     "hard": [
         "harmonic 130, energy",
         "double well, y0 = 1.41421",
@@ -126,8 +121,7 @@ def draw(recipes: list[Recipe], runs: dict, truths: dict, path: Path) -> None:
         ax.plot(t, run(t)[0], color=RECIPE_COLOUR, lw=1.3, label="recipe")
         ax.plot(recipe.data_times, truth(recipe.data_times)[0], "ko", ms=3, label="data")
         ax.plot(points, np.full(len(points), 0.02), "k|", ms=4, transform=ax.get_xaxis_transform(), label="collocation")
-        ax.set_xlabel("t")
-        ax.set_title(recipe.name, fontsize="medium")
+        ax.set(title=recipe.name, xlabel="t")
     for recipe, ax in zip(recipes, axes[len(recipes) :], strict=False):
         history = runs[recipe.name].history
         ax.semilogy(history["step"], history["total"], color="k", lw=0.8, label="loss")

@@ -67,7 +67,7 @@ RECIPES = [
     Recipe("harmonic, two data and energy, 24 points", "harmonic_20", "right", _TWO_AND_ENERGY | {"collocation": 24}),
     Recipe("harmonic 130, no energy", "harmonic_130", "wrong", _FAST),
     Recipe("harmonic 130, energy", "harmonic_130", "right", _FAST | {"w_e": _FAST["w_f"]}),
-    Recipe("pendulum, 4 layers", "pendulum", "right", _PENDULUM | {"depth": 4}, seeds=(7, *SEEDS)),
+    Recipe("pendulum, 4 layers", "pendulum", "right", _PENDULUM | {"depth": 4}, seeds=(*SEEDS, 7)),
     Recipe("pendulum, 3 layers", "pendulum", "shifted, with a small loss", _PENDULUM, seeds=SEEDS),
     Recipe(
         "pendulum as a system",
