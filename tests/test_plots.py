@@ -100,3 +100,18 @@ def test_an_axis_of_years_has_whole_years():
     assert [label.get_text() for label in figure.axes[0].get_xticklabels()] == [
         str(year) for year in range(1900, 1921, 5)
     ]
+
+
+def test_an_indexed_variable_is_one_map_and_one_item_of_the_summary():
+    text = "u[i]' = -u[i]/i for i in 1..40\nu[i](0) = 1 for i in 1..40\nt in [0, 1]"
+    solution = symode.solve(symode.parse(text), reference=False)
+    assert "u[1..40] for t" in repr(solution)
+    assert "u from 0.3679 to 0.9753" in repr(solution)
+    field, _ = solution.plot().axes
+    np.testing.assert_allclose(field.collections[0].get_array()[:, -1], np.exp(-1 / np.arange(1, 41)), rtol=1e-6)
+
+
+def test_a_vector_has_an_orbit():
+    figure = plot("r'' = -r/norm(r)^3; r(0) = [1, 0], r'(0) = [0, 1]; t in [0, 7]", reference=False)
+    assert labels(figure) == [("t", "r"), ("r[1]", "r[2]")]
+    np.testing.assert_allclose(np.hypot(*figure.axes[1].lines[0].get_data()), 1, atol=1e-5)

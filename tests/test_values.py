@@ -173,3 +173,16 @@ def test_a_definition_that_nothing_uses_or_shows_gets_a_note():
         "'g', 'V' are defined but never used.",
         "'share' is defined but never used or shown. To draw it, write 'plot: share'.",
     )
+
+
+def test_arrays_are_evaluated_entry_by_entry_whatever_is_plotted():
+    solution = solve(
+        "u[i]' = -i*u[i] for i in 1..3\nu[i](0) = 1 for i in 1..3\nt in [0, 1]\nA = [[1, 0], [0, 2]]\n"
+        "last[i] = u[i](1) for i in 1..2\nplot: u[i]' for i in 1..2"
+    )
+    truth = np.exp(-np.arange(1.0, 4))
+    assert solution.evaluate("u", 1.0) == pytest.approx(truth)
+    assert solution.evaluate("u[2]", 1.0) == pytest.approx(truth[1])
+    assert solution.evaluate("sum(u[i] for i in 1..3)", [1.0]) == pytest.approx([truth.sum()])
+    assert values(solution) == pytest.approx({"last[1]": truth[0], "last[2]": truth[1]})
+    assert solution.report.notes == ["'A' is defined but never used."]

@@ -1,7 +1,6 @@
 """Joins the real and imaginary parts, in which a complex problem is solved, to the values that the user stated."""
 
 from collections.abc import Collection, Sequence
-from itertools import compress
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,7 +8,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from symode.system.records import Array, Group, System, part_names
+from symode.system.records import Array, part_names
 
 
 class Pairs(NamedTuple):
@@ -50,22 +49,6 @@ def pairs_of(solved: Sequence[str], complex_names: Collection[str]) -> Pairs:
     complex_ones = [index for index, name in enumerate(names) if name in complex_names]
     real = [position[part_names(name)[0] if name in complex_names else name] for name in names]
     return Pairs(names, real, [position[part_names(names[index])[1]] for index in complex_ones], complex_ones)
-
-
-def real_groups(system: System) -> list[Group]:
-    """List the system's arrays, each complex one as the two of its real and its imaginary parts."""
-    groups = []
-    for group in system.groups:
-        is_complex = [member in system.complex_names for member in group.members]
-        if not any(is_complex):
-            groups.append(group)
-            continue
-        real_name, imaginary_name = part_names(group.name)
-        real = (part_names(member)[0] if member in system.complex_names else member for member in group.members)
-        imaginary = (part_names(member)[1] for member in compress(group.members, is_complex))
-        groups.append(Group(real_name, tuple(real), group.indices, group.rank))
-        groups.append(Group(imaginary_name, tuple(imaginary), tuple(compress(group.indices, is_complex)), group.rank))
-    return groups
 
 
 class ComplexModule(torch.nn.Module):

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import lru_cache
 from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
@@ -11,7 +12,8 @@ from numpy.typing import NDArray
 
 from symode.compiler.passes.registry import rewrite
 from symode.compiler.passes.terms import as_fitted
-from symode.compiler.source_map import source_map_of
+from symode.compiler.source_map import source_map_of, stated_expressions
+from symode.errors import Place
 from symode.language.inputs import without_inputs
 from symode.language.problem import Problem
 from symode.networks.network import Network
@@ -20,7 +22,7 @@ from symode.results.curve import Curve
 from symode.results.member_cells import member_empty_cells
 from symode.results.report import Report
 from symode.results.stated import solved_curve, stated_curve
-from symode.system.records import Array, Formula
+from symode.system.records import Array, Formula, System
 
 if TYPE_CHECKING:
     from symode.training.values import Readout
@@ -86,13 +88,25 @@ def _along(curve: Curve, formula: Formula, times: Array, tol: float) -> Array:
 
 def with_formulas(problem: Problem, curve: Curve, report: Report, expression: Any) -> tuple[Curve, list[Formula]]:
     """Read text or a SymPy object with the problem's names. Returns a curve that can evaluate it, and its entries."""
+    # Reading a formula means reading the whole problem again, which the name of a column does not need.
+    if isinstance(expression, str):
+        columns = stated_expressions(curve.model.system) | {each.name: each.expression for each in curve.system.outputs}
+        if expression in columns:
+            return curve, [Formula(expression, columns[expression], (), Place(expression))]
     solved = solved_curve(curve)
-    rewritten = rewrite(problem.with_plot(expression).system, source_map_of(solved.system).passes)
+    read = _with_plot if isinstance(expression, str | sp.Basic) else _with_plot.__wrapped__
+    rewritten = read(problem, expression, source_map_of(solved.system).passes)
     system = as_fitted(rewritten, report.details.get("terms", {}))
     parameters = without_inputs(solved.system, solved.parameters)
     # The formula may bring a delay of its own.
     extended = replace(solved, model=replace(solved.model, system=system), parameters=parameters)
-    return stated_curve(extended), [plotted.ordinate for plotted in system.plots]
+    return stated_curve(extended), [each.ordinate for each in system.plots if each.panel == system.plots[-1].panel]
+
+
+@lru_cache(maxsize=16)
+def _with_plot(problem: Problem, expression: Any, passes: tuple[str, ...]) -> System:
+    """Resolve the problem with the expression as its last panel, and rewrite it as the solved one was."""
+    return rewrite(problem.with_plot(expression).system, passes)
 
 
 def member_values(curve: Curve, tol: float) -> Array:

@@ -5,7 +5,6 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from symode.results.complex_values import real_groups
 from symode.results.curve import Curve
 from symode.results.report import Report
 from symode.system.records import Array, Group, System, jet
@@ -21,7 +20,7 @@ _SLOPE_DIGITS_LOST = 2
 
 def _arrays(system: System) -> list[tuple[str, Group | None, list[int]]]:
     """List the plain variables and the arrays in their order: each name, with its group and its rows."""
-    group_of = {member: group for group in real_groups(system) for member in group.members}
+    group_of = {member: group for group in system.groups for member in group.members}
     found: dict[str, tuple[str, Group | None, list[int]]] = {}
     for row, variable in enumerate(system.variables):
         group = group_of.get(variable)

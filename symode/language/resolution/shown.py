@@ -1,7 +1,7 @@
 """What a problem shows besides its variables and outputs: numbers of the solution, and the curves of `plot:`."""
 
 from collections import Counter
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 
@@ -124,9 +124,13 @@ def unused_definitions(builder: Builder, system: System, lone: Collection[str]) 
     unused = [name for name in builder.roles.definitions if name in lone and name not in shown and name != "tol"]
     constants = [name for name in unused if name in system.constants or name in builder.functions]
     notes = []
-    if constants:
-        notes.append(f"{listing(map(repr, constants))} {'are' if len(constants) > 1 else 'is'} defined but never used.")
-    for name in unused:
-        if name not in constants:
-            notes.append(f"'{name}' is defined but never used or shown. To draw it, write 'plot: {name}'.")
+    if names := _stems(constants):
+        notes.append(f"{listing(map(repr, names))} {'are' if len(names) > 1 else 'is'} defined but never used.")
+    for name in _stems(set(unused) - set(constants)):
+        notes.append(f"'{name}' is defined but never used or shown. To draw it, write 'plot: {name}'.")
     return notes
+
+
+def _stems(names: Iterable[str]) -> list[str]:
+    """Sort the names, with one for all the entries of an array."""
+    return sorted({name.partition("[")[0] for name in names}, key=str.casefold)

@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from symode.results.complex_values import real_groups
 from symode.results.curve import Curve
 from symode.results.plotting.style import MAX_LINES, group_by_magnitude
 from symode.results.plotting.traces import observed_formulas, output_formulas, traces, variable_formulas
@@ -56,7 +55,7 @@ def stated_layout(system: System) -> Layout:
     strips = []
     for formulas in against_time.values():
         others = {formula.name: formula for formula in formulas}
-        strips += _take_arrays([group for group in real_groups(system) if _is_field(group)], others)
+        strips += _take_arrays([group for group in system.groups if _is_field(group)], others)
         if others:
             strips.append(Strip(list(others.values()), len(others) > MAX_LINES))
     return Layout(strips, [Plane(own) for own in pairs.values()])
@@ -86,7 +85,7 @@ def _take_arrays(groups: Sequence[Group], formulas: dict[str, Formula]) -> list[
 def _strips(curve: Curve, report: Report, formulas: Sequence[Formula], times: Array) -> list[Strip]:
     """Give each array a strip, and sort the plain formulas into strips by their magnitudes."""
     plain = {formula.name: formula for formula in formulas}
-    strips = _take_arrays(real_groups(curve.system), plain)
+    strips = _take_arrays(curve.system.groups, plain)
     if len(plain) > MAX_LINES:
         return [*strips, Strip(list(plain.values()), is_map=True)]
     values = dict(zip(plain, traces(curve, report, list(plain.values()), times), strict=True))

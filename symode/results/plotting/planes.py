@@ -13,6 +13,9 @@ from symode.results.plotting.traces import traces
 from symode.results.report import Report
 from symode.system.records import Array, Formula
 
+# An orbit that is more elongated than this would be a mere line, with the same scale on both axes.
+_MOST_ELONGATED = 8.0
+
 
 def draw_plane(plane: Plane, curves: Sequence[Curve], report: Report, times: Array, axes: Axes) -> None:
     """Draw a plane for one curve, or for each member of a family or experiment of a fit."""
@@ -31,7 +34,9 @@ def draw_plane(plane: Plane, curves: Sequence[Curve], report: Report, times: Arr
         axes.legend(fontsize="small", framealpha=0.7)
     if plane.is_orbit:
         axes.set_box_aspect(1)
-        axes.set_aspect("equal", adjustable="datalim")
+        extents = sorted([axes.dataLim.width, axes.dataLim.height])
+        if extents[1] <= _MOST_ELONGATED * extents[0]:
+            axes.set_aspect("equal", adjustable="datalim")
 
 
 def _axis_name(formulas: Sequence[Formula], plane: Plane) -> str:
