@@ -78,7 +78,8 @@ def _chosen_columns(sweep: SweepTable, system: System) -> dict[str, list[str]]:
     else:
         names = [sweep.time] if sweep.ends_apart else []
         names += [] if sweep.against_time or sweep.at_events else [value.name for value in system.values]
-        names += [*system.variables, *(each.name for each in (*system.unknowns, *system.outputs))]
+        names += [*system.variables, *(each.name for each in system.unknowns)]
+        names += [output.name for output in system.outputs]
         left_out = {*sweep.swept, *_at_level(sweep, system)}
         pairs = [(default, name) for name in names if name not in left_out]
     chosen: dict[str, list[str]] = {}
