@@ -69,6 +69,9 @@ def settle(value: sp.Expr) -> sp.Expr:
 
 
 def add(terms: Iterable[sp.Expr]) -> sp.Expr:
+    terms = [term for term in terms if term is not sp.S.Zero]
+    if len(terms) == 1:
+        return settle(terms[0])
     alike: dict[sp.Expr, list[sp.Expr]] = {}
     for term in terms:
         for part in sp.Add.make_args(term):
@@ -85,6 +88,9 @@ def _add_alike(terms: list[sp.Expr], rest: sp.Expr) -> sp.Expr:
 
 
 def subtract(left: sp.Expr, right: sp.Expr) -> sp.Expr:
+    if left.is_Symbol and right.is_Number and right:
+        # Most conditions are of this form.
+        return sp.Add._from_args([-right, left], True)
     return add([left, -right])
 
 

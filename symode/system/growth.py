@@ -10,6 +10,7 @@ from sympy.functions.elementary.trigonometric import InverseTrigonometricFunctio
 
 from symode.errors import ProblemError
 from symode.system import arithmetic, functions, limits
+from symode.system.templates import renamed
 
 # Nested products lengthen a coefficient inside a sum without changing its magnitude.
 _COEFFICIENT_BITS = 4096
@@ -74,11 +75,18 @@ class Gauge:
 
     def substitute(self, expression: sp.Basic, values: Mapping[sp.Basic, sp.Basic]) -> sp.Basic:
         """Substitute as `xreplace` does, but with bounded arithmetic. Parts without a key's symbol are kept."""
+        if not expression.args:
+            return values.get(expression, expression)
+        changing = _more_than_renamed(values, self.symbols(expression))
+        if not changing:
+            return self._renamed(expression, values)
 
         @cache
         def visit(node: sp.Basic) -> sp.Basic:
             if node in values or not node.args or self.symbols(node).isdisjoint(values):
                 return values.get(node, node)
+            if self.symbols(node).isdisjoint(changing):
+                return self._renamed(node, values)
             if isinstance(node, sp.Piecewise):
                 return self.check(
                     functions.piecewise((partial(visit, value), visit(test)) for value, test in node.args)
@@ -87,6 +95,30 @@ class Gauge:
             return self.check(functions.reapplied(node, [visit(part) for part in node.args]))
 
         return visit(expression)
+
+    def _renamed(self, expression: sp.Basic, names: Mapping[sp.Basic, sp.Basic]) -> sp.Basic:
+        """Give symbols other names, which leaves the size as it is."""
+        size, depth, branching, symbols = self._measure(expression)
+        if symbols.isdisjoint(names):
+            return expression
+        self.spend(size)
+        copy = renamed(expression, names)
+        self._measures[copy] = _Measure(size, depth, branching, frozenset([names.get(each, each) for each in symbols]))
+        return copy
+
+
+def _more_than_renamed(values: Mapping[sp.Basic, sp.Basic], present: frozenset[sp.Symbol]) -> set[sp.Basic]:
+    """Return the symbols whose values could let something simplify: any but new symbols, each of which comes once."""
+    if not all(key.is_Symbol for key in values):
+        return set(present)
+    owners: dict[sp.Basic, sp.Basic] = {}
+    changing = set()
+    for key in present:
+        value = values.get(key, key)
+        if value in owners or not value.is_Symbol:
+            changing |= {key, owners.get(value, key)}
+        owners[value] = key
+    return changing
 
 
 def _branching(expression: sp.Basic, parts: list[_Measure]) -> int:

@@ -316,6 +316,10 @@ class System:
     varied: tuple[Parameter, ...] = ()
     settings: tuple[Parameter, ...] = ()
     experiments: tuple[Experiment, ...] = ()
+    # Long sums that many equations hold as the symbol of that name. A rewrite pass makes them hidden variables.
+    shared_sums: tuple[Statement, ...] = ()
+    # For display only: the text of each statement that stands for many, by its place.
+    short_forms: Mapping[Place, str] = field(default_factory=dict)
     # For display only: which of the stated variables, and which outputs, belong together.
     groups: tuple[Group, ...] = ()
     # For display only: the values that were substituted.

@@ -4,7 +4,7 @@ A sum or product of functions that a window's nodes resolve is resolved itself. 
 hide something narrow, and only where its argument passes a few special values, which the table of functions gives.
 """
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from enum import Enum, auto
 from functools import partial
 from typing import NamedTuple
@@ -13,6 +13,7 @@ import sympy as sp
 
 from symode.compiler.model import Model
 from symode.system.function_table import record_of
+from symode.system.templates import templated
 
 # From this exponent on, a power is all but flat away from the extrema of its base.
 _STEEP_POWER = 16
@@ -96,7 +97,8 @@ def divided_by_leading(model: Model) -> list[sp.Expr]:
     highest = set(model.highest)
     states = set(model.states)
     quotients = []
-    for equation in model.equations:
+    for row in _rows_with_coefficients(model):
+        equation = model.equations[row]
         held = equation.free_symbols & highest
         if len(held) != 1:
             continue
@@ -106,6 +108,24 @@ def divided_by_leading(model: Model) -> list[sp.Expr]:
         if not coefficient.has(leading) and coefficient.free_symbols & states:
             quotients.append(rest / coefficient)
     return quotients
+
+
+def _rows_with_coefficients(model: Model) -> list[int]:
+    """List the equations, but for the copies of templates in which each highest derivative is a term of its own."""
+    equations = templated(model.equations)
+    highest = set(model.highest)
+    rows = list(equations.others)
+    for part, held in (each for template in equations.templates for each in template.split(highest)):
+        terms = (term.as_coeff_Mul()[1] for term in sp.Add.make_args(part.expression))
+        if any(term.args and term.has(*(part.slots[k] for k in held)) for term in terms):
+            rows += part.rows
+    return sorted(rows)
+
+
+def with_hazards(equations: Sequence[sp.Expr]) -> list[sp.Expr]:
+    """Leave out the copies of the templates that have neither a root nor a pulse."""
+    rows = templated(equations).rows_that_may(lambda each: radicands([each], set()) or pulses([each], set()))
+    return [equations[row] for row in rows]
 
 
 def _pulses_of(node: sp.Expr, product: sp.Expr) -> Iterator[Pulse]:

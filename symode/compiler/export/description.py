@@ -1,6 +1,8 @@
 """How a problem was read, as plain text under headings."""
 
 import math
+from collections.abc import Callable, Iterable, Mapping
+from typing import TypeVar
 
 import sympy as sp
 
@@ -12,37 +14,53 @@ from symode.compiler.passes.switches import without_modes
 from symode.compiler.source_map import source_map_of
 from symode.system.records import Condition, Event, Formula, Parameter, Sample, Statement, System, jet
 
+Placed = TypeVar("Placed", bound=Statement | Condition | Event)
+# A name with more entries than this is not listed in full.
+_LISTED_ENTRIES = 9
+
 
 def describe(model: Model) -> list[tuple[str, list[str]]]:
     """Return (heading, lines) for each part that the problem has."""
     if truncation := source_map_of(model.system).truncation:
         model = cut_off(model, math.inf, truncation.scale)
     system = model.system
-    orders = zip(system.variables, system.orders, strict=True)
+    of_sums = {jet(shared.name) - shared.expression for shared in system.shared_sums}
+    stated = [equation for equation in system.equations if equation.expression not in of_sums]
+
+    def listed(records: Iterable[Placed], write: Callable[[Placed], str]) -> list[str]:
+        """Write each record, or once the short form of the statement that it is a copy of."""
+        lines = {}
+        for number, record in enumerate(records):
+            short = system.short_forms.get(record.place)
+            lines[short or number] = short or write(record)
+        return list(lines.values())
+
     terms = [f"{term.function}({', '.join(map(_text, term.arguments))}), a function" for term in system.unknown_terms]
     sections = {
         "kind": [_kind(model)],
         "span": [f"{system.time} in [{system.span[0]:.12g}, {system.span[1]:.12g}]"],
-        "variables": [f"{name} ({f'order {order}' if order else 'algebraic'})" for name, order in orders],
-        "equations": [f"{_text(equation.expression)} = 0" for equation in system.equations],
-        "conditions": [_condition(condition, system) for condition in model.conditions],
-        "surplus conditions, checked against the solution": [_condition(c, system) for c in model.surplus],
-        "constants": [f"{name} = {value:.12g}" for name, value in system.constants.items()],
-        "definitions that are output": _named(system.outputs),
+        "variables": _variables(system),
+        "equations": listed(stated, lambda equation: f"{_text(equation.expression)} = 0"),
+        "conditions": listed(model.conditions, lambda condition: _condition(condition, system)),
+        "surplus conditions, checked against the solution": listed(
+            model.surplus, lambda each: _condition(each, system)
+        ),
+        "constants": _abridged({name: f"{name} = {value:.12g}" for name, value in system.constants.items()}),
+        "definitions that are output": listed(system.outputs, _named),
         "numbers that are reported": [f"{value.name} = {_formula(value, system)}" for value in system.values],
         "plots": [" vs ".join(formula.name for formula in plotted.formulas) for plotted in system.plots],
-        "invariants": _named(system.invariants),
+        "invariants": listed(system.invariants, _named),
         "conserved too, and used with 'invariant: auto'": _conservation_laws(model),
         "switches": _switches(model),
-        "events": [_event(event, system) for event in system.events],
+        "events": listed(system.events, lambda event: _event(event, system)),
         "delays": [f"{jet(lag.variable, lag.order)} by {_text(lag.delay)}" for lag in system.lags],
-        "history": _named(system.histories),
+        "history": listed(system.histories, _named),
         "measured inputs": [f"{measured.symbol}, {len(measured.times)} rows" for measured in system.inputs],
         "unknowns": [*map(_parameter, system.unknowns), *terms],
         "varied": list(map(_parameter, system.varied)),
         "data": _data(system),
-        "first guesses": _named(system.guesses),
-        "exact solution": _named(system.exact),
+        "first guesses": listed(system.guesses, _named),
+        "exact solution": listed(system.exact, _named),
         "options": [f"{name} = {value}" for name, value in system.options.items()],
         "notes": list(system.notes),
     }
@@ -60,7 +78,7 @@ def _kind(model: Model) -> str:
     if not source_map_of(system).truncation and clock_of(model):
         kind = "cycle of unknown period"
     traits = {
-        "differential-algebraic": 0 in system.orders or model.constraints,
+        "differential-algebraic": system.orders.count(0) > len(system.shared_sums) or model.constraints,
         "with delays": system.lags,
         "with events": system.events,
         "fitted to data": system.experiments and (system.unknowns or system.unknown_terms),
@@ -76,17 +94,33 @@ def _text(expression: sp.Basic) -> str:
     return str(sp.sstr(expression.xreplace(decimals), full_prec=False)).replace("**", "^")
 
 
-def _named(statements: tuple[Statement, ...]) -> list[str]:
-    lines = []
-    for statement in statements:
-        value = _text(statement.expression)
-        lines.append(f"{statement.name} = {value}" if statement.name else value)
-    return lines
+def _named(statement: Statement) -> str:
+    value = _text(statement.expression)
+    return f"{statement.name} = {value}" if statement.name else value
+
+
+def _variables(system: System) -> list[str]:
+    sums = {shared.name for shared in system.shared_sums}
+    orders = {name: order for name, order in zip(system.variables, system.orders, strict=True) if name not in sums}
+    return _abridged({name: f"{name} ({f'order {order}' if order else 'algebraic'})" for name, order in orders.items()})
+
+
+def _abridged(lines: Mapping[str, str]) -> list[str]:
+    """Of the lines for many entries of one name, keep the first and the last."""
+    by_stem: dict[str, list[str]] = {}
+    for name, line in lines.items():
+        by_stem.setdefault(name.partition("[")[0], []).append(line)
+    kept = []
+    for group in by_stem.values():
+        kept += group if len(group) <= _LISTED_ENTRIES else [f"{group[0]}, ..., {group[-1]}: {len(group):,} entries"]
+    return kept
 
 
 def _conservation_laws(model: Model) -> list[str]:
     laws, is_complete = find_invariants(model)
-    return _named(laws) + ([] if is_complete else ["the search ended at its limit of work, so there may be more"])
+    return list(map(_named, laws)) + (
+        [] if is_complete else ["the search ended at its limit of work, so there may be more"]
+    )
 
 
 def _switches(model: Model) -> list[str]:

@@ -11,8 +11,9 @@ import sympy as sp
 from symode.compiler.analysis.probes import concrete, random_points
 from symode.compiler.model import Model
 from symode.compiler.runtime.evaluator import Evaluator
+from symode.compiler.runtime.explicit import explicit_formulas
 from symode.compiler.runtime.newton import find_root, invert, newton
-from symode.system.calculus import isolate, partial_derivative
+from symode.system.calculus import partial_derivative
 from symode.system.records import Array, jet
 
 # A fraction of the span: far enough to leave a singular point or a switch, near enough to change nothing else.
@@ -50,15 +51,7 @@ class Dynamics:
     @cached_property
     def explicit(self) -> Evaluator | None:
         """The highest derivatives as formulas, where each stands alone and linearly in one equation."""
-        highest = set(self.model.highest)
-        formulas = {}
-        for equation in self.equations.expressions:
-            held = list(equation.free_symbols & highest)
-            formula = isolate(equation, held[0]) if len(held) == 1 else None
-            if formula is None:
-                return None
-            formulas[held[0]] = formula
-        return Evaluator([formulas[symbol] for symbol in self.model.highest], self.model.columns, self.states.stop)
+        return explicit_formulas(self.model, self.equations.expressions)
 
     @cached_property
     def linear(self) -> bool:

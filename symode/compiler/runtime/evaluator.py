@@ -11,11 +11,13 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import sympy as sp
 
+from symode.compiler.codegen.copies import copies_of
 from symode.compiler.codegen.instructions import Target, real_value
 from symode.compiler.codegen.source import lower
 from symode.compiler.layout import Indices
 from symode.system.calculus import gradients
 from symode.system.records import Array
+from symode.system.templates import Templated, templated
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -30,13 +32,19 @@ class Evaluator:
     """
 
     def __init__(self, expressions: Sequence[sp.Expr], columns: Sequence[sp.Symbol], differentiate: int = 0) -> None:
-        self.expressions = tuple(expressions)
+        self._given = expressions if isinstance(expressions, Templated) else tuple(expressions)
         self.columns = tuple(columns)
-        self.count = len(self.expressions)
+        self.count = len(self._given)
         self.shape = (self.count, differentiate)
+
+    @cached_property
+    def expressions(self) -> tuple[sp.Expr, ...]:
+        return tuple(self._given)
 
     def __call__(self, x: Array) -> Array:
         """Return the values (expressions,) at a point (columns,), or (expressions, points) at (columns, points)."""
+        if self._by_templates:
+            return self._by_templates(x)
         if x.ndim == 1:
             return np.array(self._numpy_values(*x), dtype=float)
         values = np.empty((self.count, x.shape[1]))
@@ -90,6 +98,28 @@ class Evaluator:
             for (_, column), derivative in self.partials.items()
             if self.columns[column] in chosen
         )
+
+    @cached_property
+    def _by_templates(self) -> Callable[[Array], Array] | None:
+        """Like `__call__`, with one vector operation for all copies of a template. None if there is no template."""
+        found = templated(self._given)
+        if not found.templates:
+            return None
+        parts, coefficients = copies_of(found, self.columns, 0)
+        evaluators = [Evaluator(Templated((), dict(enumerate(part.expressions))), part.slots) for part in parts]
+
+        def evaluate(x: Array) -> Array:
+            points = x.shape[1:]
+            sources = np.concatenate([x, np.broadcast_to(coefficients, (*points, len(coefficients))).T])
+            values = np.empty((self.count, *points))
+            for part, evaluator in zip(parts, evaluators, strict=True):
+                if len(part.rows) == 1:
+                    values[part.rows[0]] = evaluator(sources[part.sources[0]])
+                else:
+                    (values[part.rows[:, 0]],) = evaluator._numpy_values(*sources[part.sources.T])
+            return values
+
+        return evaluate
 
     @cached_property
     def _numpy_values(self) -> Generated:

@@ -197,13 +197,17 @@ class Constants:
             if name in ("pi", "π"):
                 return sp.pi
             raise NotConstant(name, place)
-        node, scope, position = self.definitions[name]
         with self._inside(name, place), self.hiding(()):
-            if (node, id(scope)) not in self._arrays:
-                self._arrays[node, id(scope)] = entries_of(self._expander.value(node, scope))
-            entries = self._arrays[node, id(scope)]
-            self._values[name] = self.value(entries[position % len(entries)], _WRITTEN_OUT)
+            self._values[name] = self.value(self.definition(name), _WRITTEN_OUT)
         return self._values[name]
+
+    def definition(self, name: str) -> Node:
+        """Write out what one of the `definitions` stands for."""
+        node, scope, position = self.definitions[name]
+        if (node, id(scope)) not in self._arrays:
+            self._arrays[node, id(scope)] = entries_of(self._expander.value(node, scope))
+        entries = self._arrays[node, id(scope)]
+        return entries[position % len(entries)]
 
     @contextmanager
     def _inside(self, name: str, place: Place) -> Iterator[None]:

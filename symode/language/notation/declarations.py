@@ -28,7 +28,17 @@ from symode.language.syntax.expressions import (
     primes_of,
     walk,
 )
-from symode.language.syntax.statements import Curve, MeasuredInput, Relation, Span, Unknown, Varied
+from symode.language.syntax.statements import (
+    Curve,
+    MeasuredInput,
+    Observations,
+    Relation,
+    Span,
+    TimedEvent,
+    TriggeredEvent,
+    Unknown,
+    Varied,
+)
 
 # A variable without conditions takes its shape from an equation, along a chain of at most this many.
 _ROUNDS = 6
@@ -84,6 +94,11 @@ class Declarations:
         targets = [target_of(statement.roots[0]) for statement in statements if statement.roots]
         heads = [target.head for target in targets if target and not target.is_derivative]
         self._valued = {"pi", "π"} | {head.name for head in heads if isinstance(head, Name)}
+        events = [entry for entry in entries if isinstance(entry, TimedEvent | TriggeredEvent)]
+        changed = [change.target for event in events for change in event.changes]
+        changed += [name for entry in entries if isinstance(entry, Observations) for name in entry.by]
+        # The constants that events or tables give other values.
+        self._changing = {target.head.name for target in map(target_of, changed) if target}
         self._givers: dict[str, list[_Giver]] = {}
         for giver in filter(None, map(self._giver, statements)):
             self._givers.setdefault(giver.target.head.name, []).append(giver)
@@ -209,7 +224,9 @@ class Declarations:
                 expander.entries.add(reference, shape, is_variable)
             if not shape and not is_variable and not is_override and head.name not in self.differentiated:
                 expander.entries.scalars.add(reference)
-            if giver.role == "definition" and giver.value:
+            if giver.role == "equation":
+                expander.constants.definitions.pop(str(reference), None)
+            elif giver.role == "definition" and giver.value and head.name not in self._changing:
                 self._define(reference, shape, giver.value, scope, is_override)
 
     def _define(self, reference: Reference, shape: Shape, value: Node, scope: Scope, is_override: bool) -> None:
@@ -275,8 +292,12 @@ class Declarations:
         return name not in ("pi", "π", "j") and not is_entry and not self.expander.entries.has_entries(reference)
 
 
-def _turn(giver: _Giver) -> tuple[bool, bool]:
-    return getattr(giver.statement.entry, "kind", "") == "override", bool(giver.statement.indices)
+def _turn(giver: _Giver) -> tuple[bool, ...]:
+    return (
+        getattr(giver.statement.entry, "kind", "") == "override",
+        giver.role == "equation",
+        bool(giver.statement.indices),
+    )
 
 
 def _terms(nodes: Iterable[Node]) -> Iterator[Node]:

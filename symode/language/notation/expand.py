@@ -4,12 +4,15 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Literal, cast
 
-from symode.errors import ProblemError
+import sympy as sp
+
+from symode.errors import Place, ProblemError
 from symode.language.notation import array_functions
 from symode.language.notation.budget import Budget
 from symode.language.notation.declarations import Declarations
 from symode.language.notation.entries import Entries, Reference
 from symode.language.notation.repetition import repetition
+from symode.language.notation.sharing import Sharing
 from symode.language.notation.statements import written_out
 from symode.language.syntax.expressions import (
     Builtin,
@@ -24,7 +27,10 @@ from symode.language.syntax.expressions import (
 )
 from symode.language.syntax.statements import Draft, Entry, Relation, Repeated, Unknown, Varied, expressions_of
 from symode.system import limits
-from symode.system.records import Group, System, part_names
+from symode.system.records import Group, System, jet, part_names
+
+# A vector equation with more entries than this is shown as it was written.
+_SHOWN_ENTRIES = 6
 
 
 @dataclass(frozen=True)
@@ -35,6 +41,9 @@ class Expansion:
     origins: Mapping[Entry, Entry] = field(default_factory=dict)
     references: Mapping[str, Reference] = field(default_factory=dict)
     entries: Entries = field(default_factory=Entries)
+    # The variables that stand for long sums.
+    sums: frozenset[str] = frozenset()
+    short_forms: Mapping[Place, str] = field(default_factory=dict)
 
     def written(self, entry: Entry) -> Entry:
         """Return the written statement that one of scalars comes from."""
@@ -48,6 +57,7 @@ class Expansion:
         """Record which variables and outputs belong together, and sort each group of variables by its indices."""
         if not self.references:
             return system
+        system = self._without_sums(system)
         variable_groups = self._groups(system.variables, system)
         orders = dict(zip(system.variables, system.orders, strict=True))
         turns = {member: iter(group.members) for group in variable_groups for member in group.members[:1]}
@@ -55,9 +65,30 @@ class Expansion:
         variables = tuple(next(turns[name]) if name in turns else name for name in system.variables)
         return replace(
             system,
+            short_forms=self.short_forms,
             variables=variables,
             orders=tuple(orders[name] for name in variables),
             groups=(*variable_groups, *self._groups([output.name for output in system.outputs], system)),
+        )
+
+    def _without_sums(self, system: System) -> System:
+        """Take the variables that stand for sums, and their equations, out from among the user's."""
+        names = {name for whole in self.sums for name in (whole, *part_names(whole))} & set(system.variables)
+        equations = list(system.equations)
+        shared = []
+        for name in sorted(names):
+            # Their equations come after all that use them.
+            own = next(each for each in reversed(equations) if jet(name) in sp.Add.make_args(each.expression))
+            equations.remove(own)
+            shared.append(replace(own, expression=jet(name) - own.expression, name=name))
+        orders = {name: order for name, order in zip(system.variables, system.orders, strict=True) if name not in names}
+        return replace(
+            system,
+            variables=tuple(orders),
+            orders=tuple(orders.values()),
+            equations=tuple(equations),
+            shared_sums=tuple(shared),
+            complex_names=system.complex_names - self.sums,
         )
 
     def _groups(self, names: Iterable[str], system: System) -> list[Group]:
@@ -96,14 +127,22 @@ def _expansion(draft: Draft) -> Expansion:
     declarations = Declarations(statements)
     expander = declarations.expander
     expander.budget = Budget()
+    sharing = Sharing(declarations)
     origins: dict[Entry, Entry] = {}
+    short_forms = {}
     for statement in statements:
         if statement not in declarations.function_statements:
-            origins |= dict.fromkeys(written_out(statement, expander), statement.written)
+            copies = list(written_out(statement, expander, sharing))
+            origins |= dict.fromkeys(copies, statement.written)
+            if len(copies) > (1 if statement.indices else _SHOWN_ENTRIES) and (text := statement.text()):
+                short_forms[statement.entry.place] = text
     expander.functions.write_uncalled()
-    entries = _with_overrides([*origins, *expander.functions.written.values()])
+    entries = _with_overrides(
+        [*origins, *expander.functions.written.values(), *sharing.formulas, *sharing.sums.values()]
+    )
     _check_size(entries)
-    return Expansion(replace(draft, entries=tuple(entries)), origins, expander.references, expander.entries)
+    scalars = replace(draft, entries=tuple(entries))
+    return Expansion(scalars, origins, expander.references, expander.entries, frozenset(sharing.sums), short_forms)
 
 
 def _has_notation(entry: Entry) -> bool:

@@ -9,7 +9,18 @@ from symode.language.notation.constants import Scope
 from symode.language.notation.expander import Expander
 from symode.language.notation.trees import parts_of, with_parts
 from symode.language.syntax.expressions import Builtin, Call, Comprehension, Index, Node, free_names
-from symode.language.syntax.statements import Entry, Repeated, TimedEvent, TriggeredEvent, expressions_of
+from symode.language.syntax.printing import ranges_of, text_of
+from symode.language.syntax.statements import (
+    Curve,
+    Entry,
+    Invariant,
+    Reaction,
+    Relation,
+    Repeated,
+    TimedEvent,
+    TriggeredEvent,
+    expressions_of,
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -23,6 +34,22 @@ class Repetition:
     @cached_property
     def roots(self) -> list[Node]:
         return expressions_of(self.entry)
+
+    def text(self) -> str:
+        """Write the statement with its ranges, for the kinds that are listed in that form; else nothing."""
+        match self.entry:
+            case Relation(_, left, right) | Curve(_, left, right):
+                text = f"{text_of(left)} = {text_of(right)}"
+            case Invariant(_, expression):
+                text = text_of(expression)
+            case Reaction(reactants, products, rate):
+                text = f"{text_of(reactants)} -> {text_of(products)}: {text_of(rate)}"
+            case TriggeredEvent(trigger, changes, stop):
+                actions = [f"{text_of(change.target)} = {text_of(change.value)}" for change in changes]
+                text = f"when {text_of(trigger)}: {', '.join(actions + ['stop'] * stop) or 'record'}"
+            case _:
+                return ""
+        return text + ranges_of(self.indices)
 
     def scopes(self, expander: Expander) -> Sequence[Scope]:
         """Return a scope for each copy of the statement."""

@@ -11,6 +11,7 @@ from symode.language.notation.declarations import target_of
 from symode.language.notation.entries import Reference
 from symode.language.notation.expander import Expander
 from symode.language.notation.repetition import Repetition, grouped
+from symode.language.notation.sharing import MANY, Sharing
 from symode.language.notation.trees import is_zero, parts_of, with_parts
 from symode.language.notation.user_functions import positions
 from symode.language.syntax.expressions import Number, name_of
@@ -30,15 +31,20 @@ from symode.language.syntax.statements import (
 Pair = TypeVar("Pair", Relation, Curve, Change)
 
 
-def written_out(statement: Repetition, expander: Expander) -> Iterator[Entry]:
+def written_out(statement: Repetition, expander: Expander, sharing: Sharing) -> Iterator[Entry]:
     """Yield a statement of scalars for each value of the indices, and for each entry of a vector or a matrix."""
     entry = statement.entry
     scopes = statement.scopes(expander)
     if isinstance(entry, TimedEvent | TriggeredEvent):
         yield from _events(entry, scopes, expander)
         return
+    formula = None
+    if isinstance(entry, Relation) and len(scopes) >= MANY:
+        formula = sharing.formula(entry, scopes[0])
     for scope in expander.paced(scopes, entry.place):
         match entry:
+            case Relation() if formula:
+                yield formula(scope)
             case Relation():
                 yield from _pairs(entry, scope, expander)
             case Curve():

@@ -172,6 +172,9 @@ def given_value(condition: Condition) -> sp.Expr | None:
     if len(condition.samples) != 1:
         return None
     symbol = condition.samples[0].symbol
+    number, rest = condition.expression.as_coeff_Add()
+    if rest == symbol:
+        return -number
     offset, term = condition.expression.as_independent(symbol, as_Add=True)
     factor, rest = term.as_coeff_Mul()
     return -offset / factor if rest == symbol else None
