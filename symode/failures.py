@@ -129,6 +129,9 @@ TOO_MANY_WINDOWS = Failure(
     Cause.TOO_DETAILED, "the solution has more detail than the limit of {limit:,} windows can hold", "shorten the span"
 )
 DELAY_NOT_POSITIVE = Failure(Cause.NO_SOLUTION, "a delay is not positive")
+DELAY_LOOKS_AHEAD = Failure(
+    Cause.NO_SOLUTION, "at {moment} a delay turns negative, so that the equations need a future value", _END_EARLIER
+)
 
 # Switches and events.
 

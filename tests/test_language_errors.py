@@ -43,7 +43,7 @@ def test_an_error_shows_file_line_caret_and_fix(tmp_path):
         ("y' = ky; k = 1", "k*y"),
         ("y' = y(t - 1)", "history"),
         ("y' = y(t + 1); history: y = 1", "future"),
-        ("y' = y(t/2); history: y = 1", "delay must be constant"),
+        ("y' = y(t/2)", "delay needs a 'history:'"),
         ("y' = y(0)*y", "y(0)"),
         ("y' = -0,5*y", "comma"),
         ("y' + 0,5*y = 0", "comma"),

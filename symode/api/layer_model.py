@@ -10,6 +10,7 @@ import torch
 from symode.api.refusals import APPROXIMATED_KERNEL
 from symode.compiler.analysis.periodicity import clock_of
 from symode.compiler.model import Model
+from symode.compiler.passes.delays import varying_lags
 from symode.compiler.pipeline import analyse
 from symode.compiler.runtime.modules import ModuleTerm, double_copy, with_modules
 from symode.compiler.source_map import source_map_of
@@ -69,6 +70,8 @@ def _terms(system: System, modules: Mapping[str, torch.nn.Module]) -> dict[str, 
 
 def _refuse_undifferentiable(model: Model, terms: Mapping[str, ModuleTerm]) -> None:
     system = model.system
+    if lags := varying_lags(system):
+        raise ProblemError("a delay that depends on time or on the state cannot go in a layer.", lags[0].place)
     if system.kernels.error:
         raise ProblemError(f"{APPROXIMATED_KERNEL} cannot go in a layer.", system.memories[0].place)
     source_map = source_map_of(system)

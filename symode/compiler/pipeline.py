@@ -26,6 +26,7 @@ from symode.compiler.analysis.conditions import sort_conditions
 from symode.compiler.analysis.conservation_laws import with_found_invariants
 from symode.compiler.analysis.invariants import check_invariants
 from symode.compiler.model import Model
+from symode.compiler.passes.delays import varying_lags
 from symode.compiler.passes.reduction import reduce_index
 from symode.compiler.passes.registry import rewrite
 from symode.compiler.passes.switches import smooth
@@ -42,7 +43,8 @@ def analyse(system: System) -> Model:
         _check_functions(rewritten)
         equations, switches = smooth(rewritten.equations)
         guards = [Statement(guard, event.place) for event in rewritten.events for guard in event.guards]
-        _, switches = smooth(guards, switches)
+        delays = [Statement(lag.delay, lag.place) for lag in varying_lags(rewritten)]
+        _, switches = smooth([*guards, *delays], switches)
         reduced = reduce_index(rewritten, equations, switches)
         model = sort_conditions(reduced)
         _check_direction(model)

@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from symode.compiler.model import Model
+from symode.compiler.passes.delays import varying_lags
 from symode.compiler.runtime.dynamics import dynamics_of
 from symode.compiler.runtime.start import initial_point
 from symode.failures import Unsolvable
@@ -116,7 +117,8 @@ def _solves(integration: Integration, tol: float, norm: ErrorNorm | None) -> Ite
         return
     # LSODA is much the faster, but Radau is the more robust and takes a sparse Jacobian.
     lsoda = None
-    if len(integration.scales) <= SPARSE:
+    # LSODA cannot repeat a step, as a delay that varies may need.
+    if len(integration.scales) <= SPARSE and not varying_lags(integration.events.dynamics.model.system):
         for lsoda in _tighten(replace(integration, method="LSODA"), tol, norm):
             yield lsoda
     if lsoda and lsoda.reference.accuracy <= tol:

@@ -14,6 +14,7 @@ from symode.compiler.runtime.start import first_step
 from symode.reference.branches import BranchCheck
 from symode.reference.events import Events
 from symode.reference.locator import first_change
+from symode.reference.overlap import overlapping_step
 from symode.reference.result import GaveUp
 from symode.reference.right_side import RightSide
 from symode.reference.scales import PURELY_RELATIVE, scale_from_zero
@@ -232,7 +233,10 @@ class _Leg:
         while solver.status == "running":
             self.integration.work.spend(_STEP_COST[self.integration.method])
             try:
-                solver.step()
+                if self.trajectory.varying:
+                    solver = overlapping_step(solver, self.trajectory, right_side.time_offset)
+                else:
+                    solver.step()
             except (ValueError, RuntimeError) as error:
                 # Radau's factorisations refuse a matrix that is singular or not finite.
                 raise GaveUp("the integrator failed") from error

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from symode.compiler.passes.delays import varying_delays
 from symode.compiler.runtime.dynamics import Dynamics
 from symode.compiler.runtime.evaluator import Evaluator
 from symode.reference.nonnegative import nonnegative_states
@@ -54,7 +55,15 @@ class Trajectory:
         # Where the steps end, which is just short of a singular point.
         self.reached = self.last
 
-        self.delays = Evaluator([lag.delay for lag in system.lags], [p.symbol for p in system.parameters])(parameters)
+        varying = varying_delays(dynamics.model) if system.lags else {}
+        self.varying = {position: Evaluator([delay], dynamics.model.columns) for position, delay in varying.items()}
+        self._constant = [position for position in range(len(system.lags)) if position not in varying]
+        constant = [system.lags[position].delay for position in self._constant]
+        self.delays = Evaluator(constant, [parameter.symbol for parameter in system.parameters])(parameters)
+        # A varying delay may reach into the step that is being taken. It then reads this guess of the states, from
+        # times to (states,), and sets `overlaps`.
+        self.guess: Callable[[float], Array] | None = None
+        self.overlaps = False
         self.lag_columns = [dynamics.layout.column.get(jet(lag.variable, lag.order), -1) for lag in system.lags]
         self.neutral = any(column >= dynamics.layout.states.stop for column in self.lag_columns)
         shortest = (self.last - self.first) / (_DEEPEST_RECURSION if self.neutral else _MOST_DELAYS)
@@ -89,7 +98,8 @@ class Trajectory:
     def set_lags(self, x: Array, time: float) -> None:
         """Set the delayed values in the point `x` (columns,), as seen from `time`."""
         dynamics = self.dynamics
-        for j, (column, delay) in enumerate(zip(self.lag_columns, self.delays, strict=True)):
+        for j, delay in zip(self._constant, self.delays, strict=True):
+            column = self.lag_columns[j]
             earlier = time - delay
             if earlier < self.first or not self.steps:
                 value = dynamics.histories(dynamics.point(time, self.parameters))[j]
@@ -99,6 +109,25 @@ class Trajectory:
             else:
                 value = self._points(np.array([earlier]), solved=True)[column, 0]
             x[dynamics.layout.lags.start + j] = value
+        for j, varying in self.varying.items():
+            earlier = time - max(float(varying(x)[0]), 0.0)
+            x[dynamics.layout.lags.start + j] = self._earlier_value(x, self.lag_columns[j], max(earlier, self.first))
+
+    def _earlier_value(self, x: Array, column: int, time: float) -> float:
+        """Look up a jet for a varying delay, from the point `x`. The history is part of the equations."""
+        step = self.steps[max(bisect_right(self.starts, time) - 1, 0)] if self.steps else None
+        is_state = column < self.dynamics.layout.states.stop
+        if time == self.first and (step is None or not is_state):
+            return float(x[column] if self.guess is None or not is_state else self.guess(time)[column])
+        if step is not None and time <= step.time_offset + step.high + self.dynamics.nudge:
+            if is_state:
+                return float(step.interpolant(time - step.time_offset)[column])
+            if time < x[self.dynamics.layout.time] - (self.last - self.first) / _DEEPEST_RECURSION:
+                return float(self._points(np.array([time]), solved=True)[column, 0])
+        if not is_state:
+            raise GaveUp("the method of steps does not apply to these delays")
+        self.overlaps = True
+        return float(x[column] if self.guess is None else self.guess(time)[column])
 
     def points(self, times: Array, solved: bool) -> Array:
         """Map (n,) times to points (columns, n). Only `solved` ones have highest derivatives, lags and modes."""
@@ -136,6 +165,10 @@ class Trajectory:
         x[dynamics.layout.time] += dynamics.nudge * (times < self.last)
         dynamics.set_modes(x)
         x[dynamics.layout.time] = times
+        if self.varying:
+            # A delay may hold modes.
+            for point, time in zip(x.T, times, strict=True):
+                self.set_lags(point, time)
         if dynamics.implicit_switches:
             dynamics.settle(x)
         else:

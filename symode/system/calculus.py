@@ -69,7 +69,7 @@ def time_derivative(expression: sp.Expr, system: System) -> sp.Expr:
             lag = lags[symbol]
             for other in system.lags:
                 if (other.variable, other.order, other.delay) == (lag.variable, lag.order + 1, lag.delay):
-                    return other.symbol
+                    return other.symbol * (1 - time_derivative(lag.delay, system))
             raise ProblemError(f"this problem needs the derivative of the delayed {symbol}: not supported.", lag.place)
         name, order = split_jet(symbol)
         if name in system.variables:

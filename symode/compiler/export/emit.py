@@ -12,6 +12,7 @@ from symode.compiler.analysis.probes import generic_parameters
 from symode.compiler.codegen.source import header, source
 from symode.compiler.export.compiled import departure
 from symode.compiler.model import Model
+from symode.compiler.passes.delays import varying_lags
 from symode.compiler.passes.switches import without_modes
 from symode.compiler.runtime.dynamics import dynamics_of
 from symode.compiler.runtime.evaluator import Evaluator
@@ -139,6 +140,8 @@ def emit(model: Model, target: str) -> str:
     if target != "latex" and model.system.unknown_terms:
         term = model.system.unknown_terms[0]
         raise ProblemError(f"there is no code for the unknown '{term.function}' before it is fitted.", term.place)
+    if target != "latex" and (lags := varying_lags(model.system)):
+        raise ProblemError("there is no code for a delay that depends on time or on the state.", lags[0].place)
     return writers[target](model)
 
 

@@ -8,7 +8,6 @@ import sympy as sp
 
 from symode.compiler.analysis.hazards import radicands
 from symode.compiler.passes.editing import add_conditions, add_variables, condition_at
-from symode.errors import ProblemError
 from symode.system.records import Event, Statement, System, jet
 from symode.system.traversal import Record, map_expressions
 
@@ -25,9 +24,6 @@ def constants_as_states(system: System) -> System:
     # The name of a fitted or varied constant stays with its first value.
     parameters = {parameter.symbol for parameter in system.parameters}
     states = {symbol: jet(f"{symbol}({system.time})") if symbol in parameters else symbol for symbol in first}
-    for lag in system.lags:
-        if lag.delay.has(*first):
-            raise ProblemError("an event cannot set a constant that is part of a delay.", lag.place)
 
     at_start: dict[str, Any] = {name: _substituted(getattr(system, name), first) for name in _CURVES}
     for name in _SAMPLED:

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
-from symode.compiler.passes import ends, events, memory, sliding
+from symode.compiler.passes import delays, ends, events, memory, sliding
 from symode.compiler.source_map import STATED_TIME, MappedSystem, with_source_map
 from symode.errors import ProblemError
 from symode.system.records import System, jet
@@ -16,8 +16,9 @@ PASSES: dict[str, Pass] = {
     "memory_as_states": memory.memory_as_states,
     "constants_as_states": events.constants_as_states,
     "stop_at_roots": events.stop_at_roots,
-    # This one reads the final equations, and so stays last.
+    # This one looks for jumps in the highest derivatives, and so follows those that add equations.
     "slide_along_switches": sliding.slide_along_switches,
+    "histories_behind_switches": delays.histories_behind_switches,
     "free_ends": ends.free_ends,
     "infinite_ends": ends.infinite_ends,
 }

@@ -38,6 +38,15 @@ def lag_histories(system: System) -> list[sp.Expr]:
     return [partial_derivative(histories.get(lag.variable, sp.nan), system.time, lag.order) for lag in system.lags]
 
 
+def needed_symbols(system: System, expressions: Sequence[sp.Basic]) -> set[sp.Symbol]:
+    """Return the symbols of the expressions, and those that the delays of their lags hold."""
+    needed: set[sp.Symbol] = set().union(*(expression.free_symbols for expression in expressions))
+    for lag in reversed(system.lags):
+        if lag.symbol in needed:
+            needed |= lag.delay.free_symbols
+    return needed
+
+
 def along_curve(
     model: Model, curve: Curve, expressions: Sequence[sp.Basic], times: Tensor, parameters: Array
 ) -> Tensor:
@@ -47,7 +56,7 @@ def along_curve(
     """
     system = model.system
     position = {name: i for i, name in enumerate(system.variables)}
-    needed = set().union(*(expression.free_symbols for expression in expressions))
+    needed = needed_symbols(system, expressions)
     columns = known_columns(system, times, parameters)
 
     derivatives: dict[int, Tensor] = {}
@@ -60,7 +69,7 @@ def along_curve(
 
     for lag, history in zip(system.lags, lag_histories(system), strict=True):
         if lag.symbol in needed:
-            earlier = times - evaluator.evaluate([lag.delay], parameter_columns(system, parameters)).item()
+            earlier = times - evaluator.evaluate([lag.delay], columns)[:, 0].clamp(min=0.0)
             before_span = evaluator.evaluate([history], known_columns(system, earlier, parameters))[:, 0]
             within_span = curve(earlier.clamp(min=system.span[0]), lag.order)[:, position[lag.variable]]
             columns[lag.symbol] = torch.where(earlier < system.span[0], before_span, within_span)

@@ -11,6 +11,7 @@ from torch import Tensor
 from symode.compiler.analysis import hazards
 from symode.compiler.codegen.blocks import Block
 from symode.compiler.model import Model, Switch
+from symode.compiler.passes.delays import varying_delays
 from symode.compiler.passes.switches import smooth, without_modes
 from symode.compiler.runtime.columns import lag_histories
 from symode.compiler.runtime.evaluator import Evaluator
@@ -42,10 +43,12 @@ class Lowered:
         self.guards += smooth(list(compared.values()), model.switches)[0]
 
         fixed = {parameter.symbol for parameter in system.parameters} | {switch.mode for switch in model.switches}
-        # A history enters the equations for one delay, and its pulses with it.
+        self.varying_delays = varying_delays(model) if system.lags else {}
+        # A history enters the equations for one delay, and its pulses with it. Where that varies, it stands in them.
         histories = [
             history.xreplace({system.time: sp.Min(system.time - lag.delay, system.span[0])})
-            for lag, history in zip(system.lags, lag_histories(system), strict=True)
+            for position, (lag, history) in enumerate(zip(system.lags, lag_histories(system), strict=True))
+            if position not in self.varying_delays
         ]
         self.radicands = hazards.radicands(model.equations, fixed)
         watched = [*model.equations, *hazards.divided_by_leading(model), *self.guards, *self.integrands, *histories]
@@ -111,6 +114,16 @@ class Lowered:
     def guard_block(self) -> Block:
         """The guards, with their partial derivatives."""
         return self.block(self.guards)
+
+    @cached_property
+    def delays(self) -> Table:
+        """The delay of each lag."""
+        return self.table([self.varying_delays.get(i, lag.delay) for i, lag in enumerate(self.model.system.lags)])
+
+    @cached_property
+    def delay_blocks(self) -> dict[int, Block]:
+        """Each delay that varies, with its partial derivatives, by the position of its lag."""
+        return {position: self.block([delay]) for position, delay in self.varying_delays.items()}
 
     @cached_property
     def jumps(self) -> list[Block]:

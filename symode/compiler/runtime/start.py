@@ -9,6 +9,7 @@ import sympy as sp
 from symode import failures
 from symode.compiler.analysis.probes import stated_value, time_of
 from symode.compiler.model import Model
+from symode.compiler.passes.delays import varying_delays
 from symode.compiler.runtime.dynamics import dynamics_of
 from symode.compiler.runtime.evaluator import Evaluator
 from symode.compiler.runtime.newton import determines, find_root
@@ -129,6 +130,10 @@ class _Starter:
 
     def _set_modes(self, x: Array) -> None:
         """Take the modes from just inside the span, so that a source switched on at the origin is on."""
+        for position in varying_delays(self.model) if self.model.system.lags else ():
+            # So far the solution is one point. What lies before it stands in the equations as the history.
+            lag = self.model.system.lags[position]
+            x[self.dynamics.lags.start + position] = x[self.model.layout.jet_column(lag.variable, lag.order)]
         if self.model.switches:
             time = x[self.dynamics.time]
             x[self.dynamics.time] = self.inside

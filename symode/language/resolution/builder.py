@@ -12,6 +12,7 @@ from symode.language.resolution.hints import undefined_hint
 from symode.language.resolution.imaginary import IMAGINARY_UNIT, has_suffix_j
 from symode.language.resolution.literals import literal
 from symode.language.resolution.memory import CAPUTO, INFINITY, INTEGRAL, MemoryTerms
+from symode.language.resolution.other_times import OtherTimes
 from symode.language.resolution.quantities import Quantities
 from symode.language.resolution.roles import Roles
 from symode.language.syntax.expressions import (
@@ -81,6 +82,7 @@ class Builder:
         self.functions: dict[str, tuple[tuple[sp.Dummy, ...], sp.Expr]] = {}
         self.terms: dict[str, sp.FunctionClass] = {}
         self.settable: dict[sp.Symbol, Statement] = {}
+        self._other_times = OtherTimes(roles, self.quantities, self.settable)
         self._variable_like = variable_like
         self.quantities.parameters.add(complex_numbers.UNIT)
         self._declare_symbols()
@@ -322,7 +324,7 @@ class Builder:
             return self._builtin(name, node.arguments, scope)
 
         value = self._primed_name(node, scope)
-        varies = name not in scope and name != self.roles.time and not self.quantities.is_fixed(value)
+        varies = name not in scope and name != self.roles.time and self.varies(value)
         moved = self._at_time(node, value, arguments[0], varies) if name not in scope else None
         if moved is not None:
             return moved
@@ -344,7 +346,7 @@ class Builder:
         is_unambiguous = quantities.is_point(time) or time == quantities.time or quantities.states(value)
         if varies and (is_unambiguous or time.is_Dummy or value in quantities.inputs):
             past = self.memory.at(value, time)
-            return quantities.at(value, time, node.place) if past is None else past
+            return self._other_times.at(node, value, time) if past is None else past
         return None
 
     def _without_label(self, argument: Node) -> Node:
@@ -365,7 +367,7 @@ class Builder:
             return f"{message} The point of a condition must be a known constant, or an unknown end of the span."
         if varies and argument.has(self.quantities.time):
             time = self.roles.time
-            return f"{message} A delay must be constant, and a function of time is defined as f({time}) = ..."
+            return f"{message} A delay needs a 'history:', and a function of time is defined as f({time}) = ..."
         return message
 
     def _apply(self, node: Call, arguments: list[sp.Expr]) -> sp.Expr:
@@ -416,9 +418,9 @@ class Builder:
     def _substitution(self, node: Substitution, scope: Scope) -> sp.Expr:
         expression, variable, value = (self.build(child, scope) for child in node.children)
         if variable == self.quantities.time:
-            moved = self.quantities.at(expression, value, node.place)
+            moved = self.quantities.at(expression, value, node.place, self.roles.has_history)
             if moved is not None:
                 return moved
         elif variable.is_Symbol and not node.bracketed:
             return self.gauge.substitute(expression, {variable: value})
-        raise ProblemError("a value is taken at a fixed point or a constant delay ago. To multiply, write *.")
+        raise ProblemError("a value is taken at a fixed point or a delay ago. To multiply, write *.")

@@ -54,8 +54,10 @@ class Quantities:
         return self._select(expression, self._varies)
 
     def behind(self, expression: sp.Basic) -> set[sp.Symbol]:
-        """Return its symbols, with those inside its memory terms."""
+        """Return its symbols, with those inside its delays and its memory terms."""
         symbols = set(self.gauge.symbols(expression))
+        for symbol in symbols & self.lags.keys():
+            symbols |= self.behind(self.lags[symbol].delay)
         for symbol in symbols & self.memories.keys():
             term = self.memories[symbol]
             limits = term.lower.free_symbols | term.upper.free_symbols
@@ -79,7 +81,8 @@ class Quantities:
                 raise ProblemError("inside a function, an argument cannot be differentiated in time. Pass y' as well.")
             if symbol in self.lags:
                 lag = self.lags[symbol]
-                return self.lag(lag.variable, lag.order + 1, lag.delay, place)
+                pace = 1 - self.derivative(lag.delay, 1, place)
+                return pace * self.lag(lag.variable, lag.order + 1, lag.delay, place)
             if symbol in self.jets:
                 name, primes = split_jet(symbol)
                 return self.jet(name, primes + 1, place)
@@ -95,15 +98,15 @@ class Quantities:
             expression = differentiate(expression, rates, self.gauge, across_jumps=continuous)
         return expression
 
-    def at(self, expression: sp.Expr, time: sp.Expr, place: Place) -> sp.Expr | None:
-        """Return the expression at a fixed point or a constant delay ago; None for any other time."""
+    def at(self, expression: sp.Expr, time: sp.Expr, place: Place, may_vary: bool = False) -> sp.Expr | None:
+        """Return the expression at a fixed point or a delay ago, if that is constant or `may_vary`; else None."""
         if time == self.time:
             return expression
         varying = self._select(expression, self._varies)
         if self.is_point(time):
-            return self.gauge.substitute(expression, {s: self._point(s, time) for s in varying})
+            return self.gauge.substitute(expression, {s: self.point(s, time) for s in varying})
         delay = subtract(self.time, time)
-        if not self.is_fixed(delay):
+        if not self.is_fixed(delay) and not (may_vary and self.is_lagged_time(time)):
             return None
         return self.gauge.substitute(expression, {s: self._delayed(s, delay, place) for s in varying})
 
@@ -123,6 +126,11 @@ class Quantities:
         symbol = sp.Symbol(f"integrate({integrand}, ({self.time}, {ends}))", real=True)
         self.samples[symbol] = Sample(symbol, integrand, low, high)
         return symbol
+
+    def is_lagged_time(self, time: sp.Expr) -> bool:
+        """Tell whether a time varies, and does so only with the present time and with variables."""
+        symbols = self.gauge.symbols(time) - self.parameters
+        return bool(symbols) and all(self._varies(symbol) and symbol not in self.memories for symbol in symbols)
 
     def is_point(self, time: sp.Expr) -> bool:
         """Tell whether this is a fixed time: a number, or one that moves with an unknown end of the span."""
@@ -152,7 +160,8 @@ class Quantities:
     def _is_state(self, symbol: sp.Symbol) -> bool:
         return symbol in self.jets or symbol in self.lags or symbol in self.memories
 
-    def _point(self, symbol: sp.Symbol, time: sp.Expr) -> sp.Symbol:
+    def point(self, symbol: sp.Symbol, time: sp.Expr) -> sp.Symbol:
+        """Return the sample that stands for a symbol at a fixed time."""
         if symbol in self.lags:
             raise ProblemError(f"the delayed {symbol} cannot be taken at a fixed point. Use its history.")
         if symbol == self.time and time.is_infinite:
@@ -172,12 +181,15 @@ class Quantities:
             raise ProblemError("an integral term cannot be delayed. Shift its limits instead.")
         if symbol in self.lags:
             lag = self.lags[symbol]
-            return self.lag(lag.variable, lag.order, lag.delay + delay, place)
+            inner = {own: self._delayed(own, delay, place) for own in self._select(lag.delay, self._varies)}
+            return self.lag(lag.variable, lag.order, self.gauge.substitute(lag.delay, inner) + delay, place)
         return self.lag(*split_jet(symbol), delay, place)
 
     def lag(self, variable: str, order: int, delay: sp.Expr, place: Place) -> sp.Symbol:
-        """Return the symbol for a derivative of a variable, a constant delay ago."""
-        if delay.is_number:
+        """Return the symbol for a derivative of a variable, a delay ago."""
+        if not self.is_fixed(delay):
+            time = str(self.time - delay).replace("**", "^")
+        elif delay.is_number:
             time = f"{self.time} {'-' if delay > 0 else '+'} {number_text(abs(delay))}"
         else:
             time = f"{self.time} - ({delay})" if delay.is_Add else f"{self.time} - {delay}"

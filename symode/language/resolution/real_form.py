@@ -39,6 +39,9 @@ class RealForm:
     def system(self) -> System:
         """Return the real system."""
         stated = self._stated
+        for lag in self._quantities.lags.values():
+            if not lag.delay.free_symbols.isdisjoint(self._parts):
+                raise ProblemError("a delay cannot depend on a complex variable.", lag.place)
         orders = {part: order for name, order in self._orders.items() for part in self._names_of(name)}
         outputs = self.statements(stated.outputs)
         complex_outputs = [output.name for output in stated.outputs if self.split(output.expression).is_complex]

@@ -23,6 +23,7 @@ from symode.language.syntax.expressions import (
     walk,
 )
 from symode.language.syntax.statements import (
+    Curve,
     Draft,
     Entry,
     Lagrangian,
@@ -66,6 +67,7 @@ class Roles:
         differentiated: the names that stand right under a derivative by time.
         bare: the names that stand without brackets.
         conditioned: the names that have a condition of the form `y(0) = ...`.
+        has_history: whether there is a `history:`, without which no bracket is read as a varying delay.
         assigned: the names to which an event gives a value.
         is_complex: whether the problem holds an imaginary number.
         j_is_a_name: whether `2j` is a product in a complex problem.
@@ -85,6 +87,7 @@ class Roles:
         self.conditioned = {name_of(relation.left) for relation in stated if _is_at_number(relation.left)}
         events = (*draft.of(TimedEvent), *draft.of(TriggeredEvent))
         self.assigned = {name_of(change.target) for event in events for change in event.changes}
+        self.has_history = any(curve.kind == "history" for curve in draft.of(Curve))
         self._valued = self._valued_names(draft)
 
         self.declared: dict[str, Declaration] = {}

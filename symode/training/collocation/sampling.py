@@ -98,8 +98,11 @@ class Sampler:
         modes = 0.0 if piecewise.modes is None else piecewise.modes[self.windows]
         known = torch.from_numpy(self.scheme.known(self.times, parameters, modes))
         x = torch.cat([self.jets(piecewise), *self._lags(piecewise, parameters), known], 1)
+        self._set_varying_lags(piecewise, x)
         if self.scheme.model.switches and piecewise.modes is None:
             settle_modes(self.scheme, x)
+            if self._set_varying_lags(piecewise, x):
+                settle_modes(self.scheme, x)
         return x
 
     def rows(self, block: Block, piecewise: PiecewiseSolution, parameters: Array, gains: Array | None = None) -> Rows:
@@ -148,68 +151,108 @@ class Sampler:
         system = self.scheme.model.system
         if not system.lags:
             return self._design_without_lags
-        lags = []
-        for lagged in self._lagged_points(parameters):
+        lags = [sparse.csr_array((len(self.windows), self.shape[1]))] * len(system.lags)
+        constant = self._lagged_points(parameters)
+        for position, lagged in constant.items():
             within_span = sparse.diags_array(1.0 * (lagged.times >= system.span[0]), format="csr")
-            lags.append(within_span @ lagged.sampler.jet_design[lagged.jet :: self.scheme.n_jets])
+            lags[position] = within_span @ lagged.sampler.jet_design[lagged.jet :: self.scheme.n_jets]
 
-        expressions = [*(lag.delay for lag in system.lags), *lag_histories(system)]
+        expressions = [part for i in constant for part in (system.lags[i].delay, lag_histories(system)[i])]
         for index, unknown in enumerate(system.unknowns + system.varied):
             if any(expression.has(unknown.symbol) for expression in expressions):
-                slopes = self._lag_slopes(piecewise, parameters, index)
-                lags = [rows + self._by_parameter(index, slope) for rows, slope in zip(lags, slopes, strict=True)]
+                for position, slopes in self._lag_slopes(piecewise, parameters, index).items():
+                    lags[position] = lags[position] + self._by_parameter(index, slopes)
+        if len(constant) < len(lags):
+            self._design_varying_lags(piecewise, parameters, lags)
         return self._design_with(lags)
+
+    def _varying_points(self, x: Tensor, position: int) -> _LaggedPoints:
+        """Find where one lag whose delay varies looks back to, from the columns `x`. Its `times` are not clipped."""
+        layout = self.scheme.model.layout
+        lag = self.scheme.model.system.lags[position]
+        beside = x.clone()
+        beside[:, layout.time] += torch.from_numpy(self.sides)
+        delays, delays_beside = to_numpy(self.scheme.lowered.delays(torch.cat([x, beside]))[:, position]).reshape(2, -1)
+        earlier = self.times - delays
+        clipped = np.clip(np.nan_to_num(earlier), self.edges[0], self.times)
+        sides = np.nan_to_num(self.sides - (delays_beside - delays))
+        sampler = Sampler.at(self.scheme, self.edges, clipped, sides)
+        return _LaggedPoints(sampler, layout.jet_column(lag.variable, lag.order), earlier)
+
+    def _set_varying_lags(self, piecewise: PiecewiseSolution, x: Tensor) -> bool:
+        """Fill in the columns of the lags whose delays vary, the inner ones first. Returns whether there are any."""
+        for position in self.scheme.lowered.varying_delays:
+            lagged = self._varying_points(x, position)
+            x[:, self.scheme.model.layout.lags.start + position] = lagged.sampler.jets(piecewise)[:, lagged.jet]
+        return bool(self.scheme.lowered.varying_delays)
+
+    def _design_varying_lags(
+        self, piecewise: PiecewiseSolution, parameters: Array, lags: list[sparse.csr_array]
+    ) -> None:
+        """Fill in their rows among `lags`. Each moves with the curve, and with the time that it looks at."""
+        x = self.columns(piecewise, parameters)
+        for position, block in self.scheme.lowered.delay_blocks.items():
+            lagged = self._varying_points(x, position)
+            rows = lagged.sampler.jet_design[lagged.jet :: self.scheme.n_jets]
+            if block.pattern.size:
+                inside = (lagged.times > self.edges[0]) & (lagged.times < self.times)
+                rates = lagged.sampler._rate_of(piecewise, lagged.jet)[:, None]
+                entries = np.where(inside[:, None], -rates * block.linearise_sparse(to_numpy(x))[1], 0.0)
+                rows = rows + self.partials(block.pattern, entries, 1) @ self._design_with(lags)
+            lags[position] = rows
 
     @cached_property
     def _matrices(self) -> tuple[Tensor, Tensor]:
         return self.scheme.basis.matrices(self.positions)
 
-    def _lagged_points(self, parameters: Array) -> list[_LaggedPoints]:
+    def _lagged_points(self, parameters: Array) -> dict[int, _LaggedPoints]:
+        """Find where each lag of a constant delay looks back to, by its position."""
         model = self.scheme.model
-        lags = model.system.lags
-        delays = evaluate([lag.delay for lag in lags], parameter_columns(model.system, parameters))
-        return [
-            _LaggedPoints(
+        lags = {i: lag for i, lag in enumerate(model.system.lags) if i not in self.scheme.lowered.varying_delays}
+        delays = evaluate([lag.delay for lag in lags.values()], parameter_columns(model.system, parameters))
+        return {
+            position: _LaggedPoints(
                 Sampler.at(self.scheme, self.edges, np.maximum(self.times - delay, self.edges[0]), self.sides),
                 model.layout.jet_column(lag.variable, lag.order),
                 self.times - delay + self.sides,
             )
-            for lag, delay in zip(lags, delays, strict=True)
-        ]
+            for (position, lag), delay in zip(lags.items(), delays, strict=True)
+        }
 
     def _lags(self, piecewise: PiecewiseSolution, parameters: Array) -> list[Tensor]:
-        """Evaluate each lag's column, (points, 1), from the solution or, before the span, from its history."""
+        """Evaluate each lag's column, (points, 1), from the solution or its history; zero where the delay varies."""
         system = self.scheme.model.system
         if not system.lags:
             return []
-        columns = []
-        for lagged, history in zip(self._lagged_points(parameters), lag_histories(system), strict=True):
+        columns = [torch.zeros(len(self.windows), 1, dtype=torch.float64)] * len(system.lags)
+        for position, lagged in self._lagged_points(parameters).items():
+            history = lag_histories(system)[position]
             column = lagged.sampler.jets(piecewise)[:, lagged.jet, None]
             in_history = lagged.times < system.span[0]
             if in_history.any():
                 times = torch.as_tensor(lagged.times - self.sides)
                 before = evaluate([history], known_columns(system, times, parameters))
                 column = torch.where(torch.as_tensor(in_history)[:, None], before, column)
-            columns.append(column)
+            columns[position] = column
         return columns
 
-    def _lag_slopes(self, piecewise: PiecewiseSolution, parameters: Array, index: int) -> list[Array]:
-        """Differentiate each lag's column by one parameter. A point keeps to its own side of any jump."""
+    def _lag_slopes(self, piecewise: PiecewiseSolution, parameters: Array, index: int) -> dict[int, Array]:
+        """Differentiate each constant lag by one parameter. A point keeps to its own side of any jump."""
         system = self.scheme.model.system
         symbol = system.parameters[index].symbol
-        slopes = []
-        for lag, lagged, history in zip(
-            system.lags, self._lagged_points(parameters), lag_histories(system), strict=True
-        ):
+        slopes = {}
+        for position, lagged in self._lagged_points(parameters).items():
+            history = lag_histories(system)[position]
             partials = [
-                partial_derivative(lag.delay, symbol),
+                partial_derivative(system.lags[position].delay, symbol),
                 partial_derivative(history, symbol),
                 partial_derivative(history, system.time),
             ]
             known = known_columns(system, torch.as_tensor(lagged.times), parameters)
             of_delay, of_history, history_rate = to_numpy(evaluate(partials, known)).T
             within_span = -of_delay * lagged.sampler._rate_of(piecewise, lagged.jet)
-            slopes.append(np.where(lagged.times < system.span[0], of_history - of_delay * history_rate, within_span))
+            before_span = of_history - of_delay * history_rate
+            slopes[position] = np.where(lagged.times < system.span[0], before_span, within_span)
         return slopes
 
     def _rate_of(self, piecewise: PiecewiseSolution, jet: int) -> Array:

@@ -8,13 +8,13 @@ e-folds, and its imaginary part a rotation in radians.
 from functools import cache
 
 import numpy as np
+import torch
 from numpy.polynomial import legendre
 from numpy.typing import NDArray
 from scipy import sparse
 
-from symode.compiler.runtime.columns import of_parameters
 from symode.system.records import Array
-from symode.training.arrays import Indices, Mask
+from symode.training.arrays import Indices, Mask, to_numpy
 from symode.training.collocation.scheme import Scheme
 from symode.training.collocation.solvers import factorise, solve_dense
 
@@ -30,6 +30,8 @@ _FASTEST = 1e7
 _BRIEF = 1e-6
 # A delay is replaced by this many states, or half as many where there are more delays than that.
 _DELAY_STAGES = 8
+# A delay that vanishes counts as this share of the span.
+_VANISHED = 1e-7
 # The phases that are tried for a mode that turns too often within a delay for those states to follow.
 _PHASES = np.array([1, 1j, -1, -1j])
 
@@ -71,8 +73,8 @@ def slow_rates(scheme: Scheme, x: Array, lengths: Array, resting: Mask) -> Rates
     layout = scheme.model.layout
     n_states = scheme.n_states
     n_jets = scheme.n_jets
-    delays, stages = _delays(scheme, x) if scheme.model.system.lags else ([], 0)
-    lines = [_delay_line(stages) / delay for delay in delays]
+    delays, stages = _delays(scheme, x) if scheme.model.system.lags else (np.zeros((0, 1)), 0)
+    lines = [_delay_line(stages) / delay for delay in delays[:, 0]]
     size = n_jets + sum(len(line) for line in lines)
     # The unknowns are the jets and the delay lines. The equations stand in the rows of the highest derivatives.
     dynamic = np.append(np.arange(n_states), np.arange(n_jets, size))
@@ -139,10 +141,12 @@ def _lagged_jets(scheme: Scheme) -> Indices:
     return np.array([model.layout.jet_column(lag.variable, lag.order) for lag in model.system.lags])
 
 
-def _delays(scheme: Scheme, x: Array) -> tuple[list[float], int]:
-    """Return the delays, and how many states stand for each."""
-    system = scheme.model.system
-    delays = of_parameters(system, [lag.delay for lag in system.lags], x[0, scheme.model.layout.parameters])
+def _delays(scheme: Scheme, x: Array) -> tuple[Array, int]:
+    """Return the delays (lags, points), each frozen at its value there, and how many states stand for each."""
+    delays = to_numpy(scheme.lowered.delays(torch.from_numpy(x))).T
+    if scheme.lowered.varying_delays:
+        first, last = scheme.model.system.span
+        delays = np.fmax(delays, _VANISHED * (last - first))
     return delays, _DELAY_STAGES if len(delays) <= _DELAY_STAGES else _DELAY_STAGES // 2
 
 
@@ -158,14 +162,14 @@ def _characteristic_roots(scheme: Scheme, x: Array, derivatives: Array) -> Rates
     matrices[:, :n_states, columns] = derivatives[:, scheme.successor]
     for index, (delay, jet) in enumerate(zip(delays, _lagged_jets(scheme), strict=True)):
         own = slice(n_states + index * stages, n_states + (index + 1) * stages)
-        line = _delay_line(stages) / delay
+        line = _delay_line(stages) / delay[:, None, None]
         matrices[:, own, own] = -line
-        matrices[:, own, columns] += line.sum(1)[:, None] * derivatives[:, None, jet]
-    return np.hstack([_eigenvalues(matrices), _fast_roots(scheme, derivatives, stages / max(delays))])
+        matrices[:, own, columns] += line.sum(2, keepdims=True) * derivatives[:, None, jet]
+    return np.hstack([_eigenvalues(matrices), _fast_roots(scheme, derivatives, stages / delays.max(0)[:, None])])
 
 
-def _fast_roots(scheme: Scheme, derivatives: Array, frequency: float) -> Rates:
-    """Return the modes that rotate faster than `frequency`, for several phases of the delayed terms.
+def _fast_roots(scheme: Scheme, derivatives: Array, frequency: Array) -> Rates:
+    """Return the modes that rotate faster than `frequency` (points, 1), for several phases of the delayed terms.
 
     A delay line gets their phase wrong, so the worst is assumed. Slower modes come back as zero.
     """

@@ -6,6 +6,7 @@ table (nodes, columns) that they give.
 
 import math
 from abc import ABC, abstractmethod
+from dataclasses import replace
 from functools import cached_property
 from typing import Self
 
@@ -185,7 +186,7 @@ class LargeWindow(SparseWindow):
 
 
 class DelayWindow(SparseWindow):
-    """The last window of a piecewise solution, whose delays reach into the window itself."""
+    """The last window of a piecewise solution, whose delays reach into the window itself. It is linearised there."""
 
     def __init__(self, scheme: Scheme, piecewise: PiecewiseSolution, parameters: Array) -> None:
         last = len(piecewise.states) - 1
@@ -206,3 +207,26 @@ class DelayWindow(SparseWindow):
         jets, others = np.split(self.by_rates @ rates, [scheme.n_nodes * scheme.n_jets])
         known = np.zeros((scheme.n_nodes, self.base.shape[1] - scheme.model.layout.differentiable.stop))
         return np.hstack([jets.reshape(scheme.n_nodes, -1), others.reshape(-1, scheme.n_nodes).T, known])
+
+
+class StateDelayWindow(DelayWindow):
+    """One whose delays depend on the state. The lags are then not linear in the rates, and each step looks them up."""
+
+    def __init__(self, scheme: Scheme, piecewise: PiecewiseSolution, parameters: Array) -> None:
+        super().__init__(scheme, piecewise, parameters)
+        self.piecewise = piecewise
+        self.parameters = parameters
+
+    def linearise(self, x: Array, gap: Array | None = None) -> SparseIterate:
+        jets = torch.cat([self.piecewise.jets[:-1], torch.from_numpy(x[None, :, : self.scheme.n_jets])])
+        there = DelayWindow(self.scheme, replace(self.piecewise, jets=jets), self.parameters)
+        there.floors = self.floors
+        return there.linearise(there.base)
+
+    def train(self, start: Array, floors: Array, tolerance: float, damped: bool) -> Array | None:
+        # A guess has to be a curve, for the lags to be looked up on it.
+        self.floors = floors
+        guess = self.holding(start) if len(start) > 1 else self.base
+        newton = damped_newton if damped else undamped_newton
+        descent = newton(self.linearise, guess, tolerance=tolerance, max_steps=_DAMPED_STEPS if damped else _STEPS)
+        return self.linearise(descent.weights).x if descent.converged else None

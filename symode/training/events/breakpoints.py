@@ -15,6 +15,7 @@ import sympy as sp
 
 from symode import failures
 from symode.compiler.model import Model
+from symode.compiler.passes.delays import depends_on_state, varying_delays
 from symode.compiler.passes.switches import smooth, without_modes
 from symode.compiler.runtime.columns import parameter_columns
 from symode.compiler.runtime.evaluator import evaluate
@@ -84,7 +85,15 @@ class _Occurrence(NamedTuple):
 
 
 class Breakpoints:
-    """The breakpoints that lie ahead of a march from `origin` to `end`. `sign` is its direction in time."""
+    """The breakpoints that lie ahead of a march from `origin` to `end`.
+
+    Attributes:
+        sign: The direction of the march in time.
+        delays: The delays that are constant.
+        varying: For each lag whose delay varies, by its position, the derivatives by which it smooths.
+        of_state: Those among them whose delay depends on the state.
+        past: For them to bring back, the times of the discontinuities so far, with the passes that each survives.
+    """
 
     def __init__(self, model: Model, parameters: Array, origin: float, end: float) -> None:
         system = model.system
@@ -93,13 +102,19 @@ class Breakpoints:
         self._ahead = [_Breakpoint(self.sign * time) for table in system.inputs for time in corners(table).tolist()]
         heapq.heapify(self._ahead)
 
-        self.delays = _values([lag.delay for lag in system.lags], system, parameters)
+        varying = varying_delays(model) if system.lags else {}
+        constant = [lag for position, lag in enumerate(system.lags) if position not in varying]
+        self.delays = _values([lag.delay for lag in constant], system, parameters)
         if not all(delay > 0 for delay in self.delays):
             raise Unsolvable(failures.DELAY_NOT_POSITIVE)
         # Each delay, with the derivatives by which it smooths: a delayed highest derivative passes a jump on as it is.
         orders = dict(zip(system.variables, model.orders, strict=True))
-        smoothing = [int(lag.order < orders[lag.variable]) for lag in system.lags]
-        self._smoothing_delays = set(zip(self.delays, smoothing, strict=True))
+        smoothing = {lag: int(lag.order < orders[lag.variable]) for lag in system.lags}
+        self._smoothing_delays = {(delay, smoothing[lag]) for delay, lag in zip(self.delays, constant, strict=True)}
+        self.varying = {position: smoothing[system.lags[position]] for position in varying}
+        self.of_state = {position for position in varying if depends_on_state(system.lags[position], system)}
+        self.past: dict[float, int] = {}
+        self._origin = origin
         if self.delays:
             for time in (origin, *_history_discontinuities(system, parameters, max(self.delays))):
                 self.propagate(time)
@@ -121,10 +136,13 @@ class Breakpoints:
     def propagate(self, time: float, passes: int | None = None) -> None:
         """Require edges where the delays bring back a discontinuity at `time`. By default it is a new one."""
         if passes is None:
-            passes = max(2, _PASSES // max(1, len(self._smoothing_delays)))
+            passes = max(2, _PASSES // max(1, len(self._smoothing_delays) + len(self.varying)))
         if passes > 0:
             for delay, smoothing in self._smoothing_delays:
                 heapq.heappush(self._ahead, _Breakpoint(time + delay, passes - smoothing))
+            # The passage of the origin is a switch of its own.
+            if self.varying and time > self._origin:
+                self.past[time] = max(passes, self.past.get(time, 0))
 
     def following(self, time: float) -> float:
         """Drop the breakpoints up to `time`, and return the next one or the end."""

@@ -83,19 +83,22 @@ class WindowScan:
         start, end = self.piecewise.edges[self.window : self.window + 2]
         return float(start + (end - start) * (position + 1) / 2)
 
-    def misses_delayed_feature(self, x: Array, delays: list[float], tolerance: float) -> bool:
+    def delayed_edges(self, delays: list[float]) -> Array:
+        """Return the positions to which constant delays bring the edges of earlier windows."""
+        start, end = self.piecewise.edges[self.window : self.window + 2]
+        times = np.add.outer(delays, self.piecewise.edges[: self.window + 1]).ravel()
+        return np.asarray(2 * (times - start) / (end - start) - 1)
+
+    def misses_delayed_feature(self, x: Array, positions: Array, tolerance: float) -> bool:
         """Tell whether a lagged value has a feature between the nodes, at which `x` holds the columns.
 
-        Such a feature needed short windows when it first came, so their edges show where to look.
+        Such a feature needed short windows when it first came, so the `positions` of their edges show where to look.
         """
         basis = self.scheme.basis
-        start, end = self.piecewise.edges[self.window : self.window + 2]
-        delayed_edges = np.add.outer(delays, self.piecewise.edges[: self.window + 1]).ravel()
-        positions = 2 * (delayed_edges - start) / (end - start) - 1
         positions = positions[np.abs(positions) < AT_END]
-        if len(positions) <= _FEW_EDGES * len(delays):
+        if len(positions) <= _FEW_EDGES * len(self.scheme.model.system.lags):
             return False
-        lags = slice(self.scheme.n_jets, self.scheme.n_jets + len(delays))
+        lags = self.scheme.model.layout.lags
         values = to_numpy(self.at(positions))[:, lags]
         interpolated = to_numpy(basis.rates(torch.as_tensor(positions))) @ x[:, lags]
         local_errors = np.abs(to_numpy(basis.weakest) @ x[:, lags]).max(0)

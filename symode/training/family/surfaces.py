@@ -7,7 +7,7 @@ import sympy as sp
 import torch
 from torch import Tensor
 
-from symode.compiler.runtime.columns import lag_histories
+from symode.compiler.runtime.columns import lag_histories, needed_symbols
 from symode.compiler.runtime.evaluator import evaluate
 from symode.networks.family import Family
 from symode.system.calculus import split_jet
@@ -47,7 +47,7 @@ def evaluate_along(
 
     The expressions may hold jets, lagged values and the conditions' samples at points.
     """
-    needed = set().union(*(expression.free_symbols for expression in expressions))
+    needed = needed_symbols(system, expressions)
     columns = _known_columns(system, times, constants)
 
     derivatives: dict[int, Tensor] = {}
@@ -60,7 +60,7 @@ def evaluate_along(
 
     for lag, history in zip(system.lags, lag_histories(system), strict=True):
         if lag.symbol in needed:
-            earlier = times - _tabulate([lag.delay], _known_columns(system, times, constants))[..., 0]
+            earlier = times - _tabulate([lag.delay], columns)[..., 0].clamp(min=0.0)
             before = _tabulate([history], _known_columns(system, earlier, constants))[..., 0]
             within = surface(earlier.clamp(min=system.span[0]), lag.order, constants)
             value = within[..., system.variables.index(lag.variable)]

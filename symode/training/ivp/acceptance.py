@@ -13,6 +13,7 @@ import torch
 from symode.system.records import Array
 from symode.training.collocation.scheme import Scheme
 from symode.training.collocation.stability import longest_window
+from symode.training.events.delays import LaggedTimes
 from symode.training.events.features import AT_END, Domain, WindowScan, pulse_suspects
 from symode.training.events.locator import EventLocator, GuardReport
 from symode.training.ivp.controller import Accuracy
@@ -40,6 +41,7 @@ class AcceptanceChecks:
         self.accuracy = accuracy
         self.locator = locator
         self.delays = delays
+        self._has_lags = bool(scheme.model.system.lags)
         self.domain = Domain(scheme, accuracy.tolerance)
 
     def inspect(
@@ -51,7 +53,7 @@ class AcceptanceChecks:
         """
         lowered = self.scheme.lowered
         acceptance = ACCEPTED
-        if lowered.guards or lowered.pulses or self.delays:
+        if lowered.guards or lowered.pulses or self._has_lags:
             scan = cache(scan)
         if lowered.guards:
             report = self.locator.inspect(scan())
@@ -68,8 +70,11 @@ class AcceptanceChecks:
             pulse = scan().pulse(suspects) if suspects.any() and not minimal else None
             if pulse is not None:
                 return Acceptance(abs(pulse) < AT_END, pulse)
-        if self.delays and not minimal and scan().misses_delayed_feature(x, self.delays, self.accuracy.tolerance):
-            return REJECTED
+        if self._has_lags and not minimal:
+            view = scan()
+            edges = LaggedTimes(view).edge_positions() if lowered.varying_delays else view.delayed_edges(self.delays)
+            if view.misses_delayed_feature(x, edges, self.accuracy.tolerance):
+                return REJECTED
         if self.accuracy.cautious and not minimal and self._misses_mode(x, length):
             return REJECTED
         return acceptance if self.domain.holds(x) else REJECTED

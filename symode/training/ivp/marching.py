@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from symode import failures
 from symode.compiler.runtime.dynamics import dynamics_of
 from symode.failures import Failure, Unsolvable
 from symode.system.records import Array
@@ -21,6 +22,7 @@ from symode.training.collocation.stability import fastest_rate
 from symode.training.collocation.window import Window
 from symode.training.events.approach import Approach
 from symode.training.events.breakpoints import Breakpoints
+from symode.training.events.delays import LaggedTimes, Return
 from symode.training.events.locator import TOGETHER, Crossing
 from symode.training.events.timing import front_length
 from symode.training.events.transitions import Transitions
@@ -67,6 +69,8 @@ class _Trial(NamedTuple):
     # Its local error over what is allowed.
     error_ratio: float = math.inf
     acceptance: Acceptance = REJECTED
+    # The first discontinuity that a varying delay brings back in it.
+    returning: Return | None = None
 
 
 class March:
@@ -153,17 +157,22 @@ class March:
         step = self._step_toward(stop)
         guess = tangency = None
         time_error = 0.0
-        rejections = cuts = 0
+        rejections = cuts = returns = 0
         while True:
-            trial = self._attempt(step, guess, rejections, cuts)
+            trial = self._attempt(step, guess, rejections, cuts, may_cut=returns < _CUTS)
             x, (sound, cut, report) = trial.x, trial.acceptance
-            if x is None or not sound or (cut is not None and cuts > 2 * _CUTS):
+            shortened = cuts + returns > 0 or step.end == stop
+            if trial.returning is not None and trial.returning.position < 1:
+                step = self.stepper.step_of(step.length * (trial.returning.position + 1) / 2)
+                returns += 1
+            elif x is None or not sound or (cut is not None and cuts > 2 * _CUTS):
                 step = self._after_rejection(trial, stop, rejections)
                 tangency, time_error = None, 0.0
                 rejections += 1
                 cuts = min(cuts, _CUTS)
+                returns = 0
             elif cut is None:
-                self._accept(trial, x, rejections, shortened=cuts > 0 or step.end == stop)
+                self._accept(trial, x, rejections, shortened)
                 # A window that was cut at a flat tangency no longer shows the guard leaving its level.
                 self._transition(tangency, time_error=time_error)
                 return step
@@ -185,7 +194,7 @@ class March:
                 arrived = to_crossing == step or miss < _CROSSING_SHARE * self.accuracy.tolerance
                 arrived |= abs(to_crossing.length - step.length) < 8 * EPS * abs(step.end) and miss < _CROSSING_SHARE**3
                 if arrived or cuts >= _CUTS or (cut > 1 and step.end == stop):
-                    self._accept(trial, x, rejections, shortened=cuts > 0 or step.end == stop)
+                    self._accept(trial, x, rejections, shortened)
                     # A crossing just beyond the end is left for the next window to find.
                     self._transition(report.crossing if arrived or cut < 1 else None, self._drift(x, miss), time_error)
                     return step
@@ -247,7 +256,7 @@ class March:
         x = self._train(window) if dynamics_of(self.scheme.model).linear else None
         return self._train(window, damped=True) if x is None else x
 
-    def _attempt(self, step: Step, guess: Array | None, rejections: int, cuts: int) -> _Trial:
+    def _attempt(self, step: Step, guess: Array | None, rejections: int, cuts: int, may_cut: bool) -> _Trial:
         """Train a window, and judge it by its local error and then by the acceptance checks."""
         window = self.stepper.window(step)
         x = self._train(window, guess, damped=rejections >= _REJECTIONS_FOR_DAMPING and guess is None)
@@ -261,6 +270,11 @@ class March:
         half_width = step.length / 2
         minimal = self.shortest.is_minimal(step)
         error_ratio = self.controller.excess(jets, half_width)
+        returning = None
+        if self.breakpoints.varying and not minimal:
+            returning = self._first_return(step, x, error_ratio, may_cut)
+            if returning is not None and returning.position < 1:
+                return _Trial(step, x, error_ratio, returning=returning)
         if error_ratio > 1 and not (
             minimal and self.shortest.may_force and self.controller.negligible(jets, half_width)
         ):
@@ -278,7 +292,21 @@ class March:
         continuous = acceptance.cut != -1 and len(self.states) not in self.stepper.junctions
         if acceptance.sound and continuous and not self._on_branch(x):
             acceptance = REJECTED
-        return _Trial(step, x, error_ratio, acceptance)
+        return _Trial(step, x, error_ratio, acceptance, returning)
+
+    def _first_return(self, step: Step, x: Array, error_ratio: float, may_cut: bool) -> Return | None:
+        """Find where a window must end for its varying delays. Raises Unsolvable where one turns negative."""
+        tolerance = self.accuracy.tolerance
+        if self.breakpoints.of_state and not error_ratio * tolerance < _USABLE:
+            return None
+        lagged = LaggedTimes(self.stepper.scan(step, x))
+        last = lagged.last_looking_back(tolerance * (step.end - self.edges[0]))
+        if last == -1 and error_ratio <= 1:
+            raise Unsolvable(failures.DELAY_LOOKS_AHEAD.format(moment=causes.moment(self.scheme, self.time)))
+        if last is not None:
+            return Return(last, 0) if last > -1 else None
+        returning = lagged.first_return(self.breakpoints, tolerance)
+        return returning if may_cut or (returning and returning.position == 1) else None
 
     def _on_branch(self, x: Array) -> bool:
         """Return whether a window's highest derivatives continue those of the last."""
@@ -292,6 +320,8 @@ class March:
         """Append a window and propose the next length. One `shortened` to meet an edge does not hold that back."""
         report = trial.acceptance.guards
         self.stepper.append(trial.step, x)
+        if trial.returning is not None:
+            self.breakpoints.propagate(self.time, trial.returning.passes)
         self.stepper.state = self.conservation.restart(self.last, self.controller.sizes)
         self.transitions.advance(report)
         if self._has_triggers and trial.acceptance.cut is None:

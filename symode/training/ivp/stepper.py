@@ -9,12 +9,13 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
+from symode.compiler.passes.delays import depends_on_state
 from symode.system.records import Array
 from symode.training.arrays import EPS, to_numpy
 from symode.training.collocation.piecewise import Junction, PiecewiseSolution
 from symode.training.collocation.sampling import Sampler
 from symode.training.collocation.scheme import Scheme
-from symode.training.collocation.window import DelayWindow, DenseWindow, LargeWindow, Window
+from symode.training.collocation.window import DelayWindow, DenseWindow, LargeWindow, StateDelayWindow, Window
 from symode.training.events.breakpoints import same_time
 from symode.training.events.features import WindowScan
 
@@ -47,13 +48,18 @@ class Stepper:
     """
 
     def __init__(self, scheme: Scheme, parameters: Array, start: Array, origin: float, delays: list[float]) -> None:
-        """Begin at the time `origin` with the jets `start`."""
+        """Begin at the time `origin` with the jets `start`. `delays` are those that are constant."""
         system = scheme.model.system
         self.scheme = scheme
         self.parameters = parameters
         self.delays = delays
+        self._has_lags = bool(system.lags)
+        self._delays_vary = len(delays) < len(system.lags)
+        self._delays_hold_state = any(depends_on_state(lag, system) for lag in system.lags)
+        # Where delays vary, any window may be reached, and all are kept stacked: their states and their jets.
+        self._past = torch.zeros(0, scheme.n_states).double(), torch.zeros(0, scheme.n_nodes, scheme.n_jets).double()
         # Delays and fits solve for all windows at once, by a Jacobian that takes the lengths from the edges.
-        self.exact_lengths = not (delays or (system.experiments and system.unknowns))
+        self.exact_lengths = not (system.lags or (system.experiments and system.unknowns))
 
         self.edges = [origin]
         self.lengths: list[float] = []
@@ -67,7 +73,7 @@ class Stepper:
         self._carry = 0.0
         self.modes = np.zeros(len(scheme.model.switches))
         self.state = start[: scheme.n_states]
-        if delays:
+        if system.lags:
             just_after = self.step_to(origin + RESOLUTION * (system.span[1] - origin))
             self.last = to_numpy(self.scan(just_after, start[None]).at(-np.ones(1)))
         else:
@@ -87,10 +93,12 @@ class Stepper:
     def window(self, step: Step) -> Window:
         """Set up the collocation equations of a next window."""
         scheme = self.scheme
-        if not self.delays:
+        if not self._has_lags:
             times = scheme.times(self.time, step.end, scheme.basis.nodes)
             known = scheme.known(times, self.parameters, self.modes)
-        elif step.length > min(self.delays) and not same_time(step.end, self.time + min(self.delays)):
+        elif self._delays_hold_state:
+            return StateDelayWindow(scheme, self._with_next(step), self.parameters)
+        elif self._looks_into_itself(step):
             return DelayWindow(scheme, self._with_next(step), self.parameters)
         else:
             # The delays reach only into earlier windows, so the lagged values are known.
@@ -98,6 +106,16 @@ class Stepper:
             nodes = Sampler.nodes(scheme, piecewise.edges, len(piecewise.states) - 1)
             known = to_numpy(nodes.columns(piecewise, self.parameters))[:, scheme.n_jets :]
         return (DenseWindow if scheme.dense else LargeWindow)(scheme, self.state, step.length / 2, known)
+
+    def _looks_into_itself(self, step: Step) -> bool:
+        """Tell whether a delay that is known beforehand reaches from a next window into that window."""
+        if not self._delays_vary:
+            return step.length > min(self.delays) and not same_time(step.end, self.time + min(self.delays))
+        scheme = self.scheme
+        times = scheme.times(self.time, step.end, scheme.basis.nodes)
+        x = np.zeros((scheme.n_nodes, scheme.model.layout.size))
+        x[:, scheme.model.layout.known] = scheme.known(times, self.parameters, self.modes)
+        return bool((times[:, None] - to_numpy(scheme.lowered.delays(torch.from_numpy(x))) > self.time).any())
 
     def scan(self, step: Step, x: Array) -> WindowScan:
         """Return a view between the nodes of a next window with the columns `x`, (nodes or 1, columns)."""
@@ -120,6 +138,8 @@ class Stepper:
         self.states.append(self.state)
         self.jets.append(x[:, : self.scheme.n_jets])
         self.window_modes.append(self.modes)
+        if self._delays_vary:
+            self._past = self._past_with(self.state, self.jets[-1])
         self._carry = self._carry + step.length if step.end == self.time else 0.0
         self.time = step.end
         self.last = x[-1:]
@@ -147,16 +167,24 @@ class Stepper:
         """Return a next window, after as many as the delays reach. Without `jets`, its highest derivatives are zero."""
         scheme = self.scheme
         first = len(self.states)
-        if self.delays:
+        if self._delays_vary:
+            first = 0
+        elif self.delays:
             first = max(0, bisect.bisect_left(self.edges, self.time - max(self.delays)) - 2)
         half_widths = _half_widths([*self.lengths[first:], step.length])
-        states = _stacked([*self.states[first:], self.state])
         if jets is None:
             still = half_widths.new_zeros(1, scheme.n_nodes, scheme.n_variables)
-            jets = to_numpy(scheme.integrate(states[-1:], still, half_widths[-1:])[0])
+            jets = to_numpy(scheme.integrate(_stacked([self.state]), still, half_widths[-1:])[0])
         edges = np.array([*self.edges[first:], step.end])
         modes = np.array([*self.window_modes[first:], self.modes])
+        if self._delays_vary:
+            return PiecewiseSolution(edges, half_widths, *self._past_with(self.state, jets), modes)
+        states = _stacked([*self.states[first:], self.state])
         return PiecewiseSolution(edges, half_widths, states, _stacked([*self.jets[first:], jets]), modes)
+
+    def _past_with(self, state: Array, jets: Array) -> tuple[torch.Tensor, torch.Tensor]:
+        """Stack the states and the jets of all windows, and of one more."""
+        return torch.cat([self._past[0], _stacked([state])]), torch.cat([self._past[1], _stacked([jets])])
 
 
 def _half_widths(lengths: list[float]) -> torch.Tensor:
