@@ -11,7 +11,7 @@ from symode.system.records import Array
 from symode.training.arrays import noise, to_numpy
 from symode.training.collocation import mesh
 from symode.training.collocation.coupled import CoupledSystem
-from symode.training.collocation.solvers import Solve, SquareSystem, factorise
+from symode.training.collocation.solvers import Solve, SquareSystem
 from symode.training.gauss_newton import Step
 
 # A change within this many times the measured rounding noise cannot be told from it.
@@ -64,7 +64,7 @@ class BoundaryLinearisation(SquareSystem[Tensor]):
         """The solver, and a sample of how far rounding alone moves the outputs and the parameters."""
         jacobian = self.rows.jacobian()
         square = jacobian if jacobian.shape[1] == self.n_solved else jacobian[:, : self.n_solved]
-        solve = factorise(square, self.coupled.scales(self.piecewise, self.parameters)[: self.n_solved])
+        solve = self.coupled.factorise(square, self.coupled.scales(self.piecewise, self.parameters)[: self.n_solved])
         rounding = abs(jacobian) @ np.abs(to_numpy(self.unknowns)) * noise(self.rows.values.shape)
         return solve, self._magnitudes(self._padded(solve(rounding)))
 

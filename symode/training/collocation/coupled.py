@@ -18,6 +18,7 @@ from symode.training.collocation.piecewise import PiecewiseSolution
 from symode.training.collocation.saltation import saltation_map
 from symode.training.collocation.sampling import Rows, Sampler, stack
 from symode.training.collocation.scheme import PROBES, Scheme
+from symode.training.collocation.solvers import Solve, factorise
 
 
 class CoupledSystem:
@@ -106,6 +107,19 @@ class CoupledSystem:
         in_equations = self.scheme.rounding(to_numpy(self.nodes.columns(piecewise, parameters))).reshape(-1, PROBES)
         samples[: len(in_equations)] = in_equations
         return np.asarray(samples)
+
+    def factorise(self, square: sparse.csr_array, scales: Array) -> Solve:
+        """Factorise the Jacobian of `rows` by the weights and the first few parameters, which have these `scales`."""
+        scheme = self.scheme
+        if not scheme.pools or scheme.dense:
+            return factorise(square, scales)
+        # Window by window, the members of pools are eliminated one by one, before the variables that they feed.
+        is_member = np.isin(np.arange(scheme.n_variables), np.concatenate(scheme.pools))
+        owners = np.append(np.tile(np.arange(scheme.n_variables), scheme.n_nodes), scheme.owner[: scheme.n_states])
+        turns = np.lexsort((owners, ~is_member[owners], np.arange(scheme.n_weights) < scheme.n_rates)).argsort()
+        places = np.arange(square.shape[1])
+        places[: self.n_weights] = (turns + scheme.n_weights * np.arange(self.count)[:, None]).ravel()
+        return factorise(square, scales, places)
 
     def _selection(self, columns: Indices) -> sparse.csr_array:
         """Make the rows that pick these out of the unknowns."""

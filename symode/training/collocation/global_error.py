@@ -21,7 +21,7 @@ from symode.training.collocation.piecewise import PiecewiseSolution, half_widths
 from symode.training.collocation.responses import DenseResponses, LargeResponses
 from symode.training.collocation.saltation import saltation_map
 from symode.training.collocation.scheme import PROBES, Scheme, pooled
-from symode.training.collocation.solvers import LEAST_SIZE, factorise
+from symode.training.collocation.solvers import LEAST_SIZE
 from symode.training.collocation.stability import UnresolvedModes
 from symode.training.events.timing import split_time_errors
 
@@ -171,7 +171,7 @@ def estimate_coupled(
         rounding = (abs(jacobian) @ scales)[:, None] * noise(rounding.shape)
 
     unknowns = slice(coupled.n_weights + free)
-    steps = factorise(jacobian[:, unknowns], scales[unknowns])(np.column_stack([rows.values, rounding]))
+    steps = coupled.factorise(jacobian[:, unknowns], scales[unknowns])(np.column_stack([rows.values, rounding]))
     changes = [to_numpy(coupled.unpack(torch.as_tensor(step))[0].jets) for step in steps.T.copy()]
     estimate = _estimate_from_step(scheme, piecewise, parameters, halved, np.stack(changes, -1))
     if modes is not None:

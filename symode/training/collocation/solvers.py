@@ -10,6 +10,7 @@ from scipy.linalg.lapack import dgesv
 from scipy.sparse.linalg import splu
 
 from symode.system.records import Array
+from symode.training.arrays import Indices
 from symode.training.gauss_newton import Step, W
 
 # From one right side (n,) or several (n, sides) to solutions of the same shape.
@@ -41,20 +42,25 @@ def solve_dense(matrix: Array, right: Array) -> Array:
     return no_solution(right) if singular else solution
 
 
-def factorise(matrix: sparse.csr_array, scales: Array | None = None) -> Solve:
-    """Factorise a sparse matrix whose unknowns have the sizes `scales`. If it is singular, solutions are NaN."""
+def factorise(matrix: sparse.csr_array, scales: Array | None = None, turns: Indices | None = None) -> Solve:
+    """Factorise a sparse matrix whose unknowns have the sizes `scales`. If it is singular, solutions are NaN.
+
+    `turns` (columns,) say in which order to eliminate the unknowns, where long rows would mislead SuperLU's own choice.
+    """
     terms = np.abs(matrix.data) * (1.0 if scales is None else scales[matrix.indices])
     row_lengths = np.diff(matrix.indptr)
     if not (row_lengths.all() and np.isfinite(terms).all()):
         return no_solution
     # Pivots are chosen by size, so each row is first scaled to its largest term.
     weights = 1 / np.maximum(np.maximum.reduceat(terms, matrix.indptr[:-1]), np.finfo(float).tiny)
-    scaled = sparse.csr_array((matrix.data * weights.repeat(row_lengths), matrix.indices, matrix.indptr), matrix.shape)
+    places = slice(None) if turns is None else turns
+    columns = matrix.indices if turns is None else turns[matrix.indices]
+    scaled = sparse.csr_array((matrix.data * weights.repeat(row_lengths), columns, matrix.indptr), matrix.shape)
     try:
-        factors = splu(scaled.tocsc())
+        factors = splu(scaled.tocsc(), "COLAMD" if turns is None else "NATURAL")
     except RuntimeError:
         return no_solution
-    return lambda right: np.asarray(factors.solve((right.T * weights).T))
+    return lambda right: np.asarray(factors.solve((right.T * weights).T)[places])
 
 
 class SquareSystem(ABC, Generic[W]):

@@ -12,7 +12,6 @@ from symode.compiler.runtime.columns import lag_histories
 from symode.system.records import Array, jet
 from symode.training.arrays import Mask
 from symode.training.collocation.piecewise import PiecewiseSolution
-from symode.training.collocation.solvers import factorise
 from symode.training.fit.descent import forward
 from symode.training.fit.descent.trajectory import Trajectory
 from symode.training.fit.problem import FitProblem
@@ -47,7 +46,7 @@ def _responses(
     count = len(problem.model.system.unknowns)
     equations = trajectory.coupled.rows(curve, parameters)
     partials = equations.jacobian()
-    solver = factorise(partials[:, :size], trajectory.coupled.scales(curve, parameters)[:size])
+    solver = trajectory.coupled.factorise(partials[:, :size], trajectory.coupled.scales(curve, parameters)[:size])
     responses = -solver(np.column_stack([partials[:, size : size + count].toarray(), equations.values]))
 
     # The same directions in the weights and all parameters: each unknown moves itself, and the Newton step moves none.
