@@ -92,6 +92,9 @@ def cancellations() -> Callable[[sp.Expr], sp.Expr]:
 
 def isolate(expression: sp.Expr, symbol: sp.Symbol) -> sp.Expr | None:
     """Solve `expression` = 0 for `symbol`. Return None unless the expression is linear in it."""
+    offset, rest = expression.as_coeff_Add()
+    if rest == symbol:
+        return -offset
     terms = [term for term in sp.Add.make_args(expression) if symbol in term.free_symbols]
     coefficient = partial_derivative(sp.Add(*terms), symbol)
     if coefficient == 0 or symbol in coefficient.free_symbols:

@@ -10,6 +10,7 @@ from torch import Tensor
 
 from symode.compiler.analysis import hazards
 from symode.compiler.codegen.blocks import Block
+from symode.compiler.codegen.repeated import block_of
 from symode.compiler.model import Model, Switch
 from symode.compiler.passes.delays import varying_delays
 from symode.compiler.passes.switches import smooth, without_modes
@@ -17,6 +18,7 @@ from symode.compiler.runtime.columns import lag_histories
 from symode.compiler.runtime.evaluator import Evaluator
 from symode.errors import Place
 from symode.system.records import Statement
+from symode.system.templates import templated
 
 # Expressions of the columns, from (points, columns) to (points, expressions). Each is finite or not on its own.
 Table = Callable[[Tensor], Tensor]
@@ -29,7 +31,7 @@ class Lowered:
         system = model.system
         self.model = model
         self.differentiate = model.layout.differentiable.stop
-        self.equations = self.block([hazards.clamp_roots(equation) for equation in model.equations])
+        self.equations = self.block(templated(model.equations).mapped(hazards.clamp_roots))
         samples = {sample.symbol: sample for condition in model.conditions for sample in condition.samples}
         # Those at points come first.
         self.samples = sorted(samples.values(), key=lambda sample: sample.end is not None)
@@ -50,14 +52,15 @@ class Lowered:
             for position, (lag, history) in enumerate(zip(system.lags, lag_histories(system), strict=True))
             if position not in self.varying_delays
         ]
-        self.radicands = hazards.radicands(model.equations, fixed)
-        watched = [*model.equations, *hazards.divided_by_leading(model), *self.guards, *self.integrands, *histories]
+        equations = hazards.with_hazards(model.equations)
+        self.radicands = hazards.radicands(equations, fixed)
+        watched = [*equations, *hazards.divided_by_leading(model), *self.guards, *self.integrands, *histories]
         self.pulses = hazards.pulses(watched, fixed)
         self.pulse_powers = np.array([pulse.power for pulse in self.pulses])
 
     def block(self, expressions: Sequence[sp.Expr]) -> Block:
         """Lower expressions of the columns together with their partial derivatives."""
-        return Block(expressions, self.model.columns, self.differentiate)
+        return block_of(expressions, self.model.columns, self.differentiate)
 
     def table(self, expressions: Sequence[sp.Basic]) -> Table:
         """Lower expressions of the columns for their values alone."""

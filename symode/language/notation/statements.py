@@ -40,6 +40,7 @@ def written_out(statement: Repetition, expander: Expander, sharing: Sharing) -> 
         return
     formula = None
     if isinstance(entry, Relation) and len(scopes) >= MANY:
+        entry = sharing.with_shared_sums(entry, scopes)
         formula = sharing.formula(entry, scopes[0])
     for scope in expander.paced(scopes, entry.place):
         match entry:

@@ -2,12 +2,13 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from functools import partial
+from functools import lru_cache, partial
 from typing import assert_never
 
 import sympy as sp
 
 from symode.errors import Place, ProblemError, suggestion
+from symode.language.notation.sharing import SHARED_FORMULA
 from symode.language.resolution.hints import undefined_hint
 from symode.language.resolution.imaginary import IMAGINARY_UNIT, has_suffix_j
 from symode.language.resolution.literals import literal
@@ -46,10 +47,17 @@ Scope = Mapping[str, sp.Expr]
 
 # Functions of time whose names are also common for variables, such as a concentration Ci.
 VARIABLE_LIKE_FUNCTIONS = ("Ci", "Ei", "Si")
+_LEFT = sp.Dummy("left", real=True)
 _PI = ("pi", "π")
 _PIECEWISE = ("Piecewise", "piecewise")
 _SPECIAL_FORMS = (*_PIECEWISE, *INTEGRAL, CAPUTO, "DiracDelta")
 _NOT_PARTIAL = "symode solves ordinary differential equations in one independent variable, not partial ones."
+
+
+@lru_cache(maxsize=8)
+def _left_minus(formula: sp.Expr) -> sp.Expr:
+    """Subtract the right side of a repeated equation once, for all its copies."""
+    return arithmetic.subtract(_LEFT, formula)
 
 
 @contextmanager
@@ -139,7 +147,12 @@ class Builder:
 
     def difference(self, left: Node, right: Node) -> sp.Expr:
         with placed(left.place):
-            return self.gauge.check(arithmetic.subtract(self.build(left), self.build(right)))
+            minuend = self.build(left)
+            if minuend.is_Symbol and isinstance(right, Call) and right.name.startswith(SHARED_FORMULA):
+                formal, body = self.functions[right.name]
+                values = dict(zip(formal, map(self.build, right.arguments), strict=True))
+                return self.gauge.substitute(_left_minus(body), {_LEFT: minuend, **values})
+            return self.gauge.check(arithmetic.subtract(minuend, self.build(right)))
 
     def test(self, node: Node, scope: Scope) -> sp.Basic:
         """Return the Boolean expression of a comparison, or of several joined."""

@@ -71,6 +71,11 @@ class Quantities:
         """Return the total derivative by time, or the partial one `by` a symbol."""
         if order > limits.ORDER:
             raise ProblemError(f"the order of a derivative is limited to {limits.ORDER}.")
+        if not order:
+            return expression
+        if expression in self.jets and not by:
+            name, primes = split_jet(expression)
+            return self.jet(name, primes + order, place)
 
         def rate(symbol: sp.Symbol) -> sp.Expr:
             if symbol in self.inputs:
