@@ -2,9 +2,16 @@
 
 import numpy as np
 import pytest
+import torch
 from scipy import integrate, optimize, special
 
 import symode
+from symode.compiler.pipeline import analyse
+from symode.training.fit.descent.batched import Batch
+from symode.training.fit.descent.shooting import SingleShooting
+from symode.training.fit.descent.together import iterates_at
+from symode.training.fit.problem import FitProblem
+from symode.training.outcome import Budget
 
 
 def noisy(values, level, seed=0):
@@ -197,3 +204,63 @@ def test_aic_counts_an_unknown_on_its_bound():
     larger = fit("y' = b; t in [0, 10]; fit: y(0), b in [0, inf]", times, observed)
     smaller = fit("y' = 0; t in [0, 10]; fit: y(0)", times, observed)
     assert larger.details["aic"] == pytest.approx(smaller.details["aic"] + 2)
+
+
+def test_many_starts_find_a_narrow_optimum_within_bounds_and_list_the_others():
+    times = np.linspace(0, 10, 50)
+    observed = noisy(np.exp(-times) + np.exp(-4 * (times - 9) ** 2) + 0.5 * np.exp(-4 * (times - 2) ** 2), 0.01)
+    text = "x' = -x; x(0) = 1; y = x + exp(-4*(t - T)^2); t in [0, 10]; fit: T = 2.2 in [0, 10]"
+    report = fit(text, times, observed, starts=30)
+    best, second, *_ = report.details["optima"]
+    assert report.details["starts"] == 30
+    assert [best["parameters"]["T"], second["parameters"]["T"]] == pytest.approx([9, 2], abs=0.01)
+    assert best["nll"] == pytest.approx(report.details["nll"])
+    assert best["sse"] < second["sse"]
+
+
+def test_a_batch_has_the_predictions_and_the_jacobian_of_single_solves():
+    data = {"t": np.tile([0.5, 1, 3], 2) + np.repeat([0, 0.2], 3), "c": np.repeat([1, 2], 3), "y": np.arange(6) + 1.0}
+    problem = symode.Problem(
+        "x'' + k*x' + c*sin(x)",
+        ["x(0) = a^2", "x'(0) = 0"],
+        ("t", 0, 4),
+        definitions={"y": "a*x'' + x^2"},
+        fit=["k", "a"],
+        per={"k": "c"},
+        noise={"y": "normal(1 + a*x^2)"},
+        data=data,
+        by="c",
+    )
+    fitted = FitProblem.of(analyse(problem.system), Budget(), 1e-6, "constant")
+    # The last candidate is stiff.
+    candidates = np.array([[0.1, 0.3, 1.1]] * 30 + [[300.0, 0.3, 0.9]])
+    with torch.inference_mode(), np.errstate(all="ignore"):
+        iterates = iterates_at(Batch.of(fitted), fitted, candidates)
+        for index in (0, -1):
+            single = SingleShooting(fitted, candidates[index]).iterate
+            assert iterates[index].predictions == pytest.approx(single.predictions, abs=1e-4)
+            assert iterates[index].jacobian == pytest.approx(single.jacobian, abs=1e-3)
+
+
+def test_a_flat_optimum_is_converged_and_names_what_is_undetermined():
+    """The data are those of instant absorption, which ka only approaches."""
+    times = np.linspace(1, 24, 30)
+    report = fit(f"{ORAL}; fit: ka = 5, CL = 3, V = 30", times, 10 * np.exp(-times / 10), starts=1)
+    assert report.converged
+    assert "cannot determine ka" in report.warnings[0]
+    assert report.parameters["CL"]["value"] == pytest.approx(3, rel=1e-2)
+
+
+def test_the_best_point_of_a_search_that_is_cut_short_has_its_statistics(monkeypatch):
+    times = np.linspace(0.5, 24, 40)
+    observed = noisy(oral(times, 1.5, 3, 30), 0.2)
+    whole = fit(f"{ORAL}; fit: ka = 1.4, CL = 3, V = 30", times, observed, starts=1)
+
+    def stop_at_second_start(budget, stage, fraction=None):
+        budget.interrupted |= stage == "fitting, start 2"
+
+    monkeypatch.setattr(Budget, "progress", stop_at_second_start)
+    report = fit(f"{ORAL}; fit: ka = 1.4, CL = 3, V = 30", times, observed, starts=5)
+    assert report.cause == "interrupted"
+    assert report.parameters["V"]["stderr"] == pytest.approx(whole.parameters["V"]["stderr"], rel=1e-3)
+    assert report.details["nll"] == pytest.approx(whole.details["nll"])

@@ -161,6 +161,11 @@ def levenberg_marquardt(
     return _controlled(linearise, weights, regularised, tolerance, max_steps, damping, _MAX_DAMPING, stop)
 
 
+def next_damping(damping: float, *, accepted: bool) -> float:
+    """Return less damping after a step that was accepted, and more after one that was not."""
+    return max(damping / _LOWER, _MIN_DAMPING) if accepted else damping * _RAISE
+
+
 def _remaining_error(distance: float, previous_distance: float) -> float:
     """Predict the distance that is left after a full step, from the contraction between the last two."""
     if not previous_distance > 0:
@@ -197,11 +202,11 @@ def _controlled(
         if current.improved_by(trial):
             weights = moved
             current = trial
-            damping = max(damping / _LOWER, _MIN_DAMPING)
+            damping = next_damping(damping, accepted=True)
             if stop and stop(current):
                 return Descent(weights, Ending.STOPPED, current, damping, taken)
         else:
-            damping *= _RAISE
+            damping = next_damping(damping, accepted=False)
             if damping > max_damping:
                 return Descent(weights, Ending.DIVERGED, current, damping, taken)
     return Descent(weights, Ending.OUT_OF_STEPS, current, damping, max_steps)

@@ -13,4 +13,5 @@ plainly right. Any member that it doubts is left to a single solve, which has th
 | `marching`   | choosing the windows                                                           |
 | `checks`     | pulses, poles, domains and modes that the nodes do not show                    |
 | `adjoint`    | gradients, by the implicit function theorem                                    |
+| `tangents`   | forward sensitivities, for the Jacobians of fits                               |
 """

@@ -111,17 +111,25 @@ class BatchMarch:
             self._positions[earlier.ranks, earlier.members] = np.arange(len(earlier.ranks))
             self._following = earlier.present.copy()
 
-    def run(self, chosen: Mask, accuracy: Accuracy, budget: Budget) -> Curves:
-        """March the `chosen` members (members,), and return those that get to the end. Raises TooLarge."""
+    def run(self, chosen: Mask, accuracy: Accuracy, budget: Budget, max_tries: float = np.inf) -> Curves:
+        """March the `chosen` members (members,), and return those that get to the end. Raises TooLarge.
+
+        No member tries more than `max_tries` windows.
+        """
         active = np.flatnonzero(chosen & np.isfinite(self._last).all(0))
         numbers = 0
-        while len(active) and not budget.spent():
+        while len(active) and self.tries < max_tries and not budget.spent():
             self._advance(active, accuracy)
             numbers += self._accepted[-1].jets.size
             if numbers > _MOST_NUMBERS and len(active) > 1:
                 raise TooLarge
             active = active[self._goes_on(active)]
         return self._curves()
+
+    @property
+    def tries(self) -> int:
+        """The windows that the slowest member has tried."""
+        return len(self._accepted)
 
     def _goes_on(self, members: Indices) -> Mask:
         time = self.time[members]

@@ -5,7 +5,7 @@
 | pose the problem        | `problem`, `unknowns`, `scaling`, and `likelihood/` with the noise models      |
 | choose starts           | `search/`                                                                      |
 | descend from each       | `descent/`                                                                     |
-| learn unknown functions | `learned_terms`, around the search                                             |
+| learn unknown functions | `terms/`, around the search                                                    |
 | conclude                | `verification`, `inference/`, and `result` with its `findings`                 |
 """
 
@@ -16,10 +16,10 @@ import torch
 
 from symode.compiler.model import Model
 from symode.options import Options
-from symode.training.fit.learned_terms import TermLearner
 from symode.training.fit.problem import FitProblem
 from symode.training.fit.result import compare_with_data, conclude
 from symode.training.fit.search.multistart import Search
+from symode.training.fit.terms.learning import TermLearner
 from symode.training.outcome import Budget, Trained
 
 
@@ -32,11 +32,11 @@ def fit(model: Model, options: Options, tol: float, budget: Budget) -> Trained:
         problem = FitProblem.of(model, budget, tol, options.noise)
         if not model.system.unknowns:
             return compare_with_data(problem).trained()
-        return conclude(Search(problem, options).run(), options.profile).trained()
+        return conclude(Search(problem, options).run(), options).trained()
 
 
 def _fit_with_terms(model: Model, options: Options, tol: float, budget: Budget) -> Trained:
     learner = TermLearner(model, options, tol, budget)
-    result = conclude(learner.run(), options.profile)
+    result = conclude(learner.run(), options)
     terms = learner.estimates(result.unknowns, result.covariance_root)
     return replace(result.trained(), findings=replace(result.findings, terms=terms), learned_model=result.problem.model)

@@ -1,6 +1,6 @@
 """What a fit finds out besides its curves, and the entries that this makes in the report."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 
 import numpy as np
@@ -35,6 +35,16 @@ class Statistics:
 
     def report_entries(self) -> dict[str, object]:
         return dict(vars(self))
+
+
+@dataclass(frozen=True)
+class OptimumEntry:
+    """One of the optima that the search met, and the number of starts that ended at it."""
+
+    nll: float
+    sse: float
+    starts: int
+    parameters: Mapping[str, float]
 
 
 @dataclass(frozen=True)
@@ -90,6 +100,7 @@ class FitFindings:
     # None where there are no solutions to judge.
     statistics: Statistics | None = None
     goodness: Goodness | None = None
+    optima: Sequence[OptimumEntry] = ()
     # The profile intervals that were asked for; None for one that could not be followed to its ends.
     profiles: Mapping[str, tuple[float, float] | None] = field(default_factory=dict)
     terms: Mapping[str, TermEstimate] = field(default_factory=dict)
@@ -107,6 +118,7 @@ class FitFindings:
                 entries |= part.report_entries()
         if self.starts is not None:
             entries["starts"] = self.starts
+            entries["optima"] = [asdict(optimum) for optimum in self.optima]
         if self.terms:
             entries["terms"] = {name: term.report_entry() for name, term in self.terms.items()}
         return entries

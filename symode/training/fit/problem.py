@@ -37,8 +37,11 @@ class Checkpoint:
 
     trajectories: Sequence[Trajectory] = ()
     unknowns: Array | None = None
+    # Whether the curves solve the equations.
+    is_solution: bool = False
 
-    def save(self, trajectories: Sequence[Trajectory], unknowns: Array) -> None:
+    def save(self, trajectories: Sequence[Trajectory], unknowns: Array, *, is_solution: bool = False) -> None:
+        self.is_solution = is_solution
         self.trajectories = trajectories
         self.unknowns = unknowns
 

@@ -16,9 +16,10 @@ from symode.networks.windows import Windows
 from symode.norm import ErrorNorm
 from symode.options import Options
 from symode.system.records import Array
-from symode.training.fit.descent.iterate import Point
+from symode.training.fit.descent.iterate import Iterate, Point
 from symode.training.fit.findings import Estimate, FitFindings
 from symode.training.fit.inference.goodness import goodness_of
+from symode.training.fit.inference.other_optima import distinct_optima
 from symode.training.fit.inference.profiles import profile_intervals
 from symode.training.fit.inference.uncertainty import Uncertainty
 from symode.training.fit.inference.warnings import warnings_for
@@ -120,29 +121,46 @@ def judged_by_data(model: Model, options: Options, tol: float, solution: Trained
         return _without_unknowns(FitProblem.of(model, Budget(), tol, options.noise, sizes), [solution])
 
 
-def conclude(search: SearchResult, profile: bool) -> FitResult:
-    """Verify the best optimum of a search and find its statistics, with profile intervals if `profile`."""
+def conclude(search: SearchResult, options: Options) -> FitResult:
+    """Verify the best optimum of a search, and find its statistics and whatever else the options ask for."""
+    if search.best is None:
+        assert search.failure is not None
+        return _without_statistics(search, search.failure, _last_curves(search))
     if search.failure:
-        return _without_optimum(search, search.failure, _last_curves(search))
-    assert search.best is not None
+        return _with_statistics(search, search.best, _last_curves(search), search.failure)
     try:
         optimum, solutions = verified(search.best)
     except Unsolvable as error:
-        return _without_optimum(search, error.failure, _last_curves(search))
+        return _with_statistics(search, search.best, _last_curves(search), error.failure)
     if not optimum.is_optimum:
-        return _without_optimum(search, failures.NO_OPTIMUM, solutions)
+        return _with_statistics(search, optimum, solutions, failures.NO_OPTIMUM)
+    return _with_statistics(search, optimum, solutions, None, options)
 
-    uncertainty = Uncertainty(optimum)
-    sse = optimum.problem.observed.sum_of_squares(optimum.predictions)
+
+def _with_statistics(
+    search: SearchResult,
+    best: Iterate,
+    solutions: Sequence[Trained],
+    failure: Failure | None,
+    options: Options | None = None,
+) -> FitResult:
+    """Describe the best point, even if it is no optimum. Only one that is gets what the `options` ask for."""
+    uncertainty = Uncertainty(best)
+    optima = distinct_optima(uncertainty, search.optima)
     findings = FitFindings(
-        sse, uncertainty.estimates(), search.attempts, uncertainty.statistics(), uncertainty.goodness()
+        best.problem.observed.sum_of_squares(best.predictions),
+        uncertainty.estimates(),
+        search.attempts,
+        uncertainty.statistics(),
+        uncertainty.goodness(),
+        optima=[optimum.entry(uncertainty.names) for optimum in optima if optimum.iterate.is_optimum],
     )
-    warnings = warnings_for(uncertainty, search.ties)
-    if profile and np.isfinite(uncertainty.variance_factor):
+    warnings = warnings_for(uncertainty, optima[1:])
+    if options and options.profile and np.isfinite(uncertainty.variance_factor):
         intervals, about_profiles = profile_intervals(uncertainty)
         findings = replace(findings, profiles=intervals)
         warnings += about_profiles
-    return FitResult(search.problem, solutions, optimum.unknowns, uncertainty.wide_root, findings, warnings=warnings)
+    return FitResult(search.problem, solutions, best.unknowns, uncertainty.wide_root, findings, failure, warnings)
 
 
 def _last_curves(search: SearchResult) -> list[Trained]:
@@ -166,8 +184,8 @@ def _last_curves(search: SearchResult) -> list[Trained]:
     ]
 
 
-def _without_optimum(search: SearchResult, failure: Failure, solutions: Sequence[Trained]) -> FitResult:
-    """Report values that are no optimum, and so have no statistics."""
+def _without_statistics(search: SearchResult, failure: Failure, solutions: Sequence[Trained]) -> FitResult:
+    """Report the last values of a search that never came to solutions of the equations."""
     problem = search.problem
     values = np.zeros(len(problem.unknowns))
     values[problem.slots] = [solution.parameters[: problem.slots.shape[1]] for solution in solutions]

@@ -30,6 +30,8 @@ _NODES = 12
 _PROJECTION_STEPS = 6
 # The most rounds of finer meshes.
 _MAX_ROUNDS = 14
+# What an attempt with a limit on its work may spend on the mesh.
+_MAX_LINEARISATIONS = 60
 # Curves are on the equations once a Newton step changes the cost by less than this share.
 _ON_EQUATIONS = 1e-3
 # The local error overstates a window's error by about this factor, and the final solve checks what comes of it.
@@ -45,7 +47,10 @@ class _Linearisation:
     def __init__(self, problem: FitProblem, trajectories: list[Trajectory], packed: Tensor, *, project: bool) -> None:
         # What the projection has added to the weights.
         self.projection = np.zeros(sum(trajectory.size for trajectory in trajectories))
-        for _ in range(_PROJECTION_STEPS):
+        # How often the equations were linearised.
+        self.work = 0
+        while self.work < _PROJECTION_STEPS:
+            self.work += 1
             problem.check_budget()
             projected = packed + torch.as_tensor(np.pad(self.projection, (0, len(problem.low))))
             curves, unknowns = unpack(trajectories, projected)
@@ -86,21 +91,30 @@ class _Linearisation:
         return trial.on_equations and trial.iterate.deviance < self.iterate.deviance
 
 
-def optimum_on_mesh(problem: FitProblem, trajectories: list[Trajectory], unknowns: Array) -> Iterate | None:
+def optimum_on_mesh(
+    problem: FitProblem, trajectories: list[Trajectory], unknowns: Array, max_work: float
+) -> Iterate | None:
     """Move curves and unknowns together to the optimum that they are near, refining the mesh.
 
-    Return None if that fails. The given trajectories are left as they are.
+    Return None if that fails, or needs over `max_work` linearisations. The given trajectories are left as they are.
     """
     scheme = scheme_for(problem.model, _NODES, True)
     trajectories = [own.refined(np.zeros(own.windows, bool), scheme) for own in trajectories]
     window_limit = forward.max_windows(sum(own.windows for own in trajectories))
     damped = False
+    work = 0
+
+    def is_too_slow(accepted: _Linearisation) -> bool:
+        nonlocal work
+        work += accepted.work
+        return work > max_work
+
     for _ in range(_MAX_ROUNDS):
         linearise = partial(_Linearisation, problem, trajectories, project=damped)
         start = pack(trajectories, unknowns)
         if damped:
-            descent = descend(linearise, start)
-            if not (descent.linearisation.on_equations and descent.linearisation.iterate.is_optimum):
+            descent = descend(linearise, start, stop=is_too_slow)
+            if not (descent.linearisation.on_equations and descent.linearisation.iterate.is_stationary):
                 return None
         else:
             descent = undamped_newton(linearise, start, tolerance=TARGET_DISTANCE, max_steps=QUICK_STEPS)
@@ -131,6 +145,7 @@ def optimum_near(
 
     Where this comes to single shooting, it stops once the solutions add up to `max_work` windows.
     """
-    if not jumps_move(problem) and (optimum := optimum_on_mesh(problem, trajectories, unknowns)):
+    max_linearisations = _MAX_LINEARISATIONS if np.isfinite(max_work) else np.inf
+    if not jumps_move(problem) and (optimum := optimum_on_mesh(problem, trajectories, unknowns, max_linearisations)):
         return optimum
     return SingleShooting(problem, unknowns, trajectories).run(max_work=max_work)

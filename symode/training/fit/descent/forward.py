@@ -34,6 +34,13 @@ def max_windows(before: float) -> float:
     return _SPARE_WINDOWS + _WINDOW_GROWTH * before
 
 
+def first_window_limit(problem: FitProblem, experiment: Experiment) -> float:
+    """Return the most windows that a solution may have, if there is no last one."""
+    rows = [len(series.times) for series in experiment.series]
+    rows += [len(measured.times) for measured in problem.model.system.inputs]
+    return max_windows(_FIRST_WINDOWS + max(rows))
+
+
 def accuracy_for(problem: FitProblem, predictions: Array) -> float:
     """Choose the local accuracy at which the curves' own error does not move the optimum."""
     observed = problem.observed
@@ -51,9 +58,7 @@ def solve(
     if isinstance(near, Trajectory):
         window_limit = max_windows(near.windows)
     elif near is None:
-        rows = max(len(series.times) for series in experiment.series)
-        rows = max([rows, *(len(measured.times) for measured in problem.model.system.inputs)])
-        window_limit = max_windows(_FIRST_WINDOWS + rows)
+        window_limit = first_window_limit(problem, experiment)
     else:
         window_limit = np.inf
     parameters = problem.parameters(experiment, unknowns)

@@ -21,7 +21,7 @@ TARGET_DISTANCE = 5e-4
 _ACCEPTED_DISTANCE = 3e-2
 # Data without noise are taken to have this many times `tol`, so that the solutions' own error counts for little.
 _NOISE_FLOOR = 100.0
-_FIRST_DAMPING = 1e-3
+FIRST_DAMPING = 1e-3
 # Directions that change the sum of squares by less than this share of it are not followed.
 _MIN_DAMPING = 1e-12
 # Levenberg-Marquardt that needs more than the quick steps is following a flat valley, and has only to near its end.
@@ -147,8 +147,18 @@ class Iterate(Point):
         return self.step(0.0)[1]
 
     @property
-    def is_optimum(self) -> bool:
+    def is_stationary(self) -> bool:
+        """Whether the linearised problem has nothing to gain, however long the step."""
         return self.distance < _ACCEPTED_DISTANCE
+
+    @cached_property
+    def is_optimum(self) -> bool:
+        """Whether there is nothing to gain, except by moving what the data hardly determine by factors of e.
+
+        That far, the linearisation does not hold. In a curved valley it promises gains that no step brings.
+        """
+        damping = self.noise_level**2 / (self.cost + self.noise_level**2)
+        return self.is_stationary or self.step(damping)[1] < _ACCEPTED_DISTANCE
 
     @property
     def linearised_misfit(self) -> float:
@@ -164,7 +174,7 @@ def _triangular(jacobian: Array, residuals: Array) -> Array:
 
 def has_stalled(gain: float, damping: float) -> bool:
     """Say whether rejections have made steps so short that rounding decides if they are accepted."""
-    return gain < TARGET_DISTANCE / 10 and damping > _FIRST_DAMPING
+    return gain < TARGET_DISTANCE / 10 and damping > FIRST_DAMPING
 
 
 def descend(
@@ -175,7 +185,7 @@ def descend(
 ) -> Descent[Tensor, M]:
     """Run Levenberg-Marquardt to within `target` standard errors of the optimum, or less closely in a flat valley."""
     descent = levenberg_marquardt(
-        linearise, start, tolerance=target, max_steps=QUICK_STEPS, damping=_FIRST_DAMPING, stop=stop
+        linearise, start, tolerance=target, max_steps=QUICK_STEPS, damping=FIRST_DAMPING, stop=stop
     )
     if descent.ending is not Ending.OUT_OF_STEPS:
         return descent

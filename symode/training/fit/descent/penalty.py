@@ -48,6 +48,9 @@ _INACCURATE = 3e-3
 _UNRESOLVED = 1e-2
 _MAX_MESH_GROWTH = 12
 
+# A hidden variable escapes its equation by shrinking, if a factor such as 1/V makes up for that. The method gives up
+# when a stage has not ended, and has left a variable this share of its size.
+_COLLAPSED = 0.1
 # Past this many windows' width, as with delays or periodic conditions, a general sparse solve beats a banded one.
 _MAX_BANDWIDTH = 4
 
@@ -196,6 +199,12 @@ class _Linearisation:
         return data, equations
 
 
+def _variable_sizes(trajectories: list[Trajectory]) -> Array:
+    """Return the largest magnitude of each variable in any of the curves."""
+    sizes = [np.abs(to_numpy(own.piecewise.jets)[..., own.scheme.values]).max((0, 1)) for own in trajectories]
+    return np.asarray(np.max(sizes, 0))
+
+
 def _weight_sizes(problem: FitProblem, trajectory: Trajectory) -> Array:
     """Return the size that each weight has if its variable changes by its own size within half a window."""
     scheme = trajectory.scheme
@@ -254,7 +263,10 @@ def penalty_method(
         )
         residuals = descent.linearisation.unweighted
         data_cost, equations_cost = descent.linearisation.cost_of_data_and_equations()
+        sizes_before = _variable_sizes(trajectories)
         unknowns = adopt(trajectories, residuals.packed)
+        if not descent.converged and (_variable_sizes(trajectories) < _COLLAPSED * sizes_before).any():
+            raise Unsolvable(failures.NO_OPTIMUM)
         damping = float(np.clip(descent.damping, _MIN_DAMPING, _FIRST_DAMPING))
 
         if weight < _HEAVY:

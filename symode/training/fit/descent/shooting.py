@@ -103,7 +103,7 @@ class SingleShooting:
 
         def accept(trial: _Trial) -> bool:
             self._accepted = trial
-            self.problem.checkpoint.save(trial.point.trajectories, trial.point.unknowns)
+            self.problem.checkpoint.save(trial.point.trajectories, trial.point.unknowns, is_solution=True)
             return self._work > max_work
 
         descend(self._linearise, torch.as_tensor(self.point.unknowns), target, accept)

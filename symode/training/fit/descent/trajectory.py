@@ -48,7 +48,8 @@ def _in_columns(model: Model, expression: sp.Expr) -> sp.Expr:
 
 
 @lru_cache(maxsize=64)
-def _observation_block(lowered: Lowered, expression: sp.Expr) -> Block:
+def observation_block(lowered: Lowered, expression: sp.Expr) -> Block:
+    """Lower what a column of the data observes."""
     return lowered.block([_in_columns(lowered.model, expression)])
 
 
@@ -104,7 +105,7 @@ class Trajectory:
         self, index: int, expression: sp.Expr, curve: PiecewiseSolution, parameters: Array
     ) -> Iterator[Rows]:
         times = self.experiment.series[index].times
-        block = _observation_block(self.scheme.lowered, expression)
+        block = observation_block(self.scheme.lowered, expression)
         for first in range(0, len(times), _PIECE):
             rows = self.sampler(times[first : first + _PIECE]).rows(block, curve, parameters)
             if block.is_linear and len(times) < _PIECE and not self.scheme.model.system.lags:
@@ -129,7 +130,7 @@ class Trajectory:
             half_widths = np.diff(edges)[:, None] / 2
             times = (edges[:-1, None] + half_widths * (_GAUSS_NODES + 1)).ravel()
             weights = (half_widths * _GAUSS_WEIGHTS).ravel()
-        rows = self.sampler(times).rows(_observation_block(self.scheme.lowered, sample.expression), curve, parameters)
+        rows = self.sampler(times).rows(observation_block(self.scheme.lowered, sample.expression), curve, parameters)
         total = sparse.csr_array(weights[None])
         return Rows(total @ rows.values, lambda: total @ rows.jacobian())
 

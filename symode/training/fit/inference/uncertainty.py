@@ -14,7 +14,7 @@ from symode.training.fit.inference.goodness import goodness_of
 # size, of what the strongest direction does (which is rounding), or of the noise.
 _FLAT_BESIDE_DATA = 1e-8
 _FLAT_BESIDE_STRONGEST = 1e-14
-_FLAT_BESIDE_NOISE = 1e-2
+_FLAT_BESIDE_NOISE = 3e-2
 # An unknown is not determined if it has more than this share in a flat direction.
 _INVOLVED = 1e-2
 # A surplus condition counts as a measurement to this share of its size.

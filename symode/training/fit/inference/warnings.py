@@ -5,7 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 from scipy import special
 
-from symode.system.records import Array
+from symode.errors import listing
+from symode.training.fit.inference.other_optima import Optimum, differing
 from symode.training.fit.inference.uncertainty import Uncertainty
 
 # The model plainly does not fit if neighbouring residuals correlate by this much, this many times beyond chance, ...
@@ -17,18 +18,17 @@ _UNLIKELY_PEAK = 1e-6
 _UNLIKELY_SUM = 1e-4
 # A fit explains little if it leaves this share of the data's variation.
 _LITTLE_EXPLAINED = 0.5
-# Two optima are distinct if an unknown differs by more than its standard error, and by more than this share.
-_DISTINCT = 1e-3
+_MAX_TIES = 4
 _ADVICE = "The intervals are too narrow; look at the residuals in the plot."
 
 
-def warnings_for(uncertainty: Uncertainty, ties: Sequence[Array]) -> list[str]:
-    """Say what is amiss with an optimum. `ties` are the unknowns of other optima that fit as well."""
+def warnings_for(uncertainty: Uncertainty, others: Sequence[Optimum]) -> list[str]:
+    """Say what is amiss with an optimum. `others` are the further optima that the search met."""
     found = [
         _undetermined(uncertainty),
         *_on_bounds(uncertainty),
         _no_freedom(uncertainty),
-        _other_optima(uncertainty, ties),
+        _other_optima(uncertainty, others),
         _little_explained(uncertainty),
         _misfit(uncertainty),
     ]
@@ -60,22 +60,12 @@ def _no_freedom(uncertainty: Uncertainty) -> str | None:
     return "there are no more observations than unknowns, so the noise and the standard errors are not known."
 
 
-def _other_optima(uncertainty: Uncertainty, ties: Sequence[Array]) -> str | None:
-    """Name the distinct optima that fit as well. An undetermined unknown has its own warning, and sets none apart."""
-    count = len(uncertainty.names)
-    best = uncertainty.optimum.unknowns[:count]
-    visible = _DISTINCT * uncertainty.optimum.transform.units[:count]
-    resolution = np.fmax(uncertainty.standard_errors[:count], visible)
-    resolution[~uncertainty.determined[:count]] = np.inf
-
-    distinct = [best]
+def _other_optima(uncertainty: Uncertainty, others: Sequence[Optimum]) -> str | None:
+    """Name the distinct optima that fit as well."""
     descriptions = []
-    for tie in ties:
-        values = tie[:count]
-        if all((np.abs(values - other) > resolution).any() for other in distinct):
-            distinct.append(values)
-            differing = np.flatnonzero(np.abs(values - best) > visible)
-            descriptions.append(", ".join(f"{uncertainty.names[k]} = {values[k]:.4g}" for k in differing))
+    for tie in [other.iterate for other in others if other.is_tie][:_MAX_TIES]:
+        indices = np.flatnonzero(differing(uncertainty, tie, uncertainty.optimum))
+        descriptions.append(listing(f"{uncertainty.names[k]} = {tie.unknowns[k]:.4g}" for k in indices))
     if not descriptions:
         return None
     subject = "another optimum fits" if len(descriptions) == 1 else "other optima fit"

@@ -79,7 +79,11 @@ class ResidualPattern:
 
     @property
     def is_patterned(self) -> bool:
-        return bool(self.scores.max() > _DOUBTFUL_SCORE or self.false_alarms.min() < _DOUBTFUL_PEAK)
+        return bool(self.scores.max() > _DOUBTFUL_SCORE) or self.oscillates
+
+    @property
+    def oscillates(self) -> bool:
+        return bool(self.false_alarms.min() < _DOUBTFUL_PEAK)
 
     @property
     def is_poor(self) -> bool:

@@ -1,5 +1,6 @@
 """The multistart search: carry out the attempts of the plan until the best optimum can be believed."""
 
+import contextlib
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -12,18 +13,32 @@ from symode.options import Options
 from symode.system.records import Array, Series
 from symode.training.arrays import Indices
 from symode.training.fit.descent import forward
+from symode.training.fit.descent.batched import Batch
 from symode.training.fit.descent.constrained import optimum_near
 from symode.training.fit.descent.iterate import Iterate
 from symode.training.fit.descent.penalty import penalty_method
 from symode.training.fit.descent.shooting import ROUGH_DISTANCE, SingleShooting, fits_poorly_early, grow_horizon
+from symode.training.fit.descent.together import iterates_at, with_trajectories
 from symode.training.fit.descent.trajectory import Trajectory
 from symode.training.fit.problem import FitProblem
 from symode.training.fit.search import scans, starts
 from symode.training.fit.search.diagnostics import POOR_FIT
 from symode.training.fit.search.exchanges import exchanged_starts
 from symode.training.fit.search.frequencies import FrequencyMatcher, possible_tones
+from symode.training.fit.search.many import from_many_starts, from_these_starts
 from symode.training.fit.search.optima import Optima
-from symode.training.fit.search.plan import Attempt, Centre, MatchedFrequencies, Penalty, Refinement, Shooting, plan_for
+from symode.training.fit.search.plan import (
+    MANY_EXPERIMENTS,
+    Attempt,
+    Centre,
+    ManyStarts,
+    MatchedFrequencies,
+    Penalty,
+    Refinement,
+    Shooting,
+    plan_for,
+)
+from symode.training.outcome import Budget
 
 # The search uses a random sample of a longer series, and only its optimum meets all rows.
 _MAX_ROWS = 1500
@@ -36,6 +51,13 @@ _SLIGHTLY_WORSE = 1e-4
 _MISFIT_OF_CONSTANT = 0.2
 # An optimum that leaves this share of the data's variation may have missed a tone.
 _ROOM_FOR_TONE = 0.01
+# A result this many standard errors from its optimum needs no more steps.
+_FINISHED = 5e-3
+# A batch has about this many members, within these limits on its starts. If the user asks for more, it is larger.
+_MEMBERS = 72
+_MIN_STARTS = 4
+_MAX_STARTS = 24
+_STARTS_ON_REQUEST = 64
 
 
 @dataclass(frozen=True)
@@ -44,8 +66,8 @@ class SearchResult:
     start: Array
     # The best result, which is there whenever `failure` is None.
     best: Iterate | None
-    # The unknowns of the other attempts that ended at an optimum as good.
-    ties: Sequence[Array]
+    # The optimum of every attempt that reached one, if it can be compared with the best.
+    optima: Sequence[Iterate]
     attempts: int
     failure: Failure | None
 
@@ -63,6 +85,7 @@ class Search:
         self._optima = Optima(problem, self._start)
         self._is_refined = False
         self._is_matched = False
+        self._finished: set[Iterate] = set()
         self._attempts = 0
         self._first_failure: Failure | None = None
 
@@ -78,17 +101,33 @@ class Search:
             self._try_exchanges()
             best = self._on_all_rows(self._optima.best)
         except Unsolvable as error:
-            best = self._optima.best
+            best = self._best_so_far()
             failure = error.failure
-        ties = [tie.unknowns for tie in self._optima.ties()[1:] if tie.is_optimum]
-        return SearchResult(self._whole, self._start, best, ties, self._attempts, failure)
+        is_sampled = len(self._problem.observed) < len(self._whole.observed)
+        results = self._optima.ties() if is_sampled else self._optima.results
+        optima = [result for result in results if result.is_optimum]
+        return SearchResult(self._whole, self._start, best, optima, self._attempts, failure)
+
+    def _best_so_far(self) -> Iterate | None:
+        """Solve once more, with all the data and no limit of time, at the best point of a search that was cut short."""
+        whole = replace(self._whole, budget=Budget())
+        checkpoint = whole.checkpoint
+        candidates = [(best.unknowns, best.trajectories)] if (best := self._optima.best) else []
+        if checkpoint.is_solution and checkpoint.unknowns is not None:
+            candidates.append((checkpoint.unknowns, list(checkpoint.trajectories)))
+        iterates = []
+        for unknowns, near in candidates:
+            with contextlib.suppress(Unsolvable):
+                shooting = SingleShooting(whole, unknowns, None if whole.is_initial_value else near)
+                iterates.append(replace(shooting.iterate, problem=self._whole))
+        return min(iterates, key=lambda iterate: iterate.ranking, default=None)
 
     def _follow_plan(self) -> None:
         problem = self._problem
         wanted = self._wanted_attempts
-        for attempt in plan_for(problem, wanted):
+        for attempt in plan_for(problem, wanted, can_batch=bool(wanted and self._batch)):
             self._try(attempt)
-            if self._attempts == wanted:
+            if wanted and self._attempts >= wanted:
                 return
             if not wanted and self._optima.is_confirmed():
                 break
@@ -104,6 +143,9 @@ class Search:
         self._attempts += 1
         self._problem.budget.progress("fitting" if self._attempts == 1 else f"fitting, start {self._attempts}")
         try:
+            if isinstance(attempt, ManyStarts):
+                self._try_many(attempt)
+                return
             for result in self._carry_out(attempt):
                 self._optima.results.append(result)
                 if result is self._optima.best and not (result.pattern.is_poor or result.pattern.is_patterned):
@@ -113,11 +155,32 @@ class Search:
             self._first_failure = self._first_failure or error.failure
 
     def _finish_best(self) -> None:
-        """Take the best result on to its optimum, if its attempt ran out of work."""
+        """Take the best result on to its optimum, if its attempt ran out of work or was one of a batch."""
         best = self._optima.best
-        if best and not best.is_optimum:
-            results = self._optima.results
-            results[results.index(best)] = SingleShooting.continuing(best).run()
+        while best and best not in self._finished and not (best.trajectories and best.distance < _FINISHED):
+            try:
+                finished = SingleShooting.continuing(best).run() if best.trajectories else with_trajectories(best)
+                self._finished.add(finished)
+                self._optima.replace(best, finished)
+            except Unsolvable:
+                self._problem.check_budget()
+                self._optima.results.remove(best)
+            best = self._optima.best
+
+    def _try_many(self, attempt: ManyStarts) -> None:
+        assert self._batch is not None
+        problem = self._problem
+        count = int(np.clip(_MEMBERS // len(problem.experiments), _MIN_STARTS, _MAX_STARTS))
+        if self._wanted_attempts:
+            count = min(_STARTS_ON_REQUEST, self._wanted_attempts - self._attempts + 1)
+        self._attempts += count - 1
+        centres = [self._start_of(Attempt(centre)) for centre in Centre]
+        if self._is_refined:
+            centres.insert(0, self._start_of(attempt))
+        results = from_many_starts(self._batch, centres, attempt.decades, count, self._random)
+        if results[0] and results[0].is_optimum and problem.objective.is_least_squares:
+            self._is_refined = True
+        self._optima.add_batch([result for result in results if result])
 
     def _try_exchanges(self) -> None:
         """Look for mirror images of the best optimum, which scattered starts seldom meet."""
@@ -126,7 +189,14 @@ class Search:
             return
         alike = self._problem.weighted_by(best.squares.sigmas)
         allowed = _FAR_WORSE * replace(best, problem=alike).linearised_misfit + _SLIGHTLY_WORSE
-        for start in exchanged_starts(best):
+        candidates = list(exchanged_starts(best))
+        if candidates and len(alike.experiments) >= MANY_EXPERIMENTS and self._batch:
+            iterates = iterates_at(self._batch, alike, np.array(candidates))
+            if kept := [own.unknowns for own in iterates if own and own.linearised_misfit < allowed]:
+                self._attempts += len(kept)
+                self._optima.results += filter(None, from_these_starts(self._batch, np.array(kept)))
+            candidates = []
+        for start in candidates:
             try:
                 if SingleShooting(alike, start).iterate.linearised_misfit < allowed:
                     self._attempts += 1
@@ -149,6 +219,10 @@ class Search:
             for sampled, experiment in zip(best.trajectories, whole.experiments, strict=True)
         ]
         return optimum_near(whole, trajectories, best.unknowns)
+
+    @cached_property
+    def _batch(self) -> Batch | None:
+        return Batch.of(self._problem)
 
     @cached_property
     def _matcher(self) -> FrequencyMatcher | None:
@@ -184,6 +258,9 @@ class Search:
             return not self._is_refined and (not attempt.only_if_close or self._start_is_close())
         if isinstance(attempt, MatchedFrequencies):
             return self._matcher is not None
+        if isinstance(attempt, ManyStarts):
+            # Scattered starts do not find a frequency, and those that oscillate fast cost a batch most.
+            return bool(self._wanted_attempts or self._matcher is None) and self._batch is not None
         return True
 
     def _carry_out(self, attempt: Attempt) -> Iterator[Iterate]:

@@ -1,5 +1,7 @@
 """The results of a search's attempts: which is the best, how often it was found, and which others fit as well."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from symode.system.records import Array
@@ -8,15 +10,26 @@ from symode.training.fit.descent.transform import ParameterTransform
 from symode.training.fit.problem import FitProblem
 
 # Results whose deviances differ by less than this fit equally well.
-_TIE = 0.02
+TIE = 0.02
 # Distances from the start are in logarithms, down to this share of its size.
 _LINEAR_SHARE = 1e-3
 # The weight in such a distance of an unknown for which the user gave no start.
 _WEIGHT_WITHOUT_START = 1e-3
 # With fewer observations than unknowns plus this many, residuals cannot show whether they are noise.
 _ENOUGH_OBSERVATIONS = 25
+# A wrong frequency does not by chance leave as little as this share of the data's variation.
+_BEYOND_CHANCE = 0.05
 # How often a poor fit has to be found if its residuals look like noise.
 _REPEATS_OF_POOR_FIT = 4
+# The share by which the result of a batch may be off its optimum.
+_ROUGHNESS = 0.05
+# A batch counts as this many attempts, if so many of its starts and this share of them end at its best optimum.
+_VOTES_OF_BATCH = 4
+_GOOD_SHARE = 0.5
+
+
+def _is_weakly_determined(result: Iterate) -> bool:
+    return bool(np.linalg.svd(result.reduced_jacobian, compute_uv=False)[-1] < result.noise_level)
 
 
 def required_repeats(result: Iterate) -> float:
@@ -26,10 +39,9 @@ def required_repeats(result: Iterate) -> float:
     if pattern.is_poor:
         return np.inf if pattern.is_patterned or pattern.is_undersampled else _REPEATS_OF_POOR_FIT
     repeats = 1
-    if pattern.is_patterned or pattern.is_undersampled:
+    if pattern.is_patterned or (pattern.is_undersampled and pattern.unexplained > _BEYOND_CHANCE):
         repeats += 2
-    is_weakly_determined = np.linalg.svd(result.reduced_jacobian, compute_uv=False)[-1] < result.noise_level
-    if is_weakly_determined or problem.on_bound(result.unknowns).any():
+    if _is_weakly_determined(result) or problem.on_bound(result.unknowns).any():
         repeats += 1
     if len(problem.observed) < len(result.unknowns) + _ENOUGH_OBSERVATIONS:
         repeats += 1
@@ -41,14 +53,32 @@ class Optima:
 
     def __init__(self, problem: FitProblem, start: Array) -> None:
         self.results: list[Iterate] = []
+        # What each result counts for toward the repeats, where that is not 1.
+        self._votes: dict[Iterate, float] = {}
+        # The objective at which most starts of a batch have ended.
+        self._consensus = np.inf
         sizes = np.where(start != 0, _LINEAR_SHARE * np.abs(start), problem.sizes.unknowns)
         self._from_start = ParameterTransform(start, sizes, problem.low, problem.high)
         self._weights = np.where(problem.has_start, 1.0, _WEIGHT_WITHOUT_START)
 
+    def add_batch(self, results: Sequence[Iterate]) -> None:
+        """Add the results of many starts. They all count as one attempt, unless a good share of them agree."""
+        least = min((result.ranking for result in results), default=np.inf)
+        agreeing = sum(not result.ranking > least + TIE for result in results)
+        votes = _VOTES_OF_BATCH if agreeing >= max(_VOTES_OF_BATCH, _GOOD_SHARE * len(results)) else 1
+        if votes > 1:
+            self._consensus = least
+        self.results += results
+        self._votes |= dict.fromkeys(results, votes / max(agreeing, 1))
+
+    def replace(self, result: Iterate, better: Iterate) -> None:
+        self.results[self.results.index(result)] = better
+        self._votes[better] = self._votes.get(result, 1.0)
+
     def ties(self) -> list[Iterate]:
         """Return the results that fit as well as any: true optima first, and of those the nearest to the start."""
         least = min((result.ranking for result in self.results), default=np.inf)
-        ties = [result for result in self.results if not result.ranking > least + _TIE]
+        ties = [result for result in self.results if not result.ranking > least + TIE]
         return sorted(ties, key=lambda result: (not result.is_optimum, self._distance_from_start(result)))
 
     @property
@@ -60,8 +90,13 @@ class Optima:
         ties = self.ties()
         if not ties:
             return False
-        repeats = len(ties) if ties[0].is_optimum else len(ties) - 1
-        return repeats >= required_repeats(ties[0])
+        repeats = round(sum(self._votes.get(tie, 1.0) for tie in ties)) - (not ties[0].is_optimum)
+        # Where most starts of a batch agree, a model is taken not to fit, unless a frequency or a plateau could be why.
+        best = ties[0]
+        is_plain = not (best.pattern.oscillates or best.pattern.is_undersampled or _is_weakly_determined(best))
+        return repeats >= required_repeats(best) or (is_plain and best.ranking > self._consensus - TIE)
 
     def _distance_from_start(self, result: Iterate) -> float:
-        return float(np.linalg.norm(self._weights * self._from_start.change_to(result.unknowns)))
+        distance = float(np.linalg.norm(self._weights * self._from_start.change_to(result.unknowns)))
+        # Of results that agree, one from a batch would only have to be solved again.
+        return distance if result.trajectories else distance * (1 + _ROUGHNESS) + _ROUGHNESS

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 from enum import Enum, auto
-from itertools import chain, cycle
+from itertools import chain, cycle, takewhile
 
 from symode.training.fit.problem import FitProblem
 
@@ -59,6 +59,11 @@ class Penalty(Attempt):
     scans: bool = False
 
 
+@dataclass(frozen=True)
+class ManyStarts(Attempt):
+    """Single shooting from the user's start and from many scattered ones at once, if the model can go in a batch."""
+
+
 PLAN = (
     Refinement(only_if_close=True),
     Penalty(),
@@ -66,10 +71,12 @@ PLAN = (
     MatchedFrequencies(),
     Penalty(weight=5.0, fineness=2, scans=True),
     Penalty(Centre.NATURAL, fineness=2, scans=True),
+    ManyStarts(decades=0.7),
     Shooting(growing_horizon=True),
     MatchedFrequencies(Centre.NATURAL, 0.5),
     Penalty(Centre.START, 0.55, weight=0.2),
     Penalty(Centre.BEST, 0.6),
+    ManyStarts(decades=1.2),
     Penalty(Centre.NATURAL, 0.7, weight=5.0, fineness=2, scans=True),
     Shooting(Centre.START, 0.75, growing_horizon=True),
     MatchedFrequencies(Centre.NATURAL, 0.8, growing_horizon=True),
@@ -93,8 +100,11 @@ PLAN_WITH_TRIGGERS = (
     *(Shooting(attempt.centre, attempt.decades, growing_horizon=True) for attempt in PLAN if attempt.decades),
 )
 
+# From this many experiments on, one start alone costs about as much as a batch of them.
+MANY_EXPERIMENTS = 4
 
-def plan_for(problem: FitProblem, starts: int | None = None) -> Iterable[Attempt]:
+
+def plan_for(problem: FitProblem, starts: int | None, can_batch: bool) -> Iterable[Attempt]:
     """Return the attempts that suit a problem. If the user asks for a number of `starts`, they do not run out."""
     if starts == 1:
         return [Refinement()]
@@ -109,4 +119,10 @@ def plan_for(problem: FitProblem, starts: int | None = None) -> Iterable[Attempt
         # A boundary problem is slow to find that it has no solution, so it is shot from only one scattered start.
         shots = [attempt for attempt in plan if type(attempt) is Shooting]
         plan = [attempt for attempt in plan if attempt not in shots or attempt is shots[1]]
-    return chain(plan, cycle(attempt for attempt in plan if attempt.decades)) if starts else plan
+    if not starts:
+        is_large = len(problem.experiments) >= MANY_EXPERIMENTS
+        return [ManyStarts(decades=0.5), *plan] if is_large else plan
+    if can_batch:
+        batches = [attempt for attempt in plan if isinstance(attempt, ManyStarts)]
+        return chain(takewhile(lambda attempt: attempt not in batches, plan), cycle(batches))
+    return chain(plan, cycle(attempt for attempt in plan if attempt.decades))

@@ -71,6 +71,13 @@ def first_unknowns(problem: FitProblem) -> Array:
     return np.asarray(np.clip(values, problem.low, problem.high))
 
 
+def anywhere(problem: FitProblem, unknowns: Array, random: np.random.Generator) -> Array:
+    """Draw each unknown that has two bounds from between them, and leave the others as they are."""
+    origins = problem.unknowns.origins
+    shares = random.uniform(size=origins.max() + 1)[origins]
+    return np.where(np.isfinite(problem.high - problem.low), _between(problem.low, problem.high, shares), unknowns)
+
+
 def scattered(problem: FitProblem, centre: Array, decades: float, random: np.random.Generator) -> Array:
     """Multiply each unknown by a lognormal factor. One that leaves its bounds is put anywhere between them.
 
@@ -81,9 +88,7 @@ def scattered(problem: FitProblem, centre: Array, decades: float, random: np.ran
     origins = problem.unknowns.origins
     factors = 10 ** (decades * random.normal(size=origins.max() + 1))[origins]
     moved = np.where(centre != 0, centre, problem.sizes.unknowns) * factors
-    shares = random.uniform(size=origins.max() + 1)[origins]
-    anywhere = np.where(np.isfinite(high - low), _between(low, high, shares), centre)
-    moved = np.where((low <= moved) & (moved <= high), moved, anywhere)
+    moved = np.where((low <= moved) & (moved <= high), moved, anywhere(problem, centre, random))
     return np.where(problem.is_term_weight, centre, moved)
 
 

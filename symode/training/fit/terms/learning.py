@@ -184,7 +184,7 @@ class TermLearner:
             constants = optimum.unknowns[: len(constants)]
 
         # The other optima belong to the first ridge.
-        result = replace(result, ties=())
+        result = replace(result, optima=())
         try:
             for _ in range(_EVIDENCE_ROUNDS):
                 if (refitted := self._with_better_ridge(optimum, result.problem.ridge)) is None:

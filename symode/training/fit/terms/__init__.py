@@ -1,0 +1,1 @@
+"""Unknown functions: `learning` them as networks."""
