@@ -8,12 +8,14 @@ from fractions import Fraction
 from functools import reduce
 
 import sympy as sp
+from mpmath.libmp import dps_to_prec
 
 from symode.errors import ProblemError
 from symode.system import limits
 
 # Digits of inexact constants: cancellation can take half of them and still leave a full double.
 PRECISION = 40
+_INEXACT_BITS = dps_to_prec(PRECISION)
 # Longer fractions become Floats, so that repeated products stay cheap.
 _EXACT_BITS = 256
 # A Float this close to a fraction with a small denominator is that fraction, as in sqrt(2)^2.
@@ -32,7 +34,7 @@ NOT_REAL = (
 
 def inexact(value: sp.Expr) -> sp.Expr:
     """Evaluate a constant to a Float of `PRECISION` digits."""
-    return value.evalf(PRECISION)
+    return value if value.is_Float and value._prec == _INEXACT_BITS else value.evalf(PRECISION)
 
 
 def shorten(number: sp.Expr) -> sp.Expr:
@@ -48,18 +50,19 @@ def settle(value: sp.Expr) -> sp.Expr:
     factor, rest = value.as_coeff_Mul()
     if factor.is_Rational and (rest is sp.S.One or rest is sp.pi) and shorten(factor) is factor:
         return value
-    if value.has(sp.nan, sp.zoo, sp.oo, -sp.oo):
+    if not value.is_Float and value.has(sp.nan, sp.zoo, sp.oo, -sp.oo):
         raise ProblemError(NOT_FINITE)
     value = inexact(value)
     if not value.is_Number:
         raise ProblemError(NOT_REAL)
     if not value.is_Float:
         return value
-    if abs(float(value)) > limits.MAGNITUDE:
+    magnitude = abs(float(value))
+    if magnitude > limits.MAGNITUDE:
         raise ProblemError(TOO_LARGE)
     if value.num.exp < _VANISHING:
         return sp.S.Zero
-    if 1 / _SNAP_DENOMINATOR <= abs(float(value)) < 2**53:
+    if 1 / _SNAP_DENOMINATOR <= magnitude < 2**53:
         ratio = sp.Rational(value)
         exact = Fraction(ratio.p, ratio.q)
         near = exact.limit_denominator(_SNAP_DENOMINATOR)

@@ -5,11 +5,11 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import sympy as sp
-from mpmath.libmp import NoConvergence
+from mpmath.libmp import NoConvergence, dps_to_prec, mpf_cos, mpf_exp, mpf_sin, mpf_tanh, round_nearest
 
 from symode.errors import ProblemError
 from symode.system import limits
-from symode.system.arithmetic import NOT_FINITE, add, inexact, multiply, power, settle, subtract
+from symode.system.arithmetic import NOT_FINITE, PRECISION, add, inexact, multiply, power, settle, subtract
 from symode.system.function_table import FUNCTIONS, Function, Varying, record_of
 
 _CIRCULAR = ("sin", "cos", "tan", "cot", "sec", "csc")
@@ -17,6 +17,10 @@ _ANGULAR = (*_CIRCULAR, *(name + "h" for name in _CIRCULAR))
 
 # The series behind the functions that torch lacks take long, or fail, on larger arguments.
 _CONSTANT_ARGUMENT = 1000
+
+# The functions of which an indexed condition takes thousands of values.
+_DIRECT = {"exp": mpf_exp, "sin": mpf_sin, "cos": mpf_cos, "tanh": mpf_tanh}
+_BITS = dps_to_prec(PRECISION)
 
 # These are written in terms of the others.
 _DERIVED: dict[str, tuple[int, Callable[..., sp.Expr]]] = {
@@ -125,6 +129,8 @@ def _evaluate(function: Function, arguments: Sequence[sp.Expr]) -> sp.Expr:
     name = function.name
     if function.varying is not Varying.ANYTHING and any(abs(argument) > _CONSTANT_ARGUMENT for argument in arguments):
         raise ProblemError(f"the arguments of {name} are limited to a magnitude of {_CONSTANT_ARGUMENT}.")
+    if name in _DIRECT and (direct := _directly(name, arguments[0])) is not None:
+        return settle(direct)
     # Exact arguments give sin(pi) = 0 and Mod(0.3, 0.1) = 0, but would send gamma(10^9) into a factorial.
     exact = function.nonsmooth or (name in _CIRCULAR and (2 * arguments[0] / sp.pi).is_Integer)
     try:
@@ -133,6 +139,16 @@ def _evaluate(function: Function, arguments: Sequence[sp.Expr]) -> sp.Expr:
         raise
     except (ValueError, ArithmeticError, NoConvergence):
         raise ProblemError(f"{name} has no finite value here.") from None
+
+
+def _directly(name: str, argument: sp.Expr) -> sp.Expr | None:
+    """Compute one of `_DIRECT` by mpmath, without SymPy's search for special values. None where it may have one."""
+    factor, rest = argument.as_coeff_Mul()
+    is_quarter_turn = rest is sp.pi and (2 * factor).is_Integer
+    if argument is sp.S.Zero or is_quarter_turn:
+        return None
+    value = _DIRECT[name](argument._to_mpmath(_BITS, allow_ints=False)._mpf_, _BITS, round_nearest)
+    return sp.Float(value, precision=_BITS)
 
 
 def compare(operator: str, left: sp.Expr, right: sp.Expr) -> sp.Basic:

@@ -15,6 +15,8 @@ from symode.system.templates import renamed
 # Nested products lengthen a coefficient inside a sum without changing its magnitude.
 _COEFFICIENT_BITS = 4096
 _WRITTEN_OUT = "with its definitions and derivatives written out, "
+_OF_COMPLEX = (sp.re, sp.im, sp.arg)
+_NO_SYMBOLS: frozenset[sp.Symbol] = frozenset()
 _BRANCHED = (sp.log, sp.loggamma, InverseTrigonometricFunction, InverseHyperbolicFunction)
 
 
@@ -42,7 +44,8 @@ class Gauge:
 
     def check(self, expression: sp.Basic) -> sp.Basic:
         """Return the expression, or refuse it for being past a limit."""
-        self._measure(expression)
+        if not expression.is_Symbol:
+            self._measure(expression)
         return expression
 
     def keep(self, expression: sp.Basic) -> None:
@@ -53,11 +56,13 @@ class Gauge:
 
     def symbols(self, expression: sp.Basic) -> frozenset[sp.Symbol]:
         """Return its symbols from the cache. `free_symbols` would go through the whole expression every time."""
-        return self._measure(expression).symbols
+        return frozenset([expression]) if expression.is_Symbol else self._measure(expression).symbols
 
     def _measure(self, expression: sp.Basic, level: int = 0) -> _Measure:
-        if expression in self._measures:
-            return self._measures[expression]
+        if expression.is_Symbol:
+            return _Measure(1, 1, 0, frozenset([expression]))
+        if known := self._measures.get(expression):
+            return known
         self.spend(len(expression.args))
         _check_atom(expression)
         parts = [self._measure(part, level + 1) for part in expression.args] if level <= limits.DEPTH else []
@@ -67,9 +72,8 @@ class Gauge:
             raise ProblemError(f"{_WRITTEN_OUT}this is past the size limit of {limits.SIZE:,} operations.")
         if max(depth, level) > limits.DEPTH:
             raise ProblemError(f"{_WRITTEN_OUT}this is nested past the limit of {limits.DEPTH} levels.")
-        own = frozenset([expression] if expression.is_Symbol else [])
-        symbols = own.union(*(part.symbols for part in parts))
-        measure = _Measure(size, depth, _branching(expression, parts), symbols)
+        symbols = _NO_SYMBOLS.union(*(part.symbols for part in parts)) if parts else _NO_SYMBOLS
+        measure = _Measure(size, depth, _branching(expression, parts) if parts else 0, symbols)
         self._measures[expression] = measure
         return measure
 
@@ -136,11 +140,12 @@ def _branching(expression: sp.Basic, parts: list[_Measure]) -> int:
 
 
 def _check_atom(atom: sp.Basic) -> None:
-    if atom is sp.I or isinstance(atom, sp.re | sp.im | sp.arg):
+    if atom is sp.I or isinstance(atom, _OF_COMPLEX):
         raise ProblemError(arithmetic.NOT_REAL)
     if atom is sp.zoo or atom is sp.nan:
         raise ProblemError(arithmetic.NOT_FINITE)
-    if atom.is_Number and abs(float(atom)) > limits.MAGNITUDE:
+    is_short = atom.is_Rational and atom.p.bit_length() < 1000
+    if atom.is_Number and not is_short and abs(float(atom)) > limits.MAGNITUDE:
         raise ProblemError(arithmetic.TOO_LARGE)
     if atom.is_Rational and atom.q.bit_length() > _COEFFICIENT_BITS:
         raise ProblemError(f"{_WRITTEN_OUT}a number here is past the limit of {limits.DIGITS} digits.")

@@ -93,6 +93,20 @@ class Templated(Sequence[sp.Expr]):
         templates = [replace(template, expression=change(template.expression)) for template in self.templates]
         return Templated(templates, {row: change(expression) for row, expression in self.others.items()})
 
+    def has(self, *kinds: type) -> bool:
+        """Tell whether any expression holds an operation of one of these kinds."""
+        forms = (*self.others.values(), *(template.expression for template in self.templates))
+        return any(form.has(*kinds) for form in forms)
+
+    def symbols(self) -> list[Collection[sp.Symbol]]:
+        """List the symbols of each expression."""
+        by_row = {row: expression.free_symbols for row, expression in self.others.items()}
+        for template in self.templates:
+            used = [k for k, slot in enumerate(template.slots) if template.expression.has(slot)]
+            for row, filling in zip(template.rows, template.fillings, strict=True):
+                by_row[row] = [filling[k] for k in used if filling[k].is_Symbol]
+        return [by_row[row] for row in range(len(by_row))]
+
     def rows_that_may(self, test: Callable[[sp.Expr], object]) -> list[int]:
         """List the rows, but for the copies of the templates that fail a test which treats every symbol alike."""
         rows = [row for template in self.templates if test(template.expression) for row in template.rows]

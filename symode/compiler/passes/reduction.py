@@ -16,8 +16,9 @@ from symode.compiler.analysis.probes import concrete, random_points
 from symode.compiler.model import Model, Switch
 from symode.compiler.runtime.evaluator import Evaluator
 from symode.errors import ProblemError
-from symode.system.calculus import time_derivative
+from symode.system.calculus import split_jet, time_derivative
 from symode.system.records import System, jet
+from symode.system.templates import templated
 
 MAX_INDEX = 3
 # Jets are shrunk by these factors in the test for a singular Jacobian: one steep exponential can swamp the rest.
@@ -71,12 +72,9 @@ def reduce_index(system: System, equations: Sequence[sp.Expr], switches: tuple[S
 
 def signature(system: System, equations: Sequence[sp.Expr]) -> list[dict[int, int]]:
     """Return for each equation the order to which it holds each of its variables."""
-    where = {
-        jet(name, k): (j, k)
-        for j, (name, order) in enumerate(zip(system.variables, system.orders, strict=True))
-        for k in range(order + MAX_INDEX + 1)
-    }
-    return [dict(sorted(where[s] for s in equation.free_symbols if s in where)) for equation in equations]
+    position = {name: j for j, name in enumerate(system.variables)}
+    jets = (map(split_jet, symbols) for symbols in templated(equations).symbols())
+    return [dict(sorted((position[name], order) for name, order in row if name in position)) for row in jets]
 
 
 def match_highest(model: Model) -> dict[int, int]:

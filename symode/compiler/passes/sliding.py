@@ -27,6 +27,7 @@ from symode.compiler.source_map import Slide, with_source_map
 from symode.errors import Place, ProblemError
 from symode.system.calculus import isolate, time_derivative
 from symode.system.records import Statement, System, jet
+from symode.system.templates import templated
 from symode.system.traversal import map_expressions
 
 _JUMPS = (sp.Heaviside, sp.sign, sp.floor, sp.ceiling, Relational)
@@ -127,7 +128,7 @@ class _Blend:
 
 def _holding_surfaces(system: System) -> list[_Surface]:
     """Find the surfaces at which the speed of the solution across them jumps."""
-    if not any(equation.expression.has(*_JUMPS) for equation in system.equations) or not _marches_forward(system):
+    if not templated([each.expression for each in system.equations]).has(*_JUMPS) or not _marches_forward(system):
         return []
     orders = dict(zip(system.variables, system.orders, strict=True))
     states = {jet(name, order) for name, highest in orders.items() for order in range(highest)}

@@ -9,6 +9,7 @@ from sympy.core.relational import Relational
 from symode.compiler.model import Switch
 from symode.errors import Place
 from symode.system.records import Statement
+from symode.system.templates import templated
 
 # A mode is 0, 1/2 or 1 for a negative, zero or positive argument. These thresholds lie between the three.
 _NOT_NEGATIVE, _POSITIVE = sp.Rational(1, 4), sp.Rational(3, 4)
@@ -21,8 +22,10 @@ def smooth(
 ) -> tuple[tuple[sp.Expr, ...], tuple[Switch, ...]]:
     """The statements' expressions with modes in them, and the switches: first those `known`, then the new ones."""
     smoother = _Smoother(known)
-    expressions = tuple(smoother.visit(statement.expression, statement.place) for statement in statements)
-    return expressions, tuple(smoother.switches.values())
+    expressions = [statement.expression for statement in statements]
+    for row in templated(expressions).rows_that_may(lambda expression: expression.has(*_ROUGH)):
+        expressions[row] = smoother.visit(expressions[row], statements[row].place)
+    return tuple(expressions), tuple(smoother.switches.values())
 
 
 def without_modes(expressions: Sequence[sp.Expr], switches: Sequence[Switch]) -> list[sp.Expr]:

@@ -18,8 +18,9 @@ class Budget:
         self.spent = 0
 
     def spend(self, terms: int, place: Place) -> None:
-        self.foresee(terms, place)
         self.spent += terms
+        if self.spent > limits.WRITTEN_OUT:
+            self.foresee(0, place)
 
     def foresee(self, terms: int, place: Place) -> None:
         """Refuse now if this many more terms would not fit."""

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from typing import cast
 
 import numpy as np
 
@@ -83,7 +84,9 @@ class Expander:
 
     def scalar(self, node: Node, scope: Scope) -> Node:
         value = self.value(node, scope)
-        if isinstance(value, np.ndarray) and value.size > 1:
+        if not isinstance(value, np.ndarray):
+            return value
+        if value.size > 1:
             hint = "Take an entry of it, as in y[1], or its norm."
             raise ProblemError(f"expected a scalar here, not {described(value.shape)}. {hint}", node.place)
         return entries_of(value)[0]
@@ -169,6 +172,8 @@ class Expander:
         """Write out a name with any indices, primes and arguments."""
         place = node.place
         bound = scope.get(node.name)
+        if bound is None and isinstance(node, Name) and not self.entries.has_entries(Reference(node.name, indices)):
+            return Name(self._entry_name(Reference(node.name, indices), place), node.primes, place)
         if bound is not None:
             if isinstance(bound, int) and (node.primes or node.children or indices):
                 raise ProblemError(f"'{node.name}' is an index here. Give the index another name.", place)
@@ -192,16 +197,19 @@ class Expander:
         return shaped([Call(name, node.primes, arguments, place) for name in names], shape)
 
     def _entry_names(self, reference: Reference, place: Place) -> tuple[list[str], tuple[int, ...]]:
-        if self.entries.has_entries(reference):
-            entries, shape = self.entries.below(reference, place)
-            self.budget.spend(len(entries), place)
-        else:
-            self.entries.check(reference, place)
-            entries = [reference]
-            shape = ()
+        if not self.entries.has_entries(reference):
+            return [self._entry_name(reference, place)], ()
+        entries, shape = self.entries.below(reference, place)
+        self.budget.spend(len(entries), place)
         names = list(map(str, entries))
         self.references.update(zip(names, entries, strict=True))
         return names, shape
+
+    def _entry_name(self, reference: Reference, place: Place) -> str:
+        self.entries.check(reference, place)
+        name = str(reference)
+        self.references[name] = reference
+        return name
 
     def _user_call(self, node: Call, indices: Indices, scope: Scope) -> Value | None:
         """Call the user's function that the name and the first indices stand for. Further indices select entries."""
@@ -272,7 +280,7 @@ class Expander:
             return Number("0", node.place)
         factors = [self.value(factor, scope) for factor in node.children]
         if not any(isinstance(factor, np.ndarray) for factor in factors):
-            return _rebuilt(node, factors)
+            return with_parts(node, cast(list[Node], factors))
         return Algebra(self.budget, node.place).multiply(factors)
 
     def _derivative(self, node: Derivative, scope: Scope) -> Value:

@@ -14,7 +14,7 @@ from symode.language.notation.repetition import Repetition, grouped
 from symode.language.notation.sharing import MANY, Sharing
 from symode.language.notation.trees import is_zero, parts_of, with_parts
 from symode.language.notation.user_functions import positions
-from symode.language.syntax.expressions import Number, name_of
+from symode.language.syntax.expressions import Node, Number, name_of
 from symode.language.syntax.statements import (
     Change,
     Curve,
@@ -73,6 +73,8 @@ def _pairs(entry: Pair, scope: Scope, expander: Expander) -> list[Pair]:
     left_node, right_node = parts_of(entry)
     left = expander.value(left_node, scope)
     right = expander.value(right_node, scope)
+    if isinstance(left, Node) and isinstance(right, Node):
+        return [with_parts(entry, [left, right])]
     shapes = shape_of(left), shape_of(right)
     if shapes[0] == shapes[1] or is_zero(left) or is_zero(right):
         return _copies(entry, [left, right])

@@ -1,30 +1,32 @@
 """Copies of nodes and statements with other parts, for any of their kinds."""
 
 from collections.abc import Iterator, Sequence
-from typing import Any, TypeVar
+from typing import Any, TypeVar, get_args
 
 from symode.errors import Place
-from symode.language.syntax.expressions import Negative, Node, Number
+from symode.language.syntax.expressions import Negative, Node, Number, Vector
 
 Record = TypeVar("Record")
+
+_NODES = {*get_args(Node), Vector}
 
 
 def parts_of(record: object) -> list[Node]:
     """Return the nodes in the fields of a node or a statement, in the order of those fields."""
     fields = (value if isinstance(value, tuple) else (value,) for value in vars(record).values())
-    return [part for field in fields for part in field if isinstance(part, Node)]
+    return [part for field in fields for part in field if type(part) in _NODES]
 
 
 def with_parts(record: Record, parts: Sequence[Node]) -> Record:
     """Copy a node or a statement, with these nodes in the place of those that `parts_of` lists."""
     remaining = iter(parts)
-    return type(record)(*(_replaced(value, remaining) for value in vars(record).values()))
+    return type(record)(*[_replaced(value, remaining) for value in vars(record).values()])
 
 
 def _replaced(value: Any, remaining: Iterator[Node]) -> Any:
     if isinstance(value, tuple):
-        return tuple(_replaced(item, remaining) for item in value)
-    return next(remaining) if isinstance(value, Node) else value
+        return tuple([_replaced(item, remaining) for item in value])
+    return next(remaining) if type(value) in _NODES else value
 
 
 def integer(value: int, place: Place) -> Node:

@@ -86,6 +86,8 @@ class Conditions:
     def _within_span(self, sample: Sample, place: Place) -> Sample:
         """Return the sample with its times snapped to the span, or refuse it for lying outside."""
         low, high = self._span
+        if sample.end is None and sample.start in self._span:
+            return sample
         start = float(snap(sample.start, self._span))
         end = None if sample.end is None else float(snap(sample.end, self._span))
         for time in (start, start if end is None else end):

@@ -13,6 +13,8 @@ from symode.system.arithmetic import shorten
 @lru_cache(maxsize=1024)
 def literal(text: str) -> sp.Expr:
     """Return the value of `12`, `1.5e-3` or `1/3`."""
+    if len(text) < 20 and text.isdigit():
+        return sp.Integer(int(text))
     if len(text) > limits.DIGITS:
         raise ProblemError(f"this number is too long: the limit is {limits.DIGITS} digits.")
     out_of_range = f"this number is past the limits of magnitude, 1e-308 to {limits.MAGNITUDE:g}."
