@@ -36,7 +36,7 @@ SOLVERS = {
     "torchdiffeq dopri8": (partial(solvers.with_torchdiffeq, method="dopri8"), 1e-8),
     "torchode Tsit5": (solvers.with_torchode, 1e-8),
     "Diffrax Tsit5": (partial(solvers.with_diffrax, method="Tsit5"), 1e-8),
-    "Diffrax Kvaerno5": (partial(solvers.with_diffrax, method="Kvaerno5"), 3e-7),
+    "Diffrax Kvaerno5": (partial(solvers.with_diffrax, method="Kvaerno5"), 1.2e-8),
 }
 CASES = [
     (name, batch)

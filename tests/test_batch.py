@@ -149,13 +149,13 @@ def test_members_with_too_many_windows_are_worked_through_in_smaller_parts(monke
     np.testing.assert_allclose(values(model, parts, np.array([10.0]))[:, 0, 0], np.cos(10 * k), atol=1e-8)
 
 
-def test_a_family_trains_most_of_its_nodes_in_batches(monkeypatch):
+def test_a_family_trains_most_of_its_members_in_batches(monkeypatch):
     alone = []
     solve_alone = family_members.solve_member
     monkeypatch.setattr(family_members, "solve_member", lambda *a, **k: alone.append(1) or solve_alone(*a, **k))
     text = "y'' + 2*z*w*y' + w^2*y = 0; y(0) = 1; y'(0) = 0; t in [0, 1]; vary: w in [5, 15], z in [0.02, 0.5]"
     counts = symode.solve(symode.parse(text), reference=False).report.details["family"]
-    assert len(alone) - counts["checks"] < counts["members"] / 2
+    assert len(alone) < (counts["members"] + counts["checks"]) / 2
 
 
 class OneMember:

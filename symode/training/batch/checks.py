@@ -10,7 +10,6 @@ from symode.system.records import Array
 from symode.training.arrays import EPS, Indices, Mask, to_numpy
 from symode.training.batch.curves import Curves
 from symode.training.batch.kernel import peaks_of
-from symode.training.collocation.piecewise import PiecewiseSolution, half_widths_of
 from symode.training.collocation.spectrum import exact_rates, rate_bounds
 from symode.training.collocation.stability import FOLDS_PER_NODE, demands
 from symode.training.events.features import WindowScan, pulse_suspects
@@ -64,10 +63,7 @@ def near_singularities(curves: Curves) -> Mask:
 
 
 def _scan(curves: Curves, window: int) -> WindowScan:
-    edges = np.array([curves.starts[window], curves.ends[window]])
-    first = torch.tensor(curves.first[:, window][None])
-    jets = torch.tensor(curves.jets[..., window].T[None])
-    piecewise = PiecewiseSolution(edges, half_widths_of(edges), first, jets)
+    piecewise = curves.piecewise(np.array([window]))
     return WindowScan(curves.kernel.scheme, piecewise, 0, curves.parameters[:, curves.members[window]])
 
 

@@ -14,6 +14,7 @@ from symode.system.records import Array
 from symode.training.arrays import Indices, Mask, to_numpy
 from symode.training.batch.iterations import Windows
 from symode.training.batch.kernel import Kernel
+from symode.training.collocation.piecewise import PiecewiseSolution, half_widths_of
 
 # Points are evaluated this many at a time, so that the hidden layer's values stay in the cache.
 _POINTS = 4096
@@ -95,6 +96,12 @@ class Curves:
         """Return the windows of the `kept` members (members,)."""
         windows = np.flatnonzero(kept[self.members])
         return self if len(windows) == len(self.members) else self.reordered(windows)
+
+    def piecewise(self, windows: Indices) -> PiecewiseSolution:
+        """Return consecutive windows of one member in the form of a single solve."""
+        edges = np.append(self.starts[windows], self.ends[windows[-1]])
+        first = torch.from_numpy(self.first.T[windows])
+        return PiecewiseSolution(edges, half_widths_of(edges), first, torch.from_numpy(self.jets.T[windows]))
 
     def on_nodes_of(self, other: Kernel) -> Self:
         """Interpolate to the nodes of another kernel."""

@@ -1,6 +1,6 @@
 """The dense kernel: the linear algebra of the windows of a small system, one alone or a batch.
 
-Every array may have a leading batch axis, written `...`. A march trains one window at a time, a batch one window
+An array may have a leading batch axis where `...` is written. A march trains one window at a time, a batch one window
 of each of its members, and the error estimate linearises all windows of one solution. For one window each NumPy call
 costs more than its arithmetic, so the kernel makes few.
 """
@@ -8,10 +8,9 @@ costs more than its arithmetic, so the kernel makes few.
 from functools import lru_cache
 
 import numpy as np
-import torch
 
 from symode.system.records import Array
-from symode.training.arrays import Indices, to_numpy
+from symode.training.arrays import Indices
 from symode.training.collocation.scheme import Scheme
 from symode.training.collocation.solvers import row_weights, solve_dense
 
@@ -40,12 +39,10 @@ class DenseMaps:
         self._jets_by_rates = self.by_rates[:, : scheme.n_jets]
 
     def from_state(self, states: Array) -> Array:
-        """Return the columns (..., nodes, columns) of curves that start at `states` (..., states) with zero rates."""
-        if self.by_state.ndim > 3:
-            return np.asarray(np.vecdot(self.by_state, states[..., None, None, :]))
+        """Return the columns (nodes, columns) of one window that starts at `states` (states,) with zero rates."""
         nodes, columns, n_states = self.by_state.shape
-        flat: Array = states.dot(self.by_state.reshape(nodes * columns, n_states).T)
-        return flat.reshape(*states.shape[:-1], nodes, columns)
+        flat: Array = self.by_state.reshape(nodes * columns, n_states).dot(states)
+        return flat.reshape(nodes, columns)
 
     def from_rates(self, rates: Array) -> Array:
         """Return the columns (..., nodes, columns) of curves that start at zero with these `rates` (..., rates)."""
@@ -109,14 +106,8 @@ class DenseLinearisation:
         return derivatives.reshape(*self.residuals.shape, scheme.n_states)
 
     def solve(self, residuals: Array) -> Array:
-        """Return the change in the rates (..., rates) that would cause `residuals`; not finite where singular."""
-        if self.weights is not None:
-            residuals = residuals * self.weights
-        if residuals.ndim == 1:
-            return solve_dense(self.jacobians, residuals)
-        # NumPy would raise for the whole batch.
-        rates, _ = torch.linalg.solve_ex(torch.from_numpy(self.jacobians), torch.from_numpy(residuals)[..., None])
-        return to_numpy(rates[..., 0])
+        """Return the change in one window's rates (rates,) that would cause `residuals`; NaN if it is singular."""
+        return solve_dense(self.jacobians, residuals if self.weights is None else residuals * self.weights)
 
 
 @lru_cache(maxsize=16)

@@ -4,7 +4,7 @@
 |------------------------------------------------|----------------------------------------------------------------|
 | `driver`                                       | the steps, in order                                            |
 | `axes`                                         | the scale of each constant, and the knots on it                |
-| `members`, `removable`                         | training members alone, also where the equations read 0/0      |
+| `members`, `removable`                         | training members, also where the equations read 0/0            |
 | `mesh`, `interpolant`, `compression`           | shared windows, polynomials in the constants, the network      |
 | `refinement`, `checks`, `zeros`                | adding members until the error holds on others                 |
 | `watched`, `features`, `evolution`, `surfaces` | the search for narrow switches, triggers, pulses and poles     |

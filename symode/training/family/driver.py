@@ -120,7 +120,7 @@ def _survey(members: Members, tol: float, rng: np.random.Generator) -> Checks:
     rule_out_chaos(members, sample[0], largest_scales(sample))
 
     axes = choose_axes(members, tol)
-    sample += map(members, scatter(axes.box, _FIRST_CHECKS * (1 + varied), rng))
+    sample += members.several(scatter(axes.box, _FIRST_CHECKS * (1 + varied), rng))
     tolerance = max(_WINDOWS_SHARE * tol, _FINEST)
     checks = Checks(Interpolant(axes, growth_of(axes, sample), SharedNorm(sample), members(axes.knots[0]), tolerance))
     checks.add([*sample, *map(members, nearly_vanishing(axes, 2**varied, rng))])

@@ -1,4 +1,4 @@
-"""Single members of a family, each trained alone on the physics, and the measure of a difference between two."""
+"""The members of a family, each trained on the physics, and the measure of a difference between two."""
 
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -12,8 +12,12 @@ from symode.compiler.model import Model
 from symode.failures import Failure, Unsolvable
 from symode.networks.family import UNSTRETCHED, Box
 from symode.networks.windows import Windows
-from symode.norm import ErrorNorm
+from symode.norm import MOST_NOISE, ErrorNorm
+from symode.system.records import Array
 from symode.training.arrays import to_numpy
+from symode.training.batch.curves import Curves
+from symode.training.batch.equations import batch_equations
+from symode.training.batch.solve import Part, solve_batch
 from symode.training.family.removable import Quotients
 from symode.training.outcome import Budget, Trained
 from symode.training.solve import solve_member
@@ -29,6 +33,8 @@ _POSITIONS = np.clip((1 - np.cos(np.linspace(0, np.pi, 33))) / 2, 1e-7, 1 - 1e-7
 # no more than this share of the box.
 _LARGEST_CHANGE = 0.3
 _SHORT_STEP = 1 / 64
+# Fewer members than this are trained as quickly one by one.
+_LEAST_BATCH = 4
 # A member at which the equations read 0/0 is taken from this share of the box away, times the tolerance.
 _BESIDE = 0.03
 
@@ -145,6 +151,31 @@ class Members:
             self.trained[key] = member
             self.windows += len(member.network.starts)
         return self.trained[key]
+
+    def several(self, constants: Tensor) -> list[Member]:
+        """Return the members at `constants` (members, varied), trained in a batch where that can be done."""
+        new = [row for row in constants.tolist() if tuple(row) not in self.trained]
+        for part in self.batch(np.array(new)):
+            for pair in part.pairs:
+                for position in np.flatnonzero(pair.fine.present).tolist():
+                    self._adopt(pair.fine, position, float(part.errors[position]))
+        return [self(row) for row in constants]
+
+    def batch(self, constants: Array) -> list[Part]:
+        """Train the members at `constants` (members, varied) together. There are no parts where that does not pay."""
+        equations = batch_equations(self.model) if len(constants) >= _LEAST_BATCH else None
+        return [] if equations is None else list(solve_batch(equations, constants, self._tolerance, self.budget))
+
+    def _adopt(self, curves: Curves, position: int, error: float) -> None:
+        """Keep a member of a batch, unless it has a variable that may be lost in the rounding of the others."""
+        self.budget.progress(self.stage)
+        self._check_budget()
+        network = curves.kernel.scheme.network([curves.piecewise(np.flatnonzero(curves.members == position))])
+        constants = torch.tensor(curves.parameters[:, position])
+        member = Member(constants, network, self.model.system.span, error, ErrorNorm())
+        if member.peaks.min() > MOST_NOISE * member.peaks.max():
+            self.trained[tuple(constants.tolist())] = member
+            self.windows += len(network.starts)
 
     def name(self, constants: Tensor) -> str:
         """Word the constants for a message, as "k = 2, m = 0.5"."""

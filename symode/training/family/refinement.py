@@ -9,8 +9,6 @@ from torch import Tensor
 from symode import failures
 from symode.failures import Failure, Unsolvable
 from symode.training.arrays import to_numpy
-from symode.training.batch.equations import batch_equations
-from symode.training.batch.solve import solve_batch
 from symode.training.family.axes import HIGHEST_DEGREE
 from symode.training.family.checks import Checks, around, suspects
 from symode.training.family.members import Members, largest_scales
@@ -41,9 +39,8 @@ _LARGE_ERROR = 0.5
 # must be on course to meet the target within this many doublings.
 _CROWDED = 8
 _DOUBLINGS = 3
-# Terms are added this many at a time; fewer than the least are trained as quickly one by one.
+# Terms are added this many at a time.
 _BATCH = 384
-_LEAST_BATCH = 4
 
 
 class Refinement:
@@ -93,7 +90,7 @@ class Refinement:
         return self.holds()
 
     def _check(self, constants: Tensor) -> None:
-        self.checks.add([self.members(row) for row in constants])
+        self.checks.add(self.members.several(constants))
 
     def _expand(self, chosen: Tensor) -> None:
         """Add the terms one degree above the `chosen` (terms,)."""
@@ -109,10 +106,7 @@ class Refinement:
     def _train(self, constants: Tensor) -> Tensor:
         """Train members, together if possible, and return them at the shared nodes: (members, nodes, variables)."""
         model = self.members.model
-        equations = batch_equations(model) if len(constants) >= _LEAST_BATCH else None
-        parts = []
-        if equations is not None:
-            parts = list(solve_batch(equations, to_numpy(constants), self.interpolant.tolerance, self.members.budget))
+        parts = self.members.batch(to_numpy(constants))
         is_left = np.concatenate([np.isinf(part.errors) for part in parts] or [np.ones(len(constants), bool)])
         # The last has the highest degree. Trained alone, it also shows where the shared windows must be split.
         is_left[-1] = True
