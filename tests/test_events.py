@@ -205,3 +205,15 @@ def test_a_clamp_on_a_decay_takes_few_windows():
 def test_a_crossing_that_fires_nothing_is_no_edge():
     plain = solve(counting(WAVE, 100)).report.details["windows"]
     assert solve(counting(WAVE + "when x = 0 and t < 0: n += 1", 100)).report.details["windows"] <= plain + 2
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "z' = -m/r^2; m' = r^2*(z^2 - 1)^1.5; z(0) = 2, m(0) = 0; when z = 1: stop",
+        "z' = -0.3*sqrt(z - 2); z(0) = 9; when z = 2: stop",
+    ],
+)
+def test_the_reference_reaches_a_stop_where_a_root_vanishes(text):
+    report = symode.solve(symode.parse(text + "; r in [0, 50]")).report
+    assert report.reference["span"] == pytest.approx(report.span, rel=1e-6)

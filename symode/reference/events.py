@@ -14,7 +14,7 @@ from sympy.core.relational import Relational
 from symode.compiler.passes.switches import smooth
 from symode.compiler.runtime.dynamics import Dynamics
 from symode.compiler.runtime.evaluator import Evaluator
-from symode.reference.nonnegative import nonnegative_states
+from symode.reference.nonnegative import nonnegative_states, past_triggers
 from symode.reference.result import GaveUp
 from symode.reference.sliding import Surfaces
 from symode.system.records import Array, Statement
@@ -94,6 +94,8 @@ class Events:
             for i, guard in enumerate(guards):
                 if guard.free_symbols == {state} and guard.xreplace({state: sp.S.Zero}) == 0:
                     self.root_states[i] = column
+
+        self.past_triggers = past_triggers(model, guards)
 
         # What has to be computed at a point, besides its states, to evaluate the guards and the switches.
         used = sp.Tuple(*guards, *dynamics.arguments.expressions).free_symbols

@@ -254,6 +254,10 @@ class _Leg:
                     return passages
                 if solver.status == "finished":
                     break
+                if self.integration.events.past_triggers:
+                    right_side(solver.t, solver.y)
+                    if drained := self.triggers.drained(self.x):
+                        return self.triggers.onto_level(self.x, drained)
                 self.last_step = solver.step_size
                 if explicit and len(self.trajectory.steps) % _STIFFNESS_INTERVAL == 0:
                     self._check_stiffness(solver)

@@ -61,6 +61,13 @@ class RightSide:
         x[layout.highest] = previous
         beyond = x.copy()
         dynamics.settle(beyond)
+        continued = self.events.past_triggers
+        if continued and not np.isfinite(beyond[layout.highest]).all():
+            past = x.copy()
+            continued.dynamics.solve(past)
+            # A state that would only rest beyond its level never crosses it, and must arrive by ever shorter steps.
+            if past[layout.rates][continued.columns].all():
+                return past[layout.rates]
         return beyond[layout.rates]
 
     def jacobian(self, time: float, states: Array, sparse: bool) -> Any:

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
+import sympy as sp
 
 from symode.compiler.passes.delays import varying_delays
 from symode.compiler.runtime.dynamics import Dynamics
@@ -57,6 +58,7 @@ class Trajectory:
 
         varying = varying_delays(dynamics.model) if system.lags else {}
         self.varying = {position: Evaluator([delay], dynamics.model.columns) for position, delay in varying.items()}
+        self._delays_hold_modes = sp.Tuple(*varying.values()).has(*(switch.mode for switch in dynamics.model.switches))
         self._constant = [position for position in range(len(system.lags)) if position not in varying]
         constant = [system.lags[position].delay for position in self._constant]
         self.delays = Evaluator(constant, [parameter.symbol for parameter in system.parameters])(parameters)
@@ -110,7 +112,7 @@ class Trajectory:
                 value = self._points(np.array([earlier]), solved=True)[column, 0]
             x[dynamics.layout.lags.start + j] = value
         for j, varying in self.varying.items():
-            earlier = time - max(float(varying(x)[0]), 0.0)
+            earlier = float(x[dynamics.layout.time]) - max(float(varying(x)[0]), 0.0)
             x[dynamics.layout.lags.start + j] = self._earlier_value(x, self.lag_columns[j], max(earlier, self.first))
 
     def _earlier_value(self, x: Array, column: int, time: float) -> float:
@@ -165,8 +167,7 @@ class Trajectory:
         x[dynamics.layout.time] += dynamics.nudge * (times < self.last)
         dynamics.set_modes(x)
         x[dynamics.layout.time] = times
-        if self.varying:
-            # A delay may hold modes.
+        if self._delays_hold_modes:
             for point, time in zip(x.T, times, strict=True):
                 self.set_lags(point, time)
         if dynamics.implicit_switches:

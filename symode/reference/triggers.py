@@ -57,6 +57,15 @@ class Triggers:
             arriving &= np.abs(distances) <= self.noise(x)
         return [int(guard) for guard in np.flatnonzero(arriving)]
 
+    def drained(self, x: Array) -> list[int]:
+        """Find the guards that have come to within rounding of a level at which a root vanishes."""
+        events = self.events
+        at_level = (np.abs(events.guards(x)) <= events.guard_rounding(x)) & (self.sides != 0) & ~self.near_level
+        roots = events.past_triggers
+        if roots and at_level[list(roots.blurred)].any():
+            raise GaveUp("rounding blurs the time of an event")
+        return [guard for guard in roots.guards if at_level[guard]] if roots else []
+
     def passages_at_switch(self, before: Array, x: Array) -> dict[int, Passage]:
         """Find what the guards do where the modes change from those of `before` to those of `x`."""
         dynamics = self.events.dynamics

@@ -1,5 +1,6 @@
 """The limit on a reference solve. It counts work and reads no clock, so a busy machine gives the same verdict."""
 
+from symode.compiler.passes.delays import varying_lags
 from symode.compiler.runtime.dynamics import Dynamics
 from symode.reference.result import GaveUp
 
@@ -38,4 +39,6 @@ def evaluation_cost(dynamics: Dynamics) -> float:
     cost: float = 1 + dynamics.layout.jets.stop / _JETS_PER_UNIT
     if dynamics.explicit is None:
         cost *= _LINEAR_SOLVE if dynamics.linear else _NEWTON_SOLVE
-    return cost + _LAG * len(dynamics.model.system.lags)
+    system = dynamics.model.system
+    # A delay that varies is evaluated, and its steps may be repeated.
+    return cost + _LAG * (len(system.lags) + len(varying_lags(system)))

@@ -34,8 +34,8 @@ class OtherTimes:
     def _refuse_products(self, node: Call, time: sp.Expr) -> None:
         """Refuse the outer bracket of N(1 - N(t - 1)). Alone, such a bracket is a delay, since there is a history."""
         quantities = self._quantities
-        rate = time.coeff(quantities.time)
-        runs_with_time = rate != 0 and quantities.is_fixed(rate) and not rate.is_negative
+        rates = (term / quantities.time for term in sp.Add.make_args(time))
+        runs_with_time = any(quantities.is_fixed(rate) and not rate.is_negative for rate in rates)
         is_named = isinstance(node.arguments[0], Name) and node.arguments[0].name in self._roles.definitions
         if runs_with_time or is_named or not (time.is_Add or quantities.states(time)):
             self._has_plain_delay = True

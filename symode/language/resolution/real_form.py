@@ -131,7 +131,11 @@ class RealForm:
         quantities = self._quantities
         names = part_names(self._variable_of(symbol))
         if lag := quantities.lags.get(symbol):
-            return Parts(*(quantities.lag(name, lag.order, lag.delay, lag.place) for name in names))
+            parts = Parts(*(quantities.lag(name, lag.order, lag.delay, lag.place) for name in names))
+            # These are no names that the user has yet to define.
+            for name in names:
+                del quantities.seen[name]
+            return parts
         return Parts(*(jet(name, split_jet(symbol)[1]) for name in names))
 
     def _variable_of(self, symbol: sp.Symbol) -> str:

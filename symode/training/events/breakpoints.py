@@ -28,6 +28,8 @@ _SAME = 8 * EPS
 # Each pass through a delay smooths a discontinuity by one derivative. After this many, shared among the delays, it is
 # too faint to need an edge.
 _PASSES = 12
+# With delays that vary, each edge costs more, and no two fall together.
+_VARYING_PASSES = 7
 # A history is searched for discontinuities at this many times.
 _HISTORY_SAMPLES = 4097
 
@@ -92,7 +94,8 @@ class Breakpoints:
         delays: The delays that are constant.
         varying: For each lag whose delay varies, by its position, the derivatives by which it smooths.
         of_state: Those among them whose delay depends on the state.
-        past: For them to bring back, the times of the discontinuities so far, with the passes that each survives.
+        passes: How many passes through the delays a new discontinuity survives.
+        past: Where delays vary, the times of the discontinuities so far, with the passes that each survives.
     """
 
     def __init__(self, model: Model, parameters: Array, origin: float, end: float) -> None:
@@ -115,6 +118,8 @@ class Breakpoints:
         self.of_state = {position for position in varying if depends_on_state(system.lags[position], system)}
         self.past: dict[float, int] = {}
         self._origin = origin
+        shared = _VARYING_PASSES if varying else _PASSES
+        self.passes = max(2, shared // max(1, len(self._smoothing_delays) + len(varying)))
         if self.delays:
             for time in (origin, *_history_discontinuities(system, parameters, max(self.delays))):
                 self.propagate(time)
@@ -136,7 +141,7 @@ class Breakpoints:
     def propagate(self, time: float, passes: int | None = None) -> None:
         """Require edges where the delays bring back a discontinuity at `time`. By default it is a new one."""
         if passes is None:
-            passes = max(2, _PASSES // max(1, len(self._smoothing_delays) + len(self.varying)))
+            passes = self.passes
         if passes > 0:
             for delay, smoothing in self._smoothing_delays:
                 heapq.heappush(self._ahead, _Breakpoint(time + delay, passes - smoothing))

@@ -10,6 +10,7 @@ import numpy as np
 
 from symode.system.records import Array
 from symode.training.arrays import EPS, Indices, to_numpy
+from symode.training.collocation.sampling import settle_modes
 from symode.training.events import chebyshev
 from symode.training.events.breakpoints import Breakpoints
 from symode.training.events.chebyshev import POSITIONS
@@ -21,6 +22,8 @@ _ON_EDGE = 1e-10
 _ROUNDING = 100 * EPS
 _KINK_SHARE = 0.01
 _NEWTON_STEPS = 4
+# Up to this many passes through a delay, a discontinuity gets an edge whatever the local error says.
+_STRONG_PASSES = 2
 
 
 class Return(NamedTuple):
@@ -65,8 +68,11 @@ class LaggedTimes:
             positions = np.clip(positions - np.nan_to_num(steps), low, high)
         return positions, passed
 
-    def first_return(self, breakpoints: Breakpoints, tolerance: float) -> Return | None:
-        """Find the first of the discontinuities so far that a varying delay brings back."""
+    def strongest_return(self, breakpoints: Breakpoints, tolerance: float, is_accurate: bool) -> Return | None:
+        """Find the strongest discontinuity that comes back inside the window, or else one on its last edge.
+
+        In a window that `is_accurate` as it is, those that the delays have smoothed a few times need no edge.
+        """
         if not breakpoints.past or not self.length or not np.isfinite(self.samples).all():
             return None
         times, passes = np.array(list(breakpoints.past.items())).T
@@ -82,12 +88,19 @@ class LaggedTimes:
                 inside = positions > -1 + margin
                 remaining = passes[passed[inside]].astype(int) - smoothing
                 found += map(Return, positions[inside].tolist(), remaining.tolist())
-        return min(found, key=lambda each: (each.position, -each.passes), default=None)
+        least = breakpoints.passes - _STRONG_PASSES if is_accurate else 0
+        found = [each for each in found if each.position == 1 or each.passes >= least]
+        return min(found, key=lambda each: (each.position == 1, -each.passes, each.position), default=None)
 
-    def last_looking_back(self, slack: float) -> float | None:
-        """Find the last position before a delay turns negative by more than `slack`; None if none does."""
-        ahead = np.flatnonzero((self.delays < -slack).any(0))
-        return float(POSITIONS[max(ahead[0] - 1, 0)]) if len(ahead) else None
+    def first_looking_ahead(self, slack: float) -> float | None:
+        """Find the first position at which a delay is negative by more than `slack`; None if there is none."""
+        if (self.delays >= -slack).all():
+            return None
+        # Past a switch, as in abs(t - 1), the window's own modes no longer hold.
+        x = self.scan.columns.clone()
+        settle_modes(self.scan.scheme, x)
+        ahead = np.flatnonzero((to_numpy(self.scan.scheme.lowered.delays(x)) < -slack).any(1))
+        return float(POSITIONS[ahead[0]]) if len(ahead) else None
 
     def edge_positions(self) -> Array:
         """Find where the lagged times pass the edges of earlier windows."""

@@ -50,6 +50,8 @@ _NOISE_CHECK = 24
 _USABLE = 0.01
 # A window that looks back into itself costs about this many that do not.
 _PAST_DELAY = 3.0
+# A window goes this share of the way to where a delay turns negative.
+_APPROACH = 0.9
 # A window is stretched by up to this factor to reach a breakpoint.
 _STRETCH = 1.05
 # After a crossing, a window may be this many times the last gap, so that it still shows a much shorter next one.
@@ -69,7 +71,7 @@ class _Trial(NamedTuple):
     # Its local error over what is allowed.
     error_ratio: float = math.inf
     acceptance: Acceptance = REJECTED
-    # The first discontinuity that a varying delay brings back in it.
+    # Where a varying delay brings back a discontinuity that needs an edge.
     returning: Return | None = None
 
 
@@ -272,7 +274,7 @@ class March:
         error_ratio = self.controller.excess(jets, half_width)
         returning = None
         if self.breakpoints.varying and not minimal:
-            returning = self._first_return(step, x, error_ratio, may_cut)
+            returning = self._returning(step, x, error_ratio, may_cut)
             if returning is not None and returning.position < 1:
                 return _Trial(step, x, error_ratio, returning=returning)
         if error_ratio > 1 and not (
@@ -294,18 +296,19 @@ class March:
             acceptance = REJECTED
         return _Trial(step, x, error_ratio, acceptance, returning)
 
-    def _first_return(self, step: Step, x: Array, error_ratio: float, may_cut: bool) -> Return | None:
+    def _returning(self, step: Step, x: Array, error_ratio: float, may_cut: bool) -> Return | None:
         """Find where a window must end for its varying delays. Raises Unsolvable where one turns negative."""
         tolerance = self.accuracy.tolerance
         if self.breakpoints.of_state and not error_ratio * tolerance < _USABLE:
             return None
         lagged = LaggedTimes(self.stepper.scan(step, x))
-        last = lagged.last_looking_back(tolerance * (step.end - self.edges[0]))
-        if last == -1 and error_ratio <= 1:
-            raise Unsolvable(failures.DELAY_LOOKS_AHEAD.format(moment=causes.moment(self.scheme, self.time)))
-        if last is not None:
-            return Return(last, 0) if last > -1 else None
-        returning = lagged.first_return(self.breakpoints, tolerance)
+        slack = tolerance * (step.end - self.edges[0])
+        ahead = lagged.first_looking_ahead(slack)
+        if ahead is not None:
+            if step.length * (ahead + 1) <= slack:
+                raise Unsolvable(failures.DELAY_LOOKS_AHEAD.format(moment=causes.moment(self.scheme, self.time)))
+            return Return(_APPROACH * (ahead + 1) - 1, 0)
+        returning = lagged.strongest_return(self.breakpoints, tolerance, error_ratio <= 1)
         return returning if may_cut or (returning and returning.position == 1) else None
 
     def _on_branch(self, x: Array) -> bool:
