@@ -33,6 +33,7 @@ from symode.compiler.passes.switches import smooth
 from symode.errors import ProblemError
 from symode.system.function_table import Varying, record_of
 from symode.system.records import Statement, System
+from symode.system.templates import templated
 
 
 def analyse(system: System) -> Model:
@@ -55,7 +56,9 @@ def analyse(system: System) -> Model:
 def _check_functions(system: System) -> None:
     """Refuse a variable inside a function that torch lacks, since that function carries no gradient."""
     given = {system.time, *(p.symbol for p in system.parameters), *(measured.symbol for measured in system.inputs)}
-    for equation in system.equations:
+    expressions = templated([equation.expression for equation in system.equations])
+    for row in expressions.rows_that_may(lambda expression: expression.has(sp.Function)):
+        equation = system.equations[row]
         for call in equation.expression.atoms(sp.Function):
             function = record_of(call.func)
             if function and function.varying is Varying.TIME and not call.free_symbols <= given:

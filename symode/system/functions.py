@@ -147,8 +147,8 @@ def _directly(name: str, argument: sp.Expr) -> sp.Expr | None:
     is_quarter_turn = rest is sp.pi and (2 * factor).is_Integer
     if argument is sp.S.Zero or is_quarter_turn:
         return None
-    value = _DIRECT[name](argument._to_mpmath(_BITS, allow_ints=False)._mpf_, _BITS, round_nearest)
-    return sp.Float(value, precision=_BITS)
+    argument = argument if argument.is_Number else inexact(argument)
+    return sp.Float._new(_DIRECT[name](argument._as_mpf_val(_BITS), _BITS, round_nearest), _BITS)
 
 
 def compare(operator: str, left: sp.Expr, right: sp.Expr) -> sp.Basic:

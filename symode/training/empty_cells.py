@@ -16,6 +16,7 @@ from torch import Tensor
 from symode.compiler.model import Model
 from symode.compiler.runtime.columns import Curve, along_curve
 from symode.system.records import Array
+from symode.system.templates import reformed
 from symode.training.arrays import EPS, Indices, Mask, to_numpy
 
 # From times (n,) and the order of a derivative to bounds on the absolute errors (n, variables).
@@ -73,7 +74,7 @@ def _with_probes(expressions: tuple[sp.Expr, ...]) -> tuple[sp.Expr, ...]:
             if node.is_Add:
                 shares = np.random.default_rng(len(done)).uniform(0.5, 1.5, len(parts)) * _PROBE
                 parts = [part * sp.Rational(1 + (-1) ** k * shares[k]) for k, part in enumerate(parts)]
-            done[node] = node.func(*parts)
+            done[node] = reformed(node, parts)
         return done[node]
 
     return (*expressions, *map(moved, expressions))

@@ -1,20 +1,18 @@
 """Copies of nodes and statements with other parts, for any of their kinds."""
 
 from collections.abc import Iterator, Sequence
-from typing import Any, TypeVar, get_args
+from typing import Any, TypeVar
 
 from symode.errors import Place
-from symode.language.syntax.expressions import Negative, Node, Number, Vector
+from symode.language.syntax.expressions import NODE_TYPES, Negative, Node, Number
 
 Record = TypeVar("Record")
-
-_NODES = {*get_args(Node), Vector}
 
 
 def parts_of(record: object) -> list[Node]:
     """Return the nodes in the fields of a node or a statement, in the order of those fields."""
     fields = (value if isinstance(value, tuple) else (value,) for value in vars(record).values())
-    return [part for field in fields for part in field if type(part) in _NODES]
+    return [part for field in fields for part in field if type(part) in NODE_TYPES]
 
 
 def with_parts(record: Record, parts: Sequence[Node]) -> Record:
@@ -26,7 +24,7 @@ def with_parts(record: Record, parts: Sequence[Node]) -> Record:
 def _replaced(value: Any, remaining: Iterator[Node]) -> Any:
     if isinstance(value, tuple):
         return tuple([_replaced(item, remaining) for item in value])
-    return next(remaining) if type(value) in _NODES else value
+    return next(remaining) if type(value) in NODE_TYPES else value
 
 
 def integer(value: int, place: Place) -> Node:

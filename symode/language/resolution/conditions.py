@@ -52,7 +52,9 @@ class Conditions:
         quantities = self._quantities
         with placed(place):
             expression = self._with_coefficients_at_points(expression, place)
-        for symbol in sorted(expression.free_symbols - quantities.parameters, key=str):
+        for symbol in sorted(
+            self._builder.gauge.symbols(expression) - quantities.parameters, key=lambda each: each.name
+        ):
             if symbol not in quantities.samples:
                 self._builder.refuse_undefined(symbol, set(self._orders))
                 hint = f"Give it a point, as in {symbol}({number_text(self._span[0])})."

@@ -172,7 +172,7 @@ class Quantities:
         if symbol == self.time and time.is_infinite:
             raise ProblemError(f"{symbol} itself has no value at infinity. Make this a variable, with an equation.")
         # The space keeps it apart from the unknown that `fit: y(0)` names.
-        sample = sp.Symbol(f"{symbol}({_time_text(time)}) ", real=True)
+        sample = sp.Symbol(f"{symbol.name}({_time_text(time)}) ", real=True)
         self.samples[sample] = Sample(sample, symbol, self._located(time))
         self.points[sample] = time
         return sample

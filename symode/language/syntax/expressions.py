@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import get_args
 
 from symode.errors import Place
 
@@ -253,6 +254,8 @@ _Logic = Comparison | And | Or | Not
 # `notation.expand` writes these out, and each `Vector`.
 _Notation = Subscript | Index | Comprehension
 Node = _Notation | _Atom | _Arithmetic | _Logic | Call | Builtin | Tuple | Derivative | Substitution
+# A test against this is several times faster than `isinstance(value, Node)`.
+NODE_TYPES = frozenset([*get_args(Node), Vector])
 
 
 def walk(*roots: Node) -> Iterator[Node]:
@@ -261,7 +264,8 @@ def walk(*roots: Node) -> Iterator[Node]:
     while stack:
         node = stack.pop()
         yield node
-        stack.extend(reversed(node.children))
+        if children := node.children:
+            stack += children[::-1]
 
 
 def free_names(*roots: Node) -> set[str]:

@@ -6,7 +6,7 @@ from typing import Any, Literal, TypeVar
 
 from symode.data.tables import Table
 from symode.errors import Place
-from symode.language.syntax.expressions import Index, Node
+from symode.language.syntax.expressions import NODE_TYPES, Index, Node
 
 # A file does not say what a `relation` is; resolution tells it from the names. An `override` replaces a condition.
 RelationKind = Literal["relation", "equation", "condition", "definition", "override"]
@@ -205,6 +205,6 @@ def expressions_of(entry: Entry) -> list[Node]:
         for part in value if isinstance(value, tuple) else [value]:
             if isinstance(part, Change):
                 roots += [part.target, part.value]
-            elif isinstance(part, Node):
+            elif type(part) in NODE_TYPES:
                 roots.append(part)
     return roots
