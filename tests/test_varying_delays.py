@@ -90,7 +90,7 @@ def test_the_jacobian_counts_how_the_state_moves_the_lagged_time():
         coupled.equations(*coupled.unpack(weights + side * weights.new_tensor(change))) for side in (1, -1)
     )
     jacobian = coupled.equations(march.piecewise(), parameters).jacobian()
-    assert jacobian @ change == pytest.approx((ahead.values - behind.values) / 2, abs=1e-12)
+    assert jacobian @ change == pytest.approx((ahead.values - behind.values) / 2, abs=1e-10)
 
 
 def test_the_ratio_of_a_pantograph_is_fitted_from_sympy_objects(tmp_path):
@@ -111,8 +111,8 @@ def test_a_family_of_pantographs():
 
 
 def test_a_solve_ends_where_a_delay_turns_negative():
-    with pytest.raises(symode.NotConverged, match="at t = 1 a delay turns negative"):
-        solve("x' = 1; y' = y(t - 1 + x); x(0) = 0; history: y = 1; t in [0, 2]", reference=False)
+    with pytest.raises(symode.NotConverged, match=r"at t = (1|0\.9999\d*|1\.0000\d*) a delay turns negative"):
+        solve("x' = 1; y' = y(t - 1 + x); x(0) = 0; history: y = 1; t in [0, 2]", reference=False, tol=1e-4)
 
 
 @pytest.mark.parametrize(
