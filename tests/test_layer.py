@@ -144,6 +144,12 @@ CLOSED_FORMS = {
         [0.3, 2.5],
         lambda t, k, a: (a - k * t).clamp(min=0),
     ),
+    "indices": (
+        "u[i]' = -i*k*u[i] for i in 1..3; u[i](0) = 1 for i in 1..3; k = 1; t in [0, 1]",
+        {"k": 1.3, "u[1](0)": 2.0},
+        [0.3, 1.0],
+        lambda t, k, a: a * exp(-k * t),
+    ),
     "complex": ("1j*p' = w*p; w = 1; p(0) = 1; t in [0, 3]", {"w": 1.3}, [0.3, 2.5], lambda t, w: exp(-1j * w * t)),
 }
 
@@ -356,3 +362,44 @@ def test_a_tensor_that_needs_a_gradient_is_never_detached_silently():
     np.testing.assert_allclose(solution(1.0), math.exp(-2))
     with pytest.raises(symode.ProblemError, match=r"\.module"):
         solution(tensor([1.0]))
+
+
+def test_a_sympy_problem_with_a_measured_input_is_batched(monkeypatch):
+    monkeypatch.setattr(members, "solve_single", None)
+    t, k = sp.symbols("t k")
+    y, u = sp.symbols("y u", cls=sp.Function)
+    ramp = {u(t): ([0, 1, 2], [0, 1, 1])}
+    problem = symode.Problem([y(t).diff(t) - k * u(t)], {y(0): 1}, (t, 0, 2), {k: 1}, inputs=ramp)
+    layer = symode.Layer(problem, [k, y(0)])
+
+    def form(t, k, a):
+        return a + k * torch.where(t < 1, t**2 / 2, t - 0.5)
+
+    assert_like(layer, tensor([0.5, 1.5]), (torch.rand(50, 2, dtype=torch.float64) + 1).requires_grad_(), form)
+    with torch.inference_mode():
+        assert layer([2.0], [2.0, 0.0]).item() == pytest.approx(3)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "y'' = f(y, x) + g(f(x, y)); y(0) = 1; y(1) = 0; x in [0, 1]",
+        "y' = f(z, x); 0 = 2*z + g(z) - y; y(0) = 1; x in [0, 1]",
+        "y' = f(y(x - 0.4), y) + g(x); history: y = 1; x in [0, 1]",
+        "y' = f(y, x)*g(y); y(0) = 1; x in [0, 1]",
+    ],
+    ids=["boundary", "algebraic", "delay", "batch"],
+)
+def test_two_modules_are_differentiated_in_each_kind_of_problem(text):
+    terms = {"f": network(2).double(), "g": network(1, seed=1).double()}
+    terms["g"][0].requires_grad_(False)
+    layer = layer_of(f"{text}; fit: f(p, q); fit: g(p)", terms=terms)
+    layer([0.6]).sum().backward()
+    assert terms["g"][0].weight.grad is None
+    for weight in (terms["f"][0].weight, terms["g"][2].weight):
+        sums = []
+        for step in (1e-5, -2e-5):
+            weight.data[0, 0] += step
+            sums.append(layer([0.6]).sum().item())
+        weight.data[0, 0] += 1e-5
+        assert weight.grad[0, 0].item() == pytest.approx((sums[0] - sums[1]) / 2e-5, rel=1e-5)

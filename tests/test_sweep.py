@@ -1,6 +1,7 @@
 """Sweeps: one table wherever the members run, and whatever happens to some of them."""
 
 import os
+import pickle
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -163,3 +164,12 @@ def test_batches_give_the_same_table_on_any_workers_and_after_an_interruption(tm
     table = sweep(over=MANY, out=tmp_path / "sweep.csv")
     assert table.attrs["resumed"] == 32
     pd.testing.assert_frame_equal(table, expected, check_exact=True)
+
+
+def test_a_batch_goes_to_a_worker_as_plain_data():
+    class Pickling(ThreadPoolExecutor):
+        def submit(self, f, item):
+            return super().submit(lambda: pickle.loads(pickle.dumps(pickle.loads(pickle.dumps(f))(item))))
+
+    with Pickling(1) as executor:
+        pd.testing.assert_frame_equal(sweep(over=MANY, executor=executor), sweep(over=MANY), check_exact=True)
