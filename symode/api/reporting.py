@@ -68,7 +68,8 @@ def _notes(task: Task, trained: Trained, verdict: Verdict) -> list[str]:
     system = task.model.system
     notes = [*system.notes, *trained.notes]
     for name, intervals in trained.empty_cells.items():
-        low, high = intervals[0]
+        # The largest number stands for infinity, which JSON lacks.
+        low, high = (end * np.inf if abs(end) == np.finfo(float).max else end for end in intervals[0])
         where = f"near {system.time} = {low:.6g}"
         if f"{low:.6g}" != f"{high:.6g}":
             where = f"for {system.time} in [{low:.6g}, {high:.6g}]"

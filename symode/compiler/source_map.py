@@ -3,6 +3,7 @@
 The user's variables and time are called *stated*, and those of the system that is trained *solved*.
 """
 
+import math
 from dataclasses import dataclass, fields
 
 import sympy as sp
@@ -30,6 +31,13 @@ class Truncation:
         low = self.centre - horizon if self.is_infinite[0] else span[0]
         high = self.centre + horizon if self.is_infinite[1] else span[1]
         return low, high
+
+    def graded_times(self, span: tuple[float, float], ratio: float) -> list[float]:
+        """List times inside a span whose distances from the centre fall by this ratio, down to the scale."""
+        horizon = max(abs(end - self.centre) for end in span)
+        count = math.ceil(math.log(horizon / self.scale, ratio)) if self.scale else 0
+        times = [self.centre + sign * horizon / ratio**power for power in range(1, count) for sign in (-1, 1)]
+        return [time for time in times if span[0] < time < span[1]]
 
 
 @dataclass(frozen=True)

@@ -132,7 +132,8 @@ class Problem:
         system = self._system
         places = [term.place for term in system.unknown_terms]
         # With algebraic variables, only the compiler can tell how many conditions are needed.
-        may_have_surplus = len(system.conditions) > sum(system.orders) or 0 in system.orders
+        # It also adds the condition that says where a cycle starts.
+        may_have_surplus = len(system.conditions) > sum(system.orders) or 0 in system.orders or system.ends is not None
         if not may_have_surplus:
             places += [unknown.place for unknown in system.unknowns]
         if places and not system.experiments:

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
-from symode.compiler.passes import delays, ends, events, memory, shared_sums, sliding
+from symode.compiler.passes import delays, ends, events, fronts, memory, shared_sums, sliding
 from symode.compiler.source_map import STATED_TIME, MappedSystem, with_source_map
 from symode.errors import ProblemError
 from symode.system.records import System, jet
@@ -21,6 +21,7 @@ PASSES: dict[str, Pass] = {
     "slide_along_switches": sliding.slide_along_switches,
     "histories_behind_switches": delays.histories_behind_switches,
     "free_ends": ends.free_ends,
+    "fix_position": fronts.fix_position,
     "infinite_ends": ends.infinite_ends,
 }
 

@@ -8,8 +8,10 @@ import numpy as np
 from symode import failures
 from symode.compiler.analysis.eigenproblem import is_linear, zero_solves
 from symode.compiler.model import Model
+from symode.compiler.passes.fronts import DRIFT
 from symode.failures import Failure, Unsolvable
 from symode.networks.network import Network
+from symode.networks.tails import Tailed
 from symode.system.records import Array
 from symode.training.arrays import to_numpy
 from symode.training.bvp.findings import BoundaryFindings
@@ -78,7 +80,9 @@ class BoundaryDriver:
 
     def error_bounds(self, times: Array, order: int) -> Array:
         """Return bounds (n, variables) on the errors of a derivative of the solution that `solve` last returned."""
-        return self._estimate.at(self.scheme, times, order)
+        is_zero = self._curve is not None and not self._curve.piecewise.jets.any()
+        # The estimate of a curve that is zero only tells whether it is the one solution. If so, it is exact.
+        return self._estimate.at(self.scheme, times, order) * (not is_zero)
 
     def time_bounds(self, times: Array) -> Array:
         """Return bounds (n,) on how far the jumps and fronts near these times (n,) are shifted."""
@@ -98,6 +102,8 @@ class BoundaryDriver:
         model = self.scheme.model
         if isinstance(self.near, Candidate):
             return self.near
+        if isinstance(self.near, Tailed) and (curve := self._extended(self.near)):
+            return curve
         if self.near is None and (length := span_length(model)) is not None:
             if curve := FreeEndSearch(self.solver, length).run(self.parameters):
                 return curve
@@ -108,9 +114,20 @@ class BoundaryDriver:
             curve = self.solver.rough_solution(self.parameters, self.near)
         if curve.piecewise.jets.any():
             return curve
-        even = np.linspace(*self.scheme.model.system.span, _WINDOWS_FOR_ZERO + 1)
+        edges = curve.piecewise.edges
+        while len(edges) <= _WINDOWS_FOR_ZERO:
+            edges = mesh.refine(edges)
         shape = mesh.shape_of(self.scheme, curve.piecewise)
-        return Candidate(mesh.resample(self.scheme, shape, np.union1d(curve.piecewise.edges, even)), curve.parameters)
+        return Candidate(mesh.resample(self.scheme, shape, edges), curve.parameters)
+
+    def _extended(self, near: Tailed) -> Candidate | None:
+        """Solve from the solution for a nearer horizon, on its own windows and on further ones along its tails."""
+        low, high = near.joins.tolist()
+        further = [edge for edge in self.solver.edges.tolist() if not low < edge < high]
+        edges = np.unique([*self.scheme.model.system.span, *near.windows.starts[1:].tolist(), *further])
+        start = Candidate(mesh.resample(self.scheme, mesh.shape_along(self.scheme, near), edges), self.parameters)
+        curve = self.solver.solve_from(start, self.tolerance)
+        return curve if curve and curve.resolved else None
 
     def _other_than_zero(self) -> Candidate:
         """Look for a solution that is not zero, from the user's guess or else by a search, and note the outcome."""
@@ -136,14 +153,14 @@ class BoundaryDriver:
 
     def _unjudged(self, curve: Candidate) -> Trained:
         system = self.scheme.model.system
-        names = [unknown.name for unknown in system.unknowns[: self.solver.n_free]]
+        found = zip(system.unknowns[: self.solver.n_free], curve.parameters.tolist(), strict=False)
         return Trained(
             self.scheme.network([curve.piecewise]),
             system.span,
             parameters=curve.parameters,
             windows=len(curve.piecewise.states),
             notes=self._notes,
-            findings=BoundaryFindings(dict(zip(names, curve.parameters.tolist(), strict=False))),
+            findings=BoundaryFindings({unknown.name: value for unknown, value in found if unknown.symbol != DRIFT}),
         )
 
     def _estimated(self, curve: Candidate) -> Trained:

@@ -7,6 +7,7 @@ method on the whole problem: at the user's start, and where the condition that w
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
+from itertools import islice
 
 import numpy as np
 import sympy as sp
@@ -23,12 +24,13 @@ from symode.training.bvp.starts import ROUGH, Candidate
 from symode.training.collocation import mesh
 from symode.training.collocation.coupled import CoupledSystem
 
-# The length of the span is scanned in steps of this factor, so many either way, until so many in a row fail.
-_STEP = 1.5
-_MOST_STEPS = 40
+# The span is scanned at these multiples of its first length, or at their inverses, until so many in a row fail.
+_STRETCHES = np.cumprod([1.0] + 12 * [1.5] + 12 * [4.0])
 _MOST_FAILURES = 3
 # A scan also ends at a curve with this many windows, which has long passed its first oscillation.
 _MOST_WINDOWS = 64
+# Newton's method is tried from so many of the curves met.
+_MOST_STARTS = 12
 # Newton's method has kept to its start if it changed the length by less than this factor.
 _NEAR = 2.0
 # Without a start, the scan begins at this share of the equations' time scale.
@@ -67,12 +69,13 @@ class FreeEndSearch:
             parameters = self._stretched(parameters, _FIRST_SHARE * (scale or 1.0))
         distant = None
         for relaxed in self._relaxed_solvers():
-            for start in self._starts(relaxed, parameters, has_start):
+            start = None
+            for start in islice(self._starts(relaxed, parameters, has_start), _MOST_STARTS):
                 if curve := self._solved(start):
                     if 1 / _NEAR < self._length_at(curve.parameters) / self._length_at(start.parameters) < _NEAR:
                         return curve
                     distant = distant or curve
-            if distant:
+            if start is not None:
                 break
         return distant
 
@@ -86,7 +89,7 @@ class FreeEndSearch:
 
     def _starts(self, relaxed: BoundarySolver, parameters: Array, has_start: bool) -> Iterator[Candidate]:
         """Yield the relaxed solution at the start, those beside each change of sign, and the last of each scan."""
-        scans = [self._scan(relaxed, parameters, _STEP), self._scan(relaxed, parameters, 1 / _STEP)]
+        scans = [self._scan(relaxed, parameters, stretches) for stretches in (_STRETCHES, 1 / _STRETCHES)]
         kept = relaxed.scheme.model.conditions
         left_out = next(i for i, condition in enumerate(self.model.conditions) if condition not in kept)
         latest: dict[Iterator[Candidate], tuple[Candidate, float]] = {}
@@ -105,17 +108,20 @@ class FreeEndSearch:
             latest[scan] = curve, miss
         yield from (curve for curve, _ in latest.values())
 
-    def _scan(self, relaxed: BoundarySolver, parameters: Array, factor: float) -> Iterator[Candidate]:
+    def _scan(self, relaxed: BoundarySolver, parameters: Array, stretches: Array) -> Iterator[Candidate]:
         """Yield the relaxed problem's solutions as the span is stretched again and again."""
         curve = None
         failures = 0
-        for step in range(_MOST_STEPS):
-            stretched = self._stretched(parameters, factor**step)
+        for stretch in stretches.tolist():
+            stretched = self._stretched(parameters, stretch)
             start = next(relaxed.guesses(stretched))
             if curve is not None:
-                start = Candidate(relaxed.coarsened(mesh.shape_of(relaxed.scheme, curve.piecewise)), stretched)
+                start = Candidate(
+                    relaxed.coarsened(mesh.shape_of(relaxed.scheme, curve.piecewise), max_edges=_MOST_WINDOWS),
+                    stretched,
+                )
             found = relaxed.solve_from(start, ROUGH)
-            if found is None and not step:
+            if found is None and stretch == 1 and stretches[1] > 1:
                 with suppress(Unsolvable):
                     found = relaxed.rough_solution(stretched, None)
             if found is not None and found.resolved:
@@ -124,7 +130,7 @@ class FreeEndSearch:
                 yield curve
                 if len(curve.piecewise.states) > _MOST_WINDOWS:
                     return
-            elif (failures := failures + 1) >= _MOST_FAILURES and (curve is not None or factor > 1):
+            elif (failures := failures + 1) >= _MOST_FAILURES and (curve is not None or stretch > 1):
                 return
 
     def _solved(self, start: Candidate) -> Candidate | None:

@@ -76,13 +76,11 @@ class BoundarySolver:
         # Only events and delays have breakpoints that move with the parameters, and a boundary problem has neither.
         edges = required_edges(self.scheme.model, np.zeros(len(system.parameters))).times
         truncation = source_map_of(system).truncation
-        if truncation is not None and truncation.scale is not None:
-            # Windows that double in length damp whatever decays, long before they are too long to follow it.
-            horizon = np.abs(np.subtract(system.span, truncation.centre)).max()
-            distances = horizon / 2 ** np.arange(1, max(3, np.log2(horizon / truncation.scale)))
-            graded = truncation.centre + np.concatenate([-distances, [0.0], distances])
-            apart = np.abs(graded[:, None] - edges).min(1) > 1e-3 * np.abs(graded - truncation.centre)
-            return np.union1d(edges, graded[apart & (graded > edges[0]) & (graded < edges[-1])])
+        # Windows that double in length damp whatever decays, long before they are too long to follow it.
+        if truncation is not None and (graded := truncation.graded_times(system.span, 2.0)):
+            times = np.array([truncation.centre, *graded])
+            apart = np.abs(times[:, None] - edges).min(1) > 1e-3 * np.abs(times - truncation.centre)
+            return np.union1d(edges, times[apart])
         even = np.linspace(*system.span, _FIRST_WINDOWS + 1)
         apart = np.abs(even[:, None] - edges).min(1) > 1e-3 * (even[1] - even[0])
         return np.union1d(edges, even[apart])
@@ -244,9 +242,11 @@ class BoundarySolver:
                     return None
         return curve
 
-    def coarsened(self, shape: mesh.Shape, tolerance: float = REMESH) -> PiecewiseSolution:
+    def coarsened(
+        self, shape: mesh.Shape, tolerance: float = REMESH, max_edges: int | None = None
+    ) -> PiecewiseSolution:
         """Put a shape on few windows."""
-        return mesh.partition(self.scheme, shape, self.edges, tolerance, self.max_edges)
+        return mesh.partition(self.scheme, shape, self.edges, tolerance, max_edges or self.max_edges)
 
 
 def through_pole(model: Model, pole: Pole) -> Failure:

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from symode.compiler.analysis.probes import stated_values, time_of
+from symode.compiler.analysis.time_scales import time_scale
 from symode.compiler.model import Model
 from symode.compiler.runtime.dynamics import dynamics_of
 from symode.failures import Unsolvable
@@ -21,6 +22,7 @@ from symode.training.outcome import Budget
 # An orbit has closed if it misses its start by the first share of its extent, and is worth trying within the second.
 CLOSED = 2e-3
 _NEARLY_CLOSED = 0.3
+_MOST_UNCLOSED = 4
 # A state that varies by less than this share of its size is at rest.
 AT_REST = 1e-6
 # On one loop, a state's extent counts as at least this share of the largest that it has had.
@@ -96,7 +98,7 @@ def marched_loops(model: Model, parameters: Array, budget: Budget) -> Iterator[L
                 yield loop
             elif loop:
                 unclosed.append(loop)
-    yield from sorted(unclosed, key=lambda loop: loop.miss)
+    yield from sorted(unclosed, key=lambda loop: loop.miss)[:_MOST_UNCLOSED]
 
 
 def _starting_jets(model: Model, parameters: Array) -> Iterator[Array]:
@@ -107,7 +109,8 @@ def _starting_jets(model: Model, parameters: Array) -> Iterator[Array]:
     at_start = [condition for condition in system.conditions if time_of(condition) == system.span[0]]
     stated = {layout.column[s]: v for s, v in stated_values(system, at_start, parameters).items() if s in model.states}
     values = [abs(value) for column, value in stated.items() if value and column in layout.values]
-    sizes = np.where(layout.order_of == 0, np.linspace(0.9, 0.6, len(model.orders))[layout.variable_of], 0.0)
+    scale = time_scale(model, parameters, system.span[0], 1.0) or 1.0
+    sizes = np.linspace(0.9, 0.6, len(model.orders))[layout.variable_of] / scale**layout.order_of
     starts = [amplitude * max(values, default=1.0) * sizes for amplitude in _AMPLITUDES]
     for start in starts:
         start[list(stated)] = list(stated.values())

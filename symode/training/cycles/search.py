@@ -1,6 +1,5 @@
 """The search for a cycle: from the user's guess or a marched loop to a true cycle with its shortest period."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -32,6 +31,8 @@ from symode.training.solve import solve_with_driver, without_values
 _COLLAPSED = 1e-4
 # The conditions are met about equally well at the phases where they are missed by this much more than at the best.
 _EQUALLY_GOOD = 1e-3
+# A loop is put on a mesh of at most so many edges.
+_MOST_EDGES = 300
 # A return after at most this share of the span shows a shorter period.
 _SHORTER = 0.6
 _NO_MULTIPLIERS = "the Floquet multipliers of this cycle could not be had, as where its equations jump."
@@ -86,16 +87,16 @@ class CycleSearch:
 
     def run(self, parameters: Array) -> tuple[Model, Candidate]:
         """Return the cycle, and the model with the conditions that determine it. Raises Unsolvable if there is none."""
-        for start in self._starts(parameters):
-            if found := self._cycle_from(start):
-                return self._shortened(found[1]) or found
-        raise Unsolvable(failures.NO_CYCLE)
-
-    def _starts(self, parameters: Array) -> Iterator[Candidate]:
-        if self.model.system.guesses:
-            yield next(self.solver.guesses(parameters))
-        for loop in marched_loops(self.model, parameters, self.budget):
-            yield self._on_span(loop, parameters)
+        found = self._cycle_from(next(self.solver.guesses(parameters))) if self.model.system.guesses else None
+        loops_ahead = marched_loops(self.model, parameters, self.budget)
+        failure = failures.NO_CYCLE
+        while found is None:
+            if (loop := next(loops_ahead, None)) is None:
+                raise Unsolvable(failure)
+            found = self._cycle_from(self._on_span(loop, parameters))
+            if loop.miss < _COLLAPSED:
+                failure = failures.FREE_MODE
+        return self._shortened(found[1]) or found
 
     def _cycle_from(self, start: Candidate) -> tuple[Model, Candidate] | None:
         """Solve from a start, and return the result unless it is a state of rest or runs backward."""
@@ -131,9 +132,8 @@ class CycleSearch:
         times = resolving_times(loop.network)
         shifts = (times[(times >= loop.start) & (times <= loop.start + loop.period)] - loop.start) / stretch
         shift = self._best_shift(shape, shifts, stretched)
-        return Candidate(
-            self.solver.coarsened(lambda times: shape(times + shift), max(REMESH, 2 * loop.miss)), stretched
-        )
+        accuracy = max(REMESH, 2 * loop.miss)
+        return Candidate(self.solver.coarsened(lambda times: shape(times + shift), accuracy, _MOST_EDGES), stretched)
 
     def _best_shift(self, shape: mesh.Shape, shifts: Array, parameters: Array) -> float:
         """Choose among the shifts in time. Of equally good ones, take that with the largest first variable."""

@@ -19,6 +19,7 @@ from symode.compiler.passes.delays import depends_on_state, varying_delays
 from symode.compiler.passes.switches import smooth, without_modes
 from symode.compiler.runtime.columns import parameter_columns
 from symode.compiler.runtime.evaluator import evaluate
+from symode.compiler.source_map import source_map_of
 from symode.failures import Unsolvable
 from symode.system.records import Array, Input, System
 from symode.training.arrays import EPS
@@ -30,6 +31,8 @@ _SAME = 8 * EPS
 _PASSES = 12
 # With delays that vary, each edge costs more, and no two fall together.
 _VARYING_PASSES = 7
+# On the way to a far horizon, no window is longer than this many times the distance covered.
+_GRADING = 1024.0
 # A history is searched for discontinuities at this many times.
 _HISTORY_SAMPLES = 4097
 
@@ -103,6 +106,9 @@ class Breakpoints:
         self.end = end
         self.sign = math.copysign(1.0, end - origin)
         self._ahead = [_Breakpoint(self.sign * time) for table in system.inputs for time in corners(table).tolist()]
+        if truncation := source_map_of(system).truncation:
+            marks = truncation.graded_times(system.span, _GRADING)
+            self._ahead += [_Breakpoint(self.sign * time) for time in marks]
         heapq.heapify(self._ahead)
 
         varying = varying_delays(model) if system.lags else {}

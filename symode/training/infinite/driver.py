@@ -44,6 +44,11 @@ _HOPELESS_BOUNDARY_WINDOWS = 100
 _HOPELESS_MARCHED_WINDOWS = 1000
 # Each truncated problem is solved to this share of the tolerance.
 _INNER_SHARE = 0.1
+# Where that is too loose, it falls by this factor, down to the second figure.
+_TIGHTENING = 30.0
+_TIGHTEST = 1e-12
+# What is derived from the solution gets this many tightenings, whether or not they seem to help.
+_FIRST_TIGHTENINGS = 2
 # Two solutions that differ by less than this lie on one branch.
 _SAME_BRANCH = 0.1
 # A tail is to hold over this many e-folds of the distance, over which an error in its power adds up.
@@ -82,11 +87,13 @@ class InfiniteDriver:
         parameters: Array,
         make_driver: DriverMaker | None = None,
         planned: Sequence[Model] = (),
+        most_horizons: int = _MOST_HORIZONS,
     ) -> None:
         """The `planned` models, which are cut off already, are solved before any others."""
         self.model = model
         self.tol = tol
         self.budget = budget
+        self.most_horizons = most_horizons
         self.parameters = parameters
         self.make_driver = make_driver or self._plain_driver
         self.solutions: list[Truncated] = []
@@ -94,8 +101,11 @@ class InfiniteDriver:
         self._inner_tol = _INNER_SHARE * tol
         self._factor = _LEAST_FACTOR
         self._change = math.inf
+        self._earlier_change = math.inf
+        self._error = math.inf
         self._last_error = math.inf
         self._may_tighten = False
+        self._tightenings = 0
 
         truncation = truncation_of(model)
         # An eigenvalue without a start says nothing of the scale.
@@ -110,7 +120,7 @@ class InfiniteDriver:
         """Move the horizon outward until the solution settles."""
         self._may_tighten = False
         failed: list[Truncated] = []
-        while len(self.solutions) < _MOST_HORIZONS and len(failed) < _MOST_FAILURES:
+        while len(self.solutions) < self.most_horizons + self._tightenings and len(failed) < _MOST_FAILURES:
             latest = self._solve_next()
             self.scheme = latest.driver.scheme
             failure = latest.trained.failure
@@ -151,12 +161,12 @@ class InfiniteDriver:
         return self._returned.driver.curves()
 
     def tighten(self, error: float) -> bool:
-        """Ask for a farther horizon and a higher accuracy, as long as that halves the `error` of what is derived."""
-        if not (self._may_tighten and error < self._last_error / 2):
+        """Ask for a farther horizon and a higher accuracy, at first and while that halves the `error`."""
+        self._tightenings += 1
+        if not self._may_tighten or (self._tightenings > _FIRST_TIGHTENINGS and not error < self._last_error / 2):
             return False
         self._last_error = error
-        self._inner_tol = max(self._inner_tol * max(min(self.tol / error, 0.1), 0.01), 1e-13)
-        self._factor = min(self._factor**2, _MOST_FACTOR)
+        self._inner_tol = max(self._inner_tol / _TIGHTENING, _TIGHTEST)
         return True
 
     def _plain_driver(self, model: Model, tol: float, parameters: Array, near: Network | None) -> Driver:
@@ -165,17 +175,21 @@ class InfiniteDriver:
     def _solve_next(self) -> Truncated:
         model = self._planned.pop(0) if self._planned else cut_off(self.model, self._horizon, self._scale)
         self._horizon = horizon_of(model)
+        near = None
+        parameters = self.parameters
         # A short span may have forced the curve onto a branch that the user's guess or start does not mean.
         is_guided = bool(model.system.guesses or model.system.unknowns)
         if self.solutions and (self._change < _SAME_BRANCH or not is_guided):
             last = self.solutions[-1]
             near = last.network if last(last.times).any() else None
-            driver = self.make_driver(model, self._inner_tol, last.trained.parameters, near)
-        else:
-            driver = self.make_driver(model, self._inner_tol, self.parameters, None)
+            parameters = last.trained.parameters
+        driver = self.make_driver(model, self._inner_tol, parameters, near)
         trained = solve_to_tolerance(driver, model, self._inner_tol, self.budget, outputs=False)
         if trained.failure is not None and trained.failure.cause == Cause.PRECISION and trained.error <= self.tol:
             trained = replace(trained, failure=None)
+        if near is not None and not trained.notes:
+            # They say how the branch was chosen.
+            trained = replace(trained, notes=self.solutions[-1].trained.notes)
         return Truncated(model, driver, trained)
 
     def _after_failure(self) -> None:
@@ -205,8 +219,10 @@ class InfiniteDriver:
         self._error = self._change / min(step, 1.0) + max(own_error, far.trained.error)
 
         if own_error > _INNER_SHARE * self.tol and self._change < _SAME_BRANCH:
-            self._inner_tol = max(self._inner_tol / 100, 1e-13)
-        if not self._change < _SETTLES_FAST * self._earlier_change and not self._needs_more_windows():
+            self._inner_tol = max(self._inner_tol / _TIGHTENING, _TIGHTEST)
+        if self._needs_more_windows():
+            self._factor = _LEAST_FACTOR
+        elif not self._change < _SETTLES_FAST * self._earlier_change:
             self._factor = min(2 * self._factor, _MOST_FACTOR)
         self._horizon = far.horizon * self._factor
         if not self._error <= self.tol:
@@ -223,7 +239,7 @@ class InfiniteDriver:
     def _is_hopeless(self) -> bool:
         latest = self.solutions[-1]
         most = _HOPELESS_BOUNDARY_WINDOWS if latest.model.origin is None else _HOPELESS_MARCHED_WINDOWS
-        if self._change < self._earlier_change / 2:
+        if self._change < min(self._earlier_change / 2, _SAME_BRANCH):
             most *= 10
         return self._needs_more_windows() and (latest.trained.windows or 0) > most
 
@@ -244,7 +260,11 @@ class InfiniteDriver:
             return None
         times = scout.times
         misses = np.abs(to_numpy(scout.trained.network.derivative(torch.as_tensor(times))) - settled(times))
-        differs = (misses > self.tol * settled.scales(times) + 2 * driver.error_bounds(times, 0)).any(1)
+        scales = settled.scales(times)
+        bounds = driver.error_bounds(times, 0)
+        # Once its own error is large, so is the error of its estimate.
+        is_known = (bounds <= _SAME_BRANCH * scales).all(1)
+        differs = (misses > self.tol * scales + 2 * bounds).any(1) & is_known
         late = np.abs(np.append(times[differs], [firing.time for firing in scout.trained.firings]) - truncation.centre)
         late = late[late > settled.horizon]
         return float(late.min()) if len(late) else None

@@ -6,6 +6,8 @@ from dataclasses import replace
 import numpy as np
 import torch
 
+from symode import failures
+from symode.compiler.passes.fronts import DRIFT
 from symode.networks.tails import Tailed
 from symode.system.records import Array
 from symode.training.arrays import to_numpy
@@ -22,6 +24,9 @@ _DISTANCES = 2.0 ** np.arange(0, 332, 2)
 def solve_infinite(driver: InfiniteDriver) -> Trained:
     """Solve to the driver's tolerance."""
     trained, _ = run_driver(lambda: driver, driver.model, driver.tol, driver.budget, driver.parameters)
+    unknowns = [unknown.symbol for unknown in driver.model.system.unknowns]
+    if trained.failure is None and unknowns == [DRIFT] and abs(trained.parameters[0] - 1) > driver.tol:
+        return replace(trained, failure=failures.NONE_FOUND)
     if not (driver.model.system.outputs and isinstance(trained.network, Tailed)):
         return trained
     empty_cells = {name: list(intervals) for name, intervals in trained.empty_cells.items()}

@@ -21,6 +21,7 @@ from symode.training.bvp.starts import Candidate
 from symode.training.collocation import mesh
 from symode.training.collocation.coupled import CoupledSystem
 from symode.training.collocation.solvers import factorise
+from symode.training.collocation.spectrum import jacobians
 from symode.training.events.mesh_features import mesh_breakpoints
 
 Complex = NDArray[np.complex128]
@@ -37,12 +38,14 @@ _MODES_PER_WINDOW = 3
 _INFINITE = 1e11
 # An imaginary part below this share is rounding, or two real eigenvalues that the mesh does not yet tell apart.
 _REAL = 1e-6
-# A spectrum runs off to infinity on both sides if this share of the eigenvalues is on the lesser.
-_TWO_SIDED = 0.1
+# This many times the largest eigenvalue is far out. A rate whose real part is below the second share is an oscillation.
+_FAR = 1e6
+_UNDAMPED = 0.1
 # A mode's sign is that of its first lobe above this share of its size.
 _FIRST_LOBE = 0.1
 # Of two eigenvalues that are equally near the start, the lower is nearer by this share.
 _TIE = 1e-4
+# The shift has this factor, so that it is no eigenvalue itself.
 _UNROUND = 0.3719
 
 
@@ -62,7 +65,7 @@ class ModeFinder:
         self.problem = problem
         self.count = count
         self.unknown = self.scheme.model.system.unknowns[0]
-        self._shift: float | None = None
+        self._shift = 0.0
 
     def run(self) -> list[RoughMode]:
         """Return the modes in order, which may be fewer than were asked for. Raises Unsolvable."""
@@ -81,7 +84,7 @@ class ModeFinder:
             if len(finer) == len(edges):
                 values, vectors = self._eigenpairs(coupled)
                 # One more than are wanted is resolved, since it could turn out to be lower than the last.
-                ranked = self._ranked(values)[: self.count + 1]
+                ranked = self._ranked(coupled, values)[: self.count + 1]
                 finer = self._refined_edges(coupled, vectors[:, ranked])
             if len(finer) == len(edges):
                 return self._modes(coupled, values, vectors, ranked[: self.count])
@@ -112,8 +115,8 @@ class ModeFinder:
         rows = np.flatnonzero(np.diff(b.indptr))
         if not len(rows):
             raise Unsolvable(failures.TOO_FEW_MODES.format(found=0, wanted=self.count))
-        if self._shift is None:
-            self._shift = -_UNROUND * float(np.min((abs(a) @ scales)[rows] / (abs(b) @ scales)[rows]))
+        # The eigenvalues that a window holds go with this ratio. A shift amid them loses neither the low nor the deep.
+        self._shift = -_UNROUND * float(np.median((abs(a) @ scales)[rows] / (abs(b) @ scales)[rows]))
         # B is zero in all other rows, so the problem shrinks to the values that it gives in these.
         units = np.zeros((coupled.n_weights, len(rows)))
         sizes = (abs(b) @ scales)[rows]
@@ -134,20 +137,32 @@ class ModeFinder:
         is_negative = power % 2 == 0 and self.unknown.first_guess < 0
         return np.where(values.real > 0, -magnitudes if is_negative else magnitudes, np.nan)
 
-    def _ranked(self, values: Complex) -> Indices:
+    def _ranked(self, coupled: CoupledSystem, values: Complex) -> Indices:
         """Order the eigenvalues within the bounds from the most wanted on."""
         unknowns = self._unknowns(values)
         start = self.unknown.start
-        above = np.mean(values.real > (self._shift or 0.0))
         if start is not None:
             keys = np.abs(unknowns - start) * (1 + _TIE * (unknowns > start))
-        elif _TWO_SIDED < above < 1 - _TWO_SIDED:
-            keys = np.abs(values.real) * (1 + _TIE * (values.real < 0))
-        else:
+        elif direction := self._direction(coupled, _FAR * np.abs(values).max()):
             # The lowest mode is the one at the end that the spectrum has, whichever sign the unknown was given.
-            keys = values.real if above > 0.5 else -values.real
+            keys = direction * values.real
+        else:
+            keys = np.abs(values.real) * (1 + _TIE * (values.real < 0))
         allowed = np.flatnonzero((self.unknown.low <= unknowns) & (unknowns <= self.unknown.high))
         return allowed[np.argsort(keys[allowed], kind="stable")]
+
+    def _direction(self, coupled: CoupledSystem, far: float) -> int:
+        """Say whether the spectrum runs off to infinity above (1) or below (-1), or on both or neither side (0).
+
+        It does so on the side where, for a mu that is `far` out, the equations have rapidly oscillating solutions.
+        """
+        frequencies = []
+        for unknown in self._unknowns(np.array([far, -far], complex)):
+            columns = to_numpy(coupled.nodes.columns(coupled.like, np.array([unknown])))
+            rates = np.linalg.eigvals(jacobians(self.scheme, columns)) if np.isfinite(unknown) else np.zeros(1)
+            frequencies.append(np.abs(rates.imag).max(where=np.abs(rates.real) < _UNDAMPED * np.abs(rates), initial=0))
+        above, below = frequencies
+        return int(below < _UNDAMPED * above) - int(above < _UNDAMPED * below)
 
     def _refined_edges(self, coupled: CoupledSystem, vectors: Complex) -> Array:
         """Halve the windows that do not hold one of these modes."""
@@ -160,7 +175,7 @@ class ModeFinder:
 
     def _modes(self, coupled: CoupledSystem, values: Complex, vectors: Complex, wanted: Indices) -> list[RoughMode]:
         unknowns = self._unknowns(values)
-        if (np.abs(values[wanted].imag) > _REAL * np.abs(values[wanted] - (self._shift or 0.0))).any():
+        if (np.abs(values[wanted].imag) > _REAL * (np.abs(values[wanted]) + _REAL * abs(self._shift))).any():
             raise Unsolvable(failures.COMPLEX_MODE)
         if self.unknown.start is not None:
             wanted = wanted[np.argsort(unknowns[wanted])]

@@ -26,6 +26,8 @@ from symode.training.spectra.eigenpairs import ModeFinder, RoughMode
 # Training has kept to its mode if it moves the eigenvalue by less than this share of the gap, or of its size.
 _GAP_SHARE = 0.3
 _SAME_VALUE = 1e-4
+# A state that has not settled at so many horizons, the last a million times the first, is not bound.
+_MOST_HORIZONS = 7
 # The nonlinear terms are first weakened by one of these factors.
 _WEAKENINGS = (1e2, 1e4, 1e8, 1e16)
 
@@ -116,7 +118,9 @@ class Spectrum:
         if source_map_of(self.model.system).truncation is None:
             driver = make_driver(self.model, self.tol, parameters, None)
             return run_driver(lambda: driver, self.model, self.tol, self.budget, parameters)[0]
-        infinite = InfiniteDriver(self.model, self.tol, self.budget, parameters, make_driver, self._settled)
+        infinite = InfiniteDriver(
+            self.model, self.tol, self.budget, parameters, make_driver, self._settled, _MOST_HORIZONS
+        )
         trained = solve_infinite(infinite)
         if trained.failure is None and not self._settled:
             self._settled = [solution.model for solution in infinite.solutions[-2:]]
