@@ -137,7 +137,7 @@ class BatchMarch:
         done = (time - self._origin) / (self.end - self._origin)
         affordable = self._ranks[members] < _SPARE_WINDOWS + _MOST_WINDOWS * done
         affordable &= self._stiff_windows[members] < _STIFF_WINDOWS
-        return (time < self.end) & moving & affordable
+        return np.asarray((time < self.end) & moving & affordable)
 
     def _advance(self, members: Indices, accuracy: Accuracy) -> None:
         """Try one window for each of the members, and choose the length of its next."""
