@@ -11,18 +11,19 @@ from symode.language.arguments import interval
 from symode.language.problem import Problem
 
 _SBML_SUFFIXES = (".xml", ".sbml")
+_PETAB_SUFFIXES = (".yaml", ".yml")
 _SOME_SPAN = (0, 100)
 
 
 def read(path: str | os.PathLike[str], span: Any = None) -> Problem:
-    """Read the problem in an equation file or an SBML file. Paths inside a file are relative to it.
+    """Read the problem in an equation file, an SBML file or PEtab's YAML file. Paths in a file are relative to it.
 
     `span`, such as `(0, 100)`, takes the place of an equation file's. An SBML model has none, and so needs it.
     """
     file = Path(path)
     if file.suffix.lower() in _SBML_SUFFIXES:
         return _sbml(file, span)
-    problem = reading.read(file)
+    problem = _petab(file) if file.suffix.lower() in _PETAB_SUFFIXES else reading.read(file)
     return problem if span is None else problem.override({problem.resolved.time.name: span})
 
 
@@ -37,12 +38,23 @@ def converted(file: Path, span: Any = None) -> str:
 
 
 def _sbml(file: Path, span: Any) -> Problem:
-    if find_spec("libsbml") is None:
-        message = "reading SBML needs symode's extra 'sbml'. Install that, or: pip install python-libsbml"
-        raise ProblemError(message, Place(str(file)))
+    _require("libsbml", "SBML", file)
     if span is None:
         message = "SBML states no span. Give one, with --span 0,100 or symode.read(path, span=(0, 100))."
         raise ProblemError(message, Place(str(file)))
     from symode.language.sbml.statements import read_sbml
 
     return Problem.from_draft(read_sbml(file, interval(span, Place("span"))))
+
+
+def _petab(file: Path) -> Problem:
+    _require("petab", "PEtab", file)
+    from symode.language.petab.statements import read_petab
+
+    return Problem.from_draft(read_petab(file))
+
+
+def _require(module: str, kind: str, file: Path) -> None:
+    if find_spec(module) is None:
+        message = f"reading {kind} needs symode's extra 'sbml'. Install that, or: pip install python-libsbml petab"
+        raise ProblemError(message, Place(str(file)))

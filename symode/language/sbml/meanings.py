@@ -106,7 +106,11 @@ class Context:
         return [*factors, Inverse(self.value(compartment, place), place)] if compartment else factors
 
     def initial_value(self, name: str) -> Node | None:
-        """Return the value that an id has at the start; None if the model gives it none."""
+        """Return the value that an id has at the start; None if it has none."""
+        return self.symbols.overrides.get(name) or self.stated_initial_value(name)
+
+    def stated_initial_value(self, name: str) -> Node | None:
+        """Return the value that the model itself gives an id at the start, if any."""
         symbols = self.symbols
         if name in symbols.reactions:
             return self.kinetic_law(symbols.reactions[name])
@@ -145,7 +149,8 @@ def scale_of(symbols: Symbols, species: str) -> tuple[str, str]:
 
 def has_own_value(symbols: Symbols, name: str) -> bool:
     """Tell whether more than its attribute determines the value of an id."""
-    return name in symbols.varying or name in symbols.initial_assignments or name in symbols.assignment_rules
+    setters = (symbols.varying, symbols.initial_assignments, symbols.assignment_rules, symbols.overrides)
+    return any(name in names for names in setters)
 
 
 def _stated_number(element: Any) -> float | None:

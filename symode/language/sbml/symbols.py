@@ -9,6 +9,7 @@ import libsbml
 from symode.errors import Place, ProblemError, listing
 from symode.language.sbml.document import place_of
 from symode.language.sbml.sizes import subtrees
+from symode.language.syntax.expressions import Node
 
 # Stands for the time among the ids of a formula, none of which has a space.
 _TIME = "the time"
@@ -25,12 +26,15 @@ class Symbols:
         references: for each species that reactions change, (reaction, sign, species reference) of each part it takes.
         set_by_events: the ids that an event assigns to.
         varying: the ids of the quantities and reactions whose values can change.
+        overrides: initial values that take the place of the model's own, by id.
         time: a name for the independent variable that is no id.
     """
 
-    def __init__(self, model: Any, source: str) -> None:
+    def __init__(self, model: Any, source: str, taken: Iterable[str]) -> None:
         self.model = model
         self.source = source
+        self.overrides: dict[str, Node] = {}
+        self.compartments = {compartment.getId() for compartment in model.getListOfCompartments()}
         self.reactions = {reaction.getId(): reaction for reaction in model.getListOfReactions()}
         named = (reference for _, _, reference in self._all_references() if reference.isSetId())
         listed = (model.getListOfCompartments(), model.getListOfSpecies(), model.getListOfParameters(), named)
@@ -52,7 +56,7 @@ class Symbols:
         self._dependants = self._direct_dependants()
         self.varying = self.following([_TIME, *self.algebraic, *filter(self.is_dynamic, self.quantities)])
 
-        self._taken = {*self.quantities, *self.reactions}
+        self._taken = {*self.quantities, *self.reactions, *taken}
         self._added: dict[tuple[str, ...], str] = {}
         self.time = self.added_name("time" if "t" in self._taken else "t")
 
