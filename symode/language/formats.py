@@ -9,6 +9,7 @@ from symode.errors import Place, ProblemError
 from symode.language import reading
 from symode.language.arguments import interval
 from symode.language.problem import Problem
+from symode.language.writing import Written, written
 
 _SBML_SUFFIXES = (".xml", ".sbml")
 _PETAB_SUFFIXES = (".yaml", ".yml")
@@ -27,14 +28,18 @@ def read(path: str | os.PathLike[str], span: Any = None) -> Problem:
     return problem if span is None else problem.override({problem.resolved.time.name: span})
 
 
-def converted(file: Path, span: Any = None) -> str:
-    """Return the text of an equation file for an SBML model."""
-    from symode.language.writing import equation_file
-
-    if file.suffix.lower() not in _SBML_SUFFIXES:
-        raise ProblemError("only an SBML file, whose name ends in .xml or .sbml, can be converted.", Place(str(file)))
-    problem = read(file, span or _SOME_SPAN)
-    return equation_file(problem.draft, [] if span else ["The model states no span. Choose one in the last line."])
+def converted(file: Path, span: Any = None, data_file: str = "") -> tuple[Problem, Written]:
+    """Read an SBML model or a PEtab problem, and write it as an equation file that names `data_file`."""
+    suffix = file.suffix.lower()
+    if suffix not in (*_SBML_SUFFIXES, *_PETAB_SUFFIXES):
+        raise ProblemError("only SBML (.xml, .sbml) and PEtab (.yaml, .yml) can be converted.", Place(str(file)))
+    if suffix in _PETAB_SUFFIXES and not data_file:
+        raise ProblemError("a PEtab problem becomes two files, its equations and its data. Give --out problem.txt")
+    if suffix in _SBML_SUFFIXES and span is None:
+        problem = read(file, _SOME_SPAN)
+        return problem, written(problem.draft, remarks=["The model states no span. Choose one in the last line."])
+    problem = read(file, span)
+    return problem, written(problem.draft, data_file)
 
 
 def _sbml(file: Path, span: Any) -> Problem:

@@ -3,7 +3,10 @@
 import itertools
 import re
 from collections.abc import Iterable
+from typing import NamedTuple
 
+from symode.data.observations import NOISE_SUFFIX
+from symode.data.tables import ArrayTable, Table
 from symode.language.syntax.expressions import (
     And,
     Builtin,
@@ -28,19 +31,23 @@ from symode.language.syntax.expressions import (
 from symode.language.syntax.statements import (
     Change,
     Curve,
+    Distributed,
     Draft,
     Entry,
+    Observations,
     Reaction,
     Relation,
     Span,
+    Steady,
     TimedEvent,
     TriggeredEvent,
+    Unknown,
     expressions_of,
 )
 
 # Names that a file would read as something else, in any letter case.
 _RESERVED = {
-    *("and", "or", "not", "in", "for", "if", "at", "when", "every", "from", "stop", "record", "energy", "inf"),
+    *("and", "or", "not", "in", "for", "if", "at", "when", "every", "from", "by", "per", "stop", "record", "energy", "inf"),
     *("diff", "derivative", "subs", "eq", "sum", "product"),
 }
 # How tightly each kind of node binds. An operand that binds less tightly than its position needs gets brackets.
@@ -48,18 +55,26 @@ _OR, _AND, _NOT, _COMPARISON, _SUM, _PRODUCT, _POWER, _ATOM = range(8)
 _CONSTANTS = {"pi": "π", "true": "True", "false": "False"}
 
 
-def equation_file(draft: Draft, remarks: Iterable[str] = ()) -> str:
+class Written(NamedTuple):
+    """The text of an equation file, and that of its data file; the second is empty without data."""
+
+    equations: str
+    data: str
+
+
+def written(draft: Draft, data_file: str = "", remarks: Iterable[str] = ()) -> Written:
     """Return text that reads back as the same problem, but that a name with a meaning of its own gains a `_`."""
-    writer = _Writer(draft)
+    writer = _Writer(draft, data_file)
     renamed = [f"{new} is the model's {old}." for old, new in writer.renamed.items()]
     sections = ["\n".join(f"# {line}" for line in (draft.title, *remarks, *renamed) if line)]
     entries = sorted(draft.entries, key=_section)
     sections += ["\n".join(map(writer.statement, group)) for _, group in itertools.groupby(entries, _section)]
-    return "\n\n".join(filter(None, sections)) + "\n"
+    data = "".join(writer.table(entry.table) for entry in draft.of(Observations))
+    return Written("\n\n".join(filter(None, sections)) + "\n", data)
 
 
 def _section(entry: Entry) -> int:
-    """Order the statements: reactions, equations, formulas, events, the start, numbers, and the span."""
+    """Order the statements: reactions, equations, formulas, events, the start, numbers, the fit, and the span."""
     match entry:
         case Reaction():
             return 0
@@ -69,13 +84,18 @@ def _section(entry: Entry) -> int:
             return 5 if isinstance(value, Number) or not any(map(name_of, walk(value))) else 2
         case TimedEvent() | TriggeredEvent():
             return 3
-        case Span():
+        case Unknown() | Distributed("prior"):
             return 6
+        case Distributed() | Observations():
+            return 7
+        case Steady() | Span():
+            return 8
     return 4
 
 
 class _Writer:
-    def __init__(self, draft: Draft) -> None:
+    def __init__(self, draft: Draft, data_file: str) -> None:
+        self._data_file = data_file
         nodes = list(walk(*(root for entry in draft.entries for root in expressions_of(entry))))
         taken = dict.fromkeys(filter(None, map(name_of, nodes)))
         functions = {node.name for node in nodes if isinstance(node, Builtin) and node.arguments}
@@ -99,7 +119,26 @@ class _Writer:
                 return f"at {text(variable)} = {text(time)}: {self._changes(changes)}"
             case TriggeredEvent(trigger, changes):
                 return f"when {text(trigger)}: {self._changes(changes)}"
+            case Steady(target, low, high, None, condition):
+                proviso = f" if {text(condition)}" if condition else ""
+                return f"steady: {text(target)} in [{text(low)}, {text(high)}]{proviso}"
+            case Unknown(target, start, low, high):
+                first = f" = {text(start)}" if start else ""
+                return f"fit: {text(target)}{first} in [{text(low) if low else '-inf'}, {text(high) if high else 'inf'}]"
+            case Distributed(kind, target, distribution, arguments):
+                return f"{kind}: {text(target)} ~ {distribution}{self._listed(arguments) if arguments else ''}"
+            case Observations(_, by):
+                return f"data: {self._data_file}" + (f" by {', '.join(map(text, by))}" if by else "")
         raise TypeError(f"{type(entry).__name__} has no written form")
+
+    def table(self, table: Table) -> str:
+        """Write a table as CSV."""
+        import pandas as pd
+
+        assert isinstance(table, ArrayTable)
+        names = self.renamed | {old + NOISE_SUFFIX: new + NOISE_SUFFIX for old, new in self.renamed.items()}
+        frame = pd.DataFrame(dict(zip(table.header, table.columns, strict=True))).rename(columns=names)
+        return str(frame.to_csv(index=False, lineterminator="\n"))
 
     def _changes(self, changes: Iterable[Change]) -> str:
         return ", ".join(f"{self._text(change.target)} = {self._text(change.value)}" for change in changes)
