@@ -340,3 +340,8 @@ REFERENCE_SENSITIVE = Failure(
     "the problem is too sensitive for either to be trusted",
     "shorten the span or raise tol",
 )
+NOT_STEADY = Failure(
+    Cause.NO_SOLUTION,
+    "{name} is still changing after a time of {duration:g}, and so reaches no steady state",
+    "if it is only slow, add 'lasting {longer:g}' to the 'steady:' statement",
+)

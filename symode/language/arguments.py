@@ -22,6 +22,7 @@ from symode.language.syntax.statements import (
     Relation,
     RelationKind,
     Span,
+    Steady,
     TimedEvent,
     TriggeredEvent,
     Unknown,
@@ -130,6 +131,14 @@ def reactions(given: Any) -> Iterator[Reaction]:
             raise ProblemError("a reaction is (reactants, products, rate), as in (2*A, B + C, k*A**2).", place)
         reactants, products, rate = (convert(part, place) for part in parts)
         yield Reaction(reactants, products, rate, place)
+
+
+def steady(given: Any) -> Iterator[Steady]:
+    for item, place in _items([given] if isinstance(given, Mapping) else given, "steady"):
+        if not isinstance(item, Mapping) or not {"in"} <= item.keys() <= {"in", "lasting", "if"}:
+            raise ProblemError('expected {"in": (-1, 0)}, with "lasting" and "if" where they are needed.', place)
+        duration, condition = (_optional(item.get(key), place) for key in ("lasting", "if"))
+        yield Steady(Time(place), *interval(item["in"], place), duration, condition, place)
 
 
 def lagrangian(given: Any) -> list[Lagrangian]:

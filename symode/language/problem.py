@@ -34,6 +34,7 @@ class Problem:
         invariants: conserved expressions, as a list or by name; or "auto", for those that the compiler can find.
         lagrangian: an expression, which gives an equation for each variable in it.
         reactions: a list of `(reactants, products, rate)`, such as `(2*A, B + C, k*A**2)`.
+        steady: `{"in": (-1, 0)}`, a part of the span in which the solution comes to rest; or a list of two.
         definitions: `{N: S(t) + I(t), V(u): u**4}`; substituted where used.
         exact, guess, history: `{y(t): expression of t}`.
         events: a list of `{"at": 12, "every": 8, "set": {x(t): x(t) + 1}}` and `{"when": Eq(x(t), 0), "stop": True}`.
@@ -67,6 +68,7 @@ class Problem:
         *,
         lagrangian: Any = None,
         reactions: Any = None,
+        steady: Any = None,
         definitions: Any = None,
         exact: Any = None,
         guess: Any = None,
@@ -88,6 +90,7 @@ class Problem:
             *arguments.relations("equation", equations, "equations"),
             *arguments.lagrangian(lagrangian),
             *arguments.reactions(reactions),
+            *arguments.steady(steady),
             *arguments.relations("condition", conditions, "conditions"),
             arguments.span(span),
             *arguments.relations("definition", constants, "constants"),
@@ -151,7 +154,7 @@ class Problem:
             entry.table for entry in self._draft.entries if isinstance(entry, Observations | MeasuredInput | TimedEvent)
         )
         paths = (table.path for table in tables if isinstance(table, TextTable) and table.path)
-        return tuple(dict.fromkeys(paths))
+        return tuple(dict.fromkeys([*paths, *self._draft.included]))
 
     def override(self, overrides: Mapping[Any, Any]) -> "Problem":
         """Return it with other constants, initial values or span: `{"w0": 15, "y(0)": "pi/2", "t": (0, 5)}`.

@@ -69,6 +69,7 @@ from symode.language.syntax.statements import (
     Relation,
     Repeated,
     Span,
+    Steady,
     TimedEvent,
     TriggeredEvent,
     Unknown,
@@ -169,6 +170,8 @@ class _Writer:
                 return self._statement("invariant", place, [expression], name)
             case Reaction(reactants, products, rate):
                 return self._statement("reaction", place, [reactants, products, rate])
+            case Steady(target, low, high, duration, condition):
+                return self._statement("steady", place, [target, low, high, duration, condition])
             case Lagrangian(expression):
                 return self._statement("lagrangian", place, [expression])
             case Plot(ordinate, abscissa, ordinate_text, abscissa_text):
@@ -253,6 +256,9 @@ class _Reader:
                 return Invariant(text, node(expression), place)
             case "reaction", [reactants, products, rate]:
                 return Reaction(node(reactants), node(products), node(rate), place)
+            case "steady", [target, low, high, duration, condition]:
+                optional = self._optional(duration), self._optional(condition)
+                return Steady(node(target), node(low), node(high), *optional, place)
             case "lagrangian", [expression]:
                 return Lagrangian(node(expression), place)
             case "plot", [ordinate, abscissa]:

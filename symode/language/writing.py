@@ -47,7 +47,24 @@ from symode.language.syntax.statements import (
 
 # Names that a file would read as something else, in any letter case.
 _RESERVED = {
-    *("and", "or", "not", "in", "for", "if", "at", "when", "every", "from", "by", "per", "stop", "record", "energy", "inf"),
+    *(
+        "and",
+        "or",
+        "not",
+        "in",
+        "for",
+        "if",
+        "at",
+        "when",
+        "every",
+        "from",
+        "by",
+        "per",
+        "stop",
+        "record",
+        "energy",
+        "inf",
+    ),
     *("diff", "derivative", "subs", "eq", "sum", "product"),
 }
 # How tightly each kind of node binds. An operand that binds less tightly than its position needs gets brackets.
@@ -124,7 +141,9 @@ class _Writer:
                 return f"steady: {text(target)} in [{text(low)}, {text(high)}]{proviso}"
             case Unknown(target, start, low, high):
                 first = f" = {text(start)}" if start else ""
-                return f"fit: {text(target)}{first} in [{text(low) if low else '-inf'}, {text(high) if high else 'inf'}]"
+                return (
+                    f"fit: {text(target)}{first} in [{text(low) if low else '-inf'}, {text(high) if high else 'inf'}]"
+                )
             case Distributed(kind, target, distribution, arguments):
                 return f"{kind}: {text(target)} ~ {distribution}{self._listed(arguments) if arguments else ''}"
             case Observations(_, by):

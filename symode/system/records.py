@@ -198,6 +198,20 @@ class Input:
 
 
 @dataclass(frozen=True)
+class Settling:
+    """The part of the span from `start` to `end` stands for the time `duration`, in which the solution comes to rest.
+
+    Where the constant `condition` is 0 and not 1, it stands for no time at all.
+    """
+
+    start: float
+    end: float
+    duration: float
+    condition: sp.Expr
+    place: Place
+
+
+@dataclass(frozen=True)
 class Event:
     """A jump, either `at` a time (again after each `every`) or whenever `trigger` turns from false to true.
 
@@ -307,6 +321,7 @@ class System:
     pools: tuple[tuple[str, ...], ...] = ()
     inputs: tuple[Input, ...] = ()
     events: tuple[Event, ...] = ()
+    settlings: tuple[Settling, ...] = ()
     # The constants that events set, by name, with their first values. Expressions hold the symbol of that name.
     settable: tuple[Statement, ...] = ()
     unknowns: tuple[Parameter, ...] = ()

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
-from symode.compiler.passes import delays, ends, events, fronts, memory, shared_sums, sliding
+from symode.compiler.passes import delays, ends, events, fronts, memory, shared_sums, sliding, steady
 from symode.compiler.source_map import STATED_TIME, MappedSystem, with_source_map
 from symode.errors import ProblemError
 from symode.system.records import System, jet
@@ -14,6 +14,7 @@ Pass = Callable[[System], System]
 # By name, in the order in which they run.
 PASSES: dict[str, Pass] = {
     "sums_as_variables": shared_sums.sums_as_variables,
+    "settle_in_logarithmic_time": steady.settle_in_logarithmic_time,
     "memory_as_states": memory.memory_as_states,
     "constants_as_states": events.constants_as_states,
     "stop_at_roots": events.stop_at_roots,

@@ -38,6 +38,7 @@ from symode.language.syntax.statements import (
     Reaction,
     Relation,
     Span,
+    Steady,
     TimedEvent,
     TriggeredEvent,
     Unknown,
@@ -183,6 +184,16 @@ def _invariant(default_name: str, parser: ExpressionParser) -> Entry:
     return Invariant(name, expression, place)
 
 
+def _steady(parser: ExpressionParser) -> Entry:
+    token = parser.expect("name", "a part of the span, as in 'steady: t in [-1, 0]'")
+    if not parser.accept_word("in"):
+        parser.unexpected(f"a part of the span, as in 'steady: {token.text} in [-1, 0]'")
+    low, high = parser.interval()
+    duration = parser.sum() if parser.accept_word("lasting") else None
+    condition = parser.expression() if parser.accept_word("if") else None
+    return Steady(Name(token.text, 0, token.place), low, high, duration, condition, token.place)
+
+
 def _lagrangian(parser: ExpressionParser) -> Entry:
     place = parser.peek().place
     # The `L =` of `lagrangian: L = T - V` only labels it.
@@ -244,6 +255,7 @@ _RULES: dict[str, Rule] = {
     "fit": _unknown,
     "noise": partial(_distribution, "noise"),
     "prior": partial(_distribution, "prior"),
+    "steady": _steady,
     "vary": partial(_range, Varied),
 }
 

@@ -86,7 +86,7 @@ class Experiments:
         return [None if pd.isna(cell) else to_float_if_float(cell) for cell in cells]
 
     def _value(self, target: str, stage: str, cells: list[Cell], kept: Node | None) -> Node:
-        """Write one formula for all cells: a number, plus each parameter times a constant that is 1 where it applies."""
+        """Write one formula for all cells: a number, plus each parameter times a constant that is 1 or 0."""
         symbols = self._symbols
         place = self._sheet.place(target)
         stem = (target, stage) if stage else (target,)
@@ -99,7 +99,9 @@ class Experiments:
             value = self._named(other, place) if other else kept or self._default(target, place)
             applies = np.array([cell == other for cell in cells], float)
             if not applies.all():
-                value = product([self.setting(symbols.added_name(*stem, "is", other or "kept"), applies, place), value], place)
+                value = product(
+                    [self.setting(symbols.added_name(*stem, "is", other or "kept"), applies, place), value], place
+                )
             terms.append(value)
         return total(terms, place)
 

@@ -50,7 +50,10 @@ def read_files(path: Path) -> Files:
             raise ProblemError("only format 1 of PEtab is supported.", place)
         (problem,) = config["problems"]
         (model,) = _paths(problem["sbml_files"], path)
-        listed = [config["parameter_file"], *(problem[f"{kind}_files"] for kind in ("condition", "observable", "measurement"))]
+        listed = [
+            config["parameter_file"],
+            *(problem[f"{kind}_files"] for kind in ("condition", "observable", "measurement")),
+        ]
     except ProblemError:
         raise
     except yaml.YAMLError as error:

@@ -17,7 +17,7 @@ from symode.language.notation.trees import parts_of, with_parts
 from symode.language.petab.files import Files
 from symode.language.sbml.formulas import number, product
 from symode.language.sbml.meanings import Context
-from symode.language.syntax.expressions import Builtin, Name, Node, name_of, walk
+from symode.language.syntax.expressions import Builtin, Name, Node, name_of
 from symode.language.syntax.statements import Distributed, Entry, Relation
 from symode.system import limits
 from symode.system.records import Array
@@ -70,7 +70,9 @@ class Observables:
             of_noise = _overrides(row, C.NOISE_PARAMETERS, place)
             is_number = is_plain_scale and len(of_noise) == 1 and not isinstance(of_noise[0], str)
             scales[index] = of_noise[0] if is_number else np.nan
-            groups.setdefault((_overrides(row, C.OBSERVABLE_PARAMETERS, place), None if is_number else of_noise), []).append(index)
+            groups.setdefault(
+                (_overrides(row, C.OBSERVABLE_PARAMETERS, place), None if is_number else of_noise), []
+            ).append(index)
 
         measured = self._measurements.frame[C.MEASUREMENT].to_numpy(float)
         for count, ((of_formula, of_scale), indices) in enumerate(groups.items(), 1):

@@ -58,7 +58,9 @@ def read_petab(path: Path) -> Draft:
             entries.append(Relation("definition", Name(name, 0, place), value, place))
     if start:
         condition = experiments.setting(model.symbols.added_name("equilibrates"), 1.0 * experiments.equilibrates, place)
-        entries.append(Steady(time, number(start, place), number(0, place), None, condition if name_of(condition) else None, place))
+        entries.append(
+            Steady(time, number(start, place), number(0, place), None, condition if name_of(condition) else None, place)
+        )
     if changes := tuple(experiments.changes()):
         entries.append(TimedEvent(time, number(0, place), None, changes, False, place))
     if np.isinf(times).any():

@@ -24,6 +24,7 @@ from symode.language.resolution.reactions import with_rate_equations
 from symode.language.resolution.real_form import RealForm
 from symode.language.resolution.roles import Roles
 from symode.language.resolution.span import free_ends, refuse_memory, span_of
+from symode.language.resolution.steady import settling
 from symode.language.resolution.studies import with_tables
 from symode.language.resolution.units import refuse_units
 from symode.language.syntax.expressions import Call, Name, name_of, walk
@@ -32,6 +33,7 @@ from symode.language.syntax.statements import (
     Draft,
     Invariant,
     MeasuredInput,
+    Steady,
     TimedEvent,
     TriggeredEvent,
     Unknown,
@@ -110,6 +112,7 @@ def _system(draft: Draft, builder: Builder, lone: set[str]) -> System:
         guesses=curves(builder, stated_curves["guess"], orders),
         histories=histories,
         inputs=inputs,
+        settlings=tuple(settling(builder, entry, span) for entry in draft.of(Steady)),
         events=tuple(event(builder, entry, orders, span) for entry in events if not is_switched_off(builder, entry)),
         settable=tuple(builder.settable.values()),
         unknowns=tuple(unknowns[entry] for entry in fitted if entry in unknowns),

@@ -18,7 +18,9 @@ def settling(builder: Builder, entry: Steady, span: tuple[float, float]) -> Sett
     is_part = span[0] <= start < end <= span[1] and (start == span[0] or end == span[1])
     if not builder.roles.is_time(entry.target) or not is_part:
         time = builder.roles.time
-        raise ProblemError(f"this must be the first or the last part of the span: steady: {time} in [-1, 0]", entry.place)
+        raise ProblemError(
+            f"this must be the first or the last part of the span: steady: {time} in [-1, 0]", entry.place
+        )
     duration = builder.number(entry.duration, "the duration") if entry.duration else _DURATION * (span[1] - span[0])
     if duration < 10 * (span[1] - span[0]):
         raise ProblemError("the time after 'lasting' must be at least 10 times the length of the span.", entry.place)

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any, Literal, TypeVar
 
 from symode.data.tables import Table
@@ -117,6 +118,18 @@ class Varied:
 
 
 @dataclass(frozen=True, eq=False)
+class Steady:
+    """`steady: target in [low, high] lasting duration if condition`."""
+
+    target: Node
+    low: Node
+    high: Node
+    duration: Node | None
+    condition: Node | None
+    place: Place
+
+
+@dataclass(frozen=True, eq=False)
 class Change:
     """`target = value`, after the colon of an event."""
 
@@ -177,7 +190,7 @@ class Repeated:
     place: Place
 
 
-_Formula = Relation | Reaction | Curve | Invariant | Lagrangian | Plot | Distributed
+_Formula = Relation | Reaction | Curve | Invariant | Lagrangian | Plot | Steady | Distributed
 Entry = Span | _Formula | Unknown | Varied | TimedEvent | TriggeredEvent | Observations | MeasuredInput | Repeated
 Kind = TypeVar("Kind", bound=Entry)
 
@@ -190,6 +203,8 @@ class Draft:
     options: Mapping[str, Any] = field(default_factory=dict)
     title: str = ""
     source: str = ""
+    # Further files that the statements were read from.
+    included: tuple[Path, ...] = ()
 
     def of(self, kind: type[Kind]) -> list[Kind]:
         """Return the statements of one class."""
