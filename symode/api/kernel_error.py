@@ -58,6 +58,7 @@ def train_with_kernels(task: Task, budget: Budget) -> tuple[Task, Trained]:
     """Train until both errors together are within the tolerance. Also return the task with the last model."""
     tol = task.tol
     stated = task.problem.system
+    previous = math.inf
     for refinements in range(_MOST_REFINEMENTS + 1):
         trained = train(task.model, task.options, _TRAINING_SHARE * tol, budget)
         if trained.failure is not None and trained.trusted is None:
@@ -66,7 +67,8 @@ def train_with_kernels(task: Task, budget: Budget) -> tuple[Task, Trained]:
         effects = _effects(task, stated, trained, budget)
         error = max(effect.error for effect in effects)
         worst = max(error, *(effect.derived_error for effect in effects))
-        settled = trained.failure is not None or worst <= tol - trained.error or not math.isfinite(worst)
+        settled = trained.failure is not None or worst <= tol - trained.error or not worst < previous / 2
+        previous = worst
         if settled or budget.spent() or refinements == _MOST_REFINEMENTS:
             break
         stated = _restarted(stated, task.model.system, trained.parameters)

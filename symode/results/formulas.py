@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from symode.compiler.passes.registry import rewrite
 from symode.compiler.passes.terms import as_fitted
 from symode.compiler.source_map import source_map_of, stated_expressions
-from symode.errors import Place
+from symode.errors import Place, ProblemError
 from symode.language.inputs import without_inputs
 from symode.language.problem import Problem
 from symode.networks.network import Network
@@ -22,10 +22,15 @@ from symode.results.curve import Curve
 from symode.results.member_cells import member_empty_cells
 from symode.results.report import Report
 from symode.results.stated import solved_curve, stated_curve
-from symode.system.records import Array, Formula, System
+from symode.system.records import Array, Formula, Kernels, System
 
 if TYPE_CHECKING:
     from symode.training.values import Readout
+
+_NEW_MEMORY = (
+    "an integral that varies in time, or a fractional derivative, has to be solved with the problem. "
+    "Define it there, as in z = integrate(y(s), (s, 0, t))."
+)
 
 
 def readout_of(curve: Curve, tol: float) -> "Readout":
@@ -95,7 +100,9 @@ def with_formulas(problem: Problem, curve: Curve, report: Report, expression: An
             return curve, [Formula(expression, columns[expression], (), Place(expression))]
     solved = solved_curve(curve)
     read = _with_plot if isinstance(expression, str | sp.Basic) else _with_plot.__wrapped__
-    rewritten = read(problem, expression, source_map_of(solved.system).passes)
+    rewritten = read(problem, expression, source_map_of(solved.system).passes, solved.system.kernels)
+    if {each.symbol for each in rewritten.memories} - {each.symbol for each in solved.system.memories}:
+        raise ProblemError(_NEW_MEMORY)
     system = as_fitted(rewritten, report.details.get("terms", {}))
     parameters = without_inputs(solved.system, solved.parameters)
     # The formula may bring a delay of its own.
@@ -104,9 +111,9 @@ def with_formulas(problem: Problem, curve: Curve, report: Report, expression: An
 
 
 @lru_cache(maxsize=16)
-def _with_plot(problem: Problem, expression: Any, passes: tuple[str, ...]) -> System:
+def _with_plot(problem: Problem, expression: Any, passes: tuple[str, ...], kernels: Kernels) -> System:
     """Resolve the problem with the expression as its last panel, and rewrite it as the solved one was."""
-    return rewrite(problem.with_plot(expression).system, passes)
+    return rewrite(replace(problem.with_plot(expression).system, kernels=kernels), passes)
 
 
 def member_values(curve: Curve, tol: float) -> Array:

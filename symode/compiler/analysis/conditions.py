@@ -198,9 +198,11 @@ def _missing(selection: _Selection, freedom: int) -> ProblemError:
     count = selection.needed - given
     missing = "a condition is" if count == 1 else f"{count} conditions are"
     needing = "the equations and unknowns" if geometry.sought else "the equations"
-    counted = f"{given} independent" if given < len(system.conditions) else str(given)
-    verb = "is" if given == 1 else "are"
-    message = f"{missing} missing: {needing} need {selection.needed}, and {counted} {verb} given."
+    # The hidden variables of memory terms come with their own conditions.
+    hidden = sum(condition.place in {memory.place for memory in system.memories} for condition in selection.chosen)
+    counted = f"{given - hidden} independent" if given < len(system.conditions) else str(given - hidden)
+    verb = "is" if given - hidden == 1 else "are"
+    message = f"{missing} missing: {needing} need {selection.needed - hidden}, and {counted} {verb} given."
     if names:
         message += f" Give {names}{', ...' if len(suggested) > _NAMED else '.'}"
     if names and system.experiments:

@@ -40,7 +40,7 @@ def sort_relations(builder: Builder, draft: Draft) -> Relations:
         if entry.kind in ("condition", "override") or (entry.kind == "relation" and pointwise):
             conditions.append((entry, expression))
         else:
-            equations.append((entry, builder.memory.promoted(expression, entry.place)))
+            equations.append((entry, builder.memory.promoted(expression, entry.right.place)))
     mechanics = _mechanics(builder, draft.of(Lagrangian), equations)
     if mechanics:
         equations = [(_as_relation(derived), derived.expression) for derived in mechanics.equations] + equations

@@ -219,7 +219,11 @@ class MemoryTerms:
             return sp.S.Zero
         self._builder.gauge.keep(integrand)
         held = {own: symbol for own, symbol in (now or {}).items() if integrand.has(own)} | {present(time): time}
-        symbol = sp.Symbol(name or f"integrate({integrand}, {lower}, {upper})", real=True)
+        taken = {symbol.name for symbol in integrand.free_symbols}
+        past = sp.Symbol(next(letter for letter in (*"sru", f"{time}0") if letter not in taken), real=True)
+        at_past = {symbol: sp.Symbol(f"{symbol}({past})") for symbol in quantities.varying(integrand)}
+        written = integrand.xreplace(at_past | {time: past} | held)
+        symbol = sp.Symbol(name or f"integrate({written}, ({past}, {lower}, {upper}))", real=True)
         quantities.memories.setdefault(symbol, Memory(symbol, integrand, lower, upper, held, place))
         return symbol
 

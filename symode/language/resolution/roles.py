@@ -37,7 +37,7 @@ from symode.language.syntax.statements import (
     Varied,
     expressions_of,
 )
-from symode.system import limits
+from symode.system import functions, limits
 
 _ROLE_WORDS = {
     Span: "the independent variable",
@@ -155,7 +155,7 @@ class Roles:
         with_equation |= self._names_with_integral_equation(stated, with_equation)
         for relation in stated:
             if relation.kind == "definition" or (
-                relation.kind == "relation" and self._defines(relation, with_equation)
+                relation.kind == "relation" and self._defines(relation, stated, with_equation)
             ):
                 self._declare(relation.left, relation)
                 self.definitions[name_of(relation.left)] = relation
@@ -247,7 +247,9 @@ class Roles:
             return set()
         uses = {name_of(each.left): set(map(name_of, walk(each.right))) for each in assigned}
         uses.pop(self.time, None)
-        found = integral & {self.time}
+        # In t = integrate(...) and sin(t) = integrate(...), the left side is what is given.
+        called = {name_of(each.left) for each in assigned if isinstance(each.left, Call)}
+        found = integral & ({self.time} | (called & set(functions.NAMES)))
         for name in integral - found:
             reached = set(uses[name])
             while further := set().union(*(uses.get(other, ()) for other in reached)) - reached:
@@ -255,11 +257,18 @@ class Roles:
             found |= reached & {name}
         return found
 
-    def _defines(self, relation: Relation, with_equation: set[str]) -> bool:
+    def _is_of_first_kind(self, relation: Relation, stated: list[Relation]) -> bool:
+        """Tell whether `f = integrate(...)` is an equation, since another line defines f as a plain function."""
+        if not holds_memory(relation.right):
+            return False
+        others = (each for each in stated if self._is_assignment(each) and not holds_memory(each.right))
+        return any(name_of(each.left) == name_of(relation.left) for each in others)
+
+    def _defines(self, relation: Relation, stated: list[Relation], with_equation: set[str]) -> bool:
         """Tell whether a line of a file is a definition."""
         target = relation.left
         if self._is_assignment(relation):
-            return name_of(target) not in with_equation
+            return name_of(target) not in with_equation and not self._is_of_first_kind(relation, stated)
         if not isinstance(target, Call) or target.primes or not all(map(is_plain_name, target.arguments)):
             return False
         if len(target.arguments) > 1:

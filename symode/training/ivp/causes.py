@@ -28,6 +28,8 @@ def stalled(scheme: Scheme, piecewise: PiecewiseSolution | None, time: float, in
         before = values[: max(1, np.count_nonzero(far))].max((0, 1))
         latest = values[-1, -1]
         growth = np.where(latest > _HUGE, np.inf, latest / np.maximum(before, np.finfo(float).tiny))
+        for pool in scheme.pools:
+            growth[pool] = 0.0
         if growth.max() > _POLE_GROWTH:
             name = scheme.model.system.variables[int(growth.argmax())]
             return failures.BLOWS_UP.format(name=name, moment=moment(scheme, time))

@@ -10,6 +10,8 @@
 | `expansion`     | chooses among these                                                                        |
 | `states`        | adds the variables, with their equations and conditions                                    |
 
+`history` and `singular_start` see to what lies before the span, and at its start.
+
 The cost is linear in the span. `symode.api.kernel_error` counts the approximations in the estimate.
 """
 
@@ -20,6 +22,7 @@ def memory_as_states(system: System) -> System:
     """Replace each memory term by a sum of hidden variables."""
     if not system.memories:
         return system
+    from symode.compiler.passes.memory.singular_start import started_at_zero
     from symode.compiler.passes.memory.states import StateBuilder
 
-    return StateBuilder(system).rewritten()
+    return StateBuilder(started_at_zero(system)).rewritten()

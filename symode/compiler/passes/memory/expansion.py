@@ -122,7 +122,9 @@ class Expander:
             return (max(fit.error, self._aim), *fit.table.ravel().tolist())
 
         table = None if jumps_in(product.kernel, SINCE) else self._choose(search)
-        return None if table is None else [(sp.S.One, prony.expansion_of(np.reshape(table, (-1, 4))))]
+        return (
+            None if table is None else [(sp.S.One, prony.expansion_of(np.reshape(table, (-1, 4)), float(reach.length)))]
+        )
 
     def _is_power_law(self, key: Monomial, reach: Reach) -> bool:
         in_range = not key.power.is_number or -1 < key.power < 0
@@ -157,7 +159,7 @@ class Expander:
         # How much an error in a mode's state moves the solution, as a power of its rate.
         power = (0.0 if order else 1.0) if leads else typical
         scales = {mode.decay: max(float(mode.decay - key.decay) * length, 1.0) ** power for mode in expansion.weights}
-        return replace(expansion, scales=scales)
+        return replace(expansion, scales=scales, is_singular=True)
 
     def _highest_derivative(self, inner: sp.Expr) -> tuple[int, bool]:
         """Return the highest order in an integrand, and whether the equations hold that derivative nowhere else."""

@@ -57,6 +57,8 @@ class Expansion:
     impulse: sp.Expr = sp.S.Zero
     # By decay: the factor on a mode's state that makes its errors count about as much as those of the others.
     scales: Mapping[sp.Expr, float] = field(default_factory=dict)
+    # Whether it stands for a kernel that is not smooth at zero, and so has very fast modes.
+    is_singular: bool = False
 
 
 class Monomial(NamedTuple):

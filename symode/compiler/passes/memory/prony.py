@@ -37,6 +37,8 @@ _PENCIL_RANGE = 1e-5
 _MOST_MODES = 100
 # No mode may grow by more e-folds than this.
 _MOST_GROWTH = 100.0
+# A mode that decays by this many e-folds within the length comes from a singularity.
+_SINGULAR = 1e7
 _SCAN = 4097
 _ZOOMS = 5
 
@@ -48,7 +50,7 @@ class Fit(NamedTuple):
     table: Array
 
 
-def expansion_of(table: Array) -> Expansion:
+def expansion_of(table: Array, length: float) -> Expansion:
     """Turn the table of a `Fit` into modes."""
     weights = {}
     scales = {}
@@ -58,7 +60,7 @@ def expansion_of(table: Array) -> Expansion:
         if frequency:
             weights[mode._replace(sine=True)] = sp.Float(sine)
         scales[mode.decay] = math.hypot(cosine, sine) or 1.0
-    return Expansion(weights, scales=scales)
+    return Expansion(weights, scales=scales, is_singular=bool(table[:, 0].max() * length > _SINGULAR))
 
 
 class Kernel:

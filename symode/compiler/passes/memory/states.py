@@ -6,25 +6,21 @@ sum of such states, and of that function at the limits that move.
 
 from dataclasses import replace
 
-import numpy as np
 import sympy as sp
-from scipy.integrate import quad_vec
 
 from symode.compiler.passes import editing
 from symode.compiler.passes.memory.expansion import Expander, Inseparable, Piece, Reach
-from symode.compiler.passes.memory.modes import SINCE, Mode, closure
+from symode.compiler.passes.memory.history import History
+from symode.compiler.passes.memory.modes import SINCE, closure
 from symode.compiler.passes.memory.separation import jumps_in
-from symode.compiler.runtime.evaluator import evaluate
-from symode.errors import ProblemError
-from symode.system.calculus import partial_derivative, split_jet
-from symode.system.records import Condition, Lag, Memory, Statement, System, jet, present
+from symode.compiler.passes.memory.singular_start import without_first_value
+from symode.errors import Place, ProblemError
+from symode.system.calculus import split_jet
+from symode.system.records import Memory, Statement, System, jet, present
 from symode.system.times import number_text, snap, span_text
 from symode.system.traversal import map_expressions
 
 MOST_STATES = 2000
-# A history is integrated to this relative error, from panels that are halved toward the present and evenly spread.
-_HISTORY_ERROR = 1e-13
-_HISTORY_PANELS = 32
 
 
 class StateBuilder:
@@ -34,9 +30,9 @@ class StateBuilder:
         self.system = system
         self.time = system.time
         self.expander = Expander(system)
-        self.lags = {(lag.variable, lag.order, lag.delay): lag for lag in system.lags}
+        self.history = History(system)
         self.equations: dict[str, Statement] = {}
-        self.conditions: list[tuple[float, sp.Expr, Memory]] = []
+        self.conditions: list[tuple[float, sp.Expr, Place]] = []
         self.pools: list[tuple[str, ...]] = []
 
     def rewritten(self) -> System:
@@ -47,7 +43,8 @@ class StateBuilder:
         for memory in system.memories:
             try:
                 self._refuse_combinations(memory)
-                expansions[memory.symbol] = self._expanded(memory).xreplace(expansions)
+                rest, known = without_first_value(system, memory)
+                expansions[memory.symbol] = known + self._expanded(rest).xreplace(expansions)
             except ProblemError as error:
                 raise ProblemError(error.message, error.place or memory.place) from None
 
@@ -55,15 +52,16 @@ class StateBuilder:
         changed = editing.add_variables(replace(system, memories=()), dict.fromkeys(self.equations, 1), equations)
         changed = map_expressions(changed, lambda expression: expression.xreplace(expansions))
         changed = editing.with_single_jet_samples(changed)
-        conditions = [self._condition(changed, *entry) for entry in self.conditions]
+        conditions = [editing.condition_at(changed, *entry) for entry in self.conditions]
         return replace(
             editing.add_conditions(changed, *conditions),
             orders=_orders_held(changed),
-            lags=tuple(self.lags.values()),
+            lags=tuple(self.history.lags.values()),
             memories=tuple(replace(memory, expansion=expansions[memory.symbol]) for memory in system.memories),
             kernels=self.expander.kernels,
             pools=(*system.pools, *self.pools),
             unknowns=self.expander.unknowns,
+            short_forms=self._short_forms(expansions),
         )
 
     def _refuse_combinations(self, memory: Memory) -> None:
@@ -102,7 +100,7 @@ class StateBuilder:
         if lower.has(time):
             if lower != time or self._in_span(upper) != end:
                 raise ProblemError(f"an integral that looks ahead must run from {time} to the end of the span.")
-            return self._sum(memory, Reach(time - SINCE, sp.Float(end - start)), end, forward=False)
+            return self._sum(memory, Reach(time - SINCE, sp.Float(end - start)), end, empty=True)
         return self._fredholm(memory)
 
     def _volterra(self, memory: Memory) -> sp.Expr:
@@ -115,18 +113,16 @@ class StateBuilder:
         now = time + delay + SINCE
         lower = memory.lower
         if lower.has(time):
-            return self._sum(memory, Reach(now, memory.upper - lower, sliding=True), start)
+            return self._sum(memory, Reach(now, memory.upper - lower, sliding=True), start, empty=False)
         if not lower.is_number:
             raise ProblemError("a limit of an integral that does not move must be a known constant.")
         if lower.is_finite and float(snap(float(lower), self.system.span)) == start and delay == 0:
-            return self._sum(
-                replace(memory, lower=sp.Float(start)), Reach(now, sp.Float(end - start)), start, True, True
-            )
+            return self._sum(memory, Reach(now, sp.Float(end - start)), start, empty=True)
         if lower > start and delay == 0:
             return self._sum(memory, Reach(None, sp.Float(end - start)), float(lower), empty=True)
         if lower > start:
             raise ProblemError("an integral up to an earlier time must begin no later than the span.")
-        return self._sum(memory, Reach(now, end - delay - lower), start)
+        return self._sum(memory, Reach(now, end - delay - lower), start, empty=False)
 
     def _fredholm(self, memory: Memory) -> sp.Expr:
         """Expand an integral between fixed limits. One with a kink or a narrow peak on the diagonal is split there."""
@@ -151,131 +147,102 @@ class StateBuilder:
             )
         return moment
 
+    def _refuse_first_kind(self, memory: Memory) -> None:
+        """Refuse a variable that only integrals between fixed limits hold."""
+        system = self.system
+        elsewhere = [equation.expression for equation in system.equations] + list(memory.present.values())
+        elsewhere += [other.integrand for other in system.memories if sp.Tuple(other.lower, other.upper).has(self.time)]
+        held = {split_jet(symbol)[0] for symbol in sp.Tuple(*elsewhere).free_symbols}
+        for name, _ in sorted(map(split_jet, memory.integrand.free_symbols)):
+            if name in system.variables and name not in held:
+                raise ProblemError(
+                    f"{name} stands only inside integrals between fixed limits. Such a Fredholm equation of the first "
+                    f"kind is ill-posed: add a small multiple of {name} outside, to regularise it."
+                )
+
     def _totals(self, memory: Memory, lower: float, upper: float) -> sp.Expr:
         """Give each piece a running integral, and a constant that is its total."""
+        self._refuse_first_kind(memory)
         first = len(self.equations)
         terms = []
         for piece in self.expander.pieces(memory, Reach(None, sp.Float(upper - lower))):
-            running = self._new_state(memory, piece.inner)
-            total = self._new_state(memory, sp.S.Zero)
-            self.conditions += [(lower, running, memory), (upper, running - total, memory)]
+            running, total = self._new_states(2)
+            self._add_equation(running, [-piece.inner], memory)
+            self._add_equation(total, [], memory)
+            self.conditions += [(lower, running, memory.place), (upper, running - total, memory.place)]
             terms.append(piece.outer.xreplace(memory.present) * total)
         self.pools.append(tuple(self.equations)[first:])
         return sp.Add(*terms)
 
-    def _sum(self, memory: Memory, reach: Reach, origin: float, forward: bool = True, empty: bool = False) -> sp.Expr:
+    def _sum(self, memory: Memory, reach: Reach, origin: float, empty: bool) -> sp.Expr:
         """Add the states of every piece. At the time `origin`, the integral is `empty` or else over the history."""
         terms = []
-        pool: list[str] = []
+        lone: list[str] = []
         for piece in self.expander.pieces(memory, reach):
-            modes = closure(piece.kernel.weights)
-            first = len(self.equations)
-            states = {mode: self._new_state(memory, sp.S.Zero) for mode in modes}
-            scales = {mode: sp.Float(piece.kernel.scales.get(mode.decay, 1.0)) for mode in modes}
-            entering = self._delayed(piece.inner, self.time - memory.upper, memory) if forward else piece.inner
-            leaving = self._delayed(piece.inner, self.time - memory.lower, memory) if reach.sliding else sp.S.Zero
-            starts = [0] * len(modes) if empty or not forward else self._over_history(memory, piece, modes)
-            for (mode, state), value in zip(states.items(), starts, strict=True):
-                inflow = mode.at(sp.S.Zero) * entering - (mode.at(reach.length) * leaving if reach.sliding else 0)
-                rate = sp.Add(scales[mode] * inflow, *(a * states[other] for other, a in mode.derivative().items()))
-                self._set_rate(state, rate if forward else -rate)
-                self.conditions.append((origin, state - scales[mode] * value, memory))
-
-            outer = piece.outer.xreplace(memory.present)
-            total = sp.Add(*(weight / scales[mode] * states[mode] for mode, weight in piece.kernel.weights.items()))
-            terms += [outer * total, outer * piece.kernel.impulse * entering]
-            if len(modes) > 1:
-                self.pools.append(tuple(self.equations)[first:])
+            term, names = self._convolution(memory, reach, piece, origin, empty)
+            terms.append(term)
+            if len(names) > 1:
+                self.pools.append(names)
             else:
-                pool += tuple(self.equations)[first:]
-        if len(pool) > 2:
-            self.pools.append(tuple(pool))
+                lone += names
+        # Many pieces of one state each come from interpolation.
+        if len(lone) > 2:
+            self.pools.append(tuple(lone))
         return sp.Add(*terms)
 
-    def _new_state(self, memory: Memory, rate: sp.Expr) -> sp.Symbol:
-        if len(self.equations) >= MOST_STATES:
-            raise ProblemError(f"the integral terms are past the limit of {MOST_STATES:,} hidden variables.")
-        # The brackets keep the name apart from any that a user can write.
-        name = f"[memory {len(self.equations) + 1}]"
-        self.equations[name] = Statement(jet(name, 1) - rate, memory.place)
-        return jet(name)
-
-    def _set_rate(self, state: sp.Symbol, rate: sp.Expr) -> None:
-        self.equations[state.name] = replace(self.equations[state.name], expression=jet(state.name, 1) - rate)
-
-    def _condition(self, system: System, time: float, expression: sp.Expr, memory: Memory) -> Condition:
-        return editing.condition_at(system, time, expression, memory.place)
-
-    def _past_values(self, inner: sp.Expr) -> dict[sp.Symbol, tuple[str, int, sp.Expr]]:
-        """Return the variable, order and delay of each symbol in a function that reaches before the span."""
-        system = self.system
-        lags = {lag.symbol: key for key, lag in self.lags.items()}
-        histories = {history.name for history in system.histories}
-        found = {}
-        for symbol in sorted(inner.free_symbols - {self.time, *(each.symbol for each in system.parameters)}, key=str):
-            name, order, delay = lags.get(symbol, (*split_jet(symbol), sp.S.Zero))
-            if name not in system.variables:
-                raise ProblemError(f"this integral reaches before the span, where {symbol} has no values.")
-            if name not in histories:
-                raise ProblemError(
-                    f"this integral reaches before the span. Give a history, as in 'history: {name} = 1'."
-                )
-            found[symbol] = name, order, delay
-        return found
-
-    def _delayed(self, inner: sp.Expr, delay: sp.Expr, memory: Memory) -> sp.Expr:
-        if delay == 0:
-            return inner
-        moved = {self.time: self.time - delay}
-        for symbol, (name, order, own) in self._past_values(inner).items():
-            label = sp.Symbol(f"{jet(name, order)}({self.time - own - delay})", real=True)
-            lag = self.lags.setdefault((name, order, own + delay), Lag(label, name, order, own + delay, memory.place))
-            moved[symbol] = lag.symbol
-        return inner.xreplace(moved)
-
-    def _over_history(self, memory: Memory, piece: Piece, modes: list[Mode]) -> list[sp.Expr]:
-        """Return each mode's integral at the start of the span."""
-        time = self.time
-        start = sp.Rational(self.system.span[0])
-        histories = {history.name: history.expression for history in self.system.histories}
-        values = {
-            symbol: partial_derivative(histories[name], time, order).xreplace({time: time - delay})
-            for symbol, (name, order, delay) in self._past_values(piece.inner).items()
-        }
-        past = piece.inner.xreplace(values).xreplace({time: memory.upper.subs(time, start) - SINCE})
-        length = (memory.upper - memory.lower).subs(time, start)
-        factor, shape = past.as_independent(SINCE, as_Add=False)
-        if past == 0:
-            return [sp.S.Zero] * len(modes)
-        integrands = [shape * mode.at(SINCE) for mode in modes]
-        if length.is_number and sp.Tuple(*integrands).free_symbols <= {SINCE}:
-            return [factor * value for value in _integrals(integrands, float(length))]
-        if shape != 1:
-            raise ProblemError(
-                "where a kernel or a limit holds a fitted or varied constant, the history must be constant in time."
-            )
-        return [factor * mode.integral(length) for mode in modes]
-
-
-def _integrals(integrands: list[sp.Expr], length: float) -> list[sp.Expr]:
-    """Integrate functions of `SINCE` from zero to `length`, which may be infinite."""
-    if length < np.inf:
-        points = length * np.append(
-            0.25 ** np.arange(3, _HISTORY_PANELS), np.arange(1, _HISTORY_PANELS) / _HISTORY_PANELS
+    def _convolution(
+        self, memory: Memory, reach: Reach, piece: Piece, origin: float, empty: bool
+    ) -> tuple[sp.Expr, tuple[str, ...]]:
+        """Add a state for each mode of a piece. Return the piece as an expression of them, and their names."""
+        kernel = piece.kernel
+        modes = closure(kernel.weights)
+        states = dict(zip(modes, self._new_states(len(modes)), strict=True))
+        scales = {mode: sp.Float(kernel.scales.get(mode.decay, 1.0)) for mode in modes}
+        looks_back = memory.upper.has(self.time)
+        if not looks_back and kernel.is_singular:
+            raise ProblemError("a kernel that is singular can only be integrated over the past, up to the present.")
+        entering = (
+            self.history.delayed(piece.inner, self.time - memory.upper, memory.place) if looks_back else piece.inner
         )
-    else:
-        points = 4.0 ** np.arange(-_HISTORY_PANELS // 2, _HISTORY_PANELS // 2)
+        starts = [sp.S.Zero] * len(modes) if empty else self.history.integrals(memory, piece.inner, modes)
 
-    def values(since: float) -> np.ndarray:
-        own = evaluate(integrands, {SINCE: since})
-        # Far back, a kernel that has underflowed may meet a history that overflows.
-        own = own if length < np.inf else np.nan_to_num(own, nan=0.0, posinf=np.inf, neginf=-np.inf)
-        return np.append(own, np.abs(own).max())
+        for (mode, state), start in zip(states.items(), starts, strict=True):
+            terms = [weight * states[other] for other, weight in mode.derivative().items()]
+            if not (mode.power or mode.sine):
+                terms.append(scales[mode] * entering)
+            if reach.sliding:
+                leaving = self.history.delayed(piece.inner, self.time - memory.lower, memory.place)
+                terms.append(-scales[mode] * mode.at(reach.length) * leaving)
+            self._add_equation(state, [-term for term in terms] if looks_back else terms, memory)
+            self.conditions.append((origin, state - scales[mode] * start if start != 0 else state, memory.place))
 
-    totals, error = quad_vec(values, 0, length, epsrel=_HISTORY_ERROR, norm="max", points=points, limit=2000)
-    if not error <= 10 * _HISTORY_ERROR * totals[-1] < np.inf:
-        raise ProblemError("the integral over the history does not converge.")
-    return [sp.Float(total) for total in totals[:-1]]
+        outer = piece.outer.xreplace(memory.present)
+        total = sp.Add(*(weight / scales[mode] * states[mode] for mode, weight in kernel.weights.items()))
+        return outer * total + outer * kernel.impulse * entering, tuple(state.name for state in states.values())
+
+    def _new_states(self, count: int) -> list[sp.Symbol]:
+        """Name the next states, each of which must then get its equation."""
+        first = len(self.equations) + 1
+        if first + count > MOST_STATES:
+            raise ProblemError(f"the integral terms are past the limit of {MOST_STATES:,} hidden variables.")
+        # The brackets keep the names apart from any that a user can write.
+        return [jet(f"[memory {number}]") for number in range(first, first + count)]
+
+    def _add_equation(self, state: sp.Symbol, terms: list[sp.Expr], memory: Memory) -> None:
+        """State that the rate of a state and these terms add up to zero."""
+        self.equations[state.name] = Statement(sp.Add(jet(state.name, 1), *terms), memory.place)
+
+    def _short_forms(self, expansions: dict[sp.Symbol, sp.Expr]) -> dict[Place, str]:
+        """Let a description of the problem show the terms as they were stated."""
+        system = self.system
+        forms = {memory.place: f"(those of the hidden variables for {memory.symbol})" for memory in system.memories}
+        for equation in system.equations:
+            if equation.expression.has(*expansions):
+                forms[equation.place] = f"{equation.expression} = 0"
+        for output in system.outputs:
+            if output.expression.has(*expansions):
+                forms[output.place] = f"{output.name} = {output.expression}"
+        return {place: form.replace("**", "^") for place, form in forms.items()} | dict(system.short_forms)
 
 
 def _orders_held(system: System) -> tuple[int, ...]:
