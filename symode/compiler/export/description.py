@@ -117,6 +117,8 @@ def _abridged(lines: Mapping[str, str]) -> list[str]:
 
 
 def _conservation_laws(model: Model) -> list[str]:
+    if model.system.memories:
+        return []
     laws, is_complete = find_invariants(model)
     return list(map(_named, laws)) + (
         [] if is_complete else ["the search ended at its limit of work, so there may be more"]

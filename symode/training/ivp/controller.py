@@ -87,6 +87,9 @@ class StepController:
     def floors(self) -> Array:
         """Return what `Window.train` adds to the magnitude of each column, (columns,)."""
         self._column_floors[self.scheme.outputs] = self._least_sizes + self.noise / self.tolerance
+        # The equations of a pool are linear in it, so it has converged once the other variables have.
+        for pool in self.scheme.output_pools:
+            self._column_floors[self.scheme.outputs[pool]] = np.inf
         return self._column_floors
 
     def set_noise(self, noise: Array) -> None:

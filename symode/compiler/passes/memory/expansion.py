@@ -94,7 +94,7 @@ class Expander:
     def _choose(self, search: Callable[[], tuple[float, ...]]) -> tuple[float, ...] | None:
         """Run a search, unless its result is given. Its first number is an error; if that is too large, return None."""
         choice = next(self._given, None) or search()
-        self._choices.append(choice if choice[0] <= max(_WORST_ERROR, self._aim) else (1.0,))
+        self._choices.append(choice if choice[0] <= max(_WORST_ERROR, 2 * self._aim) else (1.0,))
         if len(self._choices[-1]) == 1:
             return None
         self._error = max(self._error, choice[0])

@@ -90,8 +90,9 @@ PLAN = (
     Shooting(Centre.NATURAL, 1.25, growing_horizon=True),
 )
 
-# A curve on the data would not know when its `when` events fire, so such models are fitted by shooting alone.
-PLAN_WITH_TRIGGERS = (
+# A curve on the data would not know when its `when` events fire, nor what the many hidden variables of an
+# approximated kernel hold. So such models are fitted by shooting alone.
+SHOOTING_PLAN = (
     Refinement(only_if_close=True),
     Shooting(growing_horizon=True),
     Refinement(),
@@ -109,7 +110,7 @@ def plan_for(problem: FitProblem, starts: int | None, can_batch: bool) -> Iterab
     if starts == 1:
         return [Refinement()]
     has_triggers = any(event.trigger is not None for event in problem.model.system.events)
-    plan: list[Attempt] = list(PLAN_WITH_TRIGGERS if has_triggers else PLAN)
+    plan: list[Attempt] = list(SHOOTING_PLAN if has_triggers or problem.model.system.kernels.error else PLAN)
     if problem.is_term_weight.any() or not problem.has_start.any():
         plan = [attempt for attempt in plan if not isinstance(attempt, Refinement)]
     elif starts:
