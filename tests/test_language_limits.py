@@ -27,11 +27,22 @@ fuzz = settings(
     suppress_health_check=list(HealthCheck),
 )
 BASE = "y'' = -k*y; x' = y; k = 2; f(u) = u^2; y(0) = 1; t in [0, 1]\n"
+ARRAYS = "v' = A*v; v(0) = [1, 2]; A = [[0, 1], [2, 3]]\nu[i]' = i for i in 1..3\n"
 
 ATOMS = ["y", "x", "y'", "t", "k", "a", "e", "pi", "0", "1", "2", "0.5", "1e300", "1e-300", "y(0)", "y(t - 1)", "dx/dt"]
 FORMS = ["{} + {}", "{} - {}", "{}*{}", "{}/({})", "({})^({})", "-({})", "({})'", "f({})", "f'({})", "y({})"]
 FORMS += ["diff({}, {})", "({}).subs({}, {})", "Piecewise(({}, {} < {}), (1, True))", "integrate({}, (t, 0, {}))"]
 FORMS += ["Max({}, {})", "Mod({}, {})", "atan2({}, {})", "Abs({})", "sqrt({})", "exp({})", "besselk({}, {})"]
+ATOMS += ["v", "A", "u", "i", "u[i]", "u[i+1]", "A[1,2]", "v'", "v(0)", "1j"]
+FORMS += ["[{}, {}]", "({})[{}]", "u[{}]", "({}).T", "dot({}, {})", "cross({}, {})", "norm({})", "inv({})", "eye({})"]
+FORMS += [
+    "sum({} for i in 1..{})",
+    "[{} for i in 1..2 if {} < {}]",
+    "prod({})",
+    "diag({})",
+    "kron({}, {})",
+    "({} > {})",
+]
 formulas = st.recursive(
     st.sampled_from(ATOMS),
     lambda inner: (
@@ -43,8 +54,11 @@ formulas = st.recursive(
 STATEMENTS = ["z' = {}", "a = {}", "{} = {}", "x(0) = {}", "g(k) = {}; z' = g({})", "energy: {}", "guess: y = {}"]
 STATEMENTS += ["history: y = {}", "fit: a", "fit: {}", "fit: a = {} in [0, {}]", "vary: a in [{}, {}]"]
 STATEMENTS += ["at t = {} every {}: y = 1", "when {} = 0 and {} < 0: stop", "when {} > 1: y = {}"]
+STATEMENTS += ["z[i]' = {} for i in 1..2", "a[i] = {} for i in 1..{}", "z[i]' = {} for i in 1..40 if {} > 0"]
+STATEMENTS += ["z' = {}; z(0) = {}", "v(1) = {}", "when u[i] > {}: v = {} for i in 1..2", "{} -> z: {}"]
 statements = st.builds(str.format, st.sampled_from(STATEMENTS), formulas, formulas)
 WORDS = [*ATOMS, *"()[]{},;:=+-*/^'.<>&|~#\n\t \"²⁻ẋ√½π", "..", "in", "and", "not", "d", "dt", "d2y", "diff(", "Eq("]
+WORDS += [" for ", " for i in 1..2", " if ", "sum(", ".T", "u[", "->"]
 WORDS += ["fit:", "vary:", "set:", "tol", "at ", "when ", " every ", "stop", "exact:", "invariant:", "input:", "inf"]
 
 
@@ -53,7 +67,7 @@ WORDS += ["fit:", "vary:", "set:", "tol", "at ", "when ", " every ", "stop", "ex
 @given(st.lists(statements, min_size=1, max_size=2))
 def test_well_formed_statements(lines):
     try:
-        problem = parse(BASE + "\n".join(lines))
+        problem = parse(BASE + ARRAYS + "\n".join(lines))
     except ProblemError as error:
         assert error.place.line
     else:
@@ -66,7 +80,7 @@ def test_well_formed_statements(lines):
 @fuzz
 @given(st.lists(st.sampled_from(WORDS) | st.characters(), max_size=14).map("".join))
 def test_scrambled_text(text):
-    for attempt in (lambda: parse(BASE + text), lambda: parse(BASE).override({text: 1, "k": text})):
+    for attempt in (lambda: parse(BASE + ARRAYS + text), lambda: parse(BASE + ARRAYS).override({text: 1, "k": text})):
         try:
             assert attempt().resolved.variables
         except ProblemError as error:
@@ -84,8 +98,11 @@ def test_scrambled_tables(text):
         assert all(0 <= series.times.min() <= series.times.max() <= 1 for series in experiment.series)
 
 
-SAVED = dump(parse(BASE + "fit: a = 1 in [0, 2], x(0); when y = 0: y' = (a*y)'; at t = 1: stop; exact: x = sin(t)"))[0]
+SAVED = dump(
+    parse(BASE + ARRAYS + "fit: a = 1 in [0, 2], x(0); when y = 0: y' = (a*y)'; at t = 1: stop; exact: x = sin(t)")
+)[0]
 PIECES = [None, -1, 10**30, 0.5, "", [], {}, "y", "time", "none", "tuple", "sum", "call", "builtin", "fit", "span"]
+PIECES += ["for", "vector", "subscript", "index", "comprehension"]
 
 
 @seed(4)
@@ -129,6 +146,16 @@ PAST_THE_LIMITS = [
     "z' = (2^(1e300*t))^(1/t)",
     "g(u) = 9^9^9^u; a = g(9)",
     "at t = 0 every 1e-12: y = 1",
+    "z[i]' = 1 for i in 1..10^12",
+    "z[i,j,k]' = 1 for i in 1..1000 for j in 1..1000 for k in 1..1000",
+    "z[i,j]' = 1 for i in 1..90000 for j in 1..i",
+    "z' = sum(y^j for j in 1..10^9)",
+    "z[i]' = sum(z[j]^i for j in 1..5000) for i in 1..5000",
+    "z' = trace(eye(10^5))",
+    "z' = trace(ones(300, 300)^2)",
+    "z' = det(ones(30, 30))",
+    "z' = trace([[y, 1], [1, y]]^(2^40))",
+    "z[1]' = 1; z[10^9]' = 1; a = norm(z)",
     chain("10", "@*@", 100),
     chain("y", "sin(@) + cos(@)", 100),
     chain("y", "sin(@)", 5000),

@@ -172,7 +172,9 @@ class Declarations:
                 and Reference(name) not in self.expander.entries.shapes
             ):
                 self.expander.entries.scalars.add(Reference(name))
-        return errors[0] if errors else None
+        # The first has the cause. Where several lines have the same fault, the user meets the earliest.
+        alike = (error for error in errors if error.message == errors[0].message)
+        return min(alike, key=lambda error: (error.place and error.place.line) or 0, default=None)
 
     def _mistaken_for_own(self) -> set[str]:
         """Return the functions that stand on a left side or under a derivative, as in `norm(r) = 1`."""
