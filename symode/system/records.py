@@ -317,6 +317,8 @@ class System:
     lags: tuple[Lag, ...] = ()
     memories: tuple[Memory, ...] = ()
     kernels: Kernels = Kernels()
+    # Once the memory terms are expanded: the equations as they were before.
+    unexpanded: tuple[sp.Expr, ...] = ()
     # Hidden variables that are the terms of one sum. Each is measured against the largest in its pool.
     pools: tuple[tuple[str, ...], ...] = ()
     inputs: tuple[Input, ...] = ()

@@ -12,7 +12,7 @@ import sympy as sp
 
 from symode.compiler.model import Model
 from symode.system.distributions import ADDITIVE
-from symode.system.records import Array, Condition, Series, jet
+from symode.system.records import Array, Condition, Memory, Series, System, jet, present
 
 # Beside a balance of terms: the weights of a measured size, of a user's start, and of the size 1 for want of any other.
 _WEIGHT_OF_DATA = 10.0
@@ -69,6 +69,8 @@ class _Balance:
             self._symbols[tabled.symbol] = self.number(np.abs([own.tabled[index] for own in system.experiments]).mean())
         self._symbols[system.time] = self.number(np.abs(system.span).mean())
         self._symbols[_TIME_SCALE] = self.time_scale
+        for memory in system.memories:
+            self._symbols[memory.symbol] = self.size(_over_time_scale(memory, system)) + self.time_scale
 
     def number(self, value: float) -> Array:
         return np.asarray(self.basis[-1] * math.log(abs(value) or 1.0))
@@ -114,6 +116,13 @@ class _Balance:
         return np.asarray(np.exp(np.linalg.lstsq(rows[:, :-1], -rows[:, -1])[0]))
 
 
+def _over_time_scale(memory: Memory, system: System) -> sp.Expr:
+    """Write an integrand as it is one time scale ago, with the powers that the unknowns start from."""
+    integrand = memory.integrand.xreplace({**memory.present, present(system.time): system.time + _TIME_SCALE})
+    starts = {unknown.symbol: unknown.start for unknown in system.unknowns if unknown.start is not None}
+    return integrand.xreplace({power: power.base ** power.exp.subs(starts) for power in integrand.atoms(sp.Pow)})
+
+
 def _in_jets(condition: Condition) -> sp.Expr:
     """Write a condition with each sample replaced by an expression of its size."""
     lengths = (1 if sample.end is None else sample.end - sample.start for sample in condition.samples)
@@ -126,7 +135,8 @@ def natural_sizes(model: Model) -> Sizes:
     system = model.system
     all_series = [series for experiment in system.experiments for series in experiment.series]
     balance = _Balance(model, all_series)
-    for expression in (*model.equations, *(switch.argument for switch in model.switches)):
+    # The hidden variables of memory terms have sizes that say nothing of the unknowns.
+    for expression in (*(system.unexpanded or model.equations), *(switch.argument for switch in model.switches)):
         balance.size(expression)
     for condition in model.conditions:
         balance.size(_in_jets(condition))

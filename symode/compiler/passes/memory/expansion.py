@@ -13,8 +13,8 @@ from symode.compiler.passes.memory.modes import SINCE, Expansion, Mode, Monomial
 from symode.compiler.passes.memory.power_law import PowerLaw
 from symode.compiler.passes.memory.separation import Product, Separator, jumps_in
 from symode.errors import ProblemError
-from symode.system.calculus import split_jet
-from symode.system.records import Kernels, Memory, Parameter, System, present
+from symode.system.calculus import partial_derivative, split_jet
+from symode.system.records import Kernels, Memory, Parameter, System, jet, present
 
 # A kernel that cannot be approximated to this relative error is refused.
 _WORST_ERROR = 1e-5
@@ -55,6 +55,10 @@ def typical_value(parameter: Parameter) -> float:
     if math.isfinite(parameter.high - parameter.low):
         return (parameter.low + parameter.high) / 2
     return min(max(1.0, parameter.low), parameter.high)
+
+
+def _is_linear(expression: sp.Expr, symbol: sp.Symbol) -> bool:
+    return not partial_derivative(expression, symbol).has(symbol)
 
 
 class Expander:
@@ -133,6 +137,15 @@ class Expander:
     def _power_law(self, memory: Memory, product: Product, key: Monomial, reach: Reach) -> Expansion:
         exponent = -key.power
         order, leads = self._highest_derivative(product.inner)
+        if (
+            leads
+            and not order
+            and not all(_is_linear(product.inner, jet(name)) for name, _ in self._jets(product.inner))
+        ):
+            raise ProblemError(
+                "an equation of the first kind with a singular kernel must be linear inside the integral. "
+                "Solve for what stands there, and define the rest from it."
+            )
         outside = self._order_of_equations(memory)
 
         def smoothing(value: float) -> float:

@@ -59,6 +59,7 @@ class StateBuilder:
             lags=tuple(self.history.lags.values()),
             memories=tuple(replace(memory, expansion=expansions[memory.symbol]) for memory in system.memories),
             kernels=self.expander.kernels,
+            unexpanded=tuple(equation.expression for equation in system.equations),
             pools=(*system.pools, *self.pools),
             unknowns=self.expander.unknowns,
             short_forms=self._short_forms(expansions),
