@@ -9,6 +9,7 @@ from types import ModuleType
 
 from suite import tables
 from suite.clock import BENCHMARKS, THREAD_SETTINGS
+from suite.libraries.setups import SETUPS
 
 # Each is a module of `suite` with `measure(settings)`, which yields rows, and `render(rows)`, which gives Markdown.
 QUICK = ("default", "integrators", "boundary", "precision", "startup", "scaling", "evaluation", "threads")
@@ -23,6 +24,7 @@ def read_settings() -> argparse.Namespace:
     parser.add_argument("--saved", action="store_true", help="Measure nothing: use the last run's results.")
     parser.add_argument("--only", nargs="+", metavar="PROBLEM", help="Only the problems of these names.")
     parser.add_argument("--cap", type=float, default=15, help="CPU seconds for each run of a PINN library [15].")
+    parser.add_argument("--libraries", nargs="+", choices=SETUPS, default=list(SETUPS), help="For peers [all].")
     settings = parser.parse_args()
     settings.sections = settings.sections or QUICK
     for name in settings.sections:
