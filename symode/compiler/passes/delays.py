@@ -32,7 +32,7 @@ def varying_lags(system: System) -> list[Lag]:
 
 def depends_on_state(lag: Lag, system: System) -> bool:
     """Tell whether a delay holds a variable, present or delayed."""
-    known = {system.time, *(each.symbol for each in (*system.parameters, *system.inputs))}
+    known = {system.time, *(each.symbol for each in system.parameters), *(each.symbol for each in system.inputs)}
     return not lag.delay.free_symbols <= known
 
 

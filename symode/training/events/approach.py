@@ -25,13 +25,15 @@ _LOOSEST = 1e-4
 _ARRIVED = 0.01
 # In multiples of a guard's rounding error: above the first it can be extrapolated; below the second that is soon over,
 # and the march makes for the time that was forecast.
-_RELIABLE, _FADING = 1e6, 1e10
+_RELIABLE = 1e6
+_FADING = 1e10
 # A guard this much smaller than it has been may be near a degenerate zero.
 _NEAR = 0.01
 # The forecast of a time is given this many times the difference of two estimates as its error.
 _SAFETY = 3.0
 # A forecast needs this many nodes. If it recedes by this share of the time that passes, the guard never arrives.
-_FEWEST_NODES, _RECEDING = 4, 0.7
+_FEWEST_NODES = 4
+_RECEDING = 0.7
 # The argument of a root falls if it shrinks to this share in one window.
 _FALLING = 0.9
 

@@ -77,7 +77,7 @@ class LaggedTimes:
             return None
         times, passes = np.array(list(breakpoints.past.items())).T
         rounding = _ON_EDGE + _ROUNDING * abs(self.start / self.length)
-        found = []
+        found: list[Return] = []
         for lag, smoothing in breakpoints.varying.items():
             is_kink = lag in breakpoints.of_state
             margin = max(rounding, is_kink * _KINK_SHARE * tolerance**0.5)

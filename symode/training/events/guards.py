@@ -26,7 +26,8 @@ from symode.training.ivp.causes import moment
 # The relative accuracy of a guard between the nodes, if it depends on the state alone.
 PRECISION = 1e-12
 # The rounding error of a guard, relative to the sum of its terms' magnitudes; and the size lost to underflow.
-ROUNDING, UNDERFLOW = 8 * EPS, 1e-280
+ROUNDING = 8 * EPS
+UNDERFLOW = 1e-280
 # A jump has set a guard, and not only moved it, if it brings the two points this much closer together.
 _COLLAPSE = 1e-3
 

@@ -27,10 +27,12 @@ _SLOPE_NOISE = 300.0
 # A series resolves its guard if its last terms are below this share of the guard's distance from the level.
 _RESOLVED = 0.01
 # The step in s of the secant method that polishes a zero, and the most iterations.
-_SECANT, _SECANT_STEPS = 1e-6, 3
+_SECANT = 1e-6
+_SECANT_STEPS = 3
 # Whether a guard reaches its level is in doubt if it turns within this many times the local tolerance of it, or within
 # this share of its size.
-_GRAZE_MARGIN, _LEAST_GRAZE = 10.0, 1e-9
+_GRAZE_MARGIN = 10.0
+_LEAST_GRAZE = 1e-9
 # A guard rests if, at its speed, it would not leave its slack in this share of the span.
 _REST = 1e-3
 # The rounding error of a guard on which forces balance, relative to how far they move it in a window otherwise.

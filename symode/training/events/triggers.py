@@ -14,7 +14,9 @@ from symode.system.records import Array
 from symode.training.arrays import Mask
 
 # The sides of a guard. For a switch, the first three are the values of its mode.
-BELOW, AT_LEVEL, ABOVE = 0.0, 0.5, 1.0
+BELOW = 0.0
+AT_LEVEL = 0.5
+ABOVE = 1.0
 # A jump has put the guard on its level. An equality waits to see whether it stays there.
 LANDED = -1.0
 

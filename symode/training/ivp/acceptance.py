@@ -30,7 +30,8 @@ class Acceptance(NamedTuple):
     guards: GuardReport | None = None
 
 
-ACCEPTED, REJECTED = Acceptance(True), Acceptance(False)
+ACCEPTED = Acceptance(True)
+REJECTED = Acceptance(False)
 
 
 class AcceptanceChecks:

@@ -39,11 +39,15 @@ from symode.training.outcome import Budget
 # The first window spans this many radians of the fastest mode for each node.
 _FIRST_RADIANS = 0.18
 # A window's training ends this far inside its allowed error, and further in a long march: what is left adds up.
-_TRAINING_SHARE, _LEAST_SHARE, _SHORT_MARCH = 0.3, 1e-3, 8
+_TRAINING_SHARE = 0.3
+_LEAST_SHARE = 1e-3
+_SHORT_MARCH = 8
 # A window is cut at a crossing at most this often, and until the crossing is this share of the tolerance from its end.
-_CUTS, _CROSSING_SHARE = 4, 0.01
+_CUTS = 4
+_CROSSING_SHARE = 0.01
 # After this many rejections in a row, the rounding noise is measured; after this many, training is damped.
-_REJECTIONS_FOR_NOISE, _REJECTIONS_FOR_DAMPING = 2, 4
+_REJECTIONS_FOR_NOISE = 2
+_REJECTIONS_FOR_DAMPING = 4
 # Noise just below the tolerance causes no rejection but keeps windows short, so it is measured this often too.
 _NOISE_CHECK = 24
 # A rejected window with a local error below this is a good guess for a shorter one.

@@ -11,11 +11,13 @@ from symode.training.ivp.stepper import RESOLUTION, Step, Stepper
 # At time zero the axis has no limit of its own, and the shortest window is this share of the span.
 _SHORTEST_AT_ZERO = 1e-80
 # So many of the shortest windows in a row may be inaccurate, and so many may leave a guard unresolved.
-_MOST_FORCED, _MOST_UNRESOLVED = 3, 30
+_MOST_FORCED = 3
+_MOST_UNRESOLVED = 30
 # Below the resolution, a window may be this much shorter than the one before.
 _DEEPEST = 1e-30
 # So many windows in a row may lie below the resolution; more if a trigger may yet end what looks like a blow-up.
-_MOST_BELOW, _MOST_BELOW_WITH_TRIGGERS = 60, 600
+_MOST_BELOW = 60
+_MOST_BELOW_WITH_TRIGGERS = 600
 # The equations do not need the exact time if its resolution changes them by less than this share of their terms.
 _STEADY = 1e-7
 
