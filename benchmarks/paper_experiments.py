@@ -35,8 +35,6 @@ FIGURES = {
     ],
 }
 COMPARED = FIGURES["oscillators"]
-# Which way the pendulum starts is read off after this many steps, for each of these seeds.
-EARLY_STEPS, MANY_SEEDS = 2000, range(10)
 RECIPE_COLOUR, DEFAULT_COLOUR, TRUTH_COLOUR = "#d55e00", "#0072b2", "#c8c8c8"
 
 
@@ -82,15 +80,6 @@ def recipes_table(recipes: list[Recipe], truths: dict, keep: Path | None) -> dic
         cells = [", ".join(f"{value:.0e}" for value in column) for column in zip(*figures, strict=True)]
         row(recipe.name, recipe.finding, *cells, ", ".join(dict.fromkeys(run.report.status for run in runs)))
     return first
-
-
-def directions_table(recipes: list[Recipe]) -> None:
-    """List the seeds from which the pendulum starts the right way. Its loss fixes y'(0) only up to the sign."""
-    header("experiment", f"seeds with y'(0) > 0, of {len(MANY_SEEDS)}")
-    for recipe in recipes:
-        options = recipe.options | {"steps": EARLY_STEPS, "reference": False}
-        slopes = {seed: solve(recipe, seed=seed, **options)([0.0], derivative=1).item() for seed in MANY_SEEDS}
-        row(recipe.name, ", ".join(str(seed) for seed, slope in slopes.items() if slope > 0))
 
 
 def defaults_table() -> None:
@@ -146,8 +135,6 @@ def main() -> None:
     # The default network, checked against SciPy, stands for the solution.
     truths = {name: symode.solve(r.path, overrides=r.overrides, tol=1e-7) for name, r in recipes.items()}
     runs = recipes_table(list(recipes.values()), truths, arguments.keep)
-    if pendulums := [recipe for recipe in recipes.values() if recipe.equation == "pendulum"]:
-        directions_table(pendulums)
     if not arguments.only:
         defaults_table()
     for figure, names in FIGURES.items():
