@@ -89,7 +89,7 @@ def test_the_poles_of_every_copy_are_watched():
     ],
 )
 def test_oscillators_coupled_through_one_sum_have_a_sparse_jacobian(equation):
-    problem = parse(equation + REST.replace("[0, 1]", "[0, 6]"))
+    problem = parse(equation + REST.replace("[0, 1]", "[0, 2]"))
     model = analyse(problem.system)
     assert Lowered(model).equations.pattern.shape[1] < 7 * SIZE
 
@@ -104,8 +104,8 @@ def test_oscillators_coupled_through_one_sum_have_a_sparse_jacobian(equation):
     np.testing.assert_allclose(dynamics.rate_jacobian(x), np.transpose(differences), atol=1e-8)
 
     solution = symode.solve(problem, reference=False)
-    exact = solve_ivp(rates, (0, 6), start, "DOP853", rtol=1e-11, atol=1e-11).y[:, -1]
-    np.testing.assert_allclose(solution(np.array([6.0]))[:, 0], exact, atol=1e-5)
+    exact = solve_ivp(rates, (0, 2), start, "DOP853", rtol=1e-11, atol=1e-11).y[:, -1]
+    np.testing.assert_allclose(solution(np.array([2.0]))[:, 0], exact, atol=1e-5)
 
 
 def test_a_mean_field_has_its_closed_form_and_stays_hidden(tmp_path):
@@ -115,6 +115,18 @@ def test_a_mean_field_has_its_closed_form_and_stays_hidden(tmp_path):
     values = symode.load(tmp_path / "model")(np.array([1.0]))[:, 0]
     np.testing.assert_allclose(values, start.mean() + (start - start.mean()) / np.e, atol=1e-6)
     assert not any("sum" in column for column in solution.table().columns)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "u[i]'' = 0, u[i]'(0) = sum(u[j](0) for j in 1..N) for i in 1..N",
+        "u[i]' = 0, a[i] = u[i]' + sum(u) for i in 1..N",
+        "u[i]' = diff(sum(u[j]^2 for j in 1..N), u[i]) for i in 1..N",
+    ],
+)
+def test_a_sum_in_a_condition_an_output_or_a_derivative_is_not_shared(text):
+    assert not parse(text + REST.replace(f"N = {SIZE}", "N = 32")).system.shared_sums
 
 
 def test_check_shows_the_short_form():

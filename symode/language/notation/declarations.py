@@ -1,27 +1,24 @@
 """Finds the entries and the shape of every name, from the statements that have it on their left."""
 
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import suppress
-from typing import NamedTuple
+from collections.abc import Iterator, Sequence
+from typing import Literal, NamedTuple
 
 from symode.errors import ProblemError
+from symode.language.notation import array_functions
 from symode.language.notation.arrays import Shape, shape_of
 from symode.language.notation.constants import Scope
 from symode.language.notation.entries import Reference
 from symode.language.notation.expander import Expander
+from symode.language.notation.inference import inferred_shapes
 from symode.language.notation.repetition import Repetition
+from symode.language.notation.targets import Target, target_of
 from symode.language.notation.trees import is_zero
 from symode.language.notation.user_functions import positions
 from symode.language.syntax.expressions import (
     Call,
     Derivative,
     Name,
-    Negative,
     Node,
-    Product,
-    Subscript,
-    Substitution,
-    Sum,
     free_names,
     is_plain_name,
     name_of,
@@ -43,28 +40,7 @@ from symode.language.syntax.statements import (
 # A variable without conditions takes its shape from an equation, along a chain of at most this many.
 _ROUNDS = 6
 
-
-class Target(NamedTuple):
-    """The left side of a statement, where that is one name with any indices, derivatives and arguments."""
-
-    head: Name | Call
-    indices: tuple[Node, ...]
-    is_derivative: bool
-    # Whether it is taken at a point by `subs`.
-    is_substituted: bool = False
-
-
-def target_of(node: Node) -> Target | None:
-    match node:
-        case Name() | Call():
-            return Target(node, (), bool(node.primes))
-        case Subscript(operand, indices) if inner := target_of(operand):
-            return inner._replace(indices=(*inner.indices, *indices))
-        case Derivative(operand) if inner := target_of(operand):
-            return inner._replace(is_derivative=True)
-        case Substitution(operand) if inner := target_of(operand):
-            return inner._replace(is_substituted=True)
-    return None
+_Role = Literal["definition", "function", "parameter", "condition", "equation"]
 
 
 class _Giver(NamedTuple):
@@ -73,20 +49,26 @@ class _Giver(NamedTuple):
     statement: Repetition
     target: Target
     value: Node | None
-    # One of: definition, function, parameter, condition, equation.
-    role: str
+    role: _Role
 
 
 class Declarations:
-    """`expander` knows all names once this is made. `function_statements` are those that it writes out by itself."""
+    """Goes through the statements that give names their meaning, and declares those names to an expander.
+
+    Attributes:
+        expander: It knows all names once this is made.
+        function_statements: The definitions of functions, which the expander writes out by itself.
+        time: The name of the independent variable.
+        differentiated: The names that have a derivative by time.
+    """
 
     def __init__(self, statements: Sequence[Repetition]) -> None:
         entries = [statement.entry for statement in statements]
-        self._time = next((name_of(entry.target) for entry in entries if isinstance(entry, Span)), "")
+        self.time = next((name_of(entry.target) for entry in entries if isinstance(entry, Span)), "")
         self._equations = [s for s in statements if isinstance(s.entry, Relation) and s.entry.kind != "override"]
         nodes = [node for s in self._equations for node in walk(*s.roots)]
         by_time = [
-            node for node in nodes if not isinstance(node, Derivative) or name_of(node.variable) in ("", self._time)
+            node for node in nodes if not isinstance(node, Derivative) or name_of(node.variable) in ("", self.time)
         ]
         self.differentiated = {
             target.head.name for target in map(target_of, by_time) if target and target.is_derivative
@@ -110,8 +92,10 @@ class Declarations:
         self._inferred: dict[Reference, Shape] = {}
         for _ in range(_ROUNDS):
             error = self._declare_all()
-            if not self._infer_shapes():
+            inferred = inferred_shapes(self._equations, self.expander, self._may_lack_shape)
+            if not inferred:
                 break
+            self._inferred |= inferred
         if error:
             raise error
 
@@ -120,6 +104,8 @@ class Declarations:
         match entry:
             case Relation(_, left, right) if target := target_of(left):
                 role = self._role(entry, target, statement)
+                if role == "function" and _is_constraint(entry):
+                    return None
                 return _Giver(statement, target, None if role == "equation" else right, role)
             case Curve(_, left, value) if target := target_of(left):
                 return _Giver(statement, target, value, "condition")
@@ -130,10 +116,10 @@ class Declarations:
                 return _Giver(statement, target, None, "parameter")
         return None
 
-    def _role(self, relation: Relation, target: Target, statement: Repetition) -> str:
+    def _role(self, relation: Relation, target: Target, statement: Repetition) -> _Role:
         head = target.head
         arguments = head.children
-        is_of_time = len(arguments) == 1 and name_of(arguments[0]) == self._time and not primes_of(arguments[0])
+        is_of_time = len(arguments) == 1 and name_of(arguments[0]) == self.time and not primes_of(arguments[0])
         if (not arguments or is_of_time) and not target.is_substituted:
             is_equation = target.is_derivative or relation.kind == "equation"
             return "equation" if is_equation else "definition"
@@ -150,12 +136,19 @@ class Declarations:
         ]
         return "condition" if sum(signs_of_condition) >= 2 else "function"
 
+    def _may_lack_shape(self, head: Name | Call) -> bool:
+        """Tell whether it is a variable of which no statement tells more than that a value is 0."""
+        if head.name == self.time or (isinstance(head, Call) and head.name not in self.differentiated):
+            return False
+        telling = (giver for giver in self._givers.get(head.name, []) if giver.role != "equation")
+        return all(giver.role == "condition" and is_zero(giver.value) for giver in telling)
+
     def _declare_all(self) -> ProblemError | None:
         """Start a new expander. Return the first error, which a shape that is yet to be inferred may explain."""
         self.expander = Expander({*self._givers, *self.differentiated} - self._mistaken_for_own())
         for reference, shape in self._inferred.items():
             self.expander.entries.add(reference, shape, is_variable=True)
-        self.expander.entries.scalars.add(Reference(self._time))
+        self.expander.entries.scalars.add(Reference(self.time))
         errors = []
         for giver in self._in_order():
             try:
@@ -240,82 +233,18 @@ class Declarations:
         for position, scalar in enumerate(scalars):
             self.expander.constants.definitions[str(scalar)] = value, scope, position
 
-    def _infer_shapes(self) -> bool:
-        """Give a variable without a shape that of the other terms in an equation where it stands alone."""
-        if not self.expander.entries.shapes:
-            return False
-        count = len(self._inferred)
-        for statement in self._equations:
-            with suppress(ProblemError):
-                self._infer_from(statement)
-        return len(self._inferred) > count
-
-    def _infer_from(self, statement: Repetition) -> None:
-        expander = self.expander
-        scopes = statement.scopes(expander)
-        terms = list(_terms(statement.roots))
-        if not scopes:
-            return
-
-        def unshaped(node: Node) -> list[Target]:
-            found = (target for target in map(target_of, _references(node)) if target)
-            return [target for target in found if self._lacks_shape(target, scopes[0])]
-
-        known = (shape_of(expander.value(term, scopes[0])) for term in terms if not unshaped(term))
-        shape = next(filter(None, known), ())
-        for term in terms if shape else ():
-            factors = term.operands if isinstance(term, Product) else (term,)
-            *coefficients, last = factors
-            target = target_of(last)
-            is_alone = (
-                target
-                and unshaped(term) == [target]
-                and not any(
-                    shape_of(expander.value(coefficient, scopes[0])) not in ((), shape * 2)
-                    for coefficient in coefficients
-                )
-            )
-            for scope in scopes if target and is_alone else ():
-                assert target is not None
-                self._inferred[Reference(target.head.name, expander.indices(target.indices, scope))] = shape
-
-    def _lacks_shape(self, target: Target, scope: Scope) -> bool:
-        """Tell whether it is a variable with a derivative or a value of 0, and no statement that makes it a scalar."""
-        name = target.head.name
-        givers = self._givers.get(name, [])
-        if name in scope or name == self._time or (isinstance(target.head, Call) and name not in self.differentiated):
-            return False
-        if any(
-            giver.role != "equation" and not (giver.role == "condition" and is_zero(giver.value)) for giver in givers
-        ):
-            return False
-        reference = Reference(name, self.expander.indices(target.indices, scope))
-        is_entry = self.expander.entries.rank(reference)
-        return name not in ("pi", "π", "j") and not is_entry and not self.expander.entries.has_entries(reference)
-
 
 def _turn(giver: _Giver) -> tuple[bool, ...]:
-    return (
-        getattr(giver.statement.entry, "kind", "") == "override",
-        giver.role == "equation",
-        bool(giver.statement.indices),
-    )
+    entry = giver.statement.entry
+    is_override = isinstance(entry, Relation) and entry.kind == "override"
+    return is_override, giver.role == "equation", bool(giver.statement.indices)
 
 
-def _terms(nodes: Iterable[Node]) -> Iterator[Node]:
-    """Yield the terms of sums, without their signs."""
-    for node in nodes:
-        if isinstance(node, Sum | Negative):
-            yield from _terms(node.children)
-        else:
-            yield node
-
-
-def _references(node: Node) -> Iterator[Node]:
-    """Yield the outermost nodes that have a `Target`, but for calls, which are searched further."""
-    target = target_of(node)
-    if target:
-        yield node
-    if not target or (isinstance(target.head, Call) and not target.is_derivative):
-        for child in target.head.children if target else node.children:
-            yield from _references(child)
+def _is_constraint(relation: Relation) -> bool:
+    """Tell `dot(r, v) = 0` and `norm(r) = 1` from a function of the user's by such a name, which uses its arguments."""
+    left = relation.left
+    if not isinstance(left, Call) or left.name not in array_functions.NAMES or relation.kind == "definition":
+        return False
+    formals = list(map(name_of, left.arguments))
+    uses_all = len(set(formals)) == len(formals) and set(formals) <= free_names(relation.right)
+    return not uses_all

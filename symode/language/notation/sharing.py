@@ -11,9 +11,10 @@ from symode.errors import ProblemError
 from symode.language.notation.array_functions import SUMS, comprehension_of
 from symode.language.notation.arrays import shape_of
 from symode.language.notation.constants import Scope
-from symode.language.notation.declarations import Declarations, target_of
+from symode.language.notation.declarations import Declarations
 from symode.language.notation.entries import Reference
 from symode.language.notation.separation import separated
+from symode.language.notation.targets import Target, target_of
 from symode.language.notation.trees import parts_of, with_parts
 from symode.language.syntax.expressions import (
     And,
@@ -32,10 +33,12 @@ from symode.language.syntax.expressions import (
     Power,
     Product,
     Subscript,
+    Substitution,
     Sum,
     free_names,
     name_of,
     primes_of,
+    spelling_of,
     walk,
 )
 from symode.language.syntax.statements import Relation
@@ -59,11 +62,16 @@ class Sharing:
         self.sums: dict[str, Relation] = {}
         self._expander = declarations.expander
         self._variables = declarations.differentiated
+        self._time = declarations.time
         self._hidden: dict[object, Node] = {}
 
     def with_shared_sums(self, equation: Relation, scopes: Sequence[Scope]) -> Relation:
         """Replace the long sums in a differential equation that are the same for all its copies."""
-        if not any(target and target.is_derivative for target in map(target_of, walk(equation.left, equation.right))):
+        left = target_of(equation.left)
+        is_definition = left is not None and not left.is_derivative
+        targets = filter(None, map(target_of, walk(equation.left, equation.right)))
+        derivatives = [target for target in targets if target.is_derivative]
+        if is_definition or not derivatives or not all(map(self._is_at_present, derivatives)):
             return equation
         indices = set(scopes[0])
 
@@ -76,6 +84,10 @@ class Sharing:
             return with_parts(node, list(map(visit, parts_of(node)))) if self._is_plain(node) else node
 
         return replace(equation, left=visit(equation.left), right=visit(equation.right))
+
+    def _is_at_present(self, target: Target) -> bool:
+        """Tell `y` and `y(t)` from a value at a point or at an earlier time."""
+        return not target.is_substituted and all(spelling_of(node) == self._time for node in target.head.children)
 
     def _shared(self, node: Node) -> Node | None:
         """Write a scalar out, with variables for the long sums in it. Return None if it has none."""
@@ -102,7 +114,7 @@ class Sharing:
         return node
 
     def _count_variables(self, root: Node) -> int:
-        """Count the variables in a node and in the definitions that it uses; none if it holds a derivative."""
+        """Count the variables in a node and in the definitions that it uses; none unless all are present values."""
         expander = self._expander
         seen: set[str] = set()
         count = 0
@@ -110,7 +122,7 @@ class Sharing:
         while pending:
             for node in walk(pending.pop()):
                 name = name_of(node)
-                if isinstance(node, Derivative) or primes_of(node):
+                if isinstance(node, Derivative | Substitution) or primes_of(node) or self._is_at_other_time(node):
                     return 0
                 if name in seen:
                     continue
@@ -122,6 +134,12 @@ class Sharing:
                 elif name in expander.functions.written:
                     pending.append(expander.functions.written[name].right)
         return count
+
+    def _is_at_other_time(self, node: Node) -> bool:
+        if not isinstance(node, Call) or node.name in self._expander.functions.written:
+            return False
+        is_value = self._expander.references.get(node.name, Reference(node.name)).name in self._expander.own_names
+        return is_value and list(map(spelling_of, node.arguments)) != [self._time]
 
     def formula(self, equation: Relation, scope: Scope) -> Callable[[Scope], Relation] | None:
         """Return what makes the copies of a scalar equation as calls of one function; None if it gains nothing."""

@@ -7,11 +7,11 @@ from typing import TypeVar
 
 from symode.language.notation.arrays import FROM_CONDITIONS, Value, entries_of, entrywise, mismatch, shape_of
 from symode.language.notation.constants import Scope
-from symode.language.notation.declarations import target_of
 from symode.language.notation.entries import Reference
 from symode.language.notation.expander import Expander
 from symode.language.notation.repetition import Repetition, grouped
 from symode.language.notation.sharing import MANY, Sharing
+from symode.language.notation.targets import target_of
 from symode.language.notation.trees import is_zero, parts_of, with_parts
 from symode.language.notation.user_functions import positions
 from symode.language.syntax.expressions import Node, Number, name_of

@@ -36,6 +36,8 @@ def cut_clauses(run: list[Token]) -> tuple[list[Token], list[Clause]]:
             target = []
             clauses.append(target)
         elif token.kind == ":" or (token.kind == "," and not _is_next_range(run[position + 1 :], bracketed)):
+            if target is not kept and all(part.kind != ".." for part in target):
+                raise ProblemError("the range of an index reads 1..N, and holds both ends.", token.place)
             is_prefix = target is not kept and not kept
             target = kept
             if is_prefix:
