@@ -208,6 +208,8 @@ def test_matrices_of_sympy():
     for value in ([[1, 2], [3, 4]], np.array([[1, 2], [3, 4]]), sp.Matrix([[1, 2], [3, 4]])):
         problem = symode.Problem({y(t).diff(t): rate}, {y(0): sp.Matrix([5, 6])}, (t, 0, 1), {matrix: value})
         assert_same(problem, text)
+    fitted = symode.Problem({y(t).diff(t): rate}, {y(0): (5, 6)}, (t, 0, 1), fit={matrix: np.array([[1, 2], [3, 4]])})
+    assert [(unknown.name, unknown.start) for unknown in fitted.resolved.unknowns][1] == ("A[1,2]", 2)
     parts = sp.ImmutableMatrix([sp.Function("y1")(t), sp.Function("y2")(t)])
     explicit = sp.Eq(parts.diff(t), sp.Matrix([[22, 28], [28, 42]]) * parts)
     assert_same(symode.Problem(explicit, {parts.subs(t, 0): [5, 6]}, (t, 0, 1)), text)

@@ -149,7 +149,8 @@ def lagrangian(given: Any) -> list[Lagrangian]:
 def unknowns(given: Any) -> Iterator[Unknown]:
     mapping = given if isinstance(given, Mapping) else dict.fromkeys(_as_list(given))
     for target, value, place in keyed_items(mapping, "fit"):
-        match [_optional(part, place) for part in _as_list(value)]:
+        is_one_array = isinstance(value, sp.MatrixBase) or getattr(value, "ndim", 0) == 2
+        match [_optional(part, place) for part in ([value] if is_one_array else _as_list(value))]:
             case []:
                 yield Unknown(target, None, None, None, place)
             case [start]:

@@ -16,12 +16,12 @@ _OF_SIZES = {sp.Identity: "eye", sp.ZeroMatrix: "zeros", sp.OneMatrix: "ones"}
 
 def is_array(value: Any) -> bool:
     """Tell whether it lists the entries of a vector or a matrix: a list, an array or an explicit `Matrix`."""
-    return isinstance(value, list | sp.MatrixBase | sp.NDimArray) or getattr(value, "ndim", 0) > 0
+    return isinstance(value, list | tuple | sp.MatrixBase | sp.NDimArray) or getattr(value, "ndim", 0) > 0
 
 
 def array_node(value: Any, convert: Callable[[Any], Node], place: Place) -> Node:
     """Convert what `is_array`. A `Matrix` of one column is a vector, and one of a single entry a scalar."""
-    rows = value if isinstance(value, list) else value.tolist()
+    rows = value if isinstance(value, list | tuple) else value.tolist()
     if isinstance(value, sp.MatrixBase) and value.cols == 1:
         rows = list(value)
         if len(rows) == 1:
@@ -32,7 +32,8 @@ def array_node(value: Any, convert: Callable[[Any], Node], place: Place) -> Node
     def vector(entries: Sequence[Any], depth: int) -> Node:
         if not entries or depth > 2:
             raise ProblemError("expected a vector or a matrix, as in [1, 0] or [[0, 1], [-1, 0]].", place)
-        return Vector(tuple(vector(e, depth + 1) if isinstance(e, list) else convert(e) for e in entries), place)
+        nodes = (vector(entry, depth + 1) if isinstance(entry, list | tuple) else convert(entry) for entry in entries)
+        return Vector(tuple(nodes), place)
 
     return vector(rows, 1)
 

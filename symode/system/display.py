@@ -23,6 +23,8 @@ def latex(system: System, most_rows: int | None = None) -> str:
 
 
 def _rows(system: System) -> Iterator[str]:
+    for shared in system.shared_sums:
+        yield f"{_math(jet(shared.name))} &= {_math(shared.expression)}"
     for equation in system.equations:
         yield f"{_math(equation.expression)} &= 0"
     for condition in system.conditions:

@@ -4,7 +4,7 @@ import math
 import operator
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeAlias
 
 import sympy as sp
 
@@ -40,7 +40,7 @@ if TYPE_CHECKING:
 
 # The value of each index, and what each formal argument of a function stands for.
 Scope = Mapping[str, int | Value]
-Constant = int | sp.Expr
+Constant: TypeAlias = int | sp.Expr
 
 # Whole numbers below this are computed by Python, and all others by SymPy, within its bounds.
 _SMALL = 10**15
@@ -169,8 +169,8 @@ class Constants:
                 return self._named(name, node.place)
             case Product() | ImplicitProduct():
                 return arithmetic.multiply(values(node.children))
-            case Inverse():
-                return arithmetic.power(*values(node.children), sp.S.NegativeOne)
+            case Inverse(operand):
+                return arithmetic.power(values([operand])[0], sp.S.NegativeOne)
             case Power():
                 return arithmetic.power(*values(node.children))
             case Comparison() | And() | Or() | Not():

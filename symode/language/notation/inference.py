@@ -45,7 +45,7 @@ class _Equation:
         if len(known) == len(terms):
             return {}
         shape = next(filter(None, map(self._shape, known)), ())
-        found = {}
+        found: dict[Reference, Shape] = {}
         for term in terms:
             *coefficients, last = term.operands if isinstance(term, Product) else (term,)
             target = target_of(last)

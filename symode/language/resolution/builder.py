@@ -21,8 +21,10 @@ from symode.language.syntax.expressions import (
     Builtin,
     Call,
     Comparison,
+    Comprehension,
     Derivative,
     ImplicitProduct,
+    Index,
     Inverse,
     Name,
     Negative,
@@ -32,6 +34,7 @@ from symode.language.syntax.expressions import (
     Or,
     Power,
     Product,
+    Subscript,
     Substitution,
     Sum,
     Time,
@@ -48,6 +51,7 @@ Scope = Mapping[str, sp.Expr]
 # Functions of time whose names are also common for variables, such as a concentration Ci.
 VARIABLE_LIKE_FUNCTIONS = ("Ci", "Ei", "Si")
 _LEFT = sp.Dummy("left", real=True)
+_VECTOR = "A vector takes square brackets."
 _PI = ("pi", "π")
 _PIECEWISE = ("Piecewise", "piecewise")
 _SPECIAL_FORMS = (*_PIECEWISE, *INTEGRAL, CAPUTO, "DiracDelta")
@@ -230,9 +234,13 @@ class Builder:
             case Substitution():
                 return self._substitution(node, scope)
             case Tuple():
-                raise ProblemError("expected one value here, not a list. Decimals take a point, not a comma.")
+                raise ProblemError(
+                    "expected one value here, not a list. Decimals take a point, not a comma. " + _VECTOR
+                )
             case Comparison() | And() | Or() | Not():
                 return functions.piecewise([(lambda: sp.S.One, self.test(node, scope)), (lambda: sp.S.Zero, sp.true)])
+            case Subscript() | Index() | Comprehension():
+                raise ProblemError("an index cannot stand here.")
             case _:
                 assert_never(node)
 

@@ -78,6 +78,7 @@ def _operation(node: Node) -> str:
         case Sum():
             return " + ".join(parts).replace("+ -", "- ")
         case Product(factors):
+            parts[0] = text_of(factors[0]) if isinstance(factors[0], Negative) else parts[0]
             signed = [
                 text_of(factor).removeprefix("1") if isinstance(factor, Inverse) else f"*{part}"
                 for factor, part in zip(factors, parts, strict=True)
