@@ -21,6 +21,7 @@ __all__ = [
     "compile",
     "load",
     "parse",
+    "predict",
     "read",
     "solve",
     "sweep",
@@ -28,6 +29,7 @@ __all__ = [
 
 if TYPE_CHECKING:
     from symode.api.layer import Layer
+    from symode.api.predict import predict
     from symode.api.solve import solve
     from symode.compiler.export.compiled import Compiled, compile
     from symode.language import parse, read
@@ -46,6 +48,7 @@ else:
         "Solution": "results.solution",
         "load": "results.solution",
         "Layer": "api.layer",
+        "predict": "api.predict",
         "solve": "api.solve",
         "sweep": "sweeps.sweep",
     }

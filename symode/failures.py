@@ -25,6 +25,7 @@ class Cause(StrEnum):
     INACCURATE = "inaccurate"
     NOT_SMOOTH = "not_smooth"
     NO_OPTIMUM = "no_optimum"
+    NO_POSTERIOR = "no_posterior"
     REFERENCE_DIFFERS = "reference_differs"
     OUT_OF_STEPS = "out_of_steps"
     OUT_OF_TIME = "out_of_time"
@@ -240,6 +241,14 @@ IMPOSSIBLE_OBSERVATION = Failure(
     Cause.LEAVES_DOMAIN,
     "the noise makes {name} = {value:g} at {moment} impossible, where the model predicts {prediction:.3g} (its scale "
     "must be positive, and so must the prediction for counts and logarithms)",
+)
+IMPROPER_POSTERIOR = Failure(
+    Cause.NO_POSTERIOR, "there is no posterior to draw from: nothing confines {names}", "add bounds or priors"
+)
+CHAINS_NOT_MIXED = Failure(
+    Cause.NO_POSTERIOR,
+    "the draws from the posterior cannot be trusted: the chains have not settled for {names}",
+    "add priors or narrower bounds, or fix an unknown that the data hardly determine",
 )
 NOT_SMOOTH_IN_UNKNOWNS = Failure(Cause.NOT_SMOOTH, "the solution does not depend smoothly on the unknowns")
 

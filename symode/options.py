@@ -117,6 +117,8 @@ class Options:
         None, _number(1, 100, whole=True), "N", "Find this many eigenvalues: the lowest, or those nearest the start."
     )
     profile: bool = _option(False, _flag, "", "Add profile-likelihood intervals to a fit.")
+    posterior: bool = _option(False, _flag, "", "Draw from the posterior of a fit's unknowns.")
+    formula: bool = _option(False, _flag, "", "Find a formula for each function that a fit learns.")
 
     depth: int = _option(3, _number(1, 32, whole=True), "N", "Hidden layers [3].", deep=True)
     width: int = _option(32, _number(1, 512, whole=True), "N", "Neurons in each hidden layer [32].", deep=True)

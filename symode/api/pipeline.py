@@ -3,7 +3,7 @@
 import signal
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 
@@ -30,8 +30,17 @@ from symode.training.train import lower, train
 
 
 @one_thread()
-def run(task: Task, progress: Listener | None = None, *, catch_interrupt: bool = False) -> Solution:
-    """Solve, and return the result whether or not it converged. With `catch_interrupt`, also after Ctrl-C."""
+def run(
+    task: Task,
+    progress: Listener | None = None,
+    *,
+    catch_interrupt: bool = False,
+    trainer: Callable[[Model, Budget], Trained] | None = None,
+) -> Solution:
+    """Solve, and return the result whether or not it converged. With `catch_interrupt`, also after Ctrl-C.
+
+    A `trainer` takes the place of the usual training.
+    """
     options = task.options
     runner = ReferenceRunner(task)
     model, monitor = _model_and_monitor(task, runner)
@@ -47,7 +56,9 @@ def run(task: Task, progress: Listener | None = None, *, catch_interrupt: bool =
             task, trained = train_with_kernels(task, budget)
             model = task.model
         else:
-            trained = train(model, options, task.tol, budget, monitor, *_start(task))
+            trained = (
+                trainer(model, budget) if trainer else train(model, options, task.tol, budget, monitor, *_start(task))
+            )
     seconds = {"compile": compile_seconds, "train": time.perf_counter() - budget.started}
 
     def judged(own: Trained) -> Solution:

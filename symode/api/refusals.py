@@ -28,6 +28,7 @@ def refuse_unsupported(model: Model, options: Options) -> None:
     if system.kernels.error and (options.deep or system.unknown_terms):
         other = "a deep network" if options.deep else "an unknown function"
         raise ProblemError(f"{APPROXIMATED_KERNEL} cannot go with {other}.", system.memories[0].place)
+    _refuse_fit_options(model, options)
     if options.deep:
         _refuse_deep_kinds(model)
         _refuse_deep_options(model, options)
@@ -46,6 +47,22 @@ def _refuse_modes(model: Model) -> None:
             "which sets the amplitude. Without 'modes', one mode is found from a start and a guess.",
             model.system.unknowns[0].place if model.system.unknowns else None,
         )
+
+
+def _refuse_fit_options(model: Model, options: Options) -> None:
+    system = model.system
+    if options.formula and not system.unknown_terms:
+        raise ProblemError("the option 'formula' needs an unknown function, as in 'fit: f(y)'.")
+    if not options.posterior:
+        return
+    if system.unknown_terms:
+        message = "a posterior cannot be drawn with an unknown function. Put its formula in its place (--formula)."
+        raise ProblemError(message, system.unknown_terms[0].place)
+    if not (system.unknowns and system.experiments):
+        raise ProblemError("the option 'posterior' needs unknowns and data.")
+    if model.surplus:
+        message = "a posterior cannot be drawn under a surplus condition. Use it to remove an unknown."
+        raise ProblemError(message, model.surplus[0].place)
 
 
 def _refuse_deep_kinds(model: Model) -> None:

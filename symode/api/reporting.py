@@ -98,7 +98,7 @@ def _details(task: Task, curve: Curve, trained: Trained) -> dict[str, Any]:
     if at_zero := _variables_at_zero(curve, trained):
         details["at_zero"] = at_zero
     system = task.model.system
-    if system.experiments and not system.parameters and not system.unknown_terms:
+    if any(own.series for own in system.experiments) and not system.parameters and not system.unknown_terms:
         from symode.training.fit.result import judged_by_data
 
         details |= judged_by_data(task.model, task.options, task.tol, trained).report_entries()

@@ -25,7 +25,9 @@ def solve(
     out: FilePath | None = None,
     at: Any = None,
     points: int | None = None,
+    bands: bool = False,
     plot: FilePath | None = None,
+    corner: FilePath | None = None,
     save: FilePath | None = None,
     progress: Listener | None = None,
     **options: Any,
@@ -35,7 +37,7 @@ def solve(
     `options` are those of the command line (`tol`, `network`, `reference`, `max_seconds`, ...), and win over the
     file's `set:` lines. `overrides` replaces constants, initial values or the span, and `data` the observations.
     `out`, `plot` and `save` are paths to write. The table has the times `at`, which may also be "end" or "events", or
-    else `points` evenly spaced ones.
+    else `points` evenly spaced ones. After a fit, `bands` adds standard errors to it, and `corner` is one more plot.
     `progress(stage, fraction or None)` is called as the work goes on.
 
     Raises ProblemError for bad input, and NotConverged, with the best solution so far, for a missed tolerance.
@@ -43,7 +45,9 @@ def solve(
     call = Call(problem, overrides, data, options)
     inputs = call.inputs
     system = call.task.problem.system
-    outputs = Outputs(out, plot, save)
+    outputs = Outputs(out, plot, save, corner, bands)
+    if (bands or corner is not None) and not (system.experiments and (system.unknowns or system.unknown_terms)):
+        raise ProblemError("bands and a corner plot show the uncertainty of a fit, and this problem fits nothing.")
     times = planned_times(system, at, points)
     if named_times(at) == EVENTS:
         require_events(system)

@@ -69,6 +69,11 @@ output_options = _together(
     click.option("--plot", metavar="PNG|SVG|PDF", help="Write a plot."),
 )
 
+bands_option = click.option("--bands", is_flag=True, help="After a fit, the table has standard errors and 95% bands.")
+corner_option = click.option(
+    "--corner", metavar="PNG|SVG|PDF", help="After a fit, write a corner plot of its unknowns."
+)
+json_option = click.option("--json", "as_json", is_flag=True, help="Print the report as JSON in place of the summary.")
 quiet_option = click.option("--quiet", "-q", is_flag=True, help="Print no summary and no progress.")
 
 solve_options = _together(*map(_solve_option, FIELDS))

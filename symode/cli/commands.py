@@ -3,6 +3,8 @@
 import json
 import os
 import sys
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -11,6 +13,9 @@ import click
 import symode
 from symode.cli.arguments import (
     assignments,
+    bands_option,
+    corner_option,
+    json_option,
     output_options,
     problem_options,
     quiet_option,
@@ -24,6 +29,8 @@ from symode.results.text import printable
 
 if TYPE_CHECKING:
     import pandas as pd
+
+    from symode.results.solution import Solution
 
 NOT_CONVERGED, BAD_INPUT, INTERNAL_ERROR = 1, 2, 3
 
@@ -72,23 +79,64 @@ def commands() -> None:
 @commands.command()
 @problem_options
 @output_options
+@bands_option
+@corner_option
 @click.option("--save", metavar="MODEL", help="Write the solution, for symode eval and symode.load.")
-@click.option("--json", "as_json", is_flag=True, help="Print the report as JSON in place of the summary.")
+@json_option
 @quiet_option
 @solve_options
 def solve(file: str, span: str | None, as_json: bool, quiet: bool, **arguments: Any) -> None:
     """Solve whatever FILE describes."""
+    _solve_and_print(partial(symode.solve, _problem(file, span)), as_json, quiet, arguments)
+
+
+@commands.command()
+@click.argument("model", type=click.Path(readable=False))
+@set_option("overrides", 'Replace a constant, an initial value or the span: dose=250, "y(0)=1.4", t=0..72.')
+@click.option("--doses", metavar="CSV", help="A table in place of the one in 'at t from FILE'.")
+@output_options
+@bands_option
+@click.option("--save", metavar="MODEL", help="Write the prediction, for symode eval and symode.load.")
+@json_option
+@quiet_option
+def predict(model: str, as_json: bool, quiet: bool, **arguments: Any) -> None:
+    """Solve a saved fit under other constants, conditions or span, with nothing refitted."""
+    _solve_and_print(partial(symode.predict, model), as_json, quiet, arguments)
+
+
+@commands.command()
+@click.argument("model", type=click.Path(readable=False))
+@corner_option
+@json_option
+def show(model: str, corner: str | None, as_json: bool) -> None:
+    """Print the summary of a saved solution again."""
+    solution = symode.load(model)
+    if corner is not None:
+        solution.corner(corner)
+    _print_report(solution, as_json, quiet=False)
+
+
+def _solve_and_print(solver: Callable[..., "Solution"], as_json: bool, quiet: bool, arguments: dict[str, Any]) -> None:
     at, points = arguments["at"], arguments["points"]
     prints_table = arguments["out"] is None and (at is not None or points is not None)
     if prints_table and as_json:
         raise ProblemError("--at and --points shape a table, which cannot share the output with --json. Add --out CSV.")
     with ProgressDisplay() as display:
         try:
-            solution = symode.solve(_problem(file, span), progress=None if quiet else display, **arguments)
+            solution = solver(progress=None if quiet else display, **arguments)
         except NotConverged as error:
             solution = error.solution
 
     from symode.results.outputs import reached_times
+
+    table = (
+        solution.table(reached_times(solution.curve, at, points), bands=arguments["bands"]) if prints_table else None
+    )
+    _print_report(solution, as_json, quiet=quiet, table=table)
+
+
+def _print_report(solution: "Solution", as_json: bool, *, quiet: bool, table: "pd.DataFrame | None" = None) -> None:
+    """Print the summary or the JSON, any table, and the remarks. Exit with the status of the solution."""
     from symode.results.summary import remarks, summary
 
     report = solution.report
@@ -97,8 +145,8 @@ def solve(file: str, span: str | None, as_json: bool, quiet: bool, **arguments: 
     elif not quiet:
         status = click.style(report.status, fg="green" if report.converged else "red", bold=True)
         click.echo(summary(solution.curve, report).replace(f"{report.status}:", f"{status}:", 1))
-    if prints_table:
-        _print_table(solution.table(reached_times(solution.curve, at, points)))
+    if table is not None:
+        _print_table(table)
     for remark in remarks([] if quiet else report.notes, report.warnings):
         _print_to_stderr(remark)
     if not report.converged:
@@ -144,6 +192,7 @@ def check(file: str, span: str | None, overrides: dict[str, str], data: str | No
 @click.argument("model", type=click.Path(readable=False))
 @set_option("chosen", "Choose members of a family: w0=13.5, w0=10,15 or w0=10:20:11.")
 @output_options
+@bands_option
 @click.option("--device", default="cpu", metavar="cpu|cuda", help="Where to evaluate [cpu].")
 def evaluate(model: str, chosen: dict[str, str], device: str, at: str | None, points: int | None, **paths: Any) -> None:
     """Evaluate a saved solution. The table is printed unless it goes to a file, or only a plot is asked for."""
@@ -161,7 +210,7 @@ def evaluate(model: str, chosen: dict[str, str], device: str, at: str | None, po
     chosen_times = named_times(at) or times
     outputs.write(solution, chosen_times, constants)
     if outputs.out is None and (outputs.plot is None or at is not None or points is not None):
-        _print_table(solution.table(chosen_times, constants=constants))
+        _print_table(solution.table(chosen_times, constants=constants, bands=outputs.bands))
     if not solution.report.converged:
         _print_to_stderr(solution.report.message)
         sys.exit(NOT_CONVERGED)

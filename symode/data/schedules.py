@@ -103,10 +103,11 @@ def _notes(system: System, schedule: Schedule, rows: list[list[int]]) -> list[st
         notes.append(f"{TABLE_NOTE}{schedule.name} that are not used: {listing(unused, most=40)}.")
     if not schedule.columns.time_is_named:
         notes.append(f"{TABLE_NOTE}{schedule.name}: {schedule.columns.time_header} is read as {system.time}.")
-    if schedule.keys and any(experiment.series for experiment in system.experiments):
+    if schedule.keys:
         without = [system.describe(own) for own, found in zip(system.experiments, rows, strict=True) if not found]
         if without:
             notes.append(f"The table of events has no row for {listing(without)}.")
-        if left := len(schedule.times) - len({row for own in rows for row in own}):
+        left = len(schedule.times) - len({row for own in rows for row in own})
+        if left and any(experiment.series for experiment in system.experiments):
             notes.append(f"{left} row(s) of the table of events belong to no experiment in the data.")
     return notes

@@ -14,13 +14,15 @@ class Fitted(Network):
     """`settings` (experiments, constants) tell the experiments apart; `root` @ `root`.T is the unknowns' covariance.
 
     Where experiments differ in more than their settings, `own_parameters` (experiments, the other parameters) has the
-    values of each, and `slots` (experiments, the model's unknowns) its rows of `root`.
+    values of each, and `slots` (experiments, the model's unknowns) its rows of `root`. `draws` (draws, quantities) are
+    from the posterior, if that was sampled.
     """
 
     settings: Tensor
     root: Tensor
     own_parameters: Tensor | None
     slots: Tensor | None
+    draws: Tensor | None
 
     def __init__(
         self,
@@ -29,12 +31,14 @@ class Fitted(Network):
         root: Tensor,
         own_parameters: Tensor | None = None,
         slots: Tensor | None = None,
+        draws: Tensor | None = None,
     ) -> None:
         super().__init__()
         self.chains = torch.nn.ModuleList(chains)
         hold(self, settings=settings, root=root)
         self.register_buffer("own_parameters", own_parameters)
         self.register_buffer("slots", slots)
+        self.register_buffer("draws", draws)
 
     @property
     def _windows(self) -> list[Windows]:
@@ -74,4 +78,4 @@ class Fitted(Network):
         slots = tensors.get("slots")
         if slots is not None and not (len(slots) == len(settings) and ((slots >= 0) & (slots < len(root))).all()):
             raise ValueError("the fit's tensors do not fit together")
-        return cls(chains, settings, root, own_parameters, slots)
+        return cls(chains, settings, root, own_parameters, slots, tensors.get("draws"))

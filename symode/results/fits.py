@@ -1,82 +1,23 @@
-"""What a fit offers beyond its curves: their standard errors, the residuals, and the terms that it learned."""
+"""What a fit offers beyond its curves: their standard errors, the residuals, and the draws of its posterior."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import sympy as sp
-from numpy.typing import ArrayLike
 from torch import Tensor
 
-from symode.compiler.passes.terms import Layer
 from symode.compiler.runtime.evaluator import Evaluator
 from symode.errors import ProblemError
 from symode.networks.fitted import Fitted
-from symode.results.arguments import inside, numbers, within
+from symode.results.arguments import inside
 from symode.results.curve import Curve
 from symode.results.formulas import readout_of
 from symode.results.report import Report
 from symode.system.records import Array, Formula, Series
 
-# A term is evaluated this share of its range beyond it, since the range itself comes from noisy data.
-_MARGIN = 0.05
 # A number is not determined if a unit step that the data leave free changes it by this share of its standard error.
 _FREE_SHARE = 0.1
-
-
-def _near(values: ArrayLike, ends: Array, name: str) -> Array:
-    """Return a term's argument as an array, and refuse one that is well outside the range between `ends`."""
-    array = numbers(values, name)
-    margin = _MARGIN * np.ptp(ends)
-    within(array[~inside(array, (ends[0] - margin, ends[1] + margin))], tuple(ends), name, "visited range")
-    return array
-
-
-@dataclass(frozen=True, eq=False)
-class LearnedTerm:
-    """An unknown function as the fit found it. Call it with a number or an array for each argument."""
-
-    name: str
-    arguments: tuple[str, ...]
-    # (arguments, 2): the values that the fitted curves visit up to the last observation.
-    range: Array
-    layer: Layer
-    weights: Array
-    # Times its transpose, the covariance of the weights.
-    root: Array
-
-    def _features(self, arguments: Sequence[ArrayLike]) -> Array:
-        if len(arguments) != len(self.arguments):
-            raise ProblemError(f"{self} takes {len(self.arguments)} argument(s), not {len(arguments)}.")
-        triples = zip(arguments, self.range, self.arguments, strict=True)
-        x = np.stack(np.broadcast_arrays(*(_near(v, ends, name) for v, ends, name in triples)), -1)
-        return self.layer.features(x.reshape(-1, len(arguments))).reshape(*x.shape[:-1], self.layer.width)
-
-    def __call__(self, *arguments: ArrayLike) -> Array:
-        return self._features(arguments) @ self.weights
-
-    def stderr(self, *arguments: ArrayLike) -> Array:
-        return np.asarray(np.linalg.norm(self._features(arguments) @ self.root, axis=-1))
-
-    def __repr__(self) -> str:
-        return f"{self.name}({', '.join(self.arguments)})"
-
-
-def learned_terms(curve: Curve, report: Report) -> dict[str, LearnedTerm]:
-    """Rebuild the learned functions from a report, by name. Their weights follow the other unknowns."""
-    terms = {}
-    entries = report.details.get("terms", {})
-    layers = [Layer.read(entry["network"]) for entry in entries.values()]
-    first = len(curve.system.unknowns) - sum(layer.width for layer in layers)
-    for (name, entry), layer in zip(entries.items(), layers, strict=True):
-        own = slice(first, first + layer.width)
-        first = own.stop
-        root = covariance_root(curve)[own]
-        terms[name] = LearnedTerm(
-            name, tuple(entry["arguments"]), np.array(entry["range"], float), layer, curve.parameters[own], root
-        )
-    return terms
 
 
 def covariance_root(curve: Curve) -> Array:
@@ -87,6 +28,29 @@ def covariance_root(curve: Curve) -> Array:
     if curve.network.slots is not None:
         root = root[curve.network.slots[curve.network.position(_settings(curve))]]
     return root.numpy(force=True)
+
+
+def fitted_unknowns(curve: Curve) -> tuple[list[str], Array, Array]:
+    """Return the names and values of a fit's unknowns, with those of every experiment, and their covariance's root."""
+    from symode.training.fit.unknowns import Unknowns
+
+    network = curve.network
+    if not isinstance(network, Fitted):
+        raise ProblemError("this solution was not fitted to data.")
+    unknowns = Unknowns(curve.model.system)
+    by_experiment = (
+        curve.parameters[None] if network.own_parameters is None else network.own_parameters.numpy(force=True)
+    )
+    values = np.zeros(len(unknowns))
+    values[unknowns.slots] = by_experiment[:, : unknowns.slots.shape[1]]
+    return [unknown.name for unknown in unknowns.listed], values, network.root.numpy(force=True)
+
+
+def posterior_draws(curve: Curve, report: Report) -> dict[str, Array]:
+    """Return the draws of each unknown and each estimated level of noise, if the posterior was sampled."""
+    if not isinstance(curve.network, Fitted) or curve.network.draws is None:
+        return {}
+    return dict(zip(report.posterior, curve.network.draws.numpy(force=True).T, strict=True))
 
 
 def _settings(curve: Curve) -> Tensor:

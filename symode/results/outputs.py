@@ -100,21 +100,26 @@ class Outputs:
     out: FilePath | None = None
     plot: FilePath | None = None
     save: FilePath | None = None
+    # After a fit: the corner plot, and whether the table has bands.
+    corner: FilePath | None = None
+    bands: bool = False
 
     def check(self, inputs: Iterable[Path]) -> None:
         """Find now whatever would keep a result from being written."""
-        paths = [path for path in (self.out, self.plot, self.save) if path is not None]
+        paths = [path for path in (self.out, self.plot, self.save, self.corner) if path is not None]
         for path in paths:
             check_writable(path, inputs)
         if len({os.path.realpath(os.path.expanduser(path)) for path in paths}) < len(paths):
             raise ProblemError("two outputs have the same path, and one would replace the other. Give each its own.")
-        if self.plot is not None:
-            plot_format(self.plot)
+        for picture in filter(None, (self.plot, self.corner)):
+            plot_format(picture)
 
     def write(self, solution: "Solution", times: Array | str, constants: Mapping[str, Any] | None = None) -> None:
         if self.save is not None:
             solution.save(self.save)
         if self.out is not None:
-            write_table(solution.table(times, constants=constants), self.out, solution.inputs)
+            write_table(solution.table(times, constants=constants, bands=self.bands), self.out, solution.inputs)
         if self.plot is not None:
             solution.plot(self.plot, constants=constants)
+        if self.corner is not None:
+            solution.corner(self.corner)

@@ -71,6 +71,11 @@ class Report:
         return dict(self.details.get("parameters") or {})
 
     @property
+    def posterior(self) -> dict[str, dict[str, Any]]:
+        """The `mean`, `sd`, `ci95` and effective sample size `ess` of what was sampled, by name."""
+        return dict(self.details.get("posterior") or {})
+
+    @property
     def sse(self) -> float | None:
         """The plain sum of squared differences from the data."""
         return self.details.get("sse")

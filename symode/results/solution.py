@@ -23,8 +23,9 @@ from symode.results.complex_values import ComplexModule, Pairs, pairs_of
 from symode.results.curve import Curve
 from symode.results.events import event_table, table_at_events
 from symode.results.files import FilePath, replacing
-from symode.results.fits import LearnedTerm, learned_terms, standard_errors
+from symode.results.fits import posterior_draws, standard_errors, t_quantile
 from symode.results.formulas import formulas_along, member_values, outputs_along, with_formulas
+from symode.results.learned import LearnedTerm, learned_terms
 from symode.results.members import choosers, member_grid, members
 from symode.results.modes import stacked_modes
 from symode.results.outputs import EVENTS, curve_times, named_times
@@ -153,20 +154,49 @@ class Solution:
             table[position] = member_values(self.curve.member(chosen[position]), self.report.tol)
         return {formula.name: table[..., column] for column, formula in enumerate(system.values)}
 
-    def stderr(self, times: ArrayLike, constants: Constants = None) -> NDArray[Any]:
-        """Propagate the standard errors of fitted unknowns to the variables, in the shape of `self(times)`."""
-        expressions = list(stated_expressions(self.curve.model.system).values())
+    def stderr(self, times: ArrayLike, constants: Constants = None, *, of: Any = None) -> NDArray[Any]:
+        """Propagate the standard errors of fitted unknowns to the variables, in the shape of `self(times)`.
 
+        With `of`, they are those of that variable, output or expression, in the shape of `self.evaluate(of, times)`.
+        """
+        axis = -1 - np.ndim(times)
+        if of is None:
+            expressions = list(stated_expressions(self.curve.model.system).values())
+            return self._pairs.joined(self._errors(self.curve, expressions, times, constants), axis)
+        curve, formulas = with_formulas(self.problem, self.curve, self.report, of)
+        if any(formula.samples for formula in formulas):
+            message = "for the standard error of an integral or of a value at a point, define it in the problem."
+            raise ProblemError(f"{message} It is then in report.values.")
+        pairs = pairs_of([formula.name for formula in formulas], curve.system.complex_names)
+        found = pairs.joined(self._errors(curve, [formula.expression for formula in formulas], times, constants), axis)
+        return found.squeeze(axis) if len(pairs.names) == 1 else found
+
+    def _errors(self, curve: Curve, expressions: Sequence[Any], times: ArrayLike, constants: Constants) -> Array:
         def values(flat: Array, chosen: Array) -> Array:
             distinct, which = np.unique(flat, return_inverse=True)
-            return np.array([standard_errors(self.curve.member(m), expressions, distinct)[:, which] for m in chosen])
+            return np.array([standard_errors(curve.member(row), expressions, distinct)[:, which] for row in chosen])
 
-        return self._pairs.joined(self._shaped(values, len(expressions), times, constants), -1 - np.ndim(times))
+        return self._shaped(values, len(expressions), times, constants)
+
+    def predict(self, overrides: Mapping[Any, Any] | None = None, **keywords: Any) -> "Solution":
+        """Solve the fitted model under other constants, conditions or span, as `symode.predict` does."""
+        from symode.api.predict import predict
+
+        return predict(self, overrides, **keywords)
 
     @property
+    def posterior(self) -> "pd.DataFrame":
+        """The draws from the posterior, with a column for each unknown and each estimated level of noise."""
+        import pandas as pd
+
+        if not (draws := posterior_draws(self.curve, self.report)):
+            raise ProblemError("this solution has no draws from a posterior. Fit it with posterior = true.")
+        return pd.DataFrame(draws)
+
+    @cached_property
     def terms(self) -> dict[str, LearnedTerm]:
         """The unknown functions that a fit learned, by name."""
-        return learned_terms(self.curve, self.report)
+        return learned_terms(self.curve, self.report, self.problem)
 
     def _shaped(self, f: Callable[[Array, Array], Array], rows: int, times: ArrayLike, constants: Constants) -> Array:
         """Apply `f`, from (n,) times and (members, varied) to (members, rows, n), to arguments of any shape."""
@@ -179,10 +209,16 @@ class Solution:
         return f(at.ravel(), chosen.reshape(math.prod(chosen.shape[:-1]), chosen.shape[-1])).reshape(shape)
 
     def table(
-        self, at: ArrayLike | None = None, points: int | None = None, constants: Constants = None
+        self,
+        at: ArrayLike | None = None,
+        points: int | None = None,
+        constants: Constants = None,
+        *,
+        bands: bool = False,
     ) -> "pd.DataFrame":
         """Tabulate time, variables and outputs as `--out` does, at the times `at` or at `points` evenly spaced ones.
 
+        After a fit, `bands` adds the standard error and the 95% interval of each column.
         `at` may be "end" or "events". A family has a row for each member and time: the values in `constants`, crossed
         with a grid of the rest. A spectrum has a row for each mode and time.
         """
@@ -190,6 +226,8 @@ class Solution:
 
         system = self.curve.system
         if named_times(at) == EVENTS and points is None:
+            if bands:
+                raise ProblemError("a table at the times of events has no bands, since those times are uncertain too.")
             return table_at_events(self, constants)
         times = np.zeros(0) if at is not None and not np.size(at) else curve_times(self.curve, at, points)
         if self.spectrum:
@@ -202,6 +240,8 @@ class Solution:
         columns[str(system.time)] = np.tile(times, len(grid))
         columns |= dict(zip(system.variables, np.moveaxis(self._variable_columns(times, chosen), -2, 0), strict=True))
         columns |= self._output_columns(times, chosen)
+        if bands:
+            columns |= self._band_columns(columns, times, chosen)
         if system.varied:
             columns |= {name: np.repeat(values, len(times)) for name, values in self.values(chosen).items()}
         return pd.DataFrame({name: values.ravel() for name, values in columns.items()})
@@ -212,6 +252,20 @@ class Solution:
         for name, found in self.report.parameters.items():
             table.insert(0, name, found["value"])
         return table
+
+    def _band_columns(self, columns: Mapping[str, Array], times: Array, chosen: Constants) -> dict[str, Array]:
+        system = self.curve.model.system
+        expressions = stated_expressions(system) | {output.name: output.expression for output in system.outputs}
+        errors = np.moveaxis(self._errors(self.curve, list(expressions.values()), times, chosen), -2, 0)
+        quantile = t_quantile(self.report.details)
+        added = {}
+        for name, error in zip(expressions, errors, strict=True):
+            added[f"{name}_stderr"] = np.where(np.isnan(columns[name]), np.nan, error)
+            added[f"{name}_low"] = columns[name] - quantile * error
+            added[f"{name}_high"] = columns[name] + quantile * error
+        if taken := added.keys() & columns.keys():
+            raise ProblemError(f"the bands need a column '{min(taken)}', which the problem has already. Rename that.")
+        return added
 
     @property
     def events(self) -> "pd.DataFrame":
@@ -224,6 +278,15 @@ class Solution:
 
         grid = member_grid(self.curve.system, constants)
         figure = plot_solution(self.curve, self.report, self.comparisons, grid, [mode.curve for mode in self.spectrum])
+        if path is not None:
+            write_figure(figure, path, self.inputs)
+        return figure
+
+    def corner(self, path: FilePath | None = None, names: Sequence[str] | None = None) -> "Figure":
+        """Draw a fit's unknowns, or those in `names`, alone and in pairs; and write that to `path` if there is one."""
+        from symode.results.plotting.corner import plot_corner
+
+        figure = plot_corner(self.curve, self.report, names)
         if path is not None:
             write_figure(figure, path, self.inputs)
         return figure

@@ -111,6 +111,15 @@ def _fit_rows(report: Report) -> Iterator[Row]:
     details = report.details
     for name, term in details.get("terms", {}).items():
         yield f"{name}({', '.join(term['arguments'])})", _learned_range(term)
+        if term.get("formula"):
+            yield "", f"= {term['formula']}"
+    for name, found in itertools.islice(report.posterior.items(), _MOST_LISTED):
+        spread = f"{_figure(found['mean'], '.6g')} ± {_figure(found['sd'], '.2g')}, 95% in {_interval(found['ci95'])}"
+        yield f"posterior {name}", f"{spread}, {_figure(found['ess'], ',.0f')} effective draws"
+    if len(optima := details.get("optima", ())) > 1:
+        yield "optima", "nll " + _listed([f"{_figure(own['nll'], '.6g')} ({own['starts']}x)" for own in optima])
+    if details.get("prediction"):
+        yield "prediction", "at the fitted values, with nothing refitted"
     if correlations := _correlations(details.get("correlation", {})):
         yield "correlated", _listed(correlations)
     if "aic" in details:

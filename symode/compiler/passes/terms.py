@@ -1,7 +1,8 @@
 """Unknown functions as small tanh networks, whose output weights become unknown constants of the system."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -52,18 +53,23 @@ def applications(system: System, function: sp.FunctionClass) -> list[sp.Expr]:
     return sorted(sp.Tuple(*equations, *observed).atoms(function), key=str)
 
 
-def _with_layer(system: System, term: UnknownTerm, layer: Layer) -> System:
-    # The brackets keep the names apart from any that a user can write.
-    weights = [sp.Symbol(f"[{term.function} {k}]", real=True) for k in range(layer.width)]
+def _replaced(system: System, term: UnknownTerm, body: Callable[..., sp.Expr]) -> System:
+    """Write `body` of the arguments for every call of an unknown function."""
 
     def substituted(node: sp.Basic) -> sp.Basic:
         if not node.has(term.function):
             return node
-        node = node.replace(term.function, lambda *arguments: layer.formula(weights, *arguments))
+        node = node.replace(term.function, lambda *arguments: body(*arguments))
         return node.doit() if node.has(sp.Derivative) else node
 
+    return map_expressions(system, substituted)
+
+
+def _with_layer(system: System, term: UnknownTerm, layer: Layer) -> System:
+    # The brackets keep the names apart from any that a user can write.
+    weights = [sp.Symbol(f"[{term.function} {k}]", real=True) for k in range(layer.width)]
     unknowns = (*system.unknowns, *(Parameter(weight, term.place) for weight in weights))
-    return replace(map_expressions(system, substituted), unknowns=unknowns)
+    return replace(_replaced(system, term, partial(layer.formula, weights)), unknowns=unknowns)
 
 
 def with_layers(system: System, layers: Sequence[Layer]) -> System:
@@ -71,6 +77,13 @@ def with_layers(system: System, layers: Sequence[Layer]) -> System:
     for term, layer in zip(system.unknown_terms, layers, strict=True):
         system = _with_layer(system, term, layer)
     return replace(system, unknown_terms=())
+
+
+def with_formulas(system: System, formulas: Sequence[sp.Lambda], constants: Sequence[Parameter]) -> System:
+    """Put a formula in place of each unknown function. The `constants` in them follow the other unknowns."""
+    for term, formula in zip(system.unknown_terms, formulas, strict=True):
+        system = _replaced(system, term, formula)
+    return replace(system, unknowns=(*system.unknowns, *constants), unknown_terms=())
 
 
 def as_fitted(system: System, entries: Mapping[str, Any]) -> System:

@@ -2,7 +2,7 @@
 
 Each file imports only from the lines below its own:
 
-    solution, sweep      the two ways in
+    solution, sweep      the ways in, with `corner` for the unknowns of a fit
     fit, curves          what is drawn for a fit, and for any other solution
     page, planes, maps   a solution's figure with its panels; one quantity against another; colour maps
     layout, members      which panels a solution gets; many curves in one panel

@@ -12,7 +12,8 @@ from matplotlib.typing import ColorType
 
 from symode.results.comparison import Comparison
 from symode.results.curve import Curve
-from symode.results.fits import LearnedTerm, learned_terms, residuals, standard_errors, t_quantile
+from symode.results.fits import residuals, standard_errors, t_quantile
+from symode.results.learned import LearnedTerm, learned_terms
 from symode.results.plotting.evidence import evidence_panels
 from symode.results.plotting.layout import stated_layout
 from symode.results.plotting.page import annotate, new_page
@@ -75,20 +76,25 @@ def plot_fit(curve: Curve, report: Report, comparisons: Sequence[Comparison], gr
 
     terms = [partial(_draw_term, term, t_quantile(report.details)) for term in learned_terms(curve, report).values()]
     evidence = evidence_panels(fits[0].curve, report, comparisons if terms else (), timeline, portrait=False)
-    figure, (*panels, residual_panel) = new_page(system.title, report, len(groups) + 1, [*terms, *evidence], planes)
-    for axes, group in zip(panels, groups, strict=True):
+    # A prediction has none.
+    has_data = any(fit.experiment.series for fit in fits)
+    figure, panels = new_page(system.title, report, len(groups) + has_data, [*terms, *evidence], planes)
+    for axes, group in zip(panels, groups, strict=False):
         is_first = axes is panels[0]
         own_lines = [line for line in lines if line.name in group]
         _draw_lines(axes, own_lines, timeline.times, in_legend=len(fits) == 1 or is_first)
         annotate(axes, report, in_legend=is_first)
         if is_first:
             # These two are empty, and only make entries of the legend.
-            draw_points(axes, np.zeros(0), np.zeros(0), "0.3", "data")
+            if has_data:
+                draw_points(axes, np.zeros(0), np.zeros(0), "0.3", "data")
             if any(line.band.max() > 0 for line in own_lines):
                 axes.fill_between([], [], [], color="0.5", alpha=0.3, lw=0, label="95% band")
         label_axes(axes, y=group[0] if len(group) == 1 else "", legend_beside=True)
-    _draw_residuals(residual_panel, fits, lines, report)
-    timeline.apply(residual_panel)
+    if has_data:
+        _draw_residuals(panels[-1], fits, lines, report)
+    if panels:
+        timeline.apply(panels[-1])
     return figure
 
 

@@ -67,6 +67,23 @@ class Goodness:
 
 
 @dataclass(frozen=True, eq=False)
+class Posterior:
+    """Draws (draws, names) from the posterior, and figures (names,) of the longer run that they were thinned from."""
+
+    names: Sequence[str]
+    draws: Array
+    means: Array
+    deviations: Array
+    intervals: Array  # (names, 2)
+    effective_draws: Array
+
+    def report_entries(self) -> dict[str, object]:
+        rows = zip(self.means, self.deviations, self.intervals, self.effective_draws, strict=True)
+        entries = (dict(zip(("mean", "sd", "ci95", "ess"), row, strict=True)) for row in rows)
+        return {"posterior": dict(zip(self.names, entries, strict=True))}
+
+
+@dataclass(frozen=True, eq=False)
 class TermEstimate:
     """An unknown function as it was learned."""
 
@@ -75,6 +92,8 @@ class TermEstimate:
     layer: Layer
     weights: Array  # (layer.width,)
     covariance_root: Array  # (layer.width, any): times its transpose, the covariance of the weights
+    # If one was asked for, and fits.
+    formula: str | None = None
 
     def report_entry(self) -> dict[str, object]:
         entry: dict[str, object] = {"arguments": self.arguments, "range": self.ranges}
@@ -84,6 +103,8 @@ class TermEstimate:
             entry["at"] = points
             entry["values"] = features @ self.weights
             entry["stderr"] = np.linalg.norm(features @ self.covariance_root, axis=1)
+        if self.formula is not None:
+            entry["formula"] = self.formula
         entry["network"] = self.layer._asdict() | {"weights": self.weights}
         return entry
 
@@ -101,6 +122,7 @@ class FitFindings:
     statistics: Statistics | None = None
     goodness: Goodness | None = None
     optima: Sequence[OptimumEntry] = ()
+    posterior: Posterior | None = None
     # The profile intervals that were asked for; None for one that could not be followed to its ends.
     profiles: Mapping[str, tuple[float, float] | None] = field(default_factory=dict)
     terms: Mapping[str, TermEstimate] = field(default_factory=dict)
@@ -113,7 +135,7 @@ class FitFindings:
                 parameters[name]["profile95"] = ends
             entries["parameters"] = parameters
         entries["sse"] = self.sse
-        for part in (self.goodness, self.statistics):
+        for part in (self.goodness, self.statistics, self.posterior):
             if part is not None:
                 entries |= part.report_entries()
         if self.starts is not None:

@@ -12,6 +12,7 @@ from symode import failures
 from symode.compiler.model import Model
 from symode.failures import Failure, Unsolvable
 from symode.networks.fitted import Fitted
+from symode.networks.network import Network
 from symode.networks.windows import Windows
 from symode.norm import ErrorNorm
 from symode.options import Options
@@ -29,6 +30,7 @@ from symode.training.fit.search.multistart import SearchResult
 from symode.training.fit.search.starts import trajectory_on_data
 from symode.training.fit.verification import predictions_of, solve_experiments, verified
 from symode.training.outcome import Budget, Firing, Trained
+from symode.training.solve import solve_member
 
 
 @dataclass(frozen=True, eq=False)
@@ -79,9 +81,10 @@ class FitResult:
         parameters = torch.tensor(np.array([solution.parameters for solution in self.solutions]))
         own, settings = torch.split(parameters, [len(system.unknowns) + len(system.tabled), len(system.settings)], 1)
         root = torch.tensor(self.covariance_root)
+        draws = None if self.findings.posterior is None else torch.tensor(self.findings.posterior.draws)
         if not (self.problem.unknowns.has_copies or system.tabled):
-            return Fitted(networks, settings, root)
-        return Fitted(networks, settings, root, own, torch.tensor(self.problem.slots))
+            return Fitted(networks, settings, root, draws=draws)
+        return Fitted(networks, settings, root, own, torch.tensor(self.problem.slots), draws)
 
     def _failure_of_solutions(self) -> Failure | None:
         """Return the first failure, and name its experiment if the cause lies there."""
@@ -114,8 +117,19 @@ def compare_with_data(problem: FitProblem) -> FitResult:
     return FitResult(problem, solutions, np.zeros(0), np.zeros((0, 0)), _without_unknowns(problem, solutions))
 
 
+def solve_at(model: Model, unknowns: Array, root: Array, tol: float, budget: Budget, near: Network | None) -> Trained:
+    """Solve each experiment at given unknowns, whose covariance has this root. A boundary problem starts `near`."""
+    problem = FitProblem.of(model, budget, tol, Options.noise, Sizes(np.abs(unknowns), np.zeros(0), np.zeros(0)))
+    solutions = [
+        solve_member(model, tol, budget, problem.parameters(own, unknowns), near) for own in problem.experiments
+    ]
+    return FitResult(problem, solutions, unknowns, root, FitFindings(None)).trained()
+
+
 def judged_by_data(model: Model, options: Options, tol: float, solution: Trained) -> FitFindings:
     """Compare the solution of a model without any parameters with its data."""
+    if not any(experiment.series for experiment in model.system.experiments):
+        return FitFindings(None)
     sizes = Sizes(np.zeros(0), np.zeros(0), np.ones(len(model.surplus)))
     with torch.no_grad(), np.errstate(all="ignore"):
         return _without_unknowns(FitProblem.of(model, Budget(), tol, options.noise, sizes), [solution])
@@ -160,6 +174,12 @@ def _with_statistics(
         intervals, about_profiles = profile_intervals(uncertainty)
         findings = replace(findings, profiles=intervals)
         warnings += about_profiles
+    if options and options.posterior and not any(solution.failure for solution in solutions):
+        from symode.training.fit.posterior.summary import sample_posterior
+
+        posterior, failure, about_posterior = sample_posterior(uncertainty, optima, options.seed)
+        findings = replace(findings, posterior=posterior)
+        warnings += about_posterior
     return FitResult(search.problem, solutions, best.unknowns, uncertainty.wide_root, findings, failure, warnings)
 
 

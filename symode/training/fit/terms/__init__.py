@@ -1,1 +1,1 @@
-"""Unknown functions: `learning` them as networks."""
+"""Unknown functions: `learning` them as networks, and finding `formulas` for them among the terms of a `library`."""

@@ -92,10 +92,10 @@ def _layer(box: Array) -> Layer:
     return Layer(box.mean(1), np.vstack(slopes) * 2 / np.ptp(box, axis=1), np.concatenate(offsets))
 
 
-def _visited_ranges(
+def visited_points(
     system: System, problem: FitProblem, trajectories: Sequence[Trajectory], unknowns: Array
 ) -> list[Array]:
-    """Find for each unknown function the range of its arguments up to the last observation, (arguments, 2)."""
+    """Find the arguments (points, arguments) of each unknown function along the curves, up to the last observation."""
     points = []
     for trajectory in trajectories:
         last = max(series.times[-1] for series in trajectory.experiment.series)
@@ -104,14 +104,22 @@ def _visited_ranges(
         points.append(trajectory.sampler(times).columns(trajectory.piecewise, parameters))
 
     functions = [term.function for term in system.unknown_terms]
-    all_ranges = []
+    visited = []
     for term in system.unknown_terms:
         calls = applications(system, term.function) or [term.function(*term.arguments)]
         # An argument that holds an unknown function itself has no value yet.
         arguments = [sp.S.Zero if argument.has(*functions) else argument for call in calls for argument in call.args]
         table = trajectories[0].scheme.lowered.table(arguments)
         values = np.vstack([to_numpy(table(x)).reshape(-1, len(term.arguments)) for x in points])
-        ranges = np.column_stack([np.nanmin(values, 0), np.nanmax(values, 0)])
+        visited.append(values[~np.isnan(values).any(1)])
+    return visited
+
+
+def _ranges_of(visited: Sequence[Array]) -> list[Array]:
+    """Return for each unknown function the range of its arguments, (arguments, 2)."""
+    all_ranges = []
+    for values in visited:
+        ranges = np.column_stack([values.min(0), values.max(0)]) if len(values) else np.zeros((values.shape[1], 2))
         # Nodes keep a rounding error away from the ends of the span.
         ranges[np.abs(ranges) < 1e-12 * np.ptp(ranges, axis=1, keepdims=True)] = 0.0
         all_ranges.append(ranges)
@@ -165,7 +173,7 @@ class TermLearner:
         trajectories = [starts.trajectory_on_data(problem, experiment, start) for experiment in problem.experiments]
         self._first_constants = start[: -len(system.unknown_terms)]
         # For each function: the range that its arguments visit, the box that its layer covers, and the layer.
-        self._ranges = _visited_ranges(system, problem, trajectories, start)
+        self._ranges = _ranges_of(visited_points(system, problem, trajectories, start))
         self._boxes: list[Array] = []
         self._layers: list[Layer] = []
         self._groups: list[_RidgeGroup] = []
@@ -207,7 +215,7 @@ class TermLearner:
         return estimates
 
     def _note_ranges(self, optimum: Iterate) -> None:
-        self._ranges = _visited_ranges(self._system, optimum.problem, optimum.trajectories, optimum.unknowns)
+        self._ranges = _ranges_of(visited_points(self._system, optimum.problem, optimum.trajectories, optimum.unknowns))
 
     def _layers_cover_ranges(self) -> bool:
         for needed, box in zip(map(_box_around, self._ranges), self._boxes, strict=True):
