@@ -268,6 +268,11 @@ def test_a_member_that_fails_can_be_nan_without_a_gradient():
     assert times.grad.item() == pytest.approx(2.0)
 
 
+def test_an_exponent_that_makes_the_solution_one_of_many_fails():
+    layer = layer_of("y' = y^n; n = 1; y(0) = 0; t in [0, 1]", ["n"], on_failure="nan")
+    assert layer([1.0], [[0.5], [1.0], [2.0]]).ravel().tolist() == pytest.approx([math.nan, 0, 0], nan_ok=True)
+
+
 def test_times_after_a_stop_are_nan():
     values = tensor([2.0])
     found = layer_of("y' = -k; k = 1; y(0) = 1; when y = 0: stop; t in [0, 3]", ["k"])([0.25, 1.0], values)

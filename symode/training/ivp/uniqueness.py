@@ -3,10 +3,12 @@
 from functools import lru_cache
 
 import numpy as np
+import sympy as sp
 import torch
 
 from symode.compiler.model import Model
 from symode.compiler.runtime.dynamics import dynamics_of
+from symode.compiler.runtime.lowered import Lowered, Table
 from symode.system.records import Array
 from symode.training.arrays import to_numpy
 from symode.training.collocation.piecewise import PiecewiseSolution
@@ -29,6 +31,21 @@ def _singular_start(model: Model) -> bool:
     return timed and dynamics_of(model).singular_at(model.origin or 0.0)
 
 
+@lru_cache(maxsize=8)
+def _open_powers(lowered: Lowered) -> Table:
+    """Return the table of the bases of the powers whose exponents are no numbers, and then of those exponents."""
+    powers = [power for power in sp.Tuple(*lowered.model.equations).atoms(sp.Pow) if not power.exp.is_number]
+    return lowered.table([power.args[side] for side in (0, 1) for power in powers])
+
+
+def _takes_root_of_zero(lowered: Lowered, x: torch.Tensor) -> bool:
+    """Tell whether the equations do so at the columns `x` (1, columns)."""
+    if lowered.radicands and not to_numpy(lowered.radicand_table(x)).all():
+        return True
+    bases, exponents = to_numpy(_open_powers(lowered)(x)).reshape(2, -1)
+    return bool(((bases == 0) & (exponents > 0) & (exponents < 1)).any())
+
+
 def branches(
     scheme: Scheme,
     parameters: Array,
@@ -44,11 +61,12 @@ def branches(
         scan = WindowScan(scheme, piecewise, 0, parameters)
         if vanishing_mode(scheme, to_numpy(scan.at(np.array([_NEAR_START]))), scan.time(_NEAR_START) - origin):
             return True
-    if not scheme.lowered.radicands or scheme.model.system.lags:
+    lowered = scheme.lowered
+    if not (lowered.radicands or lowered.pulses) or scheme.model.system.lags:
         return False
     assert piecewise.modes is not None
     x = torch.from_numpy(np.append(start, scheme.known(np.array(origin), parameters, piecewise.modes[0])))
-    if to_numpy(scheme.lowered.radicand_table(x[None])).all():
+    if not _takes_root_of_zero(lowered, x[None]):
         return False
 
     # A root of zero has no slope to linearise, so the march is repeated from starts just to either side.
