@@ -17,6 +17,8 @@ from symode.compiler.runtime.lowered import Lowered
 from symode.language import parse
 from symode.language.notation import statements
 from symode.system.templates import Templated, templated
+from symode.training.collocation.scheme import scheme_for
+from symode.training.collocation.sparse_bounds import sparse_bounds
 
 SIZE = 70
 REST = f"\nN = {SIZE}; u[0] = 0; u[N+1] = u[1]; u[i](0) = i/N for i in 1..N\nt in [0, 1]"
@@ -100,8 +102,14 @@ def test_oscillators_coupled_through_one_sum_have_a_sparse_jacobian(equation):
     dynamics = Dynamics(model)
     x = dynamics.point(0.0, np.zeros(0))
     x[:SIZE] = start
+    dynamics.solve(x)
     differences = [(rates(0, start + step) - rates(0, start - step)) / 2e-6 for step in 1e-6 * np.eye(SIZE)]
     np.testing.assert_allclose(dynamics.rate_jacobian(x), np.transpose(differences), atol=1e-8)
+
+    modes = np.linalg.eigvals(np.transpose(differences))
+    (bound,), (radius,) = sparse_bounds(scheme_for(model, 12, True), x[None], np.ones(1))
+    assert modes.real.max() <= bound.real + 1e-8
+    assert np.abs(modes).max() <= radius < 3
 
     solution = symode.solve(problem, reference=False)
     exact = solve_ivp(rates, (0, 2), start, "DOP853", rtol=1e-11, atol=1e-11).y[:, -1]

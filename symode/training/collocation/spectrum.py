@@ -11,18 +11,17 @@ import numpy as np
 import torch
 from numpy.polynomial import legendre
 from numpy.typing import NDArray
-from scipy import sparse
 
 from symode.system.records import Array
 from symode.training.arrays import Indices, Mask, to_numpy
 from symode.training.collocation.scheme import Scheme
-from symode.training.collocation.solvers import factorise, solve_dense
+from symode.training.collocation.solvers import solve_dense
+from symode.training.collocation.sparse_bounds import sparse_bounds
 
 Rates = NDArray[np.complex128]
 
 # From this many states on, eigenvalues cost more than a window does, and cheap bounds are tried first.
 MANY_STATES = 40
-_POWER_STEPS = 12
 # `slow_rates` are found around the first of these, up to the second. It passes over windows this short beside the span,
 # which lie in the singular start.
 _SHIFT = 2.7
@@ -110,13 +109,13 @@ def rate_bounds(scheme: Scheme, x: Array, lengths: Array) -> Rates:
     """Bound the growth, and the rotation of any mode that does not decay, as one complex number for each point."""
     if scheme.model.system.lags:
         return _delay_bounds(scheme, x) * lengths
-    return _sparse_bounds(scheme, x, lengths)[0]
+    return sparse_bounds(scheme, x, lengths)[0]
 
 
 def fastest_rate(scheme: Scheme, x: Array) -> float:
     """Return the spectral radius of the Jacobian at one point; for a large system, a bound on it."""
     if scheme.n_states >= MANY_STATES:
-        return float(_sparse_bounds(scheme, x, np.ones(1))[1][0])
+        return float(sparse_bounds(scheme, x, np.ones(1))[1][0])
     return float(np.abs(_eigenvalues(jacobians(scheme, x))).max(initial=0.0))
 
 
@@ -194,73 +193,3 @@ def _delay_bounds(scheme: Scheme, x: Array) -> Rates:
     comparison = sizes + 2 * np.minimum(present, 0.0) * identity
     growth = np.maximum(_eigenvalues(comparison).real.max(1), 0.0)
     return np.asarray(growth + 1j * np.abs(_eigenvalues(sizes)).max(1))
-
-
-def _sparse_jacobians(scheme: Scheme, x: Array) -> tuple[Indices, Indices, Array]:
-    """Return `jacobians` as the row and the column of each entry, and the entries' values (entries, points)."""
-    n_states = scheme.n_states
-    rows, columns, values = _highest_by_states(scheme, x)
-    # Each state is its own jet.
-    rows = np.append(np.arange(n_states), rows)
-    columns = np.append(np.arange(n_states), columns)
-    values = np.vstack([np.ones((n_states, len(x))), np.where(np.isfinite(values), values, 0.0)])
-
-    rate_of = np.full(scheme.n_jets, -1)
-    rate_of[scheme.successor] = np.arange(n_states)
-    used = rate_of[rows] >= 0
-    return rate_of[rows[used]], columns[used], values[used]
-
-
-def _highest_by_states(scheme: Scheme, x: Array) -> tuple[Indices, Indices, Array]:
-    """Differentiate the highest derivatives by the states: each entry's jet, its state, and (entries, points)."""
-    block = scheme.lowered.equations
-    n_states = scheme.n_states
-    equations, jets = block.pattern
-    entries = block.linearise_sparse(x)[1].T
-    leading = (jets >= n_states) & (jets < scheme.n_jets)
-    lower = jets < n_states
-
-    if np.count_nonzero(leading) == block.count:
-        # Each equation gives one highest derivative.
-        solved_for = np.zeros(block.count, np.int64)
-        solved_for[equations[leading]] = jets[leading]
-        coefficients = np.zeros((block.count, len(x)))
-        coefficients[equations[leading]] = entries[leading]
-        return solved_for[equations[lower]], jets[lower], -entries[lower] / coefficients[equations[lower]]
-
-    solutions = []
-    for point in entries.T:
-        partials = sparse.csr_array((point, (equations, jets)), (block.count, block.differentiate))
-        solve = factorise(partials[:, n_states : scheme.n_jets])
-        solutions.append(-solve(partials[:, :n_states].toarray()).ravel())
-    values = np.transpose(solutions)
-    kept = np.flatnonzero(values.any(1))
-    variables, states = np.divmod(kept, n_states)
-    return n_states + variables, states, values[kept]
-
-
-def _sparse_bounds(scheme: Scheme, x: Array, lengths: Array) -> tuple[Rates, Array]:
-    """Bound the growth (Gershgorin) and the rotation (Bendixson) of all modes; and the spectral radius."""
-    n_states = scheme.n_states
-    rows, columns, values = _sparse_jacobians(scheme, x)
-    values = values * lengths
-    sizes = np.abs(values)
-
-    def summing(into: Indices, count: int = n_states) -> sparse.csr_array:
-        return sparse.csr_array((np.ones(len(into)), (into, np.arange(len(into)))), (count, len(into)))
-
-    by_row = summing(rows)
-    # The power method on |J| gives weights in which its row sums bound the spectral radius tightly.
-    weights = np.ones((n_states, len(x)))
-    for _ in range(_POWER_STEPS):
-        image = by_row @ (sizes * weights[columns])
-        weights = image / np.maximum(image.max(0), np.finfo(float).tiny) + weights
-    radius = (by_row @ (sizes * weights[columns]) / weights).max(0)
-
-    comparison = np.where((rows == columns)[:, None], values, sizes)
-    growth = np.min([radius, (by_row @ comparison).max(0), (summing(columns) @ comparison).max(0)], 0)
-
-    places, which = np.unique(np.append(rows * n_states + columns, columns * n_states + rows), return_inverse=True)
-    skew = summing(which, len(places)) @ np.vstack([values, -values]) / 2
-    rotation = np.minimum(radius, (summing(places // n_states) @ np.abs(skew)).max(0))
-    return growth + 1j * rotation, radius
