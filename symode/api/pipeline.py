@@ -14,6 +14,7 @@ from symode.api.checks import checked_members
 from symode.api.reference_runner import ReferenceRunner
 from symode.api.reference_samples import Monitor, error_monitor, with_samples
 from symode.api.reporting import reported_solution
+from symode.api.steadiness import unsteadiness
 from symode.api.task import Listener, Task
 from symode.api.threads import one_thread
 from symode.api.verdict import judge
@@ -82,6 +83,8 @@ def _judged(
     """Check one trained curve against the reference, and report on it."""
     options = task.options
     members = checked_members(_trained_curve(model, trained), options.seed)
+    if trained.failure is None and model.system.settlings:
+        trained = replace(trained, failure=unsteadiness(members, trained.norm, task.tol))
     outcome = None
     if options.reference and not budget.interrupted and trained.span[0] < trained.span[1]:
         try:

@@ -255,18 +255,25 @@ def sweep(file: str, span: str | None, quiet: bool, **arguments: Any) -> None:
 @commands.command()
 @click.argument("file", type=click.Path(readable=False, path_type=Path))
 @span_option
-@click.option("--out", metavar="TXT", help="Write the equation file here, and print nothing.")
-def convert(file: Path, span: str | None, out: str | None) -> None:
-    """Print the SBML model in FILE as an equation file."""
+@click.option("--out", metavar="TXT", type=Path, help="Write the equation file here, and any data beside it.")
+def convert(file: Path, span: str | None, out: Path | None) -> None:
+    """Print the SBML model or the PEtab problem in FILE as an equation file."""
     from symode.language.formats import converted
-    from symode.results.files import replacing
+    from symode.results.files import check_writable, replacing
 
-    text = converted(file, span)
-    if out is None:
-        click.echo(text, nl=False)
+    data_file = out and out.with_name(f"{out.stem}_data.csv")
+    problem, texts = converted(file, span, data_file.name if data_file else "")
+    if out is None or data_file is None:
+        click.echo(texts.equations, nl=False)
         return
-    with replacing(out, [file]) as written:
-        written.write(text.encode())
+    inputs = [file, *problem.files]
+    if texts.data and data_file.exists() and data_file.read_bytes() != texts.data.encode():
+        raise ProblemError(f"the data would replace '{data_file}'. Move that, or give another --out.")
+    check_writable(out, inputs)
+    for path, text in ((data_file, texts.data), (out, texts.equations)):
+        if text:
+            with replacing(path, inputs) as written:
+                written.write(text.encode())
 
 
 @commands.command()

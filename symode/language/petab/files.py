@@ -69,7 +69,7 @@ def read_files(path: Path) -> Files:
     parameters = _sheet(paths[0], petab.get_parameter_df, petab.check_parameter_df)
     conditions = _sheet(paths[1], petab.get_condition_df, petab.check_condition_df)
     observables = _sheet(paths[2], petab.get_observable_df, _check_observables)
-    measurements = _sheet(paths[3], petab.get_measurement_df, petab.check_measurement_df)
+    measurements = _sheet(paths[3], petab.get_measurement_df, _check_measurements)
     return Files(model, parameters, conditions, observables, measurements, (model, *sum(paths, ())))
 
 
@@ -93,6 +93,11 @@ def _sheet(paths: tuple[Path, ...], prepare: Callable[[Any], Any], check: Callab
         reason = " ".join(str(error).split())
         raise ProblemError(f"this is not a valid PEtab table: {reason:.300}", Place(str(paths[0]))) from None
     return Sheet(frame, str(paths[0]))
+
+
+def _check_measurements(frame: pd.DataFrame) -> None:
+    petab.check_measurement_df(frame)
+    frame[[petab.C.TIME, petab.C.MEASUREMENT]].to_numpy(float)
 
 
 def _check_observables(frame: pd.DataFrame) -> None:

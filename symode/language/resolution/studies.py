@@ -1,6 +1,6 @@
 """Joins a resolved system with its tables: the experiments with their noise, and the events that tables list."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 import sympy as sp
@@ -12,14 +12,14 @@ from symode.language.resolution.builder import Builder
 from symode.language.resolution.events import tabled_event
 from symode.language.resolution.statistics import stated_noise, with_priors
 from symode.language.syntax.expressions import Name, name_of, walk
-from symode.language.syntax.statements import Draft, Observations, TimedEvent, expressions_of
+from symode.language.syntax.statements import Distributed, Draft, Observations, TimedEvent, expressions_of
 from symode.system import limits
 from symode.system.records import Statement, System
 
 
 def with_tables(builder: Builder, draft: Draft, system: System, definitions: Sequence[Statement]) -> System:
     """Read the data and the tables of events. `definitions` are those that vary in time."""
-    observable = observable_names(system, definitions)
+    observable = observable_names(system, [*definitions, *_observed_constants(builder, draft)])
     noise = stated_noise(builder, draft, observable)
     system = replace(system, unknowns=with_priors(builder, draft, system.unknowns))
     if entries := draft.of(Observations):
@@ -35,6 +35,17 @@ def with_tables(builder: Builder, draft: Draft, system: System, definitions: Seq
     # Events that coincide fire in the order of the file.
     positions = {entry.place: index for index, entry in enumerate(draft.entries)}
     return replace(system, events=tuple(sorted(system.events, key=lambda event: positions.get(event.place, 0))))
+
+
+def _observed_constants(builder: Builder, draft: Draft) -> Iterator[Statement]:
+    """Yield the definitions that do not vary, but whose noise is stated. Data can observe those too."""
+    for entry in draft.of(Distributed):
+        name = name_of(entry.target)
+        value = builder.values.get(name)
+        if entry.kind != "noise" or name not in builder.roles.definitions or value is None:
+            continue
+        if not builder.varies(value) and not builder.quantities.samples_in(value):
+            yield Statement(value, entry.place, name)
 
 
 def label_names(draft: Draft) -> set[str]:
