@@ -25,7 +25,7 @@ _NEARLY_CLOSED = 0.3
 _MOST_UNCLOSED = 4
 # A state that varies by less than this share of its size is at rest.
 AT_REST = 1e-6
-# On one loop, a state's extent counts as at least this share of the largest that it has had.
+# A state whose extent has shrunk this much more than the others', as one that decays on the cycle, counts no further.
 _LEAST_EXTENT = 1e-3
 # A march is looked at after this many windows, and whenever their count has doubled, up to the second number.
 _FIRST_WINDOWS = 4
@@ -66,8 +66,10 @@ def loops(scheme: Scheme, network: Network, times: Array) -> list[Loop]:
     jets = to_numpy(shape(times))
     states = jets[:, : scheme.n_states]
     extents = np.maximum.accumulate(states) - np.minimum.accumulate(states)
-    floors = _LEAST_EXTENT * extents[-1] + np.finfo(float).tiny
-    scales = np.maximum(extents[len(times) // 2], floors)
+    whole = extents[-1] + np.finfo(float).tiny
+    shares = (extents / whole).max(1, keepdims=True)
+    floored = np.maximum(extents, _LEAST_EXTENT * shares * whole) + np.finfo(float).tiny
+    scales = floored[len(times) // 2]
     heights = (states - states[0]) / scales @ (jets[0, scheme.successor] / scales) * np.sign(times[-1] - times[0])
     before = np.flatnonzero((heights[:-1] < 0) & (heights[1:] >= 0))
     before = before[(extents[before] > AT_REST * np.abs(states[0])).any(1)]
@@ -75,7 +77,7 @@ def loops(scheme: Scheme, network: Network, times: Array) -> list[Loop]:
         return []
     crossings = times[before] + np.diff(times)[before] * heights[before] / -np.diff(heights)[before]
     gaps = np.abs(to_numpy(shape(crossings))[:, : scheme.n_states] - states[0])
-    misses = (gaps / np.maximum(extents[before], floors * extents[before].any(1, keepdims=True))).max(1)
+    misses = (gaps / floored[before]).max(1)
     pairs = zip(crossings.tolist(), misses.tolist(), strict=True)
     return [Loop(network, min(times[0], time), abs(time - times[0]), miss) for time, miss in pairs]
 
