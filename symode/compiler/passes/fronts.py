@@ -42,11 +42,17 @@ def fix_position(system: System) -> System:
     left, right = (_limit(system, by_time.pop(end, None)) for end in system.span)
     if left is None or right is None or len(by_time) != 1:
         return system
+    if system.unknowns and left.value == right.value:
+        # This is an eigenvalue problem.
+        return system
     ((position, phase),) = by_time.items()
     rate = math.sqrt(abs(right.stiffness)) or abs(right.damping) or 1.0
     if not system.guesses:
         guess = _first_guess(system, left, right, rate, position or 0.0)
         system = replace(system, guesses=(Statement(guess, phase.place, system.variables[0]),))
+    if system.unknowns:
+        # The user has let the wave travel.
+        return system
 
     for limit, other, direction in ((left, right, -1), (right, left, 1)):
         if limit.stiffness > 0 and direction * limit.damping > 0:
@@ -59,9 +65,9 @@ def fix_position(system: System) -> System:
 def _limit(system: System, condition: Condition | None) -> _Limit | None:
     """Linearise the equation at a limit, if the condition states one and the equation holds the variable alone."""
     jets = [jet(system.variables[0], order) for order in range(3)]
-    equation = system.equations[0].expression
+    equation = system.equations[0].expression.subs({unknown.symbol: unknown.first_guess for unknown in system.unknowns})
     stated = condition and stated_value(condition)
-    if condition is None or not stated or stated[0] != jets[0] or system.parameters:
+    if condition is None or not stated or stated[0] != jets[0] or not stated[1].is_number:
         return None
     if not equation.free_symbols <= set(jets):
         return None

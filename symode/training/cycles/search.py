@@ -30,7 +30,7 @@ from symode.training.solve import solve_with_driver, without_values
 # A curve whose range has shrunk to this share of its start's has collapsed to a state of rest.
 _COLLAPSED = 1e-4
 # The conditions are met about equally well at the phases where they are missed by this much more than at the best.
-_EQUALLY_GOOD = 1e-3
+_EQUALLY_GOOD = 2e-2
 # A loop is put on a mesh of at most so many edges.
 _MOST_EDGES = 300
 # A return after at most this share of the span shows a shorter period.
