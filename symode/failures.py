@@ -193,6 +193,12 @@ NO_CYCLE = Failure(
     "close, and a state of rest is no cycle",
     "there may be none; an unstable one needs a `guess:` of its shape and a start for its period",
 )
+MANY_CYCLES = Failure(
+    Cause.NOT_UNIQUE,
+    "the conditions pick out no single cycle: orbits close, but none meets the conditions or, as where an energy is "
+    "conserved, none stands alone",
+    "check the condition that says where the cycle starts, or give all the values at the start",
+)
 
 # Infinite spans. An `end` is the farthest at which the span was cut off.
 
@@ -201,6 +207,11 @@ NO_LIMIT = Failure(
     "no solution was found that has the stated limit: with the span cut off ever further out, up to {end}, the curve "
     "keeps changing",
     "there may be none, or it may approach its limit too slowly; check the conditions at infinity",
+)
+DRIFTS = Failure(
+    Cause.NO_SOLUTION,
+    "no solution joins the two limits: a wave between them exists only if it travels",
+    "add a term such as c*y' with `fit: c` to find its speed",
 )
 NEVER_SETTLES = Failure(
     Cause.TOO_DETAILED,

@@ -97,6 +97,12 @@ def source_map_of(system: System) -> SourceMap:
     return with_source_map(system).source_map
 
 
+def extent_of(system: System) -> float:
+    """Return the length beside which a time counts as short: that of the span, or an infinite span's time scale."""
+    truncation = system.source_map.truncation if isinstance(system, MappedSystem) else None
+    return (truncation and truncation.scale) or system.span[1] - system.span[0]
+
+
 def stated_expressions(system: System, order: int = 0) -> dict[str, sp.Expr]:
     """Express each stated variable, or its derivative of this order by the stated time, in the system's symbols."""
     source_map = source_map_of(system)

@@ -14,6 +14,7 @@ from scipy.integrate import solve_bvp
 from symode.compiler.model import Model
 from symode.compiler.runtime.dynamics import dynamics_of
 from symode.compiler.runtime.evaluator import Evaluator
+from symode.compiler.source_map import extent_of, source_map_of
 from symode.reference.breakpoints import breakpoints
 from symode.reference.nonnegative import nonnegative_states
 from symode.reference.result import GaveUp, Guess
@@ -36,6 +37,10 @@ _STEEP = 0.5
 _STRAIGHT = 1e-3
 _THINNEST = 1e-13
 _GRADING = 3
+# Along a tail, each node is this many times as far out as the last.
+_TAIL_GRADING = 1.2
+# An interval with this share of its neighbour's width is a sliver.
+_SLIVER = 1e-3
 _CONDITIONS_HOLD = 1e-8
 # A state this small beside the largest is scaled as that one is.
 _NEGLIGIBLE = 1e-13
@@ -98,8 +103,8 @@ class TwoPointProblem:
         self.lengths = np.diff(self.edges)
         self.n_states = len(model.states)
         self.shape = (len(self.lengths), self.n_states + len(self.integrals), -1)
-        self.first_mesh = np.linspace(0, 1, _FIRST_NODES)
-        self.shortest = _SHORTEST
+        self.first_mesh = self._graded_mesh()
+        self.shortest = _SHORTEST * extent_of(system) / np.ptp(system.span)
 
         # The unknowns of a fit were found from its data, and are not sought again.
         sought = parameters[: 0 if system.experiments else len(system.unknowns)]
@@ -127,7 +132,7 @@ class TwoPointProblem:
                 break
             mesh = np.union1d(mesh, middles[split])
         self.first_mesh = mesh
-        self.shortest = min(_SHORTEST, float(np.diff(mesh).min()) / 100)
+        self.shortest = min(self.shortest, float(np.diff(mesh).min()) / 100)
         self._take_scales()
 
     def times(self, mesh: Array) -> Array:
@@ -200,7 +205,22 @@ class TwoPointProblem:
         named = np.unique([*self.model.system.span, *starts, *ends])
         others = breakpoints(self.dynamics, self.parameters)
         distances = np.abs(np.subtract.outer(others, named)).min(axis=1)
-        return np.union1d(named, others[distances > _SHORTEST * (named[-1] - named[0])])
+        return np.union1d(named, others[distances > _SHORTEST * extent_of(self.model.system)])
+
+    def _graded_mesh(self) -> Array:
+        """Make a uniform mesh and, where the span stands for an infinite one, grade it toward the centre."""
+        system = self.model.system
+        uniform = np.linspace(0, 1, _FIRST_NODES)
+        truncation = source_map_of(system).truncation
+        if truncation is None:
+            return uniform
+        times = np.array(truncation.graded_times(system.span, _TAIL_GRADING))
+        positions = np.subtract.outer(times, self.edges[:-1]) / self.lengths
+        mesh = np.union1d(uniform, positions[(positions > 0) & (positions < 1)])
+        # Nodes from the two sources may all but coincide.
+        widths = np.diff(mesh)
+        is_apart = np.minimum(widths[:-1], widths[1:]) > _SLIVER * np.maximum(widths[:-1], widths[1:])
+        return np.union1d(mesh[1:-1][is_apart], [0.0, 1.0])
 
     def _guessed(self, times: Array) -> Array:
         """Return points (columns, n) on the given guess, or else on the file's."""

@@ -156,6 +156,9 @@ def stated_results(
     trusted = report.trusted and stated(report.trusted)
     reference = report.reference and {**report.reference, "span": stated(report.reference["span"])}
     report = replace(report, span=stated(report.span), trusted=trusted, reference=reference)
+    if empty_cells := report.details.get("empty_cells"):
+        moved = {name: list(map(stated, intervals)) for name, intervals in empty_cells.items()}
+        report = replace(report, details=report.details | {"empty_cells": moved})
     viewed = stated_curve(curve)
     return (
         viewed,

@@ -13,6 +13,7 @@ from symode.compiler.model import Model
 from symode.compiler.runtime.evaluator import Evaluator
 from symode.compiler.runtime.explicit import explicit_formulas
 from symode.compiler.runtime.newton import find_root, invert, newton
+from symode.compiler.source_map import extent_of
 from symode.system.calculus import partial_derivative
 from symode.system.records import Array, jet
 
@@ -45,7 +46,7 @@ class Dynamics:
         self.constraints = Evaluator(concrete(model.constraints, system), model.columns, self.jets.stop)
         self.arguments = Evaluator(concrete([switch.argument for switch in model.switches], system), model.columns)
         self.staircase = np.array([switch.staircase for switch in model.switches], dtype=bool)
-        self.nudge = max(_NUDGE * (system.span[1] - system.span[0]), 4 * float(np.spacing(np.abs(system.span).max())))
+        self.nudge = max(_NUDGE * extent_of(system), 4 * float(np.spacing(np.abs(system.span).max())))
         self._inverse = (b"", np.empty((0, 0)))
 
     @cached_property

@@ -95,7 +95,7 @@ class CycleSearch:
                 raise Unsolvable(failure)
             found = self._cycle_from(self._on_span(loop, parameters))
             if loop.miss < _COLLAPSED:
-                failure = failures.FREE_MODE
+                failure = failures.MANY_CYCLES
         return self._shortened(found[1]) or found
 
     def _cycle_from(self, start: Candidate) -> tuple[Model, Candidate] | None:

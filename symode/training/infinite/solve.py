@@ -26,7 +26,7 @@ def solve_infinite(driver: InfiniteDriver) -> Trained:
     trained, _ = run_driver(lambda: driver, driver.model, driver.tol, driver.budget, driver.parameters)
     unknowns = [unknown.symbol for unknown in driver.model.system.unknowns]
     if trained.failure is None and unknowns == [DRIFT] and abs(trained.parameters[0] - 1) > driver.tol:
-        return replace(trained, failure=failures.NONE_FOUND)
+        return replace(trained, failure=failures.DRIFTS)
     if not (driver.model.system.outputs and isinstance(trained.network, Tailed)):
         return trained
     empty_cells = {name: list(intervals) for name, intervals in trained.empty_cells.items()}
