@@ -217,3 +217,10 @@ def test_a_crossing_that_fires_nothing_is_no_edge():
 def test_the_reference_reaches_a_stop_where_a_root_vanishes(text):
     report = symode.solve(symode.parse(text + "; r in [0, 50]")).report
     assert report.reference["span"] == pytest.approx(report.span, rel=1e-6)
+
+
+@pytest.mark.parametrize("half_width", [5e-5, 1e-6, 1e-7])
+@pytest.mark.parametrize("clock", ["t", "x"])
+def test_a_gate_that_is_lost_in_the_rounding_of_a_long_window_is_found(clock, half_width):
+    gate = f"Piecewise((1/{half_width}, ({clock} - 4.837)^2 < {half_width}^2), (0, True))"
+    assert solve(f"y' = {gate}; y(0) = 0; {CLOCK}t in [0, 10]")(10.0)[0] == pytest.approx(2, rel=1e-6)

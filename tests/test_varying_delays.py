@@ -71,19 +71,26 @@ def test_the_estimate_covers_the_error(text, truth, windows):
     assert solution.report.details["windows"] <= windows
 
 
-def test_a_blip_comes_back():
-    blip = "x' = 1e8*(1.3 - t)*exp(-((t - 1.3)/1e-4)^2); history: x = 0"
-    solution = solve(f"y' = x(t/2); y(0) = 0; {blip}; t in [0, 4]", reference=False)
-    assert solution(4.0)[0] == pytest.approx(1e-4 * math.sqrt(math.pi), rel=1e-6)
+def marched(text, start, nodes):
+    """March without the estimate, whose tightening would make up for what the march misses."""
+    model = analyse(symode.parse(text).system)
+    march = March(scheme_for(model, nodes, True), np.zeros(0), np.array(start), model.system.span, Accuracy(1e-7, 1e-3))
+    with np.errstate(all="ignore"):
+        list(march.windows(Budget()))
+    return march
+
+
+@pytest.mark.parametrize(("earlier", "stretch"), [("t - 1", 1), ("t/7", 7)])
+def test_the_march_finds_a_blip_that_comes_back(earlier, stretch):
+    blip = "x' = 2e8*(0.37 - t)*exp(-((t - 0.37)/1e-4)^2); history: x = 0"
+    march = marched(f"y' = x({earlier}); y(0) = 1; {blip}; t in [0, 4]", [1.0, 0, 0, 0], 28)
+    assert march.last[0, 0] - 1 == pytest.approx(stretch * 1e-4 * math.sqrt(math.pi), rel=1e-3)
 
 
 def test_the_jacobian_counts_how_the_state_moves_the_lagged_time():
-    model = analyse(symode.parse("y' = -y(t/2 - y(t/3)^2*y*t/4); history: y = 1; t in [0, 1]").system)
-    scheme = scheme_for(model, 12, True)
+    march = marched("y' = -y(t/2 - y(t/3)^2*y*t/4); history: y = 1; t in [0, 1]", [1.0, -1.0], 12)
     parameters = np.zeros(0)
-    march = March(scheme, parameters, np.array([1.0, -1.0]), (0.0, 1.0), Accuracy(1e-7, 1e-3))
-    list(march.windows(Budget()))
-    coupled = CoupledSystem(scheme, march.piecewise())
+    coupled = CoupledSystem(march.scheme, march.piecewise())
     weights = coupled.pack(march.piecewise(), parameters)
     change = 1e-6 * np.random.default_rng(0).normal(size=len(weights))
     ahead, behind = (

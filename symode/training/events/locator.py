@@ -115,12 +115,16 @@ class EventLocator:
             if index in carried:
                 continue
             changes += self._crossings(index, trace, sides[index], on_level[index])
-            if guards.of_trigger[index] and sides[index] in (BELOW, ABOVE):
-                for position, value, error in zeros.grazes(trace, self.graze_band * np.abs(trace.samples).max()):
-                    if abs(value) <= trace.slack:
-                        changes.append(_Change(position, index, math.nan, crosses=False, error=error))
-                    elif self.scheme.lowered.guard_uses[index, : self.scheme.n_jets].any():
-                        in_doubt |= self._level_matters(index, sides, held)
+            if guards.stairs[index] or sides[index] not in (BELOW, ABOVE):
+                continue
+            for position, value, error in zeros.grazes(trace, self.graze_band * np.abs(trace.samples).max()):
+                touches = abs(value) <= trace.slack
+                if touches and self._dips_through(scan, index, position, sides[index]):
+                    return GuardReport(False)
+                if guards.of_trigger[index] and touches:
+                    changes.append(_Change(position, index, math.nan, crosses=False, error=error))
+                elif guards.of_trigger[index] and self.scheme.lowered.guard_uses[index, : self.scheme.n_jets].any():
+                    in_doubt |= self._level_matters(index, sides, held)
 
         crossing = self._first_that_matters(sorted(changes), sides, held)
         if crossing is not None and crossing.timer is not None:
@@ -151,7 +155,23 @@ class EventLocator:
             rounding += _BALANCE * self._travels * self._alike([slide.switch for slide in guards.latches.slides])
             rounding[[slide.latch for slide in guards.latches.slides]] += _WEIGHT_SLACK
         slacks = np.maximum(guards.precision, PRECISION) * sizes + rounding
+        if (np.abs(series[:, -4:]).max(1) > slacks).any():
+            # The rounding of the state in a term such as (x - 6)^2 shows as noise at the end of the series.
+            x = to_numpy(scan.columns)
+            gradients = lowered.guard_block.linearise(x)[1][..., : self.scheme.n_states]
+            by_states = np.vecdot(np.abs(gradients), np.abs(x[:, None, : self.scheme.n_states]))
+            slacks = np.maximum(slacks, ROUNDING * np.where(np.isfinite(by_states), by_states, 0.0).mean(0))
         return list(map(Trace, samples, series, slacks.tolist()))
+
+    def _dips_through(self, scan: WindowScan, index: int, position: float, side: float) -> bool:
+        """Tell whether a guard whose series only touches its level does pass it, as (t - 5)^2 - 1e-20 does."""
+        block = self.scheme.lowered.guard_block
+        x = to_numpy(scan.at(np.array([min(position, 1.0)])))
+        value, magnitude = (part[0, index] for part in block.with_magnitudes(x))
+        gradient = block.linearise(x)[1][0, index]
+        sizes = np.abs(to_numpy(scan.columns)[:, : len(gradient)]).max(0)
+        noise = ROUNDING * magnitude + max(self.guards.precision[index], PRECISION) * np.abs(gradient) @ sizes
+        return bool((value if side == BELOW else -value) > noise)
 
     def _alike(self, switches: list[int]) -> Mask:
         """Tell which guards hold nothing that these switches' own do not, and so may share a surface with one."""
