@@ -113,7 +113,8 @@ def _starting_jets(model: Model, parameters: Array) -> Iterator[Array]:
     values = [abs(value) for column, value in stated.items() if value and column in layout.values]
     scale = time_scale(model, parameters, system.span[0], 1.0) or 1.0
     sizes = np.linspace(0.9, 0.6, len(model.orders))[layout.variable_of] / scale**layout.order_of
-    starts = [amplitude * max(values, default=1.0) * sizes for amplitude in _AMPLITUDES]
+    amplitudes = _AMPLITUDES[:1] if not model.switches and dynamics.equations.linear_in(model.jets) else _AMPLITUDES
+    starts = [amplitude * max(values, default=1.0) * sizes for amplitude in amplitudes]
     for start in starts:
         start[list(stated)] = list(stated.values())
 

@@ -17,6 +17,8 @@ from symode.system.records import Array
 from symode.training.bvp.driver import BoundaryDriver
 from symode.training.bvp.solver import BoundarySolver
 from symode.training.bvp.starts import ROUGH, Candidate
+from symode.training.collocation import mesh
+from symode.training.collocation.sampling import Sampler
 from symode.training.infinite.driver import InfiniteDriver
 from symode.training.infinite.solve import solve_infinite
 from symode.training.outcome import Budget, Trained
@@ -28,6 +30,8 @@ _GAP_SHARE = 0.3
 _SAME_VALUE = 1e-4
 # A state that has not settled at so many horizons, the last a million times the first, is not bound.
 _MOST_HORIZONS = 7
+# A step of the continuation has kept to its mode if the cosine between the two shapes is above this.
+_SAME_SHAPE = 0.95
 # The nonlinear terms are first weakened by one of these factors.
 _WEAKENINGS = (1e2, 1e4, 1e8, 1e16)
 
@@ -67,13 +71,19 @@ class _ModeDriver(BoundaryDriver):
         return curve
 
     def _with_weaker_nonlinearity(self, start: Candidate, weakening: float) -> Candidate | None:
-        """Solve the equations as they are for a mode whose square is so many times smaller."""
+        """Solve the equations as they are for a mode whose square is so many times smaller, and keep to its shape."""
         model = self.scheme.model
         share = sp.Float(weakening**-0.5, 17)
         smaller = {jet: share * jet for jet in model.jets}
         easier = replace(model, equations=tuple(equation.xreplace(smaller) / share for equation in model.equations))
         solver = self.solver if weakening == 1 else BoundarySolver(easier, self.solver.budget)
-        return solver.solve_from(start, ROUGH)
+        curve = solver.solve_from(start, ROUGH)
+        if curve is None:
+            return None
+        nodes = Sampler.nodes(self.scheme, curve.piecewise.edges)
+        before = mesh.shape_of(self.scheme, start.piecewise)(nodes.times)[:, self.scheme.values]
+        after = nodes.jets(curve.piecewise)[:, self.scheme.values]
+        return curve if torch.cosine_similarity(before.ravel(), after.ravel(), 0, eps=0.0) > _SAME_SHAPE else None
 
 
 class Spectrum:
