@@ -1,5 +1,7 @@
 """A repeated equation is built, differentiated and lowered once, and gives what its copies would give one by one."""
 
+import itertools
+
 import numpy as np
 import pytest
 import sympy as sp
@@ -16,6 +18,7 @@ from symode.compiler.runtime.evaluator import Evaluator
 from symode.compiler.runtime.lowered import Lowered
 from symode.language import parse
 from symode.language.notation import statements
+from symode.system import arithmetic, functions
 from symode.system.templates import Templated, templated
 from symode.training.collocation.scheme import scheme_for
 from symode.training.collocation.sparse_bounds import sparse_bounds
@@ -145,3 +148,18 @@ def test_check_shows_the_short_form():
     assert shown["equations"] == [equation]
     assert shown["conditions"] == ["u[i](0) = i/N for i in 1..N"]
     assert "w[1] = 1, ..., w[70] = 70: 70 entries" in shown["constants"]
+
+
+def test_sorting_alone_gives_what_sympy_would():
+    x, y = sp.symbols("x y", real=True)
+    pieces = [x, -x, y, 2 * x, x + y, 1 - x, x * y, x**2, sp.sin(y), sp.pi * y, sp.Rational(2, 3), sp.S.Zero, sp.S.One]
+    for parts in itertools.product(pieces, repeat=3):
+        assert arithmetic.add(parts) == sp.Add(*parts)
+        coefficients, rests = zip(*(part.as_coeff_Mul() for part in parts), strict=True)
+        assert arithmetic.multiply(parts) == sp.Mul(sp.Mul(*coefficients), *(rest for rest in rests if rest != 1))
+
+
+@pytest.mark.parametrize("name", ["exp", "sin", "cos", "tanh"])
+def test_functions_of_constants_keep_their_digits(name):
+    for argument in (sp.Rational(-7, 3), 5 * sp.pi / 7, sp.pi / 2, sp.S.Zero, sp.sqrt(2).evalf(40)):
+        assert abs(functions.apply(name, [argument]) - getattr(sp, name)(argument).evalf(50)) < 1e-38

@@ -12,6 +12,7 @@ from mpmath.libmp import dps_to_prec
 
 from symode.errors import ProblemError
 from symode.system import limits
+from symode.system.templates import in_order
 
 # Digits of inexact constants: cancellation can take half of them and still leave a full double.
 PRECISION = 40
@@ -79,7 +80,14 @@ def add(terms: Iterable[sp.Expr]) -> sp.Expr:
     for term in terms:
         for part in sp.Add.make_args(term):
             alike.setdefault(part.as_coeff_Mul()[1], []).append(part)
-    return settle(sp.Add(*(_add_alike(group, rest) for rest, group in alike.items())))
+    parts = [_add_alike(group, rest) for rest, group in alike.items()]
+    are_apart = all(_is_plain(part.as_coeff_Mul()[0]) and not part.is_Add for part in parts)
+    return settle(in_order(sp.Add, parts) if are_apart else sp.Add(*parts))
+
+
+def _is_plain(number: sp.Expr) -> bool:
+    """Tell whether a number is finite and not zero, and so leaves whatever it goes with as it is."""
+    return bool((number.is_Rational or number.is_Float) and number)
 
 
 def _add_alike(terms: list[sp.Expr], rest: sp.Expr) -> sp.Expr:
@@ -93,18 +101,29 @@ def _add_alike(terms: list[sp.Expr], rest: sp.Expr) -> sp.Expr:
 def subtract(left: sp.Expr, right: sp.Expr) -> sp.Expr:
     if left.is_Symbol and right.is_Number and right:
         # Most conditions are of this form.
-        return sp.Add._from_args([-right, left], True)
+        return in_order(sp.Add, [-right, left])
     return add([left, -right])
 
 
 def multiply(factors: Iterable[sp.Expr]) -> sp.Expr:
     coefficient = sp.S.One
-    others = []
+    others: list[sp.Expr] = []
     for factor in factors:
         number, rest = factor.as_coeff_Mul()
         coefficient = shorten(coefficient * number)
-        others.append(rest)
-    return settle(sp.Mul(settle(coefficient), *(rest for rest in others if rest is not sp.S.One)))
+        if rest is not sp.S.One:
+            others.append(rest)
+    coefficient = settle(coefficient)
+    if _is_plain(coefficient) and _are_apart(others):
+        return settle(in_order(sp.Mul, others if coefficient is sp.S.One else [coefficient, *others]))
+    return settle(sp.Mul(coefficient, *others))
+
+
+def _are_apart(factors: list[sp.Expr]) -> bool:
+    """Tell whether SymPy would neither merge these factors nor distribute a number over them."""
+    if len(factors) == 1 and factors[0].is_Add:
+        return False
+    return len(set(factors)) == len(factors) and all(each.is_Symbol or each.is_Add or each is sp.pi for each in factors)
 
 
 def power(base: sp.Expr, exponent: sp.Expr) -> sp.Expr:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import sympy as sp
-from mpmath.libmp import NoConvergence, dps_to_prec, mpf_cos, mpf_exp, mpf_sin, mpf_tanh, round_nearest
+from mpmath.libmp import NoConvergence, dps_to_prec, mpf_cos, mpf_exp, mpf_mul, mpf_sin, mpf_tanh, round_nearest
 
 from symode.errors import ProblemError
 from symode.system import limits
@@ -147,8 +147,9 @@ def _directly(name: str, argument: sp.Expr) -> sp.Expr | None:
     is_quarter_turn = rest is sp.pi and (2 * factor).is_Integer
     if argument is sp.S.Zero or is_quarter_turn:
         return None
-    argument = argument if argument.is_Number else inexact(argument)
-    return sp.Float._new(_DIRECT[name](argument._as_mpf_val(_BITS), _BITS, round_nearest), _BITS)
+    scale = rest if rest is sp.pi or rest is sp.S.One else inexact(rest)
+    value = mpf_mul(factor._as_mpf_val(_BITS), scale._as_mpf_val(_BITS), _BITS, round_nearest)
+    return sp.Float._new(_DIRECT[name](value, _BITS, round_nearest), _BITS)
 
 
 def compare(operator: str, left: sp.Expr, right: sp.Expr) -> sp.Basic:

@@ -28,6 +28,9 @@ class _Measure(NamedTuple):
     symbols: frozenset[sp.Symbol]
 
 
+_NUMBER = _Measure(1, 1, 0, _NO_SYMBOLS)
+
+
 class Gauge:
     """Measures each distinct subexpression once, so that sharing cannot hide the size of a written-out expression."""
 
@@ -61,6 +64,9 @@ class Gauge:
     def _measure(self, expression: sp.Basic, level: int = 0) -> _Measure:
         if expression.is_Symbol:
             return _Measure(1, 1, 0, frozenset([expression]))
+        if expression.is_Number:
+            _check_atom(expression)
+            return _NUMBER
         if known := self._measures.get(expression):
             return known
         self.spend(len(expression.args))

@@ -17,17 +17,22 @@ _MIN_COPIES = 8
 _CANONICAL = cmp_to_key(sp.Basic.compare)
 
 
-def reformed(node: sp.Basic, parts: Sequence[sp.Basic]) -> sp.Basic:
-    """Form the same operation on parts that are its own with other symbols, so that nothing new can simplify.
+def in_order(operation: type[sp.Add | sp.Mul], parts: Sequence[sp.Basic]) -> sp.Expr:
+    """Form a sum or a product of parts of which only numbers can combine, in SymPy's canonical order.
 
     This only sorts, and takes a tenth of the time of SymPy's constructors.
     """
+    numbers = [part for part in parts if part.is_Number]
+    if len(numbers) > 1:
+        return operation(*parts)
+    others = sorted([part for part in parts if not part.is_Number], key=_CANONICAL)
+    return operation._from_args([*numbers, *others], True)
+
+
+def reformed(node: sp.Basic, parts: Sequence[sp.Basic]) -> sp.Basic:
+    """Form the same operation on parts that are its own with other symbols, so that nothing new can simplify."""
     if node.is_Add or node.is_Mul:
-        numbers = [part for part in parts if part.is_Number]
-        if len(numbers) > 1:
-            return node.func(*parts)
-        others = sorted([part for part in parts if not part.is_Number], key=_CANONICAL)
-        return node._from_args([*numbers, *others], True)
+        return in_order(node.func, parts)
     if isinstance(node, sp.Pow | sp.Function | sp.Max | sp.Min | sp.Rel) and not isinstance(node, AppliedUndef):
         return node.func(*parts, evaluate=False)
     return node.func(*parts)
