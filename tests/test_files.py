@@ -191,7 +191,7 @@ def test_other_files_are_named_for_what_they_are(saved, tmp_path):
     (tmp_path / "text").write_text(DECAY)
     (tmp_path / "foreign").write_bytes(safetensors.torch.save({"weight": torch.ones(2)}))
     (tmp_path / "flipped").write_bytes(saved.read_bytes()[:-1] + bytes([saved.read_bytes()[-1] ^ 1]))
-    resealed(tmp_path / "newer", metadata | {"symode_format": "2"}, tensors)
+    resealed(tmp_path / "newer", metadata | {"symode_format": "3"}, tensors)
     resealed(tmp_path / "code", metadata | {"network": "collections:OrderedDict"}, tensors)
     expected = {
         "missing": "no such file",

@@ -41,6 +41,15 @@ def test_values_match_the_closed_form(kind, version):
     assert solution.plot().axes[0].lines
 
 
+def test_version_2_keeps_indices_complex_numbers_reactions_and_set_constants():
+    solution = load("notation", 2)
+    turned = np.exp(1j * np.minimum(T, 0.5))
+    assert solution.variables == ("z[1]", "z[2]", "A")
+    np.testing.assert_allclose(solution(T), [turned, turned**2, np.exp(-T)], atol=1e-6)
+    assert solution.events.iloc[:, 0].tolist() == pytest.approx([0.5])
+    assert solution.report.values["area"]["value"] == pytest.approx(1 - np.exp(-1))
+
+
 def test_derivatives_outputs_and_invariants_are_kept():
     solution = load("windows")
     np.testing.assert_allclose(solution(T, 1)[0], -3 * np.sin(3 * T), atol=1e-5)

@@ -167,6 +167,10 @@ MODELS = {
         (variable("x", 1), variable("y", 2), event("now > 1", x="y"), event("2*now > 2", y="x")),
         {"x": [1, 1, 2, 2], "y": [2, 2, 1, 1]},
     ),
+    "a trigger persists though another event undoes it": (
+        (variable("x", 0), variable("y"), rule("rate", "x", "1"), event("x > 1", x="-9"), event("2*x > 2", y="7")),
+        {"y": [1, 1, 7, 7]},
+    ),
     "event that a constant switches off": ((*DECAY, event("k > 5 && now > 1", A="1")), {"A": decayed}),
     "ids with other meanings": (
         (

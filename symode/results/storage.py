@@ -32,7 +32,9 @@ from symode.results.report import Report, plain
 from symode.results.stated import solved_curve, stated_curve, with_infinite_span
 from symode.system.records import Kernels
 
-FORMAT_VERSION = 1
+# Version 2 only adds kinds of statement and of network, and entries of the metadata. So one reader serves both.
+FORMAT_VERSION = 2
+_READABLE = ("1", "2")
 
 # A file chooses among these by key, and so can name no other code.
 _NETWORKS = {
@@ -125,9 +127,9 @@ def _read(path: FilePath) -> tuple[dict[str, str], dict[str, Tensor]]:
             version = metadata.get("symode_format")
             if version is None:
                 raise ProblemError(f"'{path}' is a safetensors file, but not a model saved by symode.")
-            if version != str(FORMAT_VERSION):
+            if version not in _READABLE:
                 raise ProblemError(
-                    f"'{path}' has the format version {version!r:.20}, and this symode reads version "
+                    f"'{path}' has the format version {version!r:.20}, and this symode reads versions up to "
                     f"{FORMAT_VERSION}. It may come from a newer symode: upgrade to read it."
                 )
             # The copies outlive the mapping of the file, which may be replaced later.

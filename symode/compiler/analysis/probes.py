@@ -12,7 +12,7 @@ from symode.system.records import Array, Condition, Parameter, System, jet
 
 
 def stated_value(condition: Condition) -> tuple[sp.Symbol, sp.Expr] | None:
-    """The jet and its value, in terms of parameters, for a condition such as `y'(0) = 2*a`."""
+    """Return the jet and its value, in terms of parameters, for a condition such as `y'(0) = 2*a`."""
     if len(condition.samples) != 1 or condition.samples[0].end is not None:
         return None
     sample = condition.samples[0]
@@ -21,26 +21,27 @@ def stated_value(condition: Condition) -> tuple[sp.Symbol, sp.Expr] | None:
 
 
 def time_of(condition: Condition) -> float | None:
-    """The one time at which a condition holds; None if it links several."""
+    """Return the one time at which a condition holds; None if it links several."""
     times = {sample.start if sample.end is None else None for sample in condition.samples}
     return times.pop() if len(times) == 1 else None
 
 
 def stated_values(system: System, conditions: Sequence[Condition], parameters: Array) -> dict[sp.Symbol, float]:
-    """The numbers that the conditions state for jets, the first of each."""
+    """Return the numbers that the conditions state for jets, the first of each."""
     stated = dict(reversed([pair for pair in map(stated_value, conditions) if pair]))
     values = Evaluator(list(stated.values()), [parameter.symbol for parameter in system.parameters])(parameters)
     return {symbol: value for symbol, value in zip(stated, values.tolist(), strict=True) if np.isfinite(value)}
 
 
 def generic_parameters(system: System) -> Array:
-    """Parameter values that are allowed and plausible, but special in no way."""
+    """Choose parameter values that are allowed and plausible, but special in no way."""
     random = np.random.default_rng(0)
     return np.array([_generic(parameter, random.uniform(0.3, 0.7)) for parameter in system.parameters])
 
 
 def _generic(parameter: Parameter, fraction: float) -> float:
-    low, high = parameter.low, parameter.high
+    low = parameter.low
+    high = parameter.high
     near = (parameter.start or 1.0) * (0.7 + fraction)
     if low < near < high:
         return near
@@ -50,17 +51,17 @@ def _generic(parameter: Parameter, fraction: float) -> float:
 
 
 def random_points(model: Model, count: int, extra: int = 0) -> Array:
-    """Rows of `model.columns`, and of `extra` further columns, near the scale of the conditions."""
-    system, random = model.system, np.random.default_rng(0)
+    """Draw rows of `model.columns`, and of `extra` further columns, near the scale of the conditions."""
+    system = model.system
+    random = np.random.default_rng(0)
     parameters = generic_parameters(system)
     stated = {symbol: value for symbol, value in stated_values(system, system.conditions, parameters).items() if value}
     typical = float(np.median(np.abs(list(stated.values())))) if stated else 1.0
     points = random.uniform(0.1, 0.9, (count, len(model.columns) + extra))
     column = {symbol: j for j, symbol in enumerate(model.columns)}
 
-    jets = [
-        (jet(name, k), name) for name, top in zip(system.variables, model.orders, strict=True) for k in range(top + 1)
-    ]
+    variables = zip(system.variables, model.orders, strict=True)
+    jets = [(jet(name, order), name) for name, highest in variables for order in range(highest + 1)]
     for symbol, name in jets + [(lag.symbol, lag.variable) for lag in system.lags]:
         values = points[:, column[symbol]]
         values += 0.4
@@ -79,7 +80,7 @@ def random_points(model: Model, count: int, extra: int = 0) -> Array:
 
 
 def concrete(expressions: Sequence[sp.Expr], system: System) -> list[sp.Expr]:
-    """The expressions with an arbitrary smooth function in place of each unknown term."""
+    """Put an arbitrary smooth function in place of each unknown term."""
     replaced = list(expressions)
     for term in system.unknown_terms:
         replaced = [e.replace(term.function, lambda *a: 2 + sp.atan(sp.Add(*a))).doit() for e in replaced]

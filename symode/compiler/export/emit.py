@@ -9,6 +9,7 @@ import numpy as np
 import sympy as sp
 
 from symode.compiler.analysis.probes import generic_parameters
+from symode.compiler.codegen.instructions import Target
 from symode.compiler.codegen.source import header, source
 from symode.compiler.export.compiled import departure
 from symode.compiler.model import Model
@@ -149,12 +150,12 @@ def _latex(model: Model) -> str:
     return latex(model.system).strip("$") + "\n"
 
 
-def _script(title: str, target: str, constants: dict[str, str], functions: Sequence[str]) -> str:
+def _script(title: str, target: Target, constants: dict[str, str], functions: Sequence[str]) -> str:
     head = f'"""{title}"""\n\n{header(target)}\n' + "\n".join(f"{name} = {text}" for name, text in constants.items())
     return "\n\n\n".join(part.strip() for part in (head, *functions)) + "\n"
 
 
-def _function(name: str, expressions: Sequence[sp.Expr], arguments: Sequence[sp.Symbol], target: str) -> str:
+def _function(name: str, expressions: Sequence[sp.Expr], arguments: Sequence[sp.Symbol], target: Target) -> str:
     legend = ", ".join(f"x{i}: {str(symbol)!r}" for i, symbol in enumerate(arguments))
     return (f"# {legend}\n" if legend else "") + source(expressions, arguments, target, name)
 

@@ -12,7 +12,8 @@ from symode.system.records import Statement
 from symode.system.templates import templated
 
 # A mode is 0, 1/2 or 1 for a negative, zero or positive argument. These thresholds lie between the three.
-_NOT_NEGATIVE, _POSITIVE = sp.Rational(1, 4), sp.Rational(3, 4)
+_NOT_NEGATIVE = sp.Rational(1, 4)
+_POSITIVE = sp.Rational(3, 4)
 
 _ROUGH = (sp.Heaviside, sp.sign, sp.Abs, sp.Max, sp.Min, sp.floor, sp.ceiling, sp.frac, sp.Mod, Relational)
 
@@ -20,7 +21,7 @@ _ROUGH = (sp.Heaviside, sp.sign, sp.Abs, sp.Max, sp.Min, sp.floor, sp.ceiling, s
 def smooth(
     statements: Sequence[Statement], known: Sequence[Switch] = ()
 ) -> tuple[tuple[sp.Expr, ...], tuple[Switch, ...]]:
-    """The statements' expressions with modes in them, and the switches: first those `known`, then the new ones."""
+    """Return the expressions with modes in them, and the switches: first those `known`, then the new ones."""
     smoother = _Smoother(known)
     expressions = [statement.expression for statement in statements]
     for row in templated(expressions).rows_that_may(lambda expression: expression.has(*_ROUGH)):
@@ -29,7 +30,7 @@ def smooth(
 
 
 def without_modes(expressions: Sequence[sp.Expr], switches: Sequence[Switch]) -> list[sp.Expr]:
-    """The expressions with a step or a staircase of its argument in place of each mode."""
+    """Put a step or a staircase of its argument in place of each mode."""
     steps: dict[sp.Symbol, sp.Expr] = {}
     for switch in switches:
         steps[switch.mode] = (sp.floor if switch.staircase else sp.Heaviside)(switch.argument.xreplace(steps))
@@ -81,13 +82,13 @@ class _Smoother:
         return _comparison(node.rel_op, self.step(first - arguments[1], place))
 
     def gated(self, product: sp.Mul, factors: list[sp.Expr], place: Place) -> sp.Expr:
-        """A product that a step switches on. Until then it is zero, even where a factor has no value."""
+        """Rewrite a product that a step switches on. Until then it is zero, even where a factor has no value."""
         steps = [factor.args[0] for factor in product.args if isinstance(factor, sp.Heaviside)]
         on = sp.And(*(self.step(self.visit(argument, place), place) > _NOT_NEGATIVE for argument in steps))
         return sp.Mul(*(sp.Piecewise((f, on), (0, True)) if _may_lack_value(f) else f for f in factors))
 
     def step(self, argument: sp.Expr, place: Place) -> sp.Expr:
-        """The unit step of `argument`, by a mode that it shares with its negative."""
+        """Write the unit step of `argument`, by a mode that it shares with its negative."""
         if argument.could_extract_minus_sign():
             return 1 - self.mode(-argument, place)
         return self.mode(argument, place)
@@ -119,7 +120,7 @@ def _choose(step: sp.Expr, above: sp.Expr, below: sp.Expr) -> sp.Expr:
 
 
 def _comparison(operator: str, step: sp.Expr) -> sp.Basic:
-    """`g operator 0`, in terms of the unit step of g."""
+    """Write `g operator 0` in terms of the unit step of g."""
     if operator == "==":
         return (step > _NOT_NEGATIVE) & (step < _POSITIVE)
     if operator == "!=":

@@ -8,8 +8,8 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 import sympy as sp
 
-from symode.compiler.passes.editing import map_expressions
 from symode.system.records import Array, Parameter, System, UnknownTerm
+from symode.system.traversal import map_expressions
 
 
 class Layer(NamedTuple):

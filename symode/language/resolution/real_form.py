@@ -201,7 +201,7 @@ class RealForm:
                 raise ProblemError("this condition sets something real to a complex value.", condition.place)
 
     def _event(self, event: Event) -> Event:
-        changes = {}
+        changes: dict[sp.Symbol, sp.Expr] = {}
         for target, value in event.changes.items():
             if target not in self._quantities.jets and self._split(Statement(value, event.place)).is_complex:
                 raise ProblemError(f"an event can give the constant '{target}' only a real value.", event.place)

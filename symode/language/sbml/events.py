@@ -1,7 +1,8 @@
 """Writes the events of an SBML model as statements.
 
-SBML evaluates all assignments of one instant before it carries any out, where an equation file's events act one after
-another. So an event whose values another could change first keeps them in variables of its own.
+SBML evaluates all triggers and assignments of one instant before it carries any out, where an equation file's events
+act one after another. So an event that another could disturb has two steps: it notes its values and that it is due, and
+is then carried out.
 """
 
 from collections.abc import Iterator
@@ -14,7 +15,7 @@ from symode.errors import Place, ProblemError
 from symode.language.sbml.formulas import choice, number, product, quotient
 from symode.language.sbml.meanings import Context
 from symode.language.sbml.symbols import Symbols, names_in
-from symode.language.syntax.expressions import Call, Name, name_of
+from symode.language.syntax.expressions import Call, Comparison, Name, name_of
 from symode.language.syntax.statements import Change, Entry, Relation, TimedEvent, TriggeredEvent
 
 
@@ -24,20 +25,27 @@ def event_statements(later: Context, start: Context) -> Iterator[Entry]:
     events = [event for event in symbols.model.getListOfEvents() if _can_fire(event)]
     for event in events:
         _refuse_unsupported(event, len(events), symbols.place(event))
-    kept: list[Entry] = []
+    noted: list[Entry] = []
     carried_out: list[Entry] = []
     for count, (event, is_disturbed) in enumerate(zip(events, _disturbed(events, symbols), strict=True), 1):
         place = symbols.place(event)
         changes = tuple(_changes(event, later, place))
-        if event.getUseValuesFromTriggerTime() and is_disturbed:
-            names = [symbols.added_name("next", name_of(change.target), str(count)) for change in changes]
-            yield from (entry for name in names for entry in _still_variable(name, start, place))
-            pairs = [(Name(name, 0, place), change) for name, change in zip(names, changes, strict=True)]
-            keeping = tuple(Change(name, change.value, place) for name, change in pairs)
-            kept += _firings(event, keeping, later, start, replace(place, text=f"the values of {place.text}"))
-            changes = tuple(Change(change.target, name, place) for name, change in pairs)
-        carried_out += _firings(event, changes, later, start, place)
-    yield from kept + carried_out
+        if not is_disturbed or not changes:
+            carried_out += _firings(event, changes, later, start, place)
+            continue
+        due = Name(symbols.added_name("due", str(count)), 0, place)
+        kept = [Name(symbols.added_name("next", name_of(c.target), str(count)), 0, place) for c in changes]
+        for variable in (due, *kept):
+            yield from _still_variable(variable.name, start, place)
+        keeping = [Change(variable, change.value, place) for variable, change in zip(kept, changes, strict=True)]
+        setting = [Change(change.target, variable, place) for variable, change in zip(kept, changes, strict=True)]
+        keeping.append(Change(due, number(1, place), place))
+        setting.append(Change(due, number(0, place), place))
+        noted += _firings(event, tuple(keeping), later, start, replace(place, text=f"the trigger of {place.text}"))
+        carried_out.append(
+            TriggeredEvent(Comparison(">", due, number(0.5, place), place), tuple(setting), False, place)
+        )
+    yield from noted + carried_out
 
 
 def _can_fire(event: Any) -> bool:
@@ -89,18 +97,24 @@ def _changes(event: Any, later: Context, place: Place) -> Iterator[Change]:
 
 
 def _disturbed(events: list[Any], symbols: Symbols) -> Iterator[bool]:
-    """Tell for each event whether an earlier one can fire at the same instant, and change what it assigns."""
-    # For each id, the times of the events so far that change it. None is any time.
-    changed_at: dict[str, set[float | None]] = {}
+    """Tell for each event whether an earlier one can fire at the same instant, and change its values or its trigger."""
+    # For each id, the times and the triggers of the events so far that change it. The time None is any time.
+    times_of: dict[str, set[float | None]] = {}
+    triggers_of: dict[str, set[str]] = {}
     for event in events:
-        time = _literal_time(event.getTrigger().getMath())
+        trigger = event.getTrigger().getMath()
+        time = _literal_time(trigger)
+        text = libsbml.formulaToL3String(trigger)
         targets = [assignment.getVariable() for assignment in _assignments(event)]
-        read = {name for assignment in _assignments(event) for name in names_in(assignment.getMath())}
+        # Events with the same trigger all fire, whatever the first does to it.
+        read = {name for name in names_in(trigger) if not triggers_of.get(name, set()) <= {text}}
+        read |= {name for assignment in _assignments(event) for name in names_in(assignment.getMath())}
         read |= set(map(symbols.compartment_of, targets))
-        earlier = (changed_at[name] for name in read if name in changed_at)
+        earlier = (times_of[name] for name in read if name in times_of)
         yield any(time is None or None in times or time in times for times in earlier)
         for name in symbols.following(targets):
-            changed_at.setdefault(name, set()).add(time)
+            times_of.setdefault(name, set()).add(time)
+            triggers_of.setdefault(name, set()).add(text)
 
 
 def _literal_time(trigger: Any) -> float | None:
