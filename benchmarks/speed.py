@@ -13,13 +13,13 @@ from suite.libraries.setups import SETUPS
 
 # Each is a module of `suite` with `measure(settings)`, which yields rows, and `render(rows)`, which gives Markdown.
 QUICK = ("default", "integrators", "boundary", "precision", "startup", "scaling", "evaluation", "threads")
-SECTIONS = (*QUICK, "peers")
+SECTIONS = (*QUICK, "peers", "memory")
 RESULTS = BENCHMARKS.parent / "build" / "benchmarks"
 
 
 def read_settings() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("sections", nargs="*", help=f"Any of {', '.join(SECTIONS)} [all but peers].")
+    parser.add_argument("sections", nargs="*", help=f"Any of {', '.join(SECTIONS)} [all that need no rival library].")
     parser.add_argument("--write", action="store_true", help="Put the results into docs/benchmarks.md.")
     parser.add_argument("--saved", action="store_true", help="Measure nothing: use the last run's results.")
     parser.add_argument("--only", nargs="+", metavar="PROBLEM", help="Only the problems of these names.")

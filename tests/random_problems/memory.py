@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import special
 
+EACH_KIND = 1
 KINDS = (
     "exponential kernel",
     "other convolution",

@@ -14,6 +14,8 @@ from symode.system.records import Array, Lag, Memory, System, jet
 _ERROR = 1e-13
 _PANELS = 32
 _MOST_PANELS = 2000
+# An integrand without a lower limit must have died away this long ago.
+_FAR_BACK = 1e100
 
 
 class History:
@@ -96,6 +98,8 @@ def _quadrature(integrands: list[sp.Expr], length: float) -> list[float]:
         return np.append(own, np.abs(own).max())
 
     totals, error = quad_vec(values, 0, length, epsrel=_ERROR, norm="max", points=points, limit=_MOST_PANELS)
+    if length == np.inf:
+        error += _FAR_BACK * values(_FAR_BACK)[-1]
     if not error <= 10 * _ERROR * totals[-1] < np.inf:
         raise ProblemError("the integral over the history does not converge.")
     return [float(total) for total in totals[:-1]]
