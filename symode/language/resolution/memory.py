@@ -231,13 +231,12 @@ class MemoryTerms:
         """Return 1 or 2 for an order that is fitted or varied: by its start, its range, or a condition on the slope."""
         builder = self._builder
         roles = builder.roles
-        entries = [roles.declared[symbol.name].entry for symbol in order.free_symbols]
-        if len(entries) != 1 or not isinstance(entries[0], Unknown | Varied):
+        symbol, *others = order.free_symbols
+        entry = roles.declared[symbol.name].entry
+        if others or not isinstance(entry, Unknown | Varied):
             raise ProblemError(
                 "the order of caputo can depend on one constant of fit: or vary:, and on no data column."
             )
-        (entry,) = entries
-        (symbol,) = order.free_symbols
         nodes = [entry.start] if isinstance(entry, Unknown) and entry.start else [entry.low, entry.high]
         values = [builder.number(node, f"a bound of {symbol}", infinite=True) for node in nodes if node]
         orders = [order.subs(symbol, value) for value in values]

@@ -84,7 +84,7 @@ class CoupledSystem:
         junctions = self.like.junctions
         order = sorted(range(1, self.count), key=lambda each: each in junctions)
         first = self.count * self.scheme.n_rates + order.index(window) * self.scheme.n_states
-        return first + np.arange(self.scheme.n_states)
+        return np.arange(first, first + self.scheme.n_states)
 
     def conditions(self, piecewise: PiecewiseSolution, parameters: Array) -> Rows:
         """Evaluate the model's conditions, then a DAE's constraints at one point."""

@@ -43,7 +43,7 @@ def _determined_variables(scheme: Scheme) -> Indices:
     return np.asarray(maximum_bipartite_matching(graph, "column"))
 
 
-def _passed_on(gains: Array) -> Array:
+def _passed_on(gains: Array | float) -> Array:
     """Return the share of a source's size that its target can get."""
     return np.where(gains < 1 / _NEIGHBOURS, gains, 1.0)
 

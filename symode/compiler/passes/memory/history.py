@@ -15,7 +15,7 @@ _ERROR = 1e-13
 _PANELS = 32
 _MOST_PANELS = 2000
 # An integrand without a lower limit must have died away this long ago.
-_FAR_BACK = 1e100
+_FAR_BACK = 1e50
 
 
 class History:
@@ -84,22 +84,22 @@ class History:
 
 def _quadrature(integrands: list[sp.Expr], length: float) -> list[float]:
     """Integrate functions of `SINCE` from zero to `length`, which may be infinite."""
-    if length < np.inf:
-        points = length * np.append(0.25 ** np.arange(3, _PANELS), np.arange(1, _PANELS) / _PANELS)
-    else:
-        points = 4.0 ** np.arange(-_PANELS // 2, _PANELS // 2)
+    is_endless = length == np.inf
+    end = min(length, _FAR_BACK)
+    graded = end * 0.25 ** np.arange(3, 4 * _PANELS if is_endless else _PANELS)
+    points = np.append(graded, end * np.arange(1, _PANELS) / _PANELS)
 
     def values(since: float) -> Array:
         own = evaluate(integrands, {SINCE: since})
-        if length == np.inf:
+        if is_endless:
             # Far back, a kernel that has underflowed may meet a history that overflows.
             own = np.where(np.isnan(own), 0.0, own)
         # The last entry gives the others a scale, even where they cancel to zero.
         return np.append(own, np.abs(own).max())
 
-    totals, error = quad_vec(values, 0, length, epsrel=_ERROR, norm="max", points=points, limit=_MOST_PANELS)
-    if length == np.inf:
-        error += _FAR_BACK * values(_FAR_BACK)[-1]
+    totals, error = quad_vec(values, 0, end, epsrel=_ERROR, norm="max", points=points, limit=_MOST_PANELS)
+    if is_endless:
+        error += end * values(end)[-1]
     if not error <= 10 * _ERROR * totals[-1] < np.inf:
         raise ProblemError("the integral over the history does not converge.")
     return [float(total) for total in totals[:-1]]

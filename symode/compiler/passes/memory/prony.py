@@ -168,7 +168,7 @@ class Kernel:
         for rank in range(max(1, (shares > 100 * self.aim).sum()), (shares > 4 * _EPS).sum() + 1):
             yield -np.linalg.eigvals(pencil[:rank, :rank]).astype(np.complex128)
         for count in range(3, _MOST_MODES // 2, 2):
-            yield (1 + 1j * np.pi / 2 * np.arange(count)) / self.length
+            yield np.asarray((1 + 1j * np.pi / 2 * np.arange(count)) / self.length, np.complex128)
 
     def _least_squares(self, rates: Rates) -> Fit:
         waves = np.exp(-np.outer(self.times, rates.conj())) * self.quadrature.reshape(-1, 1)
