@@ -1,6 +1,7 @@
 """One trained curve beside one reference solve: how far they differ, and how much the reference itself knows."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import cached_property, lru_cache
 
 import numpy as np
@@ -73,7 +74,7 @@ class ReferenceCheck:
                 for low, high in self.empty_cells.get(name, ()):
                     row[(self.times >= low) & (self.times <= high)] = np.nan
             errors = self._errors(truth)
-            if (errors[self.n_variables :] > self.tol).any():
+            if self.reference.coarse and (errors[self.n_variables :] > self.tol).any():
                 truth[self.n_variables :][self._unknown_cells(truth) | self._cells_at_jumps(errors)] = np.nan
                 errors = self._errors(truth)
         solved = [f"solved {name}" if name in self.output_names else name for name in self.curve.system.variables]
@@ -95,6 +96,17 @@ class ReferenceCheck:
     def agrees(self) -> bool:
         """Whether the reference confirms the whole curve, so that a more careful one could add nothing."""
         return self.difference <= self.tol and self._resolves_outputs
+
+    def confirms_alone(self, estimate: float) -> bool:
+        """Say whether a lone solve agrees so well with the curve, whose estimated error is given, as to need no second.
+
+        Two methods that share nothing do not make the same error. If so, the curve now bounds the reference's error.
+        """
+        accuracy = self.difference + estimate
+        if self.difference > AIM * self.tol or accuracy > self.tol:
+            return False
+        self.reference = replace(self.reference, accuracy=accuracy)
+        return True
 
     @property
     def is_sensitive(self) -> bool:

@@ -16,6 +16,7 @@ from symode.reference.difference import peaks
 from symode.reference.work import UNITS_PER_SECOND
 from symode.results.curve import Curve
 from symode.results.member_cells import member_empty_cells
+from symode.system.records import Array
 from symode.training.outcome import Trained
 
 # The reference may do this much work, and more for a solution of very many windows.
@@ -91,7 +92,9 @@ class ReferenceRunner:
         tol = self.task.tol
         # A boundary problem may have several solutions, and the one to check is the one that was found.
         references: Iterator[Reference]
-        references = reference_solves(model, curve.parameters, tol, work, curve, _norm_for_reference(curve, trained))
+        times = curve.times()
+        norm = _norm_for_reference(curve, trained, times)
+        references = reference_solves(model, curve.parameters, tol, work, curve, norm, times if passed else None)
         if self._before_training and model.origin is not None:
             references = itertools.chain([self._before_training], references)
         empty_cells = trained.empty_cells or member_empty_cells(curve, tol)
@@ -100,14 +103,20 @@ class ReferenceRunner:
             check = ReferenceCheck(curve, reference, empty_cells, tol)
             if len(check.times) < 2:
                 continue
+            if reference.coarse is None:
+                if check.confirms_alone(trained.error):
+                    return check
+                continue
             last = check
             if check.agrees if passed else check.confirmed_part(trained.trusted) == trained.trusted:
                 break
         return last
 
 
-def _norm_for_reference(curve: Curve, trained: Trained) -> ErrorNorm:
+def _norm_for_reference(curve: Curve, trained: Trained, times: Array) -> ErrorNorm:
     """Allow for the reference's own noise, which is far above rounding, in the variables that stay at zero."""
     norm = trained.norm.coarsened()
-    at_zero = norm.stays_at_zero(peaks(curve(curve.times())))
+    if not np.any(norm.reach):
+        return norm
+    at_zero = norm.stays_at_zero(peaks(curve(times)))
     return replace(norm, resolution=np.maximum(norm.resolution, MOST_NOISE * norm.reach * at_zero))

@@ -26,6 +26,7 @@ def reference_solves(
     work: WorkLimit,
     guess: Guess | None = None,
     norm: ErrorNorm | None = None,
+    times: Array | None = None,
 ) -> Iterator[Reference]:
     """Yield a solution whose error is below `tol`, if that can be had, and then ever more careful ones.
 
@@ -34,11 +35,16 @@ def reference_solves(
     `guess` is the curve under test. It starts the search in a boundary problem, so that the reference lies on the same
     branch; PoleCrossed is raised if it runs through a pole. In an initial-value problem it only shows where to take
     short steps. `norm` says which variables stay at zero, so that no work is spent on their noise.
+
+    With the increasing `times` at which the guess will be compared, lone solves are offered too, and much sooner.
     """
     if not model.states or model.system.unknown_terms:
         return
-    solver = solve_boundary if model.origin is None else solve_initial
-    references = solver(model, np.asarray(parameters, dtype=float), tol, work, guess, norm)
+    parameters = np.asarray(parameters, dtype=float)
+    if model.origin is None:
+        references = solve_boundary(model, parameters, tol, work, guess, norm)
+    else:
+        references = solve_initial(model, parameters, tol, work, guess, norm, times)
     while True:
         try:
             with np.errstate(all="ignore"), quiet_solvers():

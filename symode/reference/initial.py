@@ -2,7 +2,7 @@
 
 import heapq
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
@@ -15,14 +15,23 @@ from symode.compiler.runtime.start import initial_point
 from symode.failures import Unsolvable
 from symode.norm import ErrorNorm
 from symode.reference.breakpoints import StatePulses, breakpoints
-from symode.reference.difference import own_error, peaks
+from symode.reference.compiled import march_compiled, suits_driver
+from symode.reference.difference import given_norm, own_error, peaks
 from symode.reference.divergence import first_divergence, restarts_after
 from symode.reference.events import Events
+from symode.reference.growth import damps_growth
 from symode.reference.marching import SPARSE, Incomplete, Integration, Stiff, march
 from symode.reference.result import AIM, UNRELATED, GaveUp, Guess, Reference
-from symode.reference.scales import PURELY_RELATIVE, decayed_states, fitted_scales, initial_scales, regrowing_states
+from symode.reference.scales import (
+    PURELY_RELATIVE,
+    decayed_states,
+    fitted_scales,
+    guessed_scales,
+    initial_scales,
+    regrowing_states,
+)
 from symode.reference.trajectory import Trajectory
-from symode.reference.work import WorkLimit
+from symode.reference.work import WorkLimit, driver_cost
 from symode.system.records import Array
 
 # The relative tolerances of successive solves. SciPy's constructors take none below the last.
@@ -31,6 +40,8 @@ _RTOLS = (2.5e-14 * 30.0 ** np.arange(6))[::-1]
 _LEAST_RTOL = _RTOLS[-1] / 30
 # The first solve asks for this fraction of `tol`, which on most problems makes the second one the last.
 _FIRST = 1e-3
+# The same for each solve by the compiled driver. A multistep method gathers more error than DOP853 does.
+_COMPILED_RTOLS = np.array([2e-5, 2e-6, 1e-7])
 # A first solve is repeated if the scale of a state turns out to be this many times too large.
 _OVERSIZED = 1e8
 # A tighter solve that takes this many times the steps of the last is fighting rounding error.
@@ -40,8 +51,12 @@ _HOPELESS = 1e-12
 # Two solves are compared in at most about so many steps.
 _COMPARED = 200
 _UNIFORM_TIMES = 201
-# The logarithm of the growth that an implicit method may damp unnoticed.
-_MISSED_GROWTH = 7.0
+# LSODA can get caught in short steps. So that a slower method still has a chance, a solve by the compiled driver may
+# take this share of the remaining work: the first no more than so many evaluations for each output, and a tighter one
+# no more than so many times the work of the first.
+_COMPILED_SHARE = 0.7
+_EVALUATIONS_PER_OUTPUT = 200
+_MORE_WORK = 5
 # What a power t^p with p >= 0.05 gains over the first of equal steps, at most, in units of its second difference.
 _SINGULAR_GAIN = 100
 
@@ -56,12 +71,20 @@ class _Result:
 
 
 def solve_initial(
-    model: Model, parameters: Array, tol: float, work: WorkLimit, guess: Guess | None, norm: ErrorNorm | None
+    model: Model,
+    parameters: Array,
+    tol: float,
+    work: WorkLimit,
+    guess: Guess | None,
+    norm: ErrorNorm | None,
+    times: Array | None,
 ) -> Iterator[Reference]:
     """Yield a reference and then, for a caller whom it does not satisfy, more careful ones.
 
     Each of those mends one way in which the reference may be at fault: it stepped over something, it lost the digits
     of a small state that mattered later, or its tolerance was too loose for a sensitive problem.
+
+    For a caller who names the `times` of a comparison, quick solves come first, and lone ones among them.
     """
     dynamics = dynamics_of(model)
     origin = initial_point(model, parameters)
@@ -73,9 +96,16 @@ def solve_initial(
         scales=initial_scales(events, origin),
         work=work,
     )
+    if guess and times is not None and suits_driver(dynamics):
+        scales = guessed_scales(dynamics, origin, integration.scales, guess, times)
+        compiled = replace(integration, method="LSODA", scales=scales, output_times=times)
+        with suppress(GaveUp, Unsolvable):
+            yield from _compiled_solves(compiled, tol, norm)
     best = None
-    for best in _solves(integration, tol, norm):
-        yield best.reference
+    for result in _solves(integration, tol, norm, offers_lone=times is not None):
+        yield result.reference
+        if result.reference.coarse:
+            best = result
     if best is None:
         return
 
@@ -110,10 +140,35 @@ def _last(results: Iterator[_Result]) -> _Result | None:
     return next(iter(deque(results, maxlen=1)), None)
 
 
-def _solves(integration: Integration, tol: float, norm: ErrorNorm | None) -> Iterator[_Result]:
+def _compiled_solves(integration: Integration, tol: float, norm: ErrorNorm | None) -> Iterator[Reference]:
+    """Yield each of ever tighter solves by the compiled driver, and with the one before if they agree within `tol`."""
+    rtols = np.unique(np.maximum(tol * _COMPILED_RTOLS, _RTOLS[-1]))[::-1]
+    pulses = StatePulses(integration.events.dynamics)
+    work = integration.work
+    before = work.remaining
+    allowed = _EVALUATIONS_PER_OUTPUT * len(integration.output_times) * driver_cost(integration.events.dynamics)
+    with work.at_most(min(allowed, _COMPILED_SHARE * work.remaining)):
+        coarse, settings = _informed_solve(replace(integration, rtol=rtols[0]), march_compiled, pulses, norm)
+    allowed = _MORE_WORK * (before - work.remaining)
+    yield _lone_reference(coarse, settings, norm)
+    for rtol in rtols[1:]:
+        tighter = replace(settings, rtol=rtol)
+        with work.at_most(min(allowed, _COMPILED_SHARE * work.remaining)):
+            fine = march_compiled(tighter)
+        reference = _reference(coarse, settings, fine, tol, norm)
+        yield reference if reference.accuracy <= tol else _lone_reference(fine, tighter, norm)
+        if not AIM * tol < reference.accuracy < UNRELATED:
+            return
+        coarse = fine
+        settings = tighter
+
+
+def _solves(
+    integration: Integration, tol: float, norm: ErrorNorm | None, offers_lone: bool = False
+) -> Iterator[_Result]:
     """Yield ever better results of DOP853 or, if the problem is stiff, of implicit methods."""
     with suppress(Stiff):
-        yield from _tighten(replace(integration, method="DOP853"), tol, norm)
+        yield from _tighten(replace(integration, method="DOP853"), tol, norm, offers_lone)
         return
     # LSODA is much the faster, but Radau is the more robust and takes a sparse Jacobian.
     lsoda = None
@@ -125,45 +180,52 @@ def _solves(integration: Integration, tol: float, norm: ErrorNorm | None) -> Ite
         return
     for radau in _tighten(replace(integration, method="Radau"), tol, norm):
         # Where LSODA's solves differ, Radau's may agree only because it damps what makes the problem sensitive.
-        if not lsoda or (
-            radau.reference.accuracy < lsoda.reference.accuracy and not _steps_over_growth(radau.trajectory)
-        ):
+        if not lsoda or (radau.reference.accuracy < lsoda.reference.accuracy and not _steps_over_growth(radau)):
             yield radau
 
 
-def _steps_over_growth(trajectory: Trajectory) -> bool:
-    """Say whether modes of the linearised equations grow much during steps that are too long to follow them."""
-    dynamics = trajectory.dynamics
-    longest = heapq.nlargest(_COMPARED, trajectory.steps, key=lambda step: step.high - step.low)
-    missed = 0.0
-    for step in longest:
-        jacobian = np.nan_to_num(dynamics.rate_jacobian(step.point), posinf=0.0, neginf=0.0)
-        exponents = (step.high - step.low) * np.linalg.eigvals(jacobian)
-        missed += exponents.real.max(initial=0.0, where=np.abs(exponents) > 1)
-    return missed > _MISSED_GROWTH
+def _steps_over_growth(result: _Result) -> bool:
+    longest = heapq.nlargest(_COMPARED, result.trajectory.steps, key=lambda step: step.high - step.low)
+    points = np.array([step.point for step in longest]).T
+    lengths = np.array([step.high - step.low for step in longest])
+    return damps_growth(result.trajectory.dynamics, points, result.integration.scales, lengths, lengths)
 
 
-def _tighten(integration: Integration, tol: float, norm: ErrorNorm | None) -> Iterator[_Result]:
+def _informed(
+    last: Integration, trajectory: Trajectory, fixed: Array, pulses: StatePulses, norm: ErrorNorm | None
+) -> Integration:
+    """Put into the settings what every solve would miss alike, so that their agreement would prove nothing."""
+    scales = fitted_scales(trajectory, last.scales, norm)
+    scales[regrowing_states(trajectory, last.scales)] = PURELY_RELATIVE
+    return replace(last, scales=scales, breakpoints=np.union1d(fixed, pulses.centres(trajectory)))
+
+
+def _informed_solve(
+    blind: Integration, solve: Callable[[Integration], Trajectory], pulses: StatePulses, norm: ErrorNorm | None
+) -> tuple[Trajectory, Integration]:
+    """Solve, and once more if that shows the settings to be unfit. Also returns the settings for the next solve."""
+    fixed = blind.breakpoints
+    trajectory = solve(blind)
+    settings = _informed(blind, trajectory, fixed, pulses, norm)
+    if len(settings.breakpoints) > len(fixed) or (_OVERSIZED * settings.scales < blind.scales).any():
+        trajectory = solve(settings)
+        settings = _informed(settings, trajectory, fixed, pulses, norm)
+    return trajectory, settings
+
+
+def _tighten(
+    integration: Integration, tol: float, norm: ErrorNorm | None, offers_lone: bool = False
+) -> Iterator[_Result]:
     """Solve at ever tighter tolerances until two solves agree. Yields each pair within `tol`, and the last."""
     first = min(int((tol * _FIRST < _RTOLS).sum()), len(_RTOLS) - 2)
     pulses = StatePulses(integration.events.dynamics)
     fixed = integration.breakpoints
-
-    def informed_by(trajectory: Trajectory, last: Integration) -> Integration:
-        """Put into the settings what every solve would miss alike, so that their agreement would prove nothing."""
-        scales = fitted_scales(trajectory, last.scales, norm)
-        scales[regrowing_states(trajectory, last.scales)] = PURELY_RELATIVE
-        return replace(last, scales=scales, breakpoints=np.union1d(fixed, pulses.centres(trajectory)))
-
-    blind = replace(integration, rtol=_RTOLS[first])
     result = None
     offered = None
     try:
-        coarse = march(blind)
-        settings = informed_by(coarse, blind)
-        if len(settings.breakpoints) > len(fixed) or (_OVERSIZED * settings.scales < blind.scales).any():
-            coarse = march(settings)
-            settings = informed_by(coarse, settings)
+        coarse, settings = _informed_solve(replace(integration, rtol=_RTOLS[first]), march, pulses, norm)
+        if offers_lone:
+            yield _Result(_lone_reference(coarse, settings, norm), coarse, settings)
         for rtol in _RTOLS[first + 1 :]:
             tighter = replace(settings, rtol=rtol)
             fine = march(tighter, _step_limit(coarse))
@@ -184,7 +246,7 @@ def _tighten(integration: Integration, tol: float, norm: ErrorNorm | None) -> It
             if accuracy > UNRELATED and rtol < _HOPELESS:
                 break
             coarse = fine
-            settings = informed_by(fine, tighter)
+            settings = _informed(tighter, fine, fixed, pulses, norm)
     except Incomplete as error:
         # A state that has lost its digits may turn negative and run away, as an epidemic's does in a deep trough.
         if result is None and (rescaled := _relative_where_decayed(integration, error.trajectory)):
@@ -209,29 +271,38 @@ def _step_limit(coarse: Trajectory) -> int:
     return _MORE_STEPS * (len(coarse.steps) + 100)
 
 
+def _lone_reference(solve: Trajectory, settings: Integration, norm: ErrorNorm | None) -> Reference:
+    """Make a reference of one solve, whose own error is unknown."""
+    times = solve.times
+    return Reference(
+        method=f"{settings.method}, method of steps" if solve.lag_columns else settings.method,
+        fine=solve,
+        coarse=None,
+        accuracy=np.inf,
+        norm=norm or given_norm(norm, peaks(solve(times))),
+        times=times,
+        parameters=solve.parameters,
+        rounding_share=float(np.finfo(float).eps / settings.rtol),
+    )
+
+
 def _reference(
     coarse: Trajectory, settings: Integration, fine: Trajectory, tol: float, norm: ErrorNorm | None
 ) -> Reference:
     """Make a reference of two solves, the coarse one of which had these settings."""
     difference, norm = _difference(coarse, fine, norm, tol)
     shared_error = _singular_end_error(fine, norm)
-    return Reference(
-        method=f"{settings.method}, method of steps" if fine.lag_columns else settings.method,
-        fine=fine,
-        coarse=coarse,
-        accuracy=max(difference, shared_error),
-        norm=norm,
-        times=np.union1d(fine.times, np.linspace(fine.first, fine.last, _UNIFORM_TIMES)),
-        parameters=fine.parameters,
-        rounding_share=float(np.finfo(float).eps / settings.rtol),
-        shared_error=shared_error,
-    )
+    lone = _lone_reference(fine, settings, norm)
+    if not settings.output_times.size:
+        lone = replace(lone, times=np.union1d(lone.times, np.linspace(fine.first, fine.last, _UNIFORM_TIMES)))
+    return replace(lone, coarse=coarse, accuracy=max(difference, shared_error), shared_error=shared_error)
 
 
 def _difference(coarse: Trajectory, fine: Trajectory, norm: ErrorNorm | None, tol: float) -> tuple[float, ErrorNorm]:
     """Measure how far two solves differ, in their values or in where they stop. Also returns the norm used."""
     edges = fine.times
-    middles = (edges[1:] + edges[:-1]) / 2
+    # The compiled driver has values only at the times that it was asked for.
+    middles = edges if fine.steps[0].samples is not None else (edges[1:] + edges[:-1]) / 2
     times = np.concatenate([edges[:1], middles[:: 1 + len(middles) // _COMPARED], edges[-1:]])
     error, norm = own_error(fine.dynamics.model, coarse, fine, times, norm, AIM * tol)
     covered = (fine.last - fine.first) or 1.0

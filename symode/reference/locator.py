@@ -35,22 +35,28 @@ class Change:
     passages: dict[int, Passage]
 
 
-def first_change(triggers: Triggers, points: Points, start: float, end: float) -> Change | None:
-    """Locate the first change in the step from `start` to `end`, if there is one."""
+def search_times(triggers: Triggers, start: float, end: float) -> Array:
+    """Choose the times at which a step is searched for changes, from `start` to `end`."""
     events = triggers.events
     first, last = events.dynamics.model.system.span
     is_costly = events.need_highest and events.dynamics.explicit is None
     per_span = _COSTLY_SAMPLES_PER_SPAN if is_costly else _SAMPLES_PER_SPAN
     fractions = np.linspace(0, 1, _SAMPLES + int(per_span * abs(end - start) / (last - first)))
-    # One sample beyond each end shows a turning point close to that end.
-    beyond = fractions[1]
     if triggers.near_level.any():
         fractions = np.union1d(fractions, _EARLY)
-    times = start + (end - start) * np.concatenate([[-beyond], fractions, [1 + beyond]])
-    times[-2] = end
+    times = start + (end - start) * fractions
+    times[-1] = end
+    return times
+
+
+def first_change(triggers: Triggers, points: Points, times: Array) -> Change | None:
+    """Locate the first change in a step, if there is one. `times` run from its start to its end."""
+    start, end = times[[0, -1]]
+    # One sample beyond each end shows a turning point close to that end.
+    times = np.concatenate([[2 * start - times[1]], times, [2 * end - times[-2]]])
     x = points(times)
 
-    changes = _guard_changes(triggers, points, times, x) if events.n_guards else []
+    changes = _guard_changes(triggers, points, times, x) if triggers.events.n_guards else []
     if switch := _switch_change(triggers, points, times[1:-1], x[:, 1:-1]):
         changes.append(switch)
     if not changes:
@@ -97,9 +103,11 @@ def _guard_changes(triggers: Triggers, points: Points, times: Array, x: Array) -
     values = guards(x)
     distances = triggers.sides[:, None] * values
     inner = distances[:, 1:-1]
-    # A parabola that comes down to zero between three samples has a second difference above its middle value.
     lowest = (inner <= distances[:, :-2]) & (inner < distances[:, 2:])
-    dips = lowest & (3 * inner <= distances[:, :-2] + distances[:, 2:])
+    # A parabola that comes down to zero between three samples has a second difference above its middle value.
+    gaps = np.abs(np.diff(times))
+    curvatures = 2 * np.diff(np.diff(distances) / gaps) / (gaps[:-1] + gaps[1:])
+    dips = lowest & (inner <= curvatures * np.maximum(gaps[:-1], gaps[1:]) ** 2)
     suspects = np.flatnonzero(((inner <= 0) | dips).any(axis=1) | triggers.near_level)
     if not suspects.size:
         return []

@@ -2,8 +2,9 @@
 
 import heapq
 from collections import deque
+from collections.abc import Callable
 from contextlib import nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
@@ -13,7 +14,7 @@ from scipy import integrate
 from symode.compiler.runtime.start import first_step
 from symode.reference.branches import BranchCheck
 from symode.reference.events import Events
-from symode.reference.locator import first_change
+from symode.reference.locator import Change, first_change, search_times
 from symode.reference.overlap import overlapping_step
 from symode.reference.result import GaveUp
 from symode.reference.right_side import RightSide
@@ -84,26 +85,29 @@ class Integration:
     work: WorkLimit
     method: str = "DOP853"
     rtol: float = 1e-6
+    # For the compiled driver: increasing times at which the solution will be wanted.
+    output_times: Array = field(default_factory=lambda: np.empty(0))
 
 
-def march(integration: Integration, most_steps: float = np.inf) -> Trajectory:
-    """Integrate from the origin to both ends of the span."""
+def march(integration: Integration, most_steps: float = np.inf, leg: type["Leg"] | None = None) -> Trajectory:
+    """Integrate from the origin to both ends of the span, by `Leg` or by the given subclass of it."""
+    leg = leg or Leg
     dynamics = integration.events.dynamics
     trajectory = Trajectory(dynamics, integration.origin[dynamics.layout.parameters])
     origin = integration.origin[dynamics.layout.time]
     with LSODA_LOCK if integration.method == "LSODA" else nullcontext():
         try:
             if origin > trajectory.first:
-                _Leg(integration, trajectory, most_steps, -1).run()
+                leg(integration, trajectory, most_steps, -1).run()
                 trajectory.reverse()
             if origin < trajectory.last:
-                _Leg(integration, trajectory, most_steps, 1).run()
+                leg(integration, trajectory, most_steps, 1).run()
         except GaveUp as error:
             raise Incomplete(trajectory) from error
     return trajectory
 
 
-class _Leg:
+class Leg:
     """The integration from the origin to one end. Modes stay fixed between restarts, so that every step is smooth."""
 
     def __init__(self, integration: Integration, trajectory: Trajectory, most_steps: float, direction: int) -> None:
@@ -293,28 +297,35 @@ class _Leg:
 
     def _accept(self, solver: Any) -> dict[int, Passage] | None:
         """Keep the solver's step, up to the first change in it. If there is one, return what the guards do there."""
-        integration = self.integration
-        right_side = self.right_side
         interpolant = solver.dense_output()
         change = None
-        if right_side.has_events:
-            integration.work.spend(_LOCATOR_COST)
-            change = first_change(self.triggers, partial(right_side.points, interpolant), solver.t_old, solver.t)
+        if self.right_side.has_events:
+            change = self._first_change(interpolant, search_times(self.triggers, solver.t_old, solver.t))
         reached = change.time if change else solver.t
         states = change.point[self.layout.states] if change else solver.y
+        self._move_to(states, change)
+        if change or solver.status != "running":
+            self.right_side(reached, states)
+        low, high = sorted((solver.t_old, reached))
+        self.trajectory.append(Step(interpolant, self.right_side.time_offset, low, high, self.surfaces.stored(self.x)))
+        return change and self._passages(change)
 
+    def _first_change(self, interpolant: Callable[[Array], Array], times: Array) -> Change | None:
+        self.integration.work.spend(_LOCATOR_COST)
+        return first_change(self.triggers, partial(self.right_side.points, interpolant), times)
+
+    def _move_to(self, states: Array, change: Change | None) -> None:
+        """Take on the states (states,) at the end of a step, or at the `change` that cuts it short."""
+        integration = self.integration
         nonnegative = self.trajectory.nonnegative
         if nonnegative.size and not (change and change.passages):
             allowed = np.sqrt(integration.rtol) * integration.scales[nonnegative]
             if (states[nonnegative] < -allowed).any():
                 raise GaveUp("the solution leaves the domain of a root")
         self.x[self.layout.states] = states
-        if change or solver.status != "running":
-            right_side(reached, states)
-        low, high = sorted((solver.t_old, reached))
-        self.trajectory.append(Step(interpolant, right_side.time_offset, low, high, self.surfaces.stored(self.x)))
-        if change is None:
-            return None
+
+    def _passages(self, change: Change) -> dict[int, Passage]:
+        """Return what the guards do at a change that has just been reached."""
         crossed = [guard for guard in change.passages if self.triggers.sides[guard]]
         if (self.time - self.last_crossings[crossed] < _RECURS * self.dynamics.nudge).any():
             raise GaveUp("events pile up")
@@ -334,13 +345,9 @@ class _Leg:
         trajectory = self.trajectory
         bound -= self.right_side.time_offset
         states = self.x[self.layout.states].copy()
-        # No error is relative to zero. Such states get a common scale, until they leave zero and the solver restarts.
-        self.at_zero = np.flatnonzero((states == 0) & (integration.scales == PURELY_RELATIVE))
-        scales = integration.scales.copy()
-        scales[self.at_zero] = scale_from_zero(states)
         options = {
             "rtol": max(integration.rtol, _LEAST_ACCEPTED_RTOL),
-            "atol": integration.rtol * scales,
+            "atol": integration.rtol * self._scales(),
             "max_step": min([_LONGEST * (trajectory.last - trajectory.first), *trajectory.delays]),
         }
         if integration.method != "DOP853":
@@ -355,6 +362,16 @@ class _Leg:
             # DOP853 reads this attribute at every step.
             solver.rtol = integration.rtol
         return solver
+
+    def _scales(self) -> Array:
+        """Return the scales (states,) for a solver that starts from the present states."""
+        states = self.x[self.layout.states]
+        scales = self.integration.scales.copy()
+        # No error is relative to zero. Such states get a common scale, until they leave zero and the solver restarts.
+        self.at_zero = np.flatnonzero((states == 0) & (scales == PURELY_RELATIVE))
+        if self.at_zero.size:
+            scales[self.at_zero] = scale_from_zero(states)
+        return scales
 
     def _state_errors(self, x: Array) -> Array:
         integration = self.integration

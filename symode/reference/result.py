@@ -39,8 +39,9 @@ class Reference:
 
     method: str
     fine: DenseOutput
-    coarse: DenseOutput
-    # That difference, or `shared_error` if it is larger.
+    # None for a lone solve, which can confirm a curve by agreeing with it but cannot contradict one.
+    coarse: DenseOutput | None
+    # That difference, or `shared_error` if it is larger. It is infinite for a lone solve.
     accuracy: float
     # What each variable's error is relative to.
     norm: ErrorNorm

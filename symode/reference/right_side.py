@@ -7,6 +7,7 @@ import numpy as np
 from scipy.sparse import csc_matrix
 
 from symode.reference.events import Events
+from symode.reference.floats import solve
 from symode.reference.trajectory import Trajectory
 from symode.reference.work import WorkLimit, evaluation_cost
 from symode.system.records import Array
@@ -51,10 +52,10 @@ class RightSide:
         if self.trajectory.lag_columns:
             self.set_lags(x, time)
         if dynamics.explicit is not None and not self.has_events:
-            dynamics.solve(x)
+            solve(dynamics, x)
             return x[layout.rates]
         previous = x[layout.highest].copy()
-        dynamics.solve(x)
+        solve(dynamics, x)
         if np.isfinite(x[layout.highest]).all():
             return x[layout.rates]
         # A branch such as sqrt(Abs(y)) has no continuation past its switch, so the next branch stands in for it.
@@ -119,4 +120,4 @@ class RightSide:
         if self.events.need_highest:
             if self.dynamics.explicit is None:
                 self.work.spend(self.cost * len(times))
-            self.dynamics.solve(x)
+            solve(self.dynamics, x)

@@ -4,10 +4,12 @@ import numpy as np
 import sympy as sp
 from numpy.typing import NDArray
 
+from symode.compiler.runtime.dynamics import Dynamics
 from symode.compiler.runtime.evaluator import Evaluator
 from symode.norm import ErrorNorm
 from symode.reference.difference import given_norm, peaks
 from symode.reference.events import Events
+from symode.reference.result import Guess
 from symode.reference.trajectory import Trajectory
 from symode.system.calculus import partial_derivative
 from symode.system.records import Array
@@ -19,6 +21,8 @@ PURELY_RELATIVE = 1e-280
 _RELATIVE_DOWN_TO = 1e-2
 # A state that starts at zero is taken to have this fraction of the size of the smallest that does not.
 _FROM_ZERO = 1e-6
+# A guess shows its size at about so many times.
+_GUESSED_TIMES = 50
 # A derivative that changes its variable by less than this share over the span is noise.
 _NEGLIGIBLE = 1e-13
 # A state has decayed once it has been below this fraction of its scale in this many steps.
@@ -37,6 +41,21 @@ def initial_scales(events: Events, origin: Array) -> Array:
     scales = np.where(sizes > 0, _RELATIVE_DOWN_TO * sizes, scale_from_zero(sizes))
     # A state under a root reaches zero in a finite time, but flatly: an event there is timed by its smallest values.
     scales[list(events.root_states.values())] = PURELY_RELATIVE
+    return scales
+
+
+def guessed_scales(dynamics: Dynamics, origin: Array, scales: Array, guess: Guess, times: Array) -> Array:
+    """Raise the scales (states,) of states that start at zero, to suit the sizes that a guess has at some `times`.
+
+    LSODA may never lengthen its first step if one state's tolerance is far below that of another which it follows.
+    """
+    layout = dynamics.layout
+    scales = scales.copy()
+    from_zero = np.flatnonzero((origin[layout.states] == 0) & (scales > PURELY_RELATIVE))
+    for order in set(layout.order_of[from_zero].tolist()):
+        states = from_zero[layout.order_of[from_zero] == order]
+        sizes = peaks(guess(times[:: 1 + len(times) // _GUESSED_TIMES], order))[layout.variable_of[states]]
+        scales[states] = np.maximum(_RELATIVE_DOWN_TO * sizes, scales[states])
     return scales
 
 

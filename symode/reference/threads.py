@@ -4,14 +4,15 @@ import re
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from threading import Lock
+from threading import RLock
 from typing import Any
 
 # Before SciPy 1.17, LSODA keeps its state in Fortran common blocks, so that only one integration may be under way.
-LSODA_LOCK = Lock()
+LSODA_LOCK = RLock()
 
 # The solvers warn of these, and then report the failure or recover from it. The layout is that of `warnings.filters`.
-_SOLVER_WARNINGS = ("ignore", re.compile("lsoda: |Diagonal number"), Warning, re.compile(r"scipy\."), 0)
+_MESSAGES = re.compile("lsoda: |Diagonal number|.*Run with full_output")
+_SOLVER_WARNINGS = ("ignore", _MESSAGES, Warning, re.compile(r"scipy\.|symode\.reference\."), 0)
 
 
 @contextmanager

@@ -7,9 +7,11 @@ from dataclasses import dataclass
 import numpy as np
 import sympy as sp
 
+from symode.compiler.layout import Layout
 from symode.compiler.passes.delays import varying_delays
 from symode.compiler.runtime.dynamics import Dynamics
 from symode.compiler.runtime.evaluator import Evaluator
+from symode.reference.floats import solve
 from symode.reference.nonnegative import nonnegative_states
 from symode.reference.result import GaveUp
 from symode.system.records import Array, jet
@@ -32,6 +34,17 @@ class Step:
     high: float
     # A point (columns,) in the step, whose highest derivatives mark the branch of an implicit equation.
     point: Array
+    # In a step that stands for many of the integrator's own: increasing (n,) times that resolve it.
+    samples: Array | None = None
+
+    def points(self, layout: Layout) -> Array:
+        """Return points (columns, n) that resolve the step. Their highest derivatives are those of `point`."""
+        if self.samples is None:
+            return self.point[:, None]
+        points = np.repeat(self.point[:, None], 1 + len(self.samples), axis=1)
+        points[layout.states, :-1] = self.interpolant(self.samples)
+        points[layout.time, :-1] = self.samples
+        return points
 
     def states(self, times: Array) -> Array:
         """Map (n,) times to (states, n)."""
@@ -89,13 +102,14 @@ class Trajectory:
 
     @property
     def times(self) -> Array:
-        """The ends of the steps, increasing."""
-        return np.unique([self.first, *self.starts, self.last])
+        """The ends of the steps and their samples, increasing."""
+        samples = [step.samples for step in self.steps if step.samples is not None]
+        return np.unique(np.concatenate([[self.first, *self.starts, self.last], *samples]))
 
     @property
     def step_points(self) -> Array:
-        """One point of each step, (columns, steps)."""
-        return np.array([step.point for step in self.steps]).T
+        """Points (columns, n) that resolve all the steps."""
+        return np.hstack([step.points(self.dynamics.layout) for step in self.steps])
 
     def set_lags(self, x: Array, time: float) -> None:
         """Set the delayed values in the point `x` (columns,), as seen from `time`."""
@@ -173,4 +187,4 @@ class Trajectory:
         if dynamics.implicit_switches:
             dynamics.settle(x)
         else:
-            dynamics.solve(x)
+            solve(dynamics, x)

@@ -2,8 +2,10 @@
 
 import math
 from collections.abc import Callable, Sequence
+from types import FunctionType, SimpleNamespace
 from typing import Any
 
+import numpy as np
 import sympy as sp
 
 from symode.compiler.codegen.instructions import Constant, Instruction, Operand, Product, Sum, Target, translate
@@ -16,6 +18,11 @@ _IMPORTS = {
 }
 # Python compiles a long sum by recursion, so sums are cut into lines of this many terms.
 _TERMS_PER_LINE = 50
+# These have the same name and meaning in `math` and in NumPy.
+_IN_MATH = ("sqrt", "pow", "exp", "log", "sin", "cos", "tan", "asin", "acos", "atan", "atan2", "sinh", "cosh", "tanh")
+_FOR_FLOATS = SimpleNamespace(**vars(np) | {name: getattr(math, name) for name in _IN_MATH})
+_FOR_FLOATS.abs = abs
+_FOR_FLOATS.where = lambda condition, chosen, other: chosen if condition else other
 
 
 def header(target: Target) -> str:
@@ -51,6 +58,14 @@ def define(code: str, target: Target) -> Callable[..., Any]:
     exec("\n".join([*imports, code]), namespace)
     function: Callable[..., Any] = namespace["f"]
     return function
+
+
+def for_floats(function: Callable[..., list[Any]]) -> Callable[..., list[Any]]:
+    """Return a function that was lowered for NumPy as one for Python floats, on which it is about ten times faster.
+
+    Where NumPy gives an infinity or NaN, this may raise ArithmeticError or ValueError.
+    """
+    return FunctionType(function.__code__, function.__globals__ | {"xp": _FOR_FLOATS}, closure=function.__closure__)
 
 
 def constant_code(constant: Constant, target: Target) -> str:

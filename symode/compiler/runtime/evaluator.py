@@ -13,7 +13,7 @@ import sympy as sp
 
 from symode.compiler.codegen.copies import copies_of
 from symode.compiler.codegen.instructions import Target, real_value
-from symode.compiler.codegen.source import lower
+from symode.compiler.codegen.source import for_floats, lower
 from symode.compiler.layout import Indices
 from symode.system.calculus import gradients
 from symode.system.records import Array
@@ -23,6 +23,9 @@ if TYPE_CHECKING:
     from torch import Tensor
 
 Generated = Callable[..., list[Any]]
+
+# Above this many expressions, vector operations on the copies of templates are faster than floats at one point.
+_MOST_ON_FLOATS = 200
 
 
 class Evaluator:
@@ -51,6 +54,13 @@ class Evaluator:
         for row, value in zip(values, self._numpy_values(*x), strict=True):
             row[:] = value
         return values
+
+    @cached_property
+    def on_floats(self) -> Generated | None:
+        """The values as a function of one float for each column (see `for_floats`); None if `__call__` is faster."""
+        if self.count > _MOST_ON_FLOATS and templated(self._given).templates:
+            return None
+        return for_floats(self._numpy_values)
 
     def at_points(self, x: "Tensor") -> "Tensor":
         """Return the values (points, expressions) at a tensor (points, columns), as a `Block` does."""

@@ -1,0 +1,174 @@
+"""An integration whose smooth stretches are each one call of the compiled driver, with the restarts of any other."""
+
+from operator import itemgetter
+from typing import Any
+
+import numpy as np
+
+from symode.compiler.runtime.dynamics import Dynamics
+from symode.reference.bands import band_of
+from symode.reference.floats import float_solver
+from symode.reference.growth import damps_growth
+from symode.reference.locator import search_times
+from symode.reference.marching import SPARSE, Integration, Leg, march
+from symode.reference.result import GaveUp
+from symode.reference.right_side import RightSide
+from symode.reference.stretch import Driver, Rates, Stretch
+from symode.reference.trajectory import Step, Trajectory
+from symode.reference.triggers import Passage
+from symode.reference.work import WorkLimit, driver_cost
+from symode.system.records import Array
+
+# The longest step, as a fraction of the span: the equations are sampled as closely as by the stages of DOP853.
+_LONGEST = 1 / 200
+# A large system is not examined for damped growth. These steps follow every mode unless it is plainly stiff.
+_LONGEST_IF_LARGE = 1 / 1500
+# A factorisation of the Jacobian may take about so many operations.
+_MOST_OPERATIONS = 1e9
+# Growth is looked for at so many times, but at no more than the second figure divided by the number of states.
+_GROWTH_TIMES = 64
+_GROWTH_STATES = 600
+# What follows an event is computed in vain, so a stretch covers about as many outputs as lay between the last two
+# events, and at first so many.
+_FIRST_REACH = 128
+_SPARE_REACH = 8
+# In units of work: a stretch apart from its evaluations, and the narrowing down of a change in it.
+_STRETCH_COST = 40
+_CHANGE_COST = 120
+
+
+def suits_driver(dynamics: Dynamics) -> bool:
+    """Say whether a model needs nothing between two steps: no past to look up, no branch to keep, no slide to end."""
+    model = dynamics.model
+    if model.system.lags or model.slides or not dynamics.linear:
+        return False
+    count = len(model.states)
+    return count <= SPARSE or count * min(band_of(model).width, count) ** 2 <= _MOST_OPERATIONS
+
+
+def march_compiled(integration: Integration) -> Trajectory:
+    """Integrate by LSODA through `integration.output_times`. Gives up if it may have damped a growing mode."""
+    trajectory = march(integration, leg=_CompiledLeg)
+    count = len(integration.scales)
+    stretches = [step.interpolant for step in trajectory.steps if isinstance(step.interpolant, Stretch)]
+    if count > SPARSE or not stretches:
+        return trajectory
+    ends, lengths, steps = np.concatenate([stretch.implicit_steps for stretch in stretches]).T
+    if not lengths.size:
+        return trajectory
+    # Evenly spaced in the time that the implicit method took, each stands for an equal share of it.
+    wanted = min(_GROWTH_TIMES, _GROWTH_STATES // count)
+    share = lengths.sum() / wanted
+    chosen = np.searchsorted(np.cumsum(lengths), share * (np.arange(wanted) + 0.5))
+    points = trajectory.points(ends[chosen], solved=True)
+    if damps_growth(trajectory.dynamics, points, integration.scales, steps[chosen], share):
+        raise GaveUp("the implicit method steps over growth")
+    return trajectory
+
+
+class _CompiledLeg(Leg):
+    """Each of its steps is a `Stretch`."""
+
+    # How many outputs the next stretch covers, if an event may cut it short.
+    reach = _FIRST_REACH
+
+    def _integrate(self, bound: float) -> dict[int, Passage] | None:
+        work = self.integration.work
+        covered = 0
+        while self.time != bound:
+            outputs = self._outputs(bound)
+            start, end = outputs[[0, -1]].tolist()
+            times = outputs
+            if self.right_side.has_events:
+                times = self._in_order(outputs, search_times(self.triggers, start, end))
+            stretch = Stretch(self._driver(end), self.x[self.layout.states], times, work)
+            change = None
+            if self.right_side.has_events:
+                change = self._first_change(stretch, _distinct(self._in_order(stretch.times, stretch.added)))
+            work.spend(_STRETCH_COST + _CHANGE_COST * bool(change))
+            if not change and len(stretch.times) < len(times):
+                raise GaveUp("the integrator failed")
+
+            reached = change.time if change else end
+            states = change.point[self.layout.states] if change else stretch(outputs[-1:])[:, 0]
+            self._move_to(states, change)
+            self.right_side(reached, states)
+            stretch.end_at(reached)
+            low, high = sorted((start, reached))
+            samples = np.sort(np.concatenate([outputs, stretch.added]))
+            samples = samples[(samples > low) & (samples < high)]
+            self.trajectory.append(Step(stretch, 0.0, low, high, self.x.copy(), samples))
+            covered += len(samples)
+            self.reach = covered + _SPARE_REACH
+            if change:
+                return self._passages(change)
+        return None
+
+    def _outputs(self, bound: float) -> Array:
+        """List the times of the next stretch: the present, and the outputs that follow on the way to `bound`."""
+        wanted = self.integration.output_times
+        low, high = sorted((self.time, bound))
+        inner = wanted[np.searchsorted(wanted, low, side="right") : np.searchsorted(wanted, high)][:: self.direction]
+        if self.right_side.has_events and len(inner) > self.reach + _SPARE_REACH:
+            return np.concatenate([[self.time], inner[: self.reach]])
+        return np.concatenate([[self.time], inner, [bound]])
+
+    def _in_order(self, times: Array, more: Array) -> Array:
+        return np.union1d(times, more)[:: self.direction]
+
+    def _driver(self, end: float) -> Driver:
+        """Set up a stretch from the present point to the time `end`."""
+        integration = self.integration
+        count = len(integration.scales)
+        band = band_of(self.dynamics.model) if count > SPARSE else None
+        return Driver(
+            rates=self._rates(end),
+            cost=driver_cost(self.dynamics),
+            rtol=integration.rtol,
+            atol=integration.rtol * self._scales(),
+            longest_step=(self.trajectory.last - self.trajectory.first) * (_LONGEST_IF_LARGE if band else _LONGEST),
+            band=band if band and 2 * band.width < count else None,
+        )
+
+    def _rates(self, end: float) -> Rates:
+        """Return the rates in the present modes. They serve after the leg has moved on, and count no work."""
+        layout = self.layout
+        start = self.time
+        direction = self.direction
+        right_side = RightSide(self.integration.events, self.trajectory, self.x.copy(), WorkLimit(np.inf))
+
+        def on_arrays(states: Array, passed: float) -> Array:
+            return direction * right_side(start + direction * passed, states)
+
+        solver = float_solver(self.dynamics)
+        if solver is None:
+            return on_arrays
+
+        # The time and the inputs are linear within a stretch: (column, value at the start, slope).
+        first, last = self.dynamics.point(np.array([start, end]), self.trajectory.parameters).T
+        slopes = (last - first) / abs(end - start)
+        ramps = [(j, float(first[j]), float(slopes[j])) for j in range(layout.time, layout.inputs.stop)]
+        highest = solver.highest
+        point = self.x.tolist()
+        rates_in = itemgetter(*layout.rates.tolist())
+        state_columns = layout.states
+        highest_columns = layout.highest
+
+        def on_floats(states: Array, passed: float) -> Any:
+            point[state_columns] = states.tolist()
+            for column, value, slope in ramps:
+                point[column] = value + slope * passed
+            try:
+                point[highest_columns] = highest(*point)
+            except (ArithmeticError, ValueError):
+                return on_arrays(states, passed)
+            return rates_in(point) if direction > 0 else np.negative(rates_in(point))
+
+        return on_floats
+
+
+def _distinct(times: Array) -> Array:
+    """Drop the inner times that only rounding sets apart from the next."""
+    is_kept = np.append(np.abs(np.diff(times)) > 4 * np.spacing(np.abs(times[1:])), True)
+    is_kept[0] = True
+    return times[is_kept]
