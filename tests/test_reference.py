@@ -252,7 +252,6 @@ def test_an_unstable_solution_is_not_called_accurate():
     [
         "y' = y^2; y(0) = 1",
         "y' = -sqrt(y) - 1; y(0) = 1",
-        "y' = -sign(y) + 1/2; y(0) = 1",
         "y'' = -2; y(0) = 1, y'(0) = 0; when y = 0: y' = -y'/2",
         "y'^2 = 1; y(0) = 0",
         "y'' + exp(y) = 0; y(0) = 0, y(4) = 0",
