@@ -8,6 +8,7 @@ import pytest
 import sympy as sp
 import torch
 from scipy.integrate import solve_ivp
+from scipy.special import wofz
 
 import symode
 
@@ -37,6 +38,15 @@ def solved(text, **options):
         ("y' = 1j*y; re(y(0)) = 1; im(y(1)) = sin(1)", lambda t: np.exp(1j * t)),
         ("(abs(y)^2)' + 1j*im(y') = 2*exp(2*t); y(0) = 1 + 1j", lambda t: np.exp(t) + 1j),
         ("y' = gamma(1 + 1j); y(0) = 0", lambda t: (0.49801566811835604 - 0.15494982830181069j) * t),
+        (
+            "y' = -2*integrate(exp(1j*(t - s))*y(s), (s, 0, t)); y(0) = 1",
+            lambda t: (np.exp(2j * t) + 2 * np.exp(-1j * t)) / 3,
+        ),
+        ("y' = -integrate(y(s), (s, 0, t)); y(0) = 1j", lambda t: 1j * np.cos(t)),
+        ("y' = 1j*integrate(y(s), (s, 0, 1)); y(0) = 1", lambda t: 1 + 1j * t / (1 - 0.5j)),
+        ("y = 1 + 1j*integrate(y(s), (s, 0, t))", lambda t: np.exp(1j * t)),
+        ("caputo(y, 0.5) = 1j*y; y(0) = 1", lambda t: wofz(np.sqrt(t))),
+        ("caputo(y, 0.5) = 1j; y(0) = 1", lambda t: 1 + 2j * np.sqrt(t / np.pi)),
         ("y' = 1j*y; integrate(y, (t, 0, 1)) = 1", lambda t: 1j * np.exp(1j * t) / (np.exp(1j) - 1)),
     ],
 )

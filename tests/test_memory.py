@@ -182,7 +182,6 @@ def test_the_bordered_solve_is_the_sparse_one():
         ("caputo(y, 1.2) = -y; y(0) = 1", "need 2, and 1 is given. Give y'(0)"),
         ("caputo(y, a) = -y; y(0) = 1; vary: a in [0.5, 1.5]", "must stay in"),
         ("caputo(y, 0.5) = -y; y(0) = 1; at t = 0.5: y = 2", "cannot make y jump"),
-        ("caputo(y, 0.5) = 1j*y; y(0) = 1", "complex numbers"),
         ("caputo(y, 0.9) = -y; y(0) = 1; set: network = mlp", "a deep network"),
         ("y' = integrate(exp(s - t)*y, (s, 0, t)); y(0) = 1", "as in y(s)"),
         ("y' = integrate(y(s), (s, t - 1, t)); y(0) = 1", "Give a history"),

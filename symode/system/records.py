@@ -56,6 +56,10 @@ class Sample:
     start: float
     end: float | None = None
 
+    @property
+    def is_integral(self) -> bool:
+        return self.end is not None
+
 
 @dataclass(frozen=True)
 class Condition:

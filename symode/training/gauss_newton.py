@@ -33,7 +33,7 @@ class Step(NamedTuple):
 
     # What to subtract from the weights.
     change: Any
-    # How far the weights are from the optimum, in the units of the tolerance.
+    # How far the weights are from the optimum, in the measure that `tolerance` bounds.
     distance: float
     # Whether further steps are of no use, as when rounding decides if they are accepted. This one is still taken.
     stalled: bool = False
@@ -137,7 +137,10 @@ def damped_newton(
         step = current.newton_step()
         return step._replace(change=step.change / max(1.0, divisor))
 
-    return _controlled(linearise, weights, shortened, tolerance, max_steps, 1.0, 1 / min_step_length, stop)
+    # Here the damping is what the Newton step is divided by.
+    return _controlled(
+        linearise, weights, shortened, tolerance, max_steps, damping=1.0, max_damping=1 / min_step_length, stop=stop
+    )
 
 
 def levenberg_marquardt(
@@ -170,7 +173,7 @@ def _remaining_error(distance: float, previous_distance: float) -> float:
     """Predict the distance that is left after a full step, from the contraction between the last two."""
     if not previous_distance > 0:
         return distance
-    # A distance above 1 only says that something started from zero.
+    # A distance above 1 only says that something started from zero. The factor of 2 is a margin of safety.
     contraction = min(2 * distance / min(previous_distance, 1.0), 1.0)
     # Near the solution convergence is quadratic, so the next contraction is the square of the last.
     return distance * contraction ** (2 if previous_distance < 1 else 1)

@@ -27,8 +27,9 @@ from symode.system.calculus import gradients, partial_derivative
 from symode.system.function_table import Varying, record_of
 from symode.system.records import Statement, System, jet
 
-# Products of terms, and steps of elimination: about a second in all.
+# Products of terms, and steps of elimination: about a second in all, and a little for each equation.
 _WORK = 30_000
+_WORK_AN_EQUATION = 60
 # Angular momenta are sought among this many coordinates at most, since each pair is a candidate.
 _MOST_ROTATED = 18
 _MOST_LAWS = 100
@@ -77,9 +78,10 @@ def find_invariants(model: Model) -> Search:
     """Search for the conservation laws that do not follow from the stated invariants."""
     found: list[Candidate] = []
     is_complete = False
+    work = Work(_WORK + _WORK_AN_EQUATION * len(model.equations))
     with contextlib.suppress(OutOfWork):
         # The laws that are found before the work runs out are kept.
-        for law in itertools.islice(_Equations(model.system, Work(_WORK)).laws(), _MOST_LAWS):
+        for law in itertools.islice(_Equations(model.system, work).laws(), _MOST_LAWS):
             found.append(law)
         is_complete = len(found) < _MOST_LAWS
     with np.errstate(all="ignore"):

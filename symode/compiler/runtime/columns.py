@@ -75,8 +75,3 @@ def along_curve(
             columns[lag.symbol] = torch.where(earlier < system.span[0], before_span, within_span)
     values: Tensor = evaluator.evaluate(expressions, columns)
     return values
-
-
-def of_parameters(system: System, expressions: Sequence[sp.Expr], parameters: Array) -> list[float]:
-    """Evaluate expressions that do not vary in time, such as delays."""
-    return list(map(float, evaluator.evaluate(expressions, parameter_columns(system, parameters))))

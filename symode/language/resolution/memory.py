@@ -209,8 +209,6 @@ class MemoryTerms:
     ) -> sp.Expr:
         quantities = self._quantities
         time = quantities.time
-        if self._builder.roles.is_complex:
-            raise ProblemError("an integral term or a fractional derivative cannot go with complex numbers.")
         if quantities.samples_in(integrand):
             raise ProblemError("an integral cannot hold a value at a fixed point. Name that value as a constant.")
         if any(symbol.is_Dummy for symbol in sp.Tuple(integrand, lower, upper).free_symbols):

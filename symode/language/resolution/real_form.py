@@ -15,12 +15,24 @@ from symode.language.resolution.builder import placed
 from symode.language.resolution.quantities import Quantities
 from symode.system.calculus import split_jet
 from symode.system.complex_numbers import Parts, Splitter
-from symode.system.records import Condition, Event, Formula, Plotted, Sample, Statement, System, jet, part_names
+from symode.system.records import (
+    Condition,
+    Event,
+    Formula,
+    Memory,
+    Plotted,
+    Sample,
+    Statement,
+    System,
+    jet,
+    part_names,
+    present,
+)
 from symode.system.traversal import map_expressions
 
 
 class RealForm:
-    """Finds the `complex_variables`, and then `split`s expressions. New lags are added to `quantities`."""
+    """Finds the `complex_variables`, and then `split`s expressions. Lags and memories are split in `quantities`."""
 
     def __init__(self, system: System, quantities: Quantities) -> None:
         self._stated = system
@@ -32,6 +44,7 @@ class RealForm:
             self._symbols_of.setdefault(self._variable_of(symbol), []).append(symbol)
         self.complex_variables: set[str] = set()
         self.split = Splitter({})
+        self._make_complex(set())
         self._spread_through(system.equations)
         while fresh := set(self._given_complex_values()) - self.complex_variables:
             self._spread_through(self._make_complex(fresh))
@@ -42,6 +55,7 @@ class RealForm:
         for lag in self._quantities.lags.values():
             if not lag.delay.free_symbols.isdisjoint(self._parts):
                 raise ProblemError("a delay cannot depend on a complex variable.", lag.place)
+        self._quantities.memories = self._real_memories()
         orders = {part: order for name, order in self._orders.items() for part in self._names_of(name)}
         outputs = self.statements(stated.outputs)
         complex_outputs = [output.name for output in stated.outputs if self.split(output.expression).is_complex]
@@ -96,7 +110,10 @@ class RealForm:
 
     def _determined_by(self, equation: Statement) -> set[str]:
         """Name the variables whose highest derivatives it holds; failing those, the algebraic ones, or else all."""
-        jets = [split_jet(symbol) for symbol in equation.expression.free_symbols & self._quantities.jets]
+        symbols = equation.expression.free_symbols
+        terms = [memory for symbol, memory in self._quantities.memories.items() if symbol in symbols]
+        symbols = symbols.union(*(memory.integrand.free_symbols for memory in terms))
+        jets = [split_jet(symbol) for symbol in symbols & self._quantities.jets]
         highest = {name for name, order in jets if order and order == self._orders[name]}
         algebraic = {name for name, _ in jets if not self._orders[name]}
         return highest or algebraic or {name for name, _ in jets}
@@ -123,9 +140,29 @@ class RealForm:
         symbols = {symbol for name in names for symbol in self._symbols_of.get(name, ())}
         self.complex_variables |= names
         self._parts |= {symbol: self._parts_of(symbol) for symbol in symbols}
+        self._parts |= {present(symbol): Parts(*map(present, self._parts[symbol])) for symbol in symbols}
+        # An inner integral comes before any that holds it.
+        for symbol, memory in self._quantities.memories.items():
+            with placed(memory.place):
+                if symbol not in self._parts and Splitter(self._parts)(memory.integrand).is_complex:
+                    self._parts[symbol] = Parts(*(sp.Symbol(name, real=True) for name in part_names(symbol.name)))
+                    symbols.add(symbol)
         self.split = Splitter(self._parts)
         held = self._quantities.gauge.symbols
         return [equation for equation in self._stated.equations if not symbols.isdisjoint(held(equation.expression))]
+
+    def _real_memories(self) -> dict[sp.Symbol, Memory]:
+        """Return a memory term for each part of each one."""
+        found = {}
+        for symbol, memory in self._quantities.memories.items():
+            now = {present(part): part for value in memory.present.values() for part in self.split(value) if part != 0}
+            with placed(memory.place):
+                lower, upper = (self.split.real(limit, "a limit") for limit in (memory.lower, memory.upper))
+            for own, integrand in zip(self.split(symbol), self.split(memory.integrand), strict=True):
+                if own != 0:
+                    held = {key: part for key, part in now.items() if integrand.has(key) or part == self._stated.time}
+                    found[own] = Memory(own, integrand, lower, upper, held, memory.place)
+        return found
 
     def _parts_of(self, symbol: sp.Symbol) -> Parts:
         quantities = self._quantities

@@ -1,1 +1,8 @@
-"""Boundary problems: all windows are trained together, by Newton's method from a guess or by continuation."""
+"""Boundary problems: all windows are trained together, by Newton's method from a guess or by continuation.
+
+| file                            | its job                                                            |
+|---------------------------------|--------------------------------------------------------------------|
+| `driver`, `findings`            | from a rough solution to the verdict; the eigenvalues that it found |
+| `solver`, `linearised`          | damped Newton steps, mesh refinement and continuation              |
+| `starts`, `free_end`, `nonzero` | first guesses: in general, for an unknown end, and away from zero  |
+"""

@@ -21,12 +21,13 @@ ROUGH = 1e-5
 REMESH = 1e-4
 _MOST_WINDOWS = 1000
 
-# An amplitude is rescaled so often, each time by at most this factor, until its logarithm is this near.
+# An amplitude is rescaled so often, each time up by at most this factor, until its logarithm is this near.
 _MOST_RESCALINGS = 200
 _MOST_FACTOR = 10.0
 _NEAR_AMPLITUDE = 0.2
-# Conditions are met by a dense solve up to this many weights, which bends the curve this much less than it shifts it.
+# Conditions are met by a dense solve up to this many weights.
 _DENSE_WEIGHTS = 2000
+# In meeting them, a change of the highest derivatives is made this much smaller than one of the starting state.
 _BENDING = 1e-3
 _INVERSE_ITERATIONS = 4
 
@@ -75,7 +76,7 @@ class InitialGuesses:
     def _normalised(self, piecewise: PiecewiseSolution, parameters: Array) -> PiecewiseSolution:
         """Scale the curve to about the amplitude that an integral condition asks for, which may be decades away."""
         conditions = self.scheme.model.conditions
-        integrals = [i for i, condition in enumerate(conditions) if any(s.end is not None for s in condition.samples)]
+        integrals = [i for i, condition in enumerate(conditions) if any(s.is_integral for s in condition.samples)]
         if not integrals:
             return piecewise
         row = integrals[0]
@@ -102,6 +103,7 @@ class InitialGuesses:
         # The least-squares change in these units has small highest derivatives, and leaves the parameters alone.
         zero = scheme.piecewise(one_window.edges, 0 * one_window.states, 0 * one_window.jets[..., scheme.n_states :])
         scales = coupled.scales(zero, parameters)
+        # Dividing by the roots of the quadrature weights makes the norm of that change an integral of squares.
         quadrature = np.abs(to_numpy(scheme.basis.integral)[-1])
         scales[: scheme.n_rates] *= _BENDING * np.repeat(quadrature**-0.5, scheme.n_variables)
         scales[scheme.n_weights :] = 0

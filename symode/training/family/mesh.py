@@ -35,6 +35,7 @@ class Mesh:
         """Make the coarsest mesh over a member's span."""
         start, end = member.span
         edges = [start, end]
+        # After an event at the very end, the member has a further window that starts there.
         if member.edges[-2] >= end:
             edges.append(end + _OVERRUN * (end - start))
         return cls(member.edges.new_tensor(edges))
@@ -65,7 +66,10 @@ class Mesh:
         return moved.view(len(finer.nodes), len(values), -1).transpose(0, 1).contiguous()
 
     def refined_for(self, member: Member, tolerance: float) -> "Mesh":
-        """Split windows until they hold the member to the relative `tolerance`. Return this mesh if it already does."""
+        """Split windows until they hold the member to the relative `tolerance`. Return this mesh if it already does.
+
+        The splits are limited. A member that is still not held then shows in the family's checks.
+        """
         mesh = self
         times = resolving_times(member.edges)
         values = member(times)

@@ -79,12 +79,13 @@ class FitResult:
     def _network(self, networks: Sequence[Windows]) -> Fitted:
         system = self.problem.model.system
         parameters = torch.tensor(np.array([solution.parameters for solution in self.solutions]))
-        own, settings = torch.split(parameters, [len(system.unknowns) + len(system.tabled), len(system.settings)], 1)
+        counts = [len(system.unknowns) + len(system.tabled), len(system.settings)]
+        by_experiment, settings = torch.split(parameters, counts, 1)
         root = torch.tensor(self.covariance_root)
         draws = None if self.findings.posterior is None else torch.tensor(self.findings.posterior.draws)
         if not (self.problem.unknowns.has_copies or system.tabled):
             return Fitted(networks, settings, root, draws=draws)
-        return Fitted(networks, settings, root, own, torch.tensor(self.problem.slots), draws)
+        return Fitted(networks, settings, root, by_experiment, torch.tensor(self.problem.slots), draws=draws)
 
     def _failure_of_solutions(self) -> Failure | None:
         """Return the first failure, and name its experiment if the cause lies there."""
@@ -119,6 +120,7 @@ def compare_with_data(problem: FitProblem) -> FitResult:
 
 def solve_at(model: Model, unknowns: Array, root: Array, tol: float, budget: Budget, near: Network | None) -> Trained:
     """Solve each experiment at given unknowns, whose covariance has this root. A boundary problem starts `near`."""
+    # Nothing is compared with data here, so any model of noise will do.
     problem = FitProblem.of(model, budget, tol, Options.noise, Sizes(np.abs(unknowns), np.zeros(0), np.zeros(0)))
     solutions = [
         solve_member(model, tol, budget, problem.parameters(own, unknowns), near) for own in problem.experiments

@@ -1,1 +1,11 @@
-"""The schedule for initial-value problems."""
+"""Initial-value problems: one window after another, from the conditions to the ends of the span.
+
+| file                                   | its job                                                               |
+|----------------------------------------|-----------------------------------------------------------------------|
+| `tightening`                           | the driver: march, estimate the error, and choose what to tighten     |
+| `legs`, `marching`                     | one march toward an end; its loop over windows                        |
+| `stepper`, `controller`, `shortest`    | train one window; choose the next length; the least length            |
+| `acceptance`, `branch`, `uniqueness`   | the checks that can reject an accurate window, or the start           |
+| `conservation`                         | keep invariants and constraints from one window to the next           |
+| `causes`                               | say why a march cannot go on                                          |
+"""
