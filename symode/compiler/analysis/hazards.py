@@ -103,6 +103,8 @@ def divided_by_leading(model: Model) -> list[sp.Expr]:
         if len(held) != 1:
             continue
         (leading,) = held
+        if not _has_coefficient(equation, held):
+            continue
         rest, terms = equation.as_independent(leading, as_Add=True)
         coefficient = sp.Add(*(term / leading for term in sp.Add.make_args(terms)))
         if not coefficient.has(leading) and coefficient.free_symbols & states:
@@ -116,10 +118,15 @@ def _rows_with_coefficients(model: Model) -> list[int]:
     highest = set(model.highest)
     rows = list(equations.others)
     for part, held in (each for template in equations.templates for each in template.split(highest)):
-        terms = (term.as_coeff_Mul()[1] for term in sp.Add.make_args(part.expression))
-        if any(term.args and term.has(*(part.slots[k] for k in held)) for term in terms):
+        if _has_coefficient(part.expression, {part.slots[k] for k in held}):
             rows += part.rows
     return sorted(rows)
+
+
+def _has_coefficient(equation: sp.Expr, symbols: set[sp.Symbol]) -> bool:
+    """Tell whether one of the `symbols` is in a term that is more than a multiple of it."""
+    terms = (term.as_coeff_Mul()[1] for term in sp.Add.make_args(equation))
+    return any(term.args and not symbols.isdisjoint(term.free_symbols) for term in terms)
 
 
 def with_hazards(equations: Sequence[sp.Expr]) -> list[sp.Expr]:

@@ -11,6 +11,8 @@ from symode.compiler.codegen.templates import ASSOCIATIVE, template
 from symode.errors import ProblemError
 
 Target = Literal["numpy", "torch"]
+# The value and the condition of one piece of a `Piecewise`.
+Branch = tuple[sp.Basic, sp.Basic]
 
 
 class Register(NamedTuple):
@@ -83,6 +85,7 @@ class _Translator:
         self._target = target
         self._argument_count = len(arguments)
         self._operands: dict[sp.Basic, Operand] = {symbol: Register(i) for i, symbol in enumerate(arguments)}
+        self._disjunctions: dict[tuple[Branch, ...], Register] = {}
 
     def value(self, node: sp.Basic) -> Operand:
         """Return the operand that holds the value of `node`."""
@@ -113,7 +116,8 @@ class _Translator:
         if node.is_Pow:
             return self._power(*node.args)
         if isinstance(node, sp.Piecewise):
-            return self._branches(node)
+            branches = node.args if node.args[-1].cond is sp.true else (*node.args, (sp.nan, sp.true))
+            return self._choose(tuple(branches))
         return self._call(node)
 
     def _sum(self, terms: Sequence[sp.Expr]) -> Operand:
@@ -139,16 +143,26 @@ class _Translator:
             return self._emit(Product([self.value(base**half), self.value(base ** (exponent - half))], []))
         return self._emit(Call("xp.pow({0}, {1})", [self._argument(base), self.value(exponent)]))
 
-    def _branches(self, node: sp.Piecewise) -> Operand:
-        """Choose among the branches, from the last to the first. Where no condition holds the value is NaN."""
-        result = self._argument(sp.nan)
-        for value, condition in reversed(node.args):
-            branch = self._argument(value)
-            if condition is sp.true:
-                result = branch
-            else:
-                result = self._emit(Call("xp.where({0}, {1}, {2})", [self._argument(condition), branch, result]))
-        return result
+    def _choose(self, branches: tuple[Branch, ...]) -> Operand:
+        """Take the first of the branches whose condition holds, or else the last.
+
+        The choice goes by halves, which gives a long list like operations that do not depend on each other.
+        """
+        if len(branches) == 1:
+            return self._argument(branches[0][0])
+        first = branches[: len(branches) // 2]
+        operands = [self._any_holds(first), self._choose(first), self._choose(branches[len(first) :])]
+        return self._emit(Call("xp.where({0}, {1}, {2})", operands))
+
+    def _any_holds(self, branches: tuple[Branch, ...]) -> Operand:
+        if len(branches) == 1:
+            return self._argument(branches[0][1])
+        if branches not in self._disjunctions:
+            half = len(branches) // 2
+            halves = [self._any_holds(branches[:half]), self._any_holds(branches[half:])]
+            either = self._emit(Call("xp.logical_or({0}, {1})", halves))
+            self._disjunctions[branches] = either._replace(is_boolean=True)
+        return self._disjunctions[branches]
 
     def _call(self, node: sp.Basic) -> Operand:
         code = template(node.func, self._target)

@@ -44,12 +44,17 @@ class _CoefficientMatrix:
                 zeros = self.coefficients.new_zeros(term_count, sum_count)
                 self.dense = zeros.index_put((self.terms, self.sums), self.coefficients, accumulate=True)
 
-    def __call__(self, terms: Tensor, out: Tensor | None = None) -> Tensor:
+    def __call__(self, terms: Tensor) -> Tensor:
         if self.dense is not None:
-            return torch.mm(terms, self.dense, out=out)
+            return torch.mm(terms, self.dense)
         parts = terms.T.index_select(0, self.terms) * self.coefficients[:, None]
-        sums = parts.new_zeros(self.sum_count, len(terms)).index_add_(0, self.sums, parts).T
-        return sums.contiguous() if out is None else out.copy_(sums)
+        return parts.new_zeros(self.sum_count, len(terms)).index_add_(0, self.sums, parts).T.contiguous()
+
+    def bound(self, terms: Tensor, out: Tensor) -> Callable[[], object]:
+        """Return a call that sets `out` from whatever `terms` then holds."""
+        if self.dense is not None:
+            return partial(torch.mm, terms, self.dense, out=out)
+        return lambda: out.copy_(self(terms))
 
 
 class Sums:
@@ -104,7 +109,7 @@ class Sums:
             return lambda x: np.concatenate([self(x[first : first + most]) for first in range(0, points, most)])
         columns, calls, results = tape.bind(points)
         sums = np.empty((points, self._width))
-        calls.append(partial(matrix, results, torch.from_numpy(sums)))
+        calls.append(matrix.bound(results, torch.from_numpy(sums)))
 
         def evaluate(x: Array) -> Array:
             columns[...] = x

@@ -5,7 +5,7 @@ do not depend on each other become one call, so that a thousand similar equation
 """
 
 from collections.abc import Callable, Collection, Sequence
-from functools import lru_cache, partial
+from functools import cache, lru_cache, partial
 from itertools import groupby
 from typing import NamedTuple
 
@@ -98,16 +98,17 @@ class Tape:
         """
         buffer = np.empty((self.height, points))
         buffer[self._number_rows] = self._numbers
+        row_tensor = cache(lambda row: torch.from_numpy(buffer[row]))
         calls: list[Callable[[], object]] = []
         for function, first_row, operand_rows in self._batches:
             count = operand_rows.shape[1]
             if count == 1:
-                arrays = [buffer[row] for row in (first_row, *operand_rows[:, 0].tolist())]
+                tensors = map(row_tensor, [first_row, *operand_rows[:, 0].tolist()])
             else:
                 gathered = np.empty((*operand_rows.shape, points))
                 calls.append(partial(buffer.take, operand_rows, 0, gathered, "clip"))
-                arrays = [buffer[first_row : first_row + count], *gathered]
-            calls.append(partial(function, *map(torch.from_numpy, arrays)))
+                tensors = map(torch.from_numpy, [buffer[first_row : first_row + count], *gathered])
+            calls.append(partial(function, *tensors))
         if len(guarded := buffer[self._guarded_rows]):
             calls.append(partial(torch.from_numpy(guarded).nan_to_num_, 0.0, 0.0, 0.0))
         return buffer[: self._column_count].T, calls, torch.from_numpy(buffer[: self.result_height].T)
@@ -166,17 +167,18 @@ class _Recorder:
         return result
 
     def _call(self, call: Call) -> int:
+        has_truth_values = any(_is_truth_value(operand) for operand in call.operands)
         fields = []
         slots: list[int] = []
         for operand in call.operands:
-            if isinstance(operand, Constant):
+            # The numbers that a truth value chooses between get slots, so that all such choices are alike.
+            if isinstance(operand, Constant) and (_is_truth_value(operand) or not has_truth_values):
                 fields.append(constant_code(operand, "torch"))
             else:
                 # Rows hold floats, so a truth value has to be converted back.
-                fields.append(f"a{len(slots)}.bool()" if operand.is_boolean else f"a{len(slots)}")
+                fields.append(f"a{len(slots)}.bool()" if _is_truth_value(operand) else f"a{len(slots)}")
                 slots.append(self.slot(operand))
         code = call.template.format(*fields)
-        has_truth_values = any(_is_truth_value(operand) for operand in call.operands)
         if not has_truth_values and _accepts_out(call.template, len(call.operands)):
             return self._operate(f"{code.removesuffix(')')}, out=out)", slots)
         return self._operate(f"out.copy_({code})", slots)

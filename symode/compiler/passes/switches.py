@@ -31,8 +31,9 @@ def smooth(
 
 def without_modes(expressions: Sequence[sp.Expr], switches: Sequence[Switch]) -> list[sp.Expr]:
     """Put a step or a staircase of its argument in place of each mode."""
+    used = sp.Tuple(*expressions, *(switch.argument for switch in switches)).free_symbols
     steps: dict[sp.Symbol, sp.Expr] = {}
-    for switch in switches:
+    for switch in (each for each in switches if each.mode in used):
         steps[switch.mode] = (sp.floor if switch.staircase else sp.Heaviside)(switch.argument.xreplace(steps))
     return [expression.xreplace(steps) for expression in expressions]
 
@@ -83,6 +84,8 @@ class _Smoother:
 
     def gated(self, product: sp.Mul, factors: list[sp.Expr], place: Place) -> sp.Expr:
         """Rewrite a product that a step switches on. Until then it is zero, even where a factor has no value."""
+        if not any(map(_may_lack_value, factors)):
+            return sp.Mul(*factors)
         steps = [factor.args[0] for factor in product.args if isinstance(factor, sp.Heaviside)]
         on = sp.And(*(self.step(self.visit(argument, place), place) > _NOT_NEGATIVE for argument in steps))
         return sp.Mul(*(sp.Piecewise((f, on), (0, True)) if _may_lack_value(f) else f for f in factors))

@@ -57,6 +57,7 @@ class Lowered:
         watched = [*equations, *hazards.divided_by_leading(model), *self.guards, *self.integrands, *histories]
         self.pulses = hazards.pulses(watched, fixed)
         self.pulse_powers = np.array([pulse.power for pulse in self.pulses])
+        self.pulses_centred = np.array([pulse.kind is hazards.Kind.CENTRE for pulse in self.pulses], bool)
 
     def block(self, expressions: Sequence[sp.Expr]) -> Block:
         """Lower expressions of the columns together with their partial derivatives."""
@@ -104,9 +105,12 @@ class Lowered:
     @cached_property
     def pulse_tables(self) -> tuple[Table, Table]:
         """The functions that could hide a pulse, and their arguments."""
-        functions = self.table([pulse.function for pulse in self.pulses])
-        arguments = self.table([pulse.argument for pulse in self.pulses])
-        return functions, arguments
+        return self.table([pulse.function for pulse in self.pulses]), self.pulse_arguments.at_points
+
+    @cached_property
+    def pulse_arguments(self) -> Evaluator:
+        """Their arguments alone, for screening every window."""
+        return Evaluator([pulse.argument for pulse in self.pulses], self.model.columns)
 
     @cached_property
     def guard_table(self) -> Table:

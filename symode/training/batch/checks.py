@@ -55,7 +55,7 @@ def near_singularities(curves: Curves) -> Mask:
             radicands = to_numpy(lowered.radicand_table(x.flatten(0, 1))).reshape(*x.shape[:2], len(lowered.radicands))
             found |= curves.flagged(windows[~(radicands > 0).all((0, 2))])
         if lowered.pulses:
-            suspects = pulse_suspects(scheme, x)
+            suspects = pulse_suspects(scheme, to_numpy(x))
             for place in np.flatnonzero(suspects.any(1)):
                 member = curves.members[windows[place]]
                 found[member] = found[member] or _scan(curves, windows[place]).pulse(suspects[place]) is not None

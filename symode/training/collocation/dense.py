@@ -5,60 +5,58 @@ of each of its members, and the error estimate linearises all windows of one sol
 costs more than its arithmetic, so the kernel makes few.
 """
 
-from functools import lru_cache
-
 import numpy as np
 
 from symode.system.records import Array
-from symode.training.arrays import Indices
 from symode.training.collocation.scheme import Scheme
 from symode.training.collocation.solvers import row_weights, solve_dense
 
 
 class DenseMaps:
-    """The linear maps from the weights of windows, which are their rates and their starting states, to their columns.
+    """The linear maps from the weights of windows, which are their rates and their starting states, to their jets.
 
     Attributes:
-        by_rates: (nodes, columns, rates) The map from the rates, which all windows share.
-        gains: (..., 1, columns) What each window multiplies that map by; None if all have one length.
-        by_state: (..., nodes, columns, states) The map from the starting state.
+        by_rates: (nodes, jets, rates) The map from the rates, which all windows share.
+        gains: (..., 1, jets) What each window multiplies that map by; None if all have one length.
+        by_state: (..., nodes, jets, states) The map from the starting state.
     """
 
     def __init__(self, scheme: Scheme, half_widths: Array | float) -> None:
         """`half_widths` is dt/ds: one number for all windows, or (..., 1, 1)."""
         self.scheme = scheme
-        unit_by_rates, unit_by_state, powers = scheme.templates
+        unit_by_rates, unit_by_state, state_powers = scheme.templates
         factors = half_widths**scheme.exponents
-        gains = factors.take(_column_depths(scheme), -1)
+        gains = factors.take(scheme.depth, -1)
         one_length = gains.ndim == 1
         self.by_rates = unit_by_rates * gains[:, None] if one_length else unit_by_rates
         self.gains = None if one_length else gains
-        self.by_state = unit_by_state * factors.take(powers[:, scheme.n_rates :], -1)
-        self._shape = unit_by_rates.shape[:2]
-        self._columns_by_rates = self.by_rates.reshape(-1, scheme.n_rates).T
-        self._jets_by_rates = self.by_rates[:, : scheme.n_jets]
+        self.by_state = unit_by_state * factors.take(state_powers, -1)
+        self._shape = scheme.n_nodes, scheme.n_jets
+        self._flat_by_rates = self.by_rates.reshape(-1, scheme.n_rates)
 
     def from_state(self, states: Array) -> Array:
-        """Return the columns (nodes, columns) of one window that starts at `states` (states,) with zero rates."""
-        nodes, columns, n_states = self.by_state.shape
-        flat: Array = self.by_state.reshape(nodes * columns, n_states).dot(states)
-        return flat.reshape(nodes, columns)
+        """Return the jets (nodes, jets) of one window that starts at `states` (states,) with zero rates."""
+        flat: Array = self.by_state.reshape(len(self._flat_by_rates), len(states)).dot(states)
+        return flat.reshape(self._shape)
 
     def from_rates(self, rates: Array) -> Array:
-        """Return the columns (..., nodes, columns) of curves that start at zero with these `rates` (..., rates)."""
-        columns: Array = (rates @ self._columns_by_rates).reshape(rates.shape[:-1] + self._shape)
-        return columns if self.gains is None else columns * self.gains
+        """Return the jets (..., nodes, jets) of curves that start at zero with these `rates` (..., rates)."""
+        if self.gains is None:
+            jets: Array = self._flat_by_rates.dot(rates)
+            return jets.reshape(self._shape)
+        jets = rates.reshape(-1, self.scheme.n_rates) @ self._flat_by_rates.T
+        return jets.reshape(rates.shape[:-1] + self._shape) * self.gains
 
     def chain(self, partials: Array) -> Array:
         """Turn derivatives by the jets, ([batch,] nodes, equations, jets), into those by the rates."""
         if self.gains is not None:
-            partials = partials * self.gains[..., None, : self.scheme.n_jets]
+            partials = partials * self.gains[..., None, :]
         if partials.ndim == 3:
-            return partials @ self._jets_by_rates
+            return partials @ self.by_rates
         # With the batch as the rows, each node and equation takes one product for all windows.
         batch_as_rows = (1, 2, 0, 3)
         products = np.empty((*partials.shape[:-1], self.scheme.n_rates))
-        np.matmul(partials.transpose(batch_as_rows), self._jets_by_rates[:, None], products.transpose(batch_as_rows))
+        np.matmul(partials.transpose(batch_as_rows), self.by_rates[:, None], products.transpose(batch_as_rows))
         return products
 
 
@@ -101,16 +99,9 @@ class DenseLinearisation:
 
     def by_state(self) -> Array:
         """Return the weighted derivatives by the starting states, (..., rows, states)."""
-        scheme = self._maps.scheme
-        derivatives: Array = self._partials @ self._maps.by_state[..., : scheme.n_jets, :]
-        return derivatives.reshape(*self.residuals.shape, scheme.n_states)
+        derivatives: Array = self._partials @ self._maps.by_state
+        return derivatives.reshape(*self.residuals.shape, self._maps.scheme.n_states)
 
     def solve(self, residuals: Array) -> Array:
         """Return the change in one window's rates (rates,) that would cause `residuals`; NaN if it is singular."""
         return solve_dense(self.jacobians, residuals if self.weights is None else residuals * self.weights)
-
-
-@lru_cache(maxsize=16)
-def _column_depths(scheme: Scheme) -> Indices:
-    """Return how often a rate is integrated to give each column, (columns,); zero for those that are no jets."""
-    return np.pad(scheme.depth, (0, scheme.model.layout.size - scheme.n_jets))

@@ -20,7 +20,6 @@ class DenseResponses:
 
     def __init__(self, scheme: Scheme, piecewise: PiecewiseSolution, x: Array) -> None:
         """Linearise at the columns `x` (windows, nodes, columns)."""
-        jets = slice(scheme.n_jets)
         self.scheme = scheme
         self.maps = DenseMaps(scheme, to_numpy(piecewise.half_widths))
         linearisation = DenseLinearisation(self.maps, x, None, weighted=True)
@@ -33,8 +32,8 @@ class DenseResponses:
         self.forcing *= linearisation.weights[..., None]
         # (windows, jets, weights): the map from a window's rates and starting state to the jets at its end.
         assert self.maps.gains is not None
-        end_by_rates = self.maps.by_rates[-1, jets] * self.maps.gains[:, 0, jets, None]
-        self.to_end = np.concatenate([end_by_rates, self.maps.by_state[:, -1, jets]], 2)
+        end_by_rates = self.maps.by_rates[-1] * self.maps.gains[:, 0, :, None]
+        self.to_end = np.concatenate([end_by_rates, self.maps.by_state[:, -1]], 2)
         self.steps = np.empty((len(x), scheme.n_weights, 1 + PROBES))
 
     def end(self, window: int, start: Array) -> Array:
@@ -48,11 +47,11 @@ class DenseResponses:
 
     def jets(self, starts: Array) -> Array:
         """Return the step (windows, nodes, jets, sides), given those (windows, states, sides) at the starts."""
-        windows, nodes, columns, states = self.maps.by_state.shape
+        windows, nodes, jets, states = self.maps.by_state.shape
         by_side = self.steps[:, : self.scheme.n_rates].transpose(2, 0, 1)
         from_rates = self.maps.from_rates(by_side).transpose(1, 2, 3, 0)
-        from_starts = self.maps.by_state.reshape(windows, nodes * columns, states) @ starts
-        return np.asarray((from_starts.reshape(from_rates.shape) + from_rates)[:, :, : self.scheme.n_jets])
+        from_starts = self.maps.by_state.reshape(windows, nodes * jets, states) @ starts
+        return np.asarray(from_starts.reshape(from_rates.shape) + from_rates)
 
 
 class LargeResponses:

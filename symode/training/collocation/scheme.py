@@ -189,18 +189,19 @@ class Scheme:
 
     @cached_property
     def templates(self) -> tuple[Array, Array, Indices]:
-        """The dense maps from a window's weights to its columns, where dt/ds is 1.
+        """The dense maps from a window's weights to its jets, where dt/ds is 1.
 
-        They are (nodes, columns, rates) and (nodes, columns, states). The third array, (columns, weights), has the
-        power of dt/ds in each entry.
+        They are (nodes, jets, rates) and (nodes, jets, states). The third array, (jets, states), has the power of dt/ds
+        in each entry of the second.
         """
         pattern = self.jet_pattern
         responses = to_numpy(self.unit_responses(self.basis.integral, torch.eye(self.n_nodes, dtype=torch.float64)))
-        template = np.zeros((self.n_nodes, self.model.layout.size, self.n_weights))
+        template = np.zeros((self.n_nodes, self.n_jets, self.n_weights))
         template[:, pattern.jets, pattern.weights] = responses[:, pattern.responses]
         powers = np.zeros(template.shape[1:], np.int64)
         powers[pattern.jets, pattern.weights] = pattern.powers
-        return template[..., : self.n_rates].copy(), template[..., self.n_rates :].copy(), powers
+        states = slice(self.n_rates, None)
+        return template[..., : self.n_rates].copy(), template[..., states].copy(), powers[:, states].copy()
 
     def rounding(self, x: Array) -> Array:
         """Sample the rounding error in the equations at the columns `x`, as (points, equations, PROBES).
@@ -219,7 +220,7 @@ class Scheme:
     def _perturbations(self) -> Array:
         """(PROBES, 1, columns): the factors on the columns for each sample of `rounding`."""
         layout = self.model.layout
-        changes = np.random.default_rng(0).normal(size=(PROBES, 1, layout.size)) * (_PROBE_GAIN * EPS / 2)
+        changes = _PROBE_GAIN * noise((PROBES, 1, layout.size))
         changes[..., layout.modes] = 0
         changes[[0, -1]] = 0
         changes[-1, :, layout.jets] = self.derivatives * (_PROBE_GAIN * _CLOCK_ERROR)

@@ -26,7 +26,7 @@ def row_weights(partials: Array, jets: Array) -> Array:
     `partials` is (..., nodes, equations, jets) and `jets` (..., nodes, jets). Pivots are chosen by size. Without these
     weights, a small variable's pivot may come from a large variable's equation, and bring that one's rounding with it.
     """
-    sizes = np.abs(jets).max(-2)[..., None, :, None] + LEAST_SIZE
+    sizes = np.maximum.reduce(np.abs(jets), -2)[..., None, :, None] + LEAST_SIZE
     return np.asarray(1 / np.maximum(np.abs(partials) @ sizes, LEAST_SIZE))
 
 

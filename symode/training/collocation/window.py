@@ -54,7 +54,7 @@ class Window(ABC):
         """
         self.floors = floors
         guess = self.base.copy()
-        guess[..., : self.scheme.n_jets] = start
+        guess[:, : self.scheme.n_jets] = start
         if damped:
             descent = damped_newton(self.linearise, self.holding(guess), tolerance=tolerance, max_steps=_DAMPED_STEPS)
         else:
@@ -97,8 +97,7 @@ class Iterate(SquareSystem[Array]):
         return change if self.gap is None else change - self.gap
 
     def distance(self, change: Array) -> float:
-        sizes = np.maximum.reduce(np.abs(self.x), -2, keepdims=True)
-        return largest(np.abs(change) / (sizes + self.window.floors))
+        return largest(np.abs(change) / (np.maximum.reduce(np.abs(self.x)) + self.window.floors))
 
 
 class DenseWindow(Window):
@@ -108,9 +107,8 @@ class DenseWindow(Window):
         """Start from `state` (states,). `known` (nodes, columns) are the columns after the jets."""
         self.scheme = scheme
         self.maps = DenseMaps(scheme, half)
-        self.base = self.maps.from_state(state)
-        self.base[..., scheme.n_jets :] = known
-        sizes = [abs(value) for value in state.ravel().tolist()]
+        self.base = np.concatenate([self.maps.from_state(state), known], 1)
+        sizes = list(map(abs, state.tolist()))
         # Whether some variable could be lost in the rounding of others.
         self.graded = not sizes or min(sizes) < _GRADED * max(sizes)
 
@@ -118,7 +116,9 @@ class DenseWindow(Window):
         return DenseIterate(self, x, gap)
 
     def from_rates(self, rates: Array) -> Array:
-        return self.maps.from_rates(rates)
+        change = np.zeros(self.base.shape)
+        change[:, : self.scheme.n_jets] = self.maps.from_rates(rates)
+        return change
 
 
 class DenseIterate(DenseLinearisation, Iterate):

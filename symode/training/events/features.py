@@ -244,19 +244,18 @@ def _abrupt(at_nodes: Array, at_candidates: Array, neighbours: Indices) -> tuple
     return (changes > _ABRUPT * spread + _FLAT * np.abs(at_candidates)) | np.isinf(at_candidates), spread
 
 
-def pulse_suspects(scheme: Scheme, x: Tensor) -> Mask:
+def pulse_suspects(scheme: Scheme, x: Array) -> Mask:
     """Tell which pulses could hide in a window, from columns `x` (points, columns) that reach to both its ends.
 
     For `x` (points, windows, columns), the answer is (windows, pulses).
     """
-    arguments = to_numpy(scheme.lowered.pulse_tables[1](x.flatten(0, -2)))
+    arguments = scheme.lowered.pulse_arguments(x.reshape(-1, x.shape[-1]).T).T
     arguments = arguments.reshape(*x.shape[:-1], len(scheme.lowered.pulses))
     low = np.fmin.reduce(arguments)
     high = np.fmax.reduce(arguments)
     logarithms = np.where(np.sign(low) * np.sign(high) > 0, np.abs(np.log(high / low)), np.inf)
     powers = scheme.lowered.pulse_powers
-    centred = np.array([pulse.kind is Kind.CENTRE for pulse in scheme.lowered.pulses])
-    by_power = (powers * logarithms > _WIDE) | (~centred & (logarithms > _WIDE_LOGARITHM))
+    by_power = (powers * logarithms > _WIDE) | (~scheme.lowered.pulses_centred & (logarithms > _WIDE_LOGARITHM))
     return np.asarray(np.where(powers, by_power & (high > low), high - low > _WIDE))
 
 

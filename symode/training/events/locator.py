@@ -26,6 +26,10 @@ TOGETHER = 1e-9
 _SLOPE_NOISE = 300.0
 # A series resolves its guard if its last terms are below this share of the guard's distance from the level.
 _RESOLVED = 0.01
+# More guards than this are screened together before any is followed alone.
+_FEW_GUARDS = 2
+# A zero is polished unless the series gives its position to this share of the local tolerance.
+_SHARP = 1e-4
 # The step in s of the secant method that polishes a zero, and the most iterations.
 _SECANT = 1e-6
 _SECANT_STEPS = 3
@@ -87,6 +91,7 @@ class EventLocator:
         self.guards = guards
         self.triggers = triggers
         self.graze_band = max(_GRAZE_MARGIN * tolerance, _LEAST_GRAZE)
+        self._sharp = _SHARP * tolerance
         # The sides that guards have just crossed to, where the event then changed their speed.
         self.rebounding: dict[int, float] = {}
         # The guards that a slide kept on their level in the last window.
@@ -98,9 +103,9 @@ class EventLocator:
         """Find the first crossing in a window. Changes of side that fire nothing are passed over."""
         guards = self.guards
         traces = self._traces(scan)
-        on_level = [self._starts_on_level(index, trace) for index, trace in enumerate(traces)]
+        on_level = {index: self._starts_on_level(index, trace) for index, trace in traces.items()}
         carried = self._carried(traces, on_level) if guards.latches.slides else {}
-        if not all(index in carried or self._resolves(index, trace) for index, trace in enumerate(traces)):
+        if not all(index in carried or self._resolves(index, trace) for index, trace in traces.items()):
             return GuardReport(False)
 
         sides = guards.sides.copy()
@@ -111,7 +116,7 @@ class EventLocator:
 
         changes: list[_Change] = []
         in_doubt = False
-        for index, trace in enumerate(traces):
+        for index, trace in traces.items():
             if index in carried:
                 continue
             changes += self._crossings(index, trace, sides[index], on_level[index])
@@ -127,23 +132,30 @@ class EventLocator:
                     in_doubt |= self._level_matters(index, sides, held)
 
         crossing = self._first_that_matters(sorted(changes), sides, held)
-        if crossing is not None and crossing.timer is not None:
-            crossing = crossing._replace(position=self._polished(scan, crossing.timer, crossing.position))
+        if crossing is not None and (timer := crossing.timer) is not None:
+            position = crossing.position
+            if not zeros.uncertainty(traces[timer], position) < self._sharp:
+                crossing = crossing._replace(position=self._polished(scan, timer, position))
         return GuardReport(True, crossing, sides, held, in_doubt, carried)
 
-    def _traces(self, scan: WindowScan) -> list[Trace]:
-        """Expand each guard on the window."""
+    def _traces(self, scan: WindowScan) -> dict[int, Trace]:
+        """Expand the guards on the window, and return by their index those that could change sides."""
         guards, lowered = self.guards, self.scheme.lowered
-        samples, series = scan.expand(lowered.guard_table)
-        guards.peaks = np.fmax(guards.peaks, np.abs(samples[:, 0]))
-        magnitudes = lowered.guard_block.with_magnitudes(to_numpy(scan.columns))[1]
-        magnitudes = np.where(np.isfinite(magnitudes), magnitudes, 0.0)
+        values, magnitudes = lowered.guard_block.with_magnitudes(to_numpy(scan.columns))
+        if not np.isfinite(magnitudes).all():
+            # In a block, one guard that is not finite spoils the others.
+            values = to_numpy(lowered.guard_table(scan.columns))
+            magnitudes = np.where(np.isfinite(magnitudes), magnitudes, 0.0)
+        samples = values.T
+        series = chebyshev.through(samples)
+        travels = np.maximum.reduce(values) - np.minimum.reduce(values)
+        guards.peaks = np.fmax(guards.peaks, np.abs(values[0]))
 
         # The times are rounded too, which the size of a term such as (t - 6)^2 does not show.
         length = 2 * abs(float(scan.piecewise.half_widths[scan.window]))
         latest = max(abs(scan.time(-1)), abs(scan.time(1)))
         timed = lowered.guard_uses[:, self.scheme.model.layout.time]
-        by_time = timed * np.ptp(samples, 1) * latest / length
+        by_time = timed * travels * latest / length
 
         # A guard that rests on its level has no size of its own there.
         resting = (guards.sides == AT_LEVEL) & ~guards.stairs
@@ -151,7 +163,7 @@ class EventLocator:
         rounding = ROUNDING * np.fmax(magnitudes.max(0), by_time) + UNDERFLOW
         if guards.latches.slides:
             # Forces that balance on a surface leave their rounding in its guard, however small that has become.
-            self._travels = np.fmax(self._travels, np.ptp(samples, 1))
+            self._travels = np.fmax(self._travels, travels)
             rounding += _BALANCE * self._travels * self._alike([slide.switch for slide in guards.latches.slides])
             rounding[[slide.latch for slide in guards.latches.slides]] += _WEIGHT_SLACK
         slacks = np.maximum(guards.precision, PRECISION) * sizes + rounding
@@ -161,7 +173,21 @@ class EventLocator:
             gradients = lowered.guard_block.linearise(x)[1][..., : self.scheme.n_states]
             by_states = np.vecdot(np.abs(gradients), np.abs(x[:, None, : self.scheme.n_states]))
             slacks = np.maximum(slacks, ROUNDING * np.where(np.isfinite(by_states), by_states, 0.0).mean(0))
-        return list(map(Trace, samples, series, slacks.tolist()))
+        watched = np.arange(len(samples))
+        if len(watched) > _FEW_GUARDS and not guards.latches.slides:
+            watched = watched[~self._keep_their_sides(samples, series, slacks)]
+        return {index: Trace(samples[index], series[index], float(slacks[index])) for index in watched.tolist()}
+
+    def _keep_their_sides(self, samples: Array, series: Array, slacks: Array) -> Mask:
+        """Tell which guards are resolved, and stay well away from their level on the side that they have."""
+        guards = self.guards
+        sizes = np.abs(samples)
+        clearances = sizes.min(1)
+        near = np.maximum(slacks + guards.residues, 2 * self.graze_band * sizes.max(1))
+        away = chebyshev.clear_of_zero(series) & (clearances > near)
+        resolved = np.abs(series[:, -4:]).max(1) <= _RESOLVED * clearances
+        same_side = guards.sides == np.where(samples[:, 0] > 0, ABOVE, BELOW)
+        return np.asarray(away & resolved & same_side & ~guards.stairs)
 
     def _dips_through(self, scan: WindowScan, index: int, position: float, side: float) -> bool:
         """Tell whether a guard whose series only touches its level does pass it, as (t - 5)^2 - 1e-20 does."""
@@ -178,15 +204,15 @@ class EventLocator:
         uses = self.scheme.lowered.guard_uses[:, : self.scheme.model.layout.modes.start]
         return np.asarray((uses <= uses[switches].any(0)).all(1) & uses.any(1))
 
-    def _carried(self, traces: list[Trace], on_level: list[bool]) -> dict[int, float]:
+    def _carried(self, traces: dict[int, Trace], on_level: dict[int, bool]) -> dict[int, float]:
         """Find the guards that a slide keeps on their level, with their drift: its own, and others of its surface."""
         guards = self.guards
-        travels = np.array([np.ptp(trace.samples) for trace in traces])
+        travels = np.array([np.ptp(trace.samples) for trace in traces.values()])
         held = guards.latches.held(guards.sides)
         flat = (travels <= self.graze_band * self._travels) & self._alike(list(held))
         return {
             index: abs(trace.samples[-1] - self._first_level(index, trace)) + trace.slack
-            for index, trace in enumerate(traces)
+            for index, trace in traces.items()
             if on_level[index] and (index in held or flat[index])
         }
 
@@ -204,13 +230,13 @@ class EventLocator:
         return bool(offset <= trace.slack + self.guards.residues[index])
 
     def _at_start(
-        self, scan: WindowScan, traces: list[Trace], on_level: list[bool], carried: Collection[int]
+        self, scan: WindowScan, traces: dict[int, Trace], on_level: dict[int, bool], carried: Collection[int]
     ) -> Crossing | None:
         """Return the guards that start the window on another side than they were thought to be."""
         guards = self.guards
         # A slide ends where a jump has taken the solution off its surface.
         sides = {latch: BELOW for index, latch in guards.latches.held(guards.sides).items() if not on_level[index]}
-        for index, trace in enumerate(traces):
+        for index, trace in traces.items():
             if index in carried:
                 side = AT_LEVEL if guards.of_trigger[index] else guards.sides[index]
             elif on_level[index]:

@@ -33,7 +33,7 @@ def mesh_breakpoints(
     for window in range(len(piecewise.states)):
         scan = WindowScan(scheme, piecewise, window, parameters)
         if lowered.pulses:
-            position = scan.pulse(pulse_suspects(scheme, scan.columns), approach_poles=False)
+            position = scan.pulse(pulse_suspects(scheme, scan.columns.numpy()), approach_poles=False)
             if position is not None:
                 too_long[window] |= abs(position) > _NEAR_END
                 if abs(position) <= AT_END:

@@ -18,10 +18,10 @@ _FRONT_OF_TIME = 3e-7
 _FRONT_OF_SPAN = 1e-6
 
 
-def front_length(scheme: Scheme, times: Array | float) -> Array:
-    """Return the length below which a window at each of these times lies on a front."""
+def front_length(scheme: Scheme, time: float) -> float:
+    """Return the length below which a window at this time lies on a front."""
     first, last = scheme.model.system.span
-    return np.asarray(np.minimum(_FRONT_OF_TIME * np.abs(times), _FRONT_OF_SPAN * (last - first)))
+    return min(_FRONT_OF_TIME * abs(time), _FRONT_OF_SPAN * (last - first))
 
 
 def split_time_errors(
@@ -58,7 +58,9 @@ def split_time_errors(
 def _passed_fronts(scheme: Scheme, fine: PiecewiseSolution) -> Mask:
     """Mark the halved windows of the fronts that have a far side: a longer window, or an event. A blow-up has none."""
     lengths = 4 * np.abs(to_numpy(fine.half_widths).ravel())
-    steep: Mask = lengths < front_length(scheme, fine.edges[1:])
+    steep: Mask = lengths < [front_length(scheme, time) for time in fine.edges[1:].tolist()]
+    if not steep.any():
+        return steep
     # An instant belongs to the front that leads to it.
     for window in np.flatnonzero(lengths == 0):
         steep[window] = window > 0 and steep[window - 1]

@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from symode.system.records import Array
+from symode.training.arrays import EPS
 from symode.training.events import chebyshev
 
 # A tangency counts if the guard is this many times its slack from the level on both sides of it.
@@ -53,6 +54,13 @@ def crossings(trace: Trace, level: float, outward: int, starts_on_level: bool) -
             found.append(root)
             outward = -outward
     return found
+
+
+def uncertainty(trace: Trace, position: float) -> float:
+    """Estimate how far the terms that the series lacks or neglects move its zero at this position."""
+    sizes = np.abs(trace.series)
+    error = sizes[sizes <= max(sizes[-4:].max(), chebyshev.NEGLIGIBLE * sizes.max())].max() + EPS * sizes.sum()
+    return float(error / abs(chebyshev.value(chebyshev.derivative(trace.series), position)))
 
 
 def grazes(trace: Trace, band: float) -> list[Graze]:

@@ -8,7 +8,6 @@ from functools import cache
 from typing import NamedTuple
 
 import numpy as np
-import torch
 
 from symode.system.records import Array
 from symode.training.collocation.scheme import Scheme
@@ -54,7 +53,7 @@ class AcceptanceChecks:
         """
         lowered = self.scheme.lowered
         acceptance = ACCEPTED
-        if lowered.guards or lowered.pulses or self._has_lags:
+        if lowered.guards or self._has_lags:
             scan = cache(scan)
         if lowered.guards:
             report = self.locator.inspect(scan())
@@ -65,12 +64,12 @@ class AcceptanceChecks:
                 return acceptance
 
         if lowered.pulses:
-            suspects = pulse_suspects(self.scheme, torch.from_numpy(np.concatenate([start, x])))
-            if minimal and suspects.any() and scan().passes_pole(suspects):
-                return REJECTED
-            pulse = scan().pulse(suspects) if suspects.any() and not minimal else None
-            if pulse is not None:
-                return Acceptance(abs(pulse) < AT_END, pulse)
+            suspects = pulse_suspects(self.scheme, np.concatenate([start, x]))
+            if np.count_nonzero(suspects):
+                if minimal and scan().passes_pole(suspects):
+                    return REJECTED
+                if not minimal and (pulse := scan().pulse(suspects)) is not None:
+                    return Acceptance(abs(pulse) < AT_END, pulse)
         if self._has_lags and not minimal:
             view = scan()
             edges = LaggedTimes(view).edge_positions() if lowered.varying_delays else view.delayed_edges(self.delays)

@@ -131,7 +131,7 @@ class StepController:
         if self._sizes_at_noise is not None:
             # Noise fades with an output that decays.
             self.noise = self.noise * np.fmin(self.sizes / self._sizes_at_noise, 1.0)
-        self._sizes_at_noise = self.sizes if self.noise.any() else None
+        self._sizes_at_noise = self.sizes if np.count_nonzero(self.noise) else None
         factor = min(self._ideal_factor(error_ratio), _MOST_GROWTH)
         return max(factor, _BLIND_GROWTH) if self._only_rounding else factor
 

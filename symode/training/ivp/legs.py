@@ -69,9 +69,10 @@ class _PiecewiseTracker:
         self.parts: list[Estimate] = []
         # The count of windows that the parts cover.
         self.estimated = 0
+        self._piece_size = _piece_size(march.scheme)
 
     def is_due(self) -> bool:
-        return len(self.march.states) - self.estimated >= _piece_size(self.march.scheme)
+        return len(self.march.states) - self.estimated >= self._piece_size
 
     def is_out_of_time(self) -> bool:
         """Say whether no later estimate could be finished within the budget."""

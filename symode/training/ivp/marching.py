@@ -24,6 +24,7 @@ from symode.training.events.approach import Approach
 from symode.training.events.breakpoints import Breakpoints
 from symode.training.events.delays import LaggedTimes, Return
 from symode.training.events.locator import TOGETHER, Crossing
+from symode.training.events.timetable import Timetable
 from symode.training.events.timing import front_length
 from symode.training.events.transitions import Transitions
 from symode.training.events.triggers import AT_LEVEL
@@ -100,6 +101,8 @@ class March:
         self.failure: Failure | None = None
 
         self.breakpoints = Breakpoints(scheme.model, parameters, origin, self.end)
+        has_timetable = scheme.model.switches and origin < self.end
+        self.timetable = Timetable(scheme.model, parameters, self.end) if has_timetable else None
         self.stepper = Stepper(scheme, parameters, start, origin, self.breakpoints.delays)
         self.controller = StepController(scheme, accuracy, start)
         self.transitions = Transitions(self.stepper, accuracy.tolerance, self._train_instant)
@@ -160,14 +163,15 @@ class March:
     def _advance(self) -> Step:
         """Add one window and act on what happens at its end, or act on a crossing at the present time."""
         stop = self._next_stop()
-        step = self._step_toward(stop)
+        aim = self.timetable.aim(self.time, stop, self.length) if self.timetable else stop
+        step = self._step_toward(aim)
         guess = tangency = None
         time_error = 0.0
         rejections = cuts = returns = 0
         while True:
             trial = self._attempt(step, guess, rejections, cuts, may_cut=returns < _CUTS)
             x, (sound, cut, report) = trial.x, trial.acceptance
-            shortened = cuts + returns > 0 or step.end == stop
+            shortened = cuts + returns > 0 or step.end in (aim, stop)
             if trial.returning is not None and trial.returning.position < 1:
                 step = self.stepper.step_of(step.length * (trial.returning.position + 1) / 2)
                 returns += 1

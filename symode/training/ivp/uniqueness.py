@@ -26,9 +26,22 @@ _NEAR_START = -1 + 1e-6
 
 
 @lru_cache(maxsize=8)
-def _singular_start(model: Model) -> bool:
-    timed = model.origin is not None and any(equation.has(model.system.time) for equation in model.equations)
-    return timed and dynamics_of(model).singular_at(model.origin or 0.0)
+def _holds_time(model: Model) -> bool:
+    return any(equation.has(model.system.time) for equation in model.equations)
+
+
+def _singular_start(scheme: Scheme, x: Array) -> bool:
+    """Tell whether the equations are singular at the time of the columns `x` (1, columns), whatever the state."""
+    model = scheme.model
+    if model.origin is None or not _holds_time(model):
+        return False
+    if not model.system.lags:
+        # One state at which they are regular settles it.
+        table = scheme.lowered.equations.table(x)[0]
+        leading = table[:, 1:][:, model.layout.highest]
+        if np.isfinite(table).all() and leading.any(0).all() and leading.any(1).all():
+            return False
+    return dynamics_of(model).singular_at(model.origin)
 
 
 @lru_cache(maxsize=8)
@@ -57,16 +70,16 @@ def branches(
 ) -> bool:
     """Tell whether `piecewise`, marched from the jets `start`, is only one of many solutions."""
     origin, end = piecewise.edges[0], piecewise.edges[-1]
-    if _singular_start(scheme.model):
+    assert piecewise.modes is not None
+    x = np.append(start, scheme.known(np.array(origin), parameters, piecewise.modes[0]))[None]
+    if _singular_start(scheme, x):
         scan = WindowScan(scheme, piecewise, 0, parameters)
         if vanishing_mode(scheme, to_numpy(scan.at(np.array([_NEAR_START]))), scan.time(_NEAR_START) - origin):
             return True
     lowered = scheme.lowered
     if not (lowered.radicands or lowered.pulses) or scheme.model.system.lags:
         return False
-    assert piecewise.modes is not None
-    x = torch.from_numpy(np.append(start, scheme.known(np.array(origin), parameters, piecewise.modes[0])))
-    if not _takes_root_of_zero(lowered, x[None]):
+    if not _takes_root_of_zero(lowered, torch.from_numpy(x)):
         return False
 
     # A root of zero has no slope to linearise, so the march is repeated from starts just to either side.

@@ -1,0 +1,85 @@
+"""A forecast of when the switches that depend on time alone are thrown, so that a window can aim there at once.
+
+It only saves the training of a longer window that would then be cut. The event locator still finds every crossing.
+"""
+
+import bisect
+import math
+from functools import lru_cache
+
+import numpy as np
+
+from symode.compiler.model import Model
+from symode.compiler.passes.switches import without_modes
+from symode.compiler.runtime.evaluator import Evaluator
+from symode.system.records import Array
+from symode.training.arrays import Mask
+
+# Each look ahead samples this many times. It covers less if more than this share of the gaps hold a crossing.
+_SAMPLES = 1025
+_CROWDED = 0.1
+# A crossing is forecast if this many secant steps settle it to this share of a gap.
+_SECANT_STEPS = 5
+_SETTLED = 1e-7
+# A crossing this near an edge, as a share of the window, is left to the locator. No sliver of a window then remains.
+_NEAR_EDGE = 1e-6
+
+
+@lru_cache(maxsize=8)
+def _timed_switches(model: Model) -> tuple[Evaluator, Mask]:
+    """Return the arguments that hold only time and the parameters, as a function of those; and which are staircases."""
+    given = [model.system.time, *(parameter.symbol for parameter in model.system.parameters)]
+    arguments = without_modes([switch.argument for switch in model.switches], model.switches)
+    timed = [k for k, argument in enumerate(arguments) if argument.free_symbols <= set(given)]
+    return Evaluator([arguments[k] for k in timed], given), np.array([model.switches[k].staircase for k in timed], bool)
+
+
+class Timetable:
+    """The crossings ahead of a forward march that has to reach `end`."""
+
+    def __init__(self, model: Model, parameters: Array, end: float) -> None:
+        self._arguments, self._stairs = _timed_switches(model)
+        self._parameters = parameters
+        self._end = end
+        self._times: list[float] = []
+        # How far the times are known, and the length of the last look ahead.
+        self._horizon = -math.inf if len(self._stairs) else end
+        self._reach = math.inf
+
+    def aim(self, time: float, stop: float, length: float) -> float:
+        """Return the first crossing between `time` and `stop`, or else `stop`. `length` is that of the next window."""
+        if time >= self._horizon:
+            self._look_ahead(time)
+        margin = _NEAR_EDGE * min(length, stop - time)
+        following = bisect.bisect(self._times, time + margin)
+        is_before = following < len(self._times) and self._times[following] < stop - margin
+        return self._times[following] if is_before else stop
+
+    def _values(self, times: Array) -> Array:
+        """Return the switches' arguments, (switches, times)."""
+        return self._arguments(np.vstack([times, np.outer(self._parameters, np.ones_like(times))]))
+
+    def _look_ahead(self, time: float) -> None:
+        """Replace the known times by those from `time` on, as far as samples tell the crossings apart."""
+        self._reach = min(4 * self._reach, self._end - time)
+        while True:
+            times = np.linspace(time, time + self._reach, _SAMPLES)
+            values = self._values(times)
+            sides = np.where(self._stairs[:, None], np.floor(values), values > 0)
+            changes = (sides[:, 1:] != sides[:, :-1]) & np.isfinite(np.diff(values))
+            if changes.sum(1).max() <= _CROWDED * _SAMPLES or times[1] == time:
+                break
+            self._reach /= 4
+        self._horizon = times[-1]
+
+        switches, gaps = changes.nonzero()
+        levels = np.maximum(sides[switches, gaps], sides[switches, gaps + 1]) * self._stairs[switches]
+        earlier, earlier_offsets = times[gaps], values[switches, gaps] - levels
+        found, offsets = times[gaps + 1], values[switches, gaps + 1] - levels
+        tolerance = _SETTLED * np.abs(offsets - earlier_offsets)
+        for _ in range(_SECANT_STEPS):
+            steps = np.nan_to_num(offsets * (found - earlier) / (offsets - earlier_offsets), posinf=0.0, neginf=0.0)
+            earlier, earlier_offsets = found, offsets
+            found = np.clip(found - steps, times[gaps], times[gaps + 1])
+            offsets = self._values(found)[switches, np.arange(len(found))] - levels
+        self._times = np.unique(found[np.abs(offsets) <= tolerance]).tolist()
