@@ -79,6 +79,15 @@ def test_explicit_formulas_satisfy_the_equations(model):
     np.testing.assert_allclose(one_by_one(x), 0, atol=1e-12)
 
 
+def test_an_evaluator_differentiates_by_templates(model):
+    point = points_of(model)[0]
+    by_templates = Evaluator(model.equations, model.columns, len(model.jets))
+    one_by_one = Evaluator(Templated((), dict(enumerate(model.equations))), model.columns, len(model.jets))
+    np.testing.assert_allclose(by_templates.jacobian(point), one_by_one.jacobian(point), rtol=1e-13)
+    symbolic = Evaluator(Templated((), dict(enumerate(by_templates.partials.values()))), model.columns)
+    np.testing.assert_allclose(symbolic(point), by_templates.entries(point), rtol=1e-13)
+
+
 def test_the_poles_of_every_copy_are_watched():
     model = analyse(parse("(2 + u[i])*u[i]' = -u[i] for i in 1..N" + REST).system)
     assert len(Lowered(model).pulses) == SIZE

@@ -8,7 +8,8 @@ import sympy as sp
 from sympy.core.function import AppliedUndef, UndefinedFunction
 
 from symode.errors import Place, ProblemError, refuse_gradient
-from symode.language.parsing.expressions import derivative_node, parse_formula
+from symode.language.parsing.expressions import parse_formula
+from symode.language.parsing.nodes import derivative_node
 from symode.language.sympy_arrays import array_node, indexed_node, is_array
 from symode.language.syntax.expressions import (
     And,

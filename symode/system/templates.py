@@ -137,7 +137,7 @@ def _search(expressions: tuple[sp.Expr, ...]) -> Templated:
             _trace(sp.Basic(expression), outline, leaves, {})
         alike.setdefault(tuple(outline), {})[row] = leaves
     templates = []
-    others = {}
+    others: dict[int, sp.Expr] = {}
     for leaves_by_row in alike.values():
         first = min(leaves_by_row)
         if len(leaves_by_row) >= _MIN_COPIES and leaves_by_row[first]:

@@ -1,6 +1,7 @@
-"""Where the copies of a template find their arguments among the columns."""
+"""The copies of a template: where they find their arguments among the columns, and their partial derivatives."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -8,6 +9,7 @@ import sympy as sp
 from numpy.typing import NDArray
 
 from symode.compiler.codegen.instructions import real_value
+from symode.system.calculus import gradients
 from symode.system.records import Array
 from symode.system.templates import Template, Templated
 
@@ -51,3 +53,23 @@ def copies_of(expressions: Templated, columns: Sequence[sp.Symbol], differentiat
         rows = np.array([list(others)], np.intp)
         found.append(Copies(list(others.values()), slots, count, rows, np.array([used], np.intp)))
     return found, np.array(coefficients)
+
+
+def partial_derivatives(expressions: Templated, by: Sequence[sp.Symbol]) -> tuple[list[tuple[int, int]], Templated]:
+    """List the row and the position in `by` of each partial derivative that is not zero, and those derivatives."""
+    column_of = {symbol: column for column, symbol in enumerate(by)}
+    gradient = gradients(column_of)
+    positions: list[tuple[int, int]] = []
+    others = {}
+    for row, expression in expressions.others.items():
+        for symbol, derivative in gradient(expression).items():
+            others[len(positions)] = derivative
+            positions.append((row, column_of[symbol]))
+    templates = []
+    for part, varying in (each for template in expressions.templates for each in template.split(column_of)):
+        for slot, derivative in gradients(part.slots[k] for k in varying)(part.expression).items():
+            entries = range(len(positions), len(positions) + len(part.rows))
+            templates.append(replace(part, expression=derivative, rows=entries))
+            k = part.slots.index(slot)
+            positions += [(row, column_of[filling[k]]) for row, filling in zip(part.rows, part.fillings, strict=True)]
+    return positions, Templated(templates, others)

@@ -11,11 +11,10 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import sympy as sp
 
-from symode.compiler.codegen.copies import copies_of
+from symode.compiler.codegen.copies import copies_of, partial_derivatives
 from symode.compiler.codegen.instructions import Target, real_value
 from symode.compiler.codegen.source import for_floats, lower
 from symode.compiler.layout import Indices
-from symode.system.calculus import gradients
 from symode.system.records import Array
 from symode.system.templates import Templated, templated
 
@@ -69,23 +68,18 @@ class Evaluator:
     @cached_property
     def partials(self) -> dict[tuple[int, int], sp.Expr]:
         """The partial derivatives that are not zero, by (expression, column)."""
-        column_of = {symbol: column for column, symbol in enumerate(self.columns[: self.shape[1]])}
-        gradient = gradients(column_of)
-        return {
-            (row, column_of[symbol]): derivative
-            for row, expression in enumerate(self.expressions)
-            for symbol, derivative in gradient(expression).items()
-        }
+        positions, derivatives = self._partials
+        return dict(zip(positions, derivatives.expressions, strict=True))
 
     @cached_property
     def pattern(self) -> tuple[Indices, Indices]:
         """The rows and the columns of `entries`."""
-        rows, columns = np.array(list(self.partials), dtype=int).reshape(-1, 2).T
+        rows, columns = np.array(self._partials[0], dtype=int).reshape(-1, 2).T
         return rows, columns
 
     def entries(self, x: Array) -> Array:
         """Return the values of `partials` at one point."""
-        return np.array(self._numpy_partials(*x), dtype=float)
+        return self._partials[1](x)
 
     def jacobian(self, x: Array) -> Array:
         """Return the dense (expressions, differentiate) matrix at one point."""
@@ -95,8 +89,8 @@ class Evaluator:
 
     def rows(self, x: Array) -> list[dict[int, float]]:
         """Return the Jacobian at one point, each row as a map from column to entry."""
-        rows: list[dict[int, float]] = [{} for _ in self.expressions]
-        for (row, column), entry in zip(self.partials, self.entries(x).tolist(), strict=True):
+        rows: list[dict[int, float]] = [{} for _ in range(self.count)]
+        for (row, column), entry in zip(self._partials[0], self.entries(x).tolist(), strict=True):
             rows[row][column] = entry
         return rows
 
@@ -140,8 +134,13 @@ class Evaluator:
         return _generate(self.expressions, self.columns, "torch")
 
     @cached_property
-    def _numpy_partials(self) -> Generated:
-        return _generate(tuple(self.partials.values()), self.columns, "numpy")
+    def _partials(self) -> tuple[list[tuple[int, int]], "Evaluator"]:
+        """The row and the column of each partial derivative that is not zero, and their evaluator."""
+        positions, derivatives = partial_derivatives(self._templated(), self.columns[: self.shape[1]])
+        return positions, Evaluator(derivatives, self.columns)
+
+    def _templated(self) -> Templated:
+        return templated(self._given)
 
 
 def evaluate(expressions: Sequence[sp.Basic], values: Mapping[sp.Symbol, Any]) -> Any:

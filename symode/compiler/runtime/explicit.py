@@ -74,6 +74,9 @@ class _AfterSums(Evaluator):
         by_states = partials[:, : self.shape[1]]
         return by_states + partials[:, self._sum_columns] @ by_states[self._sum_rows]
 
+    def _templated(self) -> Templated:
+        return templated(self.expressions)
+
     def _with_sums(self, x: Array) -> Array:
         x = x.copy()
         x[self._sum_columns] = self._sums(x)

@@ -28,7 +28,7 @@ def shape_of(value: Value) -> Shape:
 
 def entries_of(value: Value) -> list[Node]:
     """Return the entries, row by row."""
-    return list(value.flat) if isinstance(value, np.ndarray) else [value]
+    return value.ravel().tolist() if isinstance(value, np.ndarray) else [value]
 
 
 def shaped(entries: Iterable[Node], shape: Shape) -> Value:

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from symode.errors import Place, ProblemError
 from symode.language.parsing.cursor import Cursor
+from symode.language.parsing.nodes import call_node, derivative_node, gather, subscripted
 from symode.language.parsing.tokens import BRACKETS, Token, scan
 from symode.language.syntax.expressions import (
     COMPARISONS,
@@ -26,7 +27,6 @@ from symode.language.syntax.expressions import (
     Or,
     Power,
     Product,
-    Subscript,
     Substitution,
     Sum,
     Time,
@@ -78,40 +78,6 @@ def _parser_for(text: str, place: Place) -> "ExpressionParser":
     return ExpressionParser(tokens)
 
 
-def _call_node(name: str, primes: int, arguments: tuple[Node, ...], place: Place) -> Node:
-    """Return a call, or the operation that SymPy writes as one."""
-    match name + "'" * primes, arguments:
-        case "Eq", (left, right):
-            return Comparison("=", left, right, place)
-        case "And", _:
-            return And(arguments, place)
-        case "Or", _:
-            return Or(arguments, place)
-        case "Not", (operand,):
-            return Not(operand, place)
-        case "Subs", (operand, variable, value):
-            return Substitution(operand, variable, value, False, place)
-        case "diff" | "Derivative", _:
-            return derivative_node(arguments[0], arguments[1:], place)
-    return Call(name, primes, arguments, place)
-
-
-def derivative_node(operand: Node, by: Sequence[Node], place: Place) -> Node:
-    """Return `diff(operand, *by)`. As in SymPy, a variable may be followed by its order, or paired with it."""
-    if len(by) > limits.ORDER:
-        raise ProblemError(f"the order of a derivative is limited to {limits.ORDER}.", place)
-    rest: Sequence[Node] = by or [Time(place)]
-    while rest:
-        order: Node
-        match rest:
-            case [Tuple((variable, order)), *rest] | [variable, Number() as order, *rest]:
-                pass
-            case [variable, *rest]:
-                order = Number("1", place)
-        operand = Derivative(operand, variable, order, place)
-    return operand
-
-
 class ExpressionParser(Cursor):
     """`introduced` holds the names that the file introduces, which tell the derivative dx/dt from a quotient."""
 
@@ -141,7 +107,7 @@ class ExpressionParser(Cursor):
         while sign := self.accept("+", "-"):
             term = self._product()
             terms.append(term if sign.kind == "+" else Negative(term, sign.place))
-        return _gather(Sum, terms)
+        return gather(Sum, terms)
 
     def ranges(self) -> tuple[Index, ...]:
         """Parse `for i in 1..N`, any further ranges after a `for` or a comma, and an `if` after each."""
@@ -180,8 +146,8 @@ class ExpressionParser(Cursor):
             arguments = self._bracket()
             # A variable may be called `diff`.
             is_variable = indices or (token.text in self._introduced and len(arguments) == 1)
-            node = (Call if is_variable else _call_node)(token.text, primes, arguments, token.place)
-        return _subscripted(node, indices)
+            node = (Call if is_variable else call_node)(token.text, primes, arguments, token.place)
+        return subscripted(node, indices)
 
     def _indices(self) -> tuple[Node, ...]:
         """Parse `[i, j]`, `[i][j]` or nothing."""
@@ -197,7 +163,7 @@ class ExpressionParser(Cursor):
         operands = [operand()]
         while self.accept(sign) or self.accept_word(word):
             operands.append(operand())
-        return _gather(kind, operands)
+        return gather(kind, operands)
 
     def _comparison(self) -> Node:
         if self.peek().kind == "~" or (self.peek().is_word("not") and self.peek(1).kind in ("name", "number", "(")):
@@ -214,7 +180,7 @@ class ExpressionParser(Cursor):
             right = self.sum()
             chain.append(Comparison(operator, left, right, left.place))
             left = right
-        return _gather(And, chain) if chain else left
+        return gather(And, chain) if chain else left
 
     def _product(self) -> Node:
         factors = [self._factor()]
@@ -223,7 +189,7 @@ class ExpressionParser(Cursor):
                 factors.append(self._factor())
             else:
                 factors.append(Inverse(self._factor(_AFTER_DIVISION), operator.place))
-        return _gather(Product, factors)
+        return gather(Product, factors)
 
     def _factor(self, ambiguity: _Ambiguity | None = None) -> Node:
         """Parse a power with any signs and any number before it. With an `ambiguity`, that number is refused."""
@@ -280,7 +246,7 @@ class ExpressionParser(Cursor):
 
     def _postfix(self, node: Node) -> Node:
         """Parse what may follow an atom: indices, primes on a bracket, `.T`, and SymPy's `.diff` and `.subs`."""
-        node = _subscripted(node, self._indices())
+        node = subscripted(node, self._indices())
         token = self.accept("primes", ".")
         if token is None:
             return node
@@ -335,7 +301,7 @@ class ExpressionParser(Cursor):
             return None
         count = Number(order or "1", head.place)
         if name or bracket is not None:
-            variable = _subscripted(variable, self._indices())
+            variable = subscripted(variable, self._indices())
         if bracket is None and not name:
             return Derivative(self._operand_of_operator(), variable, count, head.place)
         operand: Node = Name(name, 0, head.place)
@@ -343,10 +309,10 @@ class ExpressionParser(Cursor):
         if bracket is not None:
             self.position = bracket
             inside = self._bracket()
-            operand = _call_node(name, 0, inside, head.place) if name else _gather(Tuple, inside)
+            operand = call_node(name, 0, inside, head.place) if name else gather(Tuple, inside)
         if subscript is not None:
             self.position = subscript
-            operand = _subscripted(operand, self._indices())
+            operand = subscripted(operand, self._indices())
         self.position = end
         return self._at_point(Derivative(operand, variable, count, head.place))
 
@@ -407,14 +373,3 @@ class ExpressionParser(Cursor):
             raise ProblemError(f"this is nested past the limit of {limits.NESTING} levels.", self.peek().place)
         yield
         self._nesting -= 1
-
-
-def _subscripted(node: Node, indices: tuple[Node, ...]) -> Node:
-    if isinstance(node, Subscript):
-        return Subscript(node.operand, node.indices + indices, node.place) if indices else node
-    return Subscript(node, indices, node.place) if indices else node
-
-
-def _gather(kind: type[Sum | Product | And | Or | Tuple], operands: Sequence[Node]) -> Node:
-    """Join several operands; a single one stands for itself."""
-    return operands[0] if len(operands) == 1 else kind(tuple(operands), operands[0].place)
