@@ -65,7 +65,7 @@ def test_a_guess_of_several_turns_gives_the_shortest_period():
 
 
 def test_the_shortest_unstable_orbit_of_the_lorenz_system():
-    # The period and the multiplier are those of Viswanath, Nonlinearity 16 (2003), for the orbit AB.
+    # The period is that of the orbit AB in Viswanath (2003).
     solution = solve(
         "x' = 10*(y - x); y' = x*(28 - z) - y; z' = x*y - 8/3*z; x(T) = x(0); y(T) = y(0); z(T) = z(0); z(0) = 27;"
         "t in [0, T]; fit: T = 1.5; guess: x = -15*cos(2*pi*t/T); guess: y = -17*cos(2*pi*t/T + 0.5);"

@@ -8,6 +8,7 @@ import sympy as sp
 import torch
 
 from symode.api.refusals import APPROXIMATED_KERNEL
+from symode.compiler.analysis.eigenproblem import eigenproblem_of
 from symode.compiler.analysis.periodicity import clock_of
 from symode.compiler.model import Model
 from symode.compiler.passes.delays import varying_lags
@@ -41,6 +42,8 @@ def layer_model(
         message = f"a layer fits nothing, so '{unknown.name}' needs a value. List it among the inputs, or override it."
         raise ProblemError(message, unknown.place)
 
+    _refuse_spectrum(problem.resolved)
+
     terms = _terms(system, modules)
     typical = [problem.resolved.constants.get(name) for name in names]
     # A layer gives the variables alone.
@@ -51,6 +54,17 @@ def layer_model(
         raise in_users_words(error, inputs) from None
     _refuse_undifferentiable(model, terms)
     return model, terms
+
+
+def _refuse_spectrum(system: System) -> None:
+    """Refuse what asks for the lowest modes, since a layer only follows the mode that its start leads to."""
+    for unknown in system.unknowns:
+        if "modes" in system.options:
+            raise ProblemError("a layer follows one mode. Remove 'set: modes', and give a start.", unknown.place)
+        is_bare = unknown.start is None and not (system.guesses or system.varied or system.unknown_terms)
+        if is_bare and eigenproblem_of(analyse(system)):
+            message = f"a layer does not look for the lowest mode. Give a start, as in 'fit: {unknown.name} = 1'."
+            raise ProblemError(message, unknown.place)
 
 
 def _terms(system: System, modules: Mapping[str, torch.nn.Module]) -> dict[str, ModuleTerm]:

@@ -19,8 +19,12 @@ def free_ends(system: System) -> System:
     """Map a span with an unknown end onto a fixed one, so that the end becomes a constant in the equations."""
     if system.ends is None:
         return system
-    timed = {"an event": system.events, "a delay": system.lags, "a measured input": system.inputs}
-    _refuse_beside(system, "an unknown end", {kind: [each.place for each in found] for kind, found in timed.items()})
+    timed = {
+        "an event": [event.place for event in system.events],
+        "a delay": [lag.place for lag in system.lags],
+        "a measured input": [measured.place for measured in system.inputs],
+    }
+    _refuse_beside(system, "an unknown end", timed)
     system = _with_phase_condition(_with_starts(system))
     assert system.ends is not None
     new = standard_time(system.ends, system.time)
@@ -37,8 +41,10 @@ def infinite_ends(system: System) -> System:
     if not any(is_infinite):
         return system
     _refuse_beside(system, "an infinite end", {})
-    formulas = (*system.conditions, *system.values, *(formula for plot in system.plots for formula in plot.formulas))
-    limits = [limit for formula in formulas for sample in formula.samples for limit in (sample.start, sample.end)]
+    formulas = (*system.values, *(formula for plot in system.plots for formula in plot.formulas))
+    samples = [sample for condition in system.conditions for sample in condition.samples]
+    samples += [sample for formula in formulas for sample in formula.samples]
+    limits = [limit for sample in samples for limit in (sample.start, sample.end)]
     named = [time for time in (*system.span, *limits) if time is not None and math.isfinite(time)]
     centre = named[0] if named else 0.0
     truncation = Truncation(is_infinite, centre, max((abs(time - centre) for time in named), default=0.0))

@@ -32,13 +32,19 @@ _FIRST_SHARE = 0.1
 _TIGHTEST = 1e-14
 # The zero curve needs no windows, but telling whether it is the only solution does.
 _WINDOWS_FOR_ZERO = 32
-# An unknown near zero has no size of its own, and is measured against this share of its start.
-_SHARE_OF_START = 1e-3
+# An unknown near zero has no size of its own, and is measured against this share of a typical one.
+_SHARE_OF_TYPICAL = 1e-3
 # Up to this error, a failure is blamed on rounding rather than on a mode that the conditions leave free.
 _ROUNDING = 1e-5
 
 _BESIDES_ZERO = "zero solves this problem too. This is the simplest other solution found; a `guess:` picks another."
 _ONLY_ZERO = "zero solves this problem, and a search found no other solution. If there is one, give a `guess:` near it."
+
+
+def parameter_scales(values: Array, typical: Array) -> Array:
+    """Return what the errors of unknowns (unknowns,) are relative to."""
+    sizes = np.maximum(np.abs(values), _SHARE_OF_TYPICAL * np.abs(typical))
+    return np.where(sizes > 0, sizes, 1.0)
 
 
 class BoundaryDriver:
@@ -52,6 +58,8 @@ class BoundaryDriver:
         self.scheme = self.solver.scheme
         self.tol = tol
         self.parameters = parameters
+        # An unknown that comes out far below its typical size is measured against a share of that.
+        self.typical = parameters
         self.near = near
         self.tolerance = max(min(_FIRST_SHARE * tol, ROUGH), _TIGHTEST)
         self._curve: Candidate | None = None
@@ -105,7 +113,9 @@ class BoundaryDriver:
         if isinstance(self.near, Tailed) and (curve := self._extended(self.near)):
             return curve
         if self.near is None and (length := span_length(model)) is not None:
-            if curve := FreeEndSearch(self.solver, length).run(self.parameters):
+            search = FreeEndSearch(self.solver, length)
+            if curve := search.run(self.parameters):
+                self.typical = search.typical_sizes(curve.parameters, self.typical)
                 return curve
             raise Unsolvable(failures.NO_END)
         if self.near is None and not self.solver.n_free and zero_solves(model) and not is_linear(model):
@@ -168,8 +178,8 @@ class BoundaryDriver:
         n_free = self.solver.n_free
         self._estimate, parameter_errors = estimate_coupled(self.scheme, curve.piecewise, curve.parameters, n_free)
         norm = self._estimate.norm(self.scheme, [curve.piecewise], curve.parameters, self.tol)
-        sizes = np.maximum(np.abs(curve.parameters), _SHARE_OF_START * np.abs(self.parameters))[:n_free]
-        errors = np.append(self._estimate.total(norm), parameter_errors / np.where(sizes > 0, sizes, 1.0))
+        scales = parameter_scales(curve.parameters, self.typical)[:n_free]
+        errors = np.append(self._estimate.total(norm), parameter_errors / scales)
         error = float(np.where(np.isnan(errors), math.inf, errors).max())
         return replace(self._unjudged(curve), error=error, norm=norm)
 

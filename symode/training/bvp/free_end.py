@@ -17,7 +17,7 @@ from symode.compiler.model import Model
 from symode.compiler.runtime.columns import parameter_columns
 from symode.compiler.source_map import source_map_of
 from symode.failures import Unsolvable
-from symode.system.calculus import isolate
+from symode.system.calculus import isolate, partial_derivative
 from symode.system.records import Array
 from symode.training.bvp.solver import BoundarySolver
 from symode.training.bvp.starts import ROUGH, Candidate
@@ -25,7 +25,7 @@ from symode.training.collocation import mesh
 from symode.training.collocation.coupled import CoupledSystem
 
 # The span is scanned at these multiples of its first length, or at their inverses, until so many in a row fail.
-_STRETCHES = np.cumprod([1.0] + 12 * [1.5] + 12 * [4.0])
+_STRETCHES: Array = np.array([1.0] + 12 * [1.5] + 12 * [4.0]).cumprod()
 _MOST_FAILURES = 3
 # A scan also ends at a curve with this many windows, which has long passed its first oscillation.
 _MOST_WINDOWS = 64
@@ -79,6 +79,12 @@ class FreeEndSearch:
                 break
         return distant
 
+    def typical_sizes(self, parameters: Array, others: Array) -> Array:
+        """Return for each unknown in an end the change that doubles the span, and for the rest what `others` has."""
+        values = parameter_columns(self.model.system, parameters)
+        slopes = np.array([float(partial_derivative(self.length, symbol).subs(values)) for symbol in values])
+        return np.where(slopes != 0, self._length_at(parameters) / slopes, others)
+
     def _relaxed_solvers(self) -> Iterator[BoundarySolver]:
         """Yield solvers that hold the unknowns fixed and leave out as many conditions: first those at the far end."""
         count = self.solver.n_free
@@ -89,7 +95,7 @@ class FreeEndSearch:
 
     def _starts(self, relaxed: BoundarySolver, parameters: Array, has_start: bool) -> Iterator[Candidate]:
         """Yield the relaxed solution at the start, those beside each change of sign, and the last of each scan."""
-        scans = [self._scan(relaxed, parameters, stretches) for stretches in (_STRETCHES, 1 / _STRETCHES)]
+        scans = [self._scan(relaxed, parameters, stretches) for stretches in (_STRETCHES, np.reciprocal(_STRETCHES))]
         kept = relaxed.scheme.model.conditions
         left_out = next(i for i, condition in enumerate(self.model.conditions) if condition not in kept)
         latest: dict[Iterator[Candidate], tuple[Candidate, float]] = {}

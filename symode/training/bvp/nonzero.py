@@ -22,8 +22,10 @@ from symode.training.collocation import mesh
 from symode.training.collocation.coupled import CoupledSystem
 from symode.training.collocation.solvers import factorise
 
+# The shapes lie on so many even windows.
 _WINDOWS = 16
-_AMPLITUDES = 4.0 ** np.arange(-25, 26)
+# The amplitudes among which a balance is sought, and how often a shape is iterated.
+_AMPLITUDES: Array = np.logspace(-15, 15, 51)
 _ITERATIONS = 12
 # A solution this far below its start is zero.
 _COLLAPSED = 1e-6

@@ -123,7 +123,8 @@ def partition(scheme: Scheme, shape: Shape, edges: Array, tolerance: float, most
         reached = scheme.interpolate(piecewise.states, piecewise.jets, piecewise.half_widths, to_end, to_end)[:, 0]
         misses = to_numpy(reached - shape(scheme.times(edges[:-1], edges[1:], np.ones(1))))
         errors[:, : scheme.n_states] += np.abs(misses[:, : scheme.n_states])
-        finer = refine(edges, (errors > tolerance * output_sizes(scheme, piecewise)).any(1))
+        rough = np.asarray((errors > tolerance * output_sizes(scheme, piecewise)).any(1))
+        finer = refine(edges, rough)
         if not len(edges) < len(finer) <= most:
             break
         edges = finer

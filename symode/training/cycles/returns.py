@@ -123,8 +123,8 @@ def _starting_jets(model: Model, parameters: Array) -> Iterator[Array]:
         columns, guesses = dynamics.guesses
         starts.insert(0, starts[0].copy())
         starts[0][columns] = guesses(x)
-    for start in dict.fromkeys(map(tuple, starts)):
-        x[layout.jets] = start
+    for jets in dict.fromkeys(map(tuple, starts)):
+        x[layout.jets] = jets
         dynamics.settle(x)
         if np.isfinite(x).all():
             yield x[layout.jets].copy()

@@ -141,7 +141,8 @@ class CycleSearch:
         column = self.model.layout.column
         for condition in self.conditions:
             if all(sample.end is None for sample in condition.samples):
-                symbols = [each.symbol for each in (*condition.samples, *self.model.system.parameters)]
+                symbols = [sample.symbol for sample in condition.samples]
+                symbols += [parameter.symbol for parameter in self.model.system.parameters]
                 # The end of the span is its start again.
                 times = [self.start if sample.start == self.end else sample.start for sample in condition.samples]
                 columns = [column[sample.expression] for sample in condition.samples]

@@ -20,6 +20,7 @@ from symode.failures import Cause, Failure, Unsolvable
 from symode.networks.network import Network
 from symode.system.records import Array
 from symode.training.arrays import to_numpy
+from symode.training.bvp.driver import BoundaryDriver, parameter_scales
 from symode.training.collocation.piecewise import PiecewiseSolution
 from symode.training.infinite.horizons import Truncated, horizon_of, truncation_of
 from symode.training.outcome import Budget, Trained
@@ -53,8 +54,6 @@ _FIRST_TIGHTENINGS = 2
 _SAME_BRANCH = 0.1
 # A tail is to hold over this many e-folds of the distance, over which an error in its power adds up.
 _TAIL_LENGTH = 50.0
-# An unknown near zero has no size of its own, and is measured against this share of its start.
-_SHARE_OF_START = 1e-3
 # A march looks for late changes up to this many horizons, with this many windows more than it needed to settle.
 _SCOUTED_HORIZONS = 1e20
 _SCOUTING_WINDOWS = 200
@@ -170,7 +169,10 @@ class InfiniteDriver:
         return True
 
     def _plain_driver(self, model: Model, tol: float, parameters: Array, near: Network | None) -> Driver:
-        return driver_for(model, tol, self.budget, parameters, near)
+        driver = driver_for(model, tol, self.budget, parameters, near)
+        if isinstance(driver, BoundaryDriver):
+            driver.typical = self.parameters
+        return driver
 
     def _solve_next(self) -> Truncated:
         model = self._planned.pop(0) if self._planned else cut_off(self.model, self._horizon, self._scale)
@@ -206,10 +208,11 @@ class InfiniteDriver:
         near, far = self.solutions[-2:]
         scales = far.scales(far.times)
         own_error = float((far.driver.error_bounds(far.times, 0) / scales).max())
-        sizes = np.maximum(np.abs(far.trained.parameters), _SHARE_OF_START * np.abs(self.parameters))
+        typical = far.driver.typical if isinstance(far.driver, BoundaryDriver) else self.parameters
+        sizes = parameter_scales(far.trained.parameters, typical)
         changes = [
             np.abs(far(far.times) - near(far.times)) / scales,
-            np.abs(far.trained.parameters - near.trained.parameters) / np.where(sizes > 0, sizes, 1.0),
+            np.abs(far.trained.parameters - near.trained.parameters) / sizes,
             np.abs(to_numpy(far.network.powers - near.network.powers)) * _TAIL_LENGTH,
         ]
         self._earlier_change = self._change

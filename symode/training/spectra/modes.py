@@ -62,7 +62,7 @@ class _ModeDriver(BoundaryDriver):
             raise Unsolvable(failures.TOO_FEW_MODES.format(found=len(modes), wanted=self.spectrum.count))
         self._rough = modes[self.position]
         # An eigenvalue near zero is measured against its distance from the next.
-        self.parameters = np.array([self._rough.gap])
+        self.typical = np.array([self._rough.gap])
         if self.spectrum.problem.is_linear:
             return self._rough.curve
         curve = self.solver.continued(self._rough.curve, self._with_weaker_nonlinearity, _WEAKENINGS)
