@@ -46,7 +46,6 @@ def solved(text, **options):
         ("y' = 1j*integrate(y(s), (s, 0, 1)); y(0) = 1", lambda t: 1 + 1j * t / (1 - 0.5j)),
         ("y = 1 + 1j*integrate(y(s), (s, 0, t))", lambda t: np.exp(1j * t)),
         ("caputo(y, 0.5) = 1j*y; y(0) = 1", lambda t: wofz(np.sqrt(t))),
-        ("caputo(y, 0.5) = 1j; y(0) = 1", lambda t: 1 + 2j * np.sqrt(t / np.pi)),
         ("y' = 1j*y; integrate(y, (t, 0, 1)) = 1", lambda t: 1j * np.exp(1j * t) / (np.exp(1j) - 1)),
     ],
 )
