@@ -109,6 +109,11 @@ def test_blasius_to_infinity(tmp_path):
         loaded(-1)
 
 
+def test_of_two_boundary_layers_the_attached_one_is_found():
+    solution = solve(BLASIUS.replace("f*f''/2", "f*f'' - 0.1*(1 - f'^2)"))
+    assert solution(0, derivative=2)[0] == pytest.approx(0.31927, abs=1e-5)
+
+
 ON_INFINITE_SPANS = {
     "tail of a root": ("y'' + 1.5*y'/(1 + t) = 0; y(0) = 1; y(inf) = 0", lambda t: (1 + t) ** -0.5),
     "logarithm": ("y' = 1/(1 + t); y(0) = 1", lambda t: 1 + np.log1p(t)),

@@ -32,6 +32,8 @@ DriverMaker = Callable[[Model, float, Array, Network | None], Driver]
 # The first horizon is this many time scales away; the last, at least this many times as far as any known feature.
 _FIRST_SCALES = 4.0
 _BEYOND_FEATURES = 2.0
+# A span of fewer time scales may be too short to hold any solution but zero.
+_SCALES_FOR_ZERO = 20.0
 # Each horizon is further than the last by a factor between these. It doubles while the solution settles slowly.
 _LEAST_FACTOR = 3.0
 _MOST_FACTOR = 1000.0
@@ -113,7 +115,10 @@ class InfiniteDriver:
         scales = [time_scale(model, given, truncation.centre, direction) for direction in directions]
         self._scale = min(filter(None, scales), default=truncation.named_reach or abs(truncation.centre) or 1.0)
         self._least_horizon = _BEYOND_FEATURES * farthest_feature(model, parameters)
-        self._horizon = max(_FIRST_SCALES * self._scale, 2 * truncation.named_reach, 1e-9 * abs(truncation.centre))
+        self._is_guided = bool(model.system.guesses or model.system.unknowns)
+        # On a short span a boundary problem has one solution, whose branch is then followed outward.
+        first_scales = 1.0 if model.origin is None and not self._is_guided else _FIRST_SCALES
+        self._horizon = max(first_scales * self._scale, 2 * truncation.named_reach, 1e-9 * abs(truncation.centre))
 
     def solve(self) -> Trained:
         """Move the horizon outward until the solution settles."""
@@ -180,8 +185,7 @@ class InfiniteDriver:
         near = None
         parameters = self.parameters
         # A short span may have forced the curve onto a branch that the user's guess or start does not mean.
-        is_guided = bool(model.system.guesses or model.system.unknowns)
-        if self.solutions and (self._change < _SAME_BRANCH or not is_guided):
+        if self.solutions and (self._change < _SAME_BRANCH or not self._is_guided):
             last = self.solutions[-1]
             near = last.network if last(last.times).any() else None
             parameters = last.trained.parameters
@@ -230,6 +234,8 @@ class InfiniteDriver:
         self._horizon = far.horizon * self._factor
         if not self._error <= self.tol:
             return False
+        if not far(far.times).any():
+            self._least_horizon = max(self._least_horizon, _SCALES_FOR_ZERO * self._scale)
         late = self._least_horizon if far.horizon < self._least_horizon else self._late_change(far)
         if late is not None:
             self._horizon = max(self._horizon, min(late * _BEYOND_FEATURES, far.horizon * _MOST_FACTOR**2))
