@@ -9,6 +9,7 @@ import sympy as sp
 
 from symode.errors import Place, ProblemError, suggestion
 from symode.language.notation.sharing import SHARED_FORMULA
+from symode.language.resolution.derivatives import NOT_PARTIAL, derivative, substitution
 from symode.language.resolution.hints import undefined_hint
 from symode.language.resolution.imaginary import IMAGINARY_UNIT, has_suffix_j
 from symode.language.resolution.literals import literal
@@ -55,7 +56,6 @@ _VECTOR = "A vector takes square brackets."
 _PI = ("pi", "π")
 _PIECEWISE = ("Piecewise", "piecewise")
 _SPECIAL_FORMS = (*_PIECEWISE, *INTEGRAL, CAPUTO, "DiracDelta")
-_NOT_PARTIAL = "symode solves ordinary differential equations in one independent variable, not partial ones."
 
 
 @lru_cache(maxsize=8)
@@ -230,9 +230,9 @@ class Builder:
             case Time():
                 return self.quantities.time
             case Derivative():
-                return self._derivative(node, scope)
+                return derivative(self, node, scope)
             case Substitution():
-                return self._substitution(node, scope)
+                return substitution(self, node, scope)
             case Tuple():
                 raise ProblemError(
                     "expected one value here, not a list. Decimals take a point, not a comma. " + _VECTOR
@@ -339,7 +339,7 @@ class Builder:
         if len(arguments) > 1:
             if self.quantities.time in arguments and all(argument.is_Symbol for argument in arguments):
                 message = f"'{name}' is not defined as a function of {len(arguments)} arguments."
-                raise ProblemError(f"{message} {_NOT_PARTIAL}")
+                raise ProblemError(f"{message} {NOT_PARTIAL}")
             if is_users:
                 raise ProblemError(f"'{name}' takes one point in its bracket. Decimals take a point, not a comma.")
             return self._builtin(name, node.arguments, scope)
@@ -405,43 +405,3 @@ class Builder:
         formal, body = self.functions[name]
         body = self.quantities.derivative(body, node.primes, node.place, formal[0])
         return self.gauge.substitute(body, dict(zip(formal, arguments, strict=True)))
-
-    def _derivative(self, node: Derivative, scope: Scope) -> sp.Expr:
-        quantities = self.quantities
-        operand = node.operand
-        match operand:
-            # In dV/dx, V stands for V(x) as it was defined.
-            case Name(name, 0) if name in self.functions:
-                operand = Call(name, 0, self.roles.declared[name].target.children, operand.place)
-        expression = self.build(operand, scope)
-        by = self.build(node.variable, scope)
-        order = self.build(node.order, scope)
-        if not order.is_Integer or order < 0:
-            raise ProblemError("the order of a derivative must be a whole number.")
-        if by == quantities.time and quantities.samples_in(expression):
-            return self._slope_at_point(expression, int(order), node.place)
-        if by == quantities.time:
-            return quantities.derivative(expression, int(order), node.place)
-        by_variable = by in quantities.jets and by.name.rstrip("'") in self.roles.differentiated
-        if (by.is_Dummy or by_variable) and (expression == by or expression not in quantities.jets):
-            return quantities.derivative(expression, int(order), node.place, by)
-        shown = spelling_of(node.variable) or by
-        raise ProblemError(f"this is a derivative by {shown}, but the span names '{self.roles.time}'. {_NOT_PARTIAL}")
-
-    def _slope_at_point(self, value: sp.Expr, order: int, place: Place) -> sp.Expr | None:
-        """Build dy(0)/dt as the slope at 0, and not as that of a constant."""
-        quantities = self.quantities
-        if value not in quantities.points:
-            raise ProblemError("this differentiates a value at a fixed point. The slope at a point reads y'(0).")
-        slope = quantities.derivative(quantities.samples[value].expression, order, place)
-        return quantities.at(slope, quantities.points[value], place)
-
-    def _substitution(self, node: Substitution, scope: Scope) -> sp.Expr:
-        expression, variable, value = (self.build(child, scope) for child in node.children)
-        if variable == self.quantities.time:
-            moved = self.quantities.at(expression, value, node.place, self.roles.has_history)
-            if moved is not None:
-                return moved
-        elif variable.is_Symbol and not node.bracketed:
-            return self.gauge.substitute(expression, {variable: value})
-        raise ProblemError("a value is taken at a fixed point or a delay ago. To multiply, write *.")
