@@ -70,6 +70,7 @@ CLOSED_FORMS = {
     ),
     "late start": ("caputo(y, 0.5) = -y; y(5) = 1; t in [5, 7]", lambda t: special.erfcx(np.sqrt(t - 5))),
     "oscillator": ("caputo(y, 1.5) = -y; y(0) = 1; y'(0) = 0; t in [0, 3]", lambda t: mittag_leffler(1.5, -(t**1.5))),
+    "constant source": ("caputo(y, 0.9) = 1; y(0) = 1; t in [0, 1]", lambda t: 1 + t**0.9 / special.gamma(1.9)),
     "whole order": ("caputo(y, 1) = -y; y(0) = 1; t in [0, 3]", lambda t: np.exp(-t)),
 }
 
@@ -152,6 +153,17 @@ def test_the_power_law_has_the_right_laplace_transform(exponent):
             expansion.impulse + sum(weight / (mode.decay + s) for mode, weight in expansion.weights.items())
         )
         assert found == pytest.approx(special.gamma(1 - exponent) * s ** (exponent - 1), rel=1e-7 * abs(s) ** 0.5)
+
+
+@pytest.mark.parametrize("smoothing", [0.5, 1.5, 3.5])
+@pytest.mark.parametrize("aim", [1e-6, 1e-12])
+def test_the_power_laws_error_falls_with_its_aim(aim, smoothing):
+    """The estimate rests on this: kernels with a coarser aim must be worse."""
+    expansion = PowerLaw(1.0, aim, smoothing).expansion(sp.Float(0.5), sp.S.Zero, impulse=True)
+    rates, weights = np.array([(mode.decay + 1e-30, weight) for mode, weight in expansion.weights.items()], float).T
+    times = np.logspace(-12, 0, 200)
+    integrals = float(expansion.impulse) - np.expm1(-np.outer(times, rates)) @ (weights / rates)
+    assert (np.abs(integrals / (2 * np.sqrt(times)) - 1) * times**smoothing).max() < 5 * aim
 
 
 def test_a_narrow_peak_in_a_kernel_is_not_fitted_away():

@@ -23,6 +23,10 @@ _WIDEST = 3.0
 # They widen over this share of their count, and have done so to rounding after the second number of such stretches.
 _TRANSITION = 0.2
 _SETTLED = 40
+# Modes that are up to this many e-folds faster than the span still shape the kernel at its far end, and keep their
+# distance. For that reason too, no more smoothing than the second number is counted on.
+_UNWIDENED_FOLDS = 5.0
+_MOST_SMOOTHING = 2.0
 _TAIL_DEGREE = 15
 
 
@@ -38,6 +42,7 @@ class PowerLaw:
 
     def __init__(self, length: float, aim: float, smoothing: float) -> None:
         digits = -math.log(aim)
+        smoothing = min(smoothing, _MOST_SMOOTHING)
         folds = min(digits / smoothing, _MOST_FOLDS)
         self.length = length
         self.error = max(aim, math.exp(-smoothing * folds))
@@ -46,6 +51,7 @@ class PowerLaw:
         count = digits / smoothing / (2 * step)
         width = max(_TRANSITION * count, 1.0)
         widening = max(min(_WIDENING * step, _WIDEST) - step, 0.0)
+        count += _UNWIDENED_FOLDS / step
         x = np.arange(-math.ceil(math.log(digits) / step), count + _SETTLED * width + folds / step)
         logs = step * x - np.exp(-step * x) + widening * width * np.logaddexp(0.0, (x - count) / width)
         steps = step * (1 + np.exp(-step * x)) + widening * expit((x - count) / width)

@@ -8,7 +8,7 @@ from symode.compiler.passes.editing import change_time
 from symode.compiler.passes.memory.modes import SINCE, monomials
 from symode.compiler.passes.memory.separation import Separator
 from symode.errors import ProblemError
-from symode.system.calculus import isolate
+from symode.system.calculus import isolate, split_jet
 from symode.system.records import Memory, System, present
 from symode.system.times import number_text
 
@@ -67,7 +67,8 @@ def without_first_value(system: System, memory: Memory) -> tuple[Memory, sp.Expr
         return unchanged
     products = Separator(memory, time, (), time + SINCE).products()
     terms = monomials(products[0].kernel) if len(products) == 1 and products[0].mixed == 1 else None
-    if not terms or len(terms) > 1:
+    # Under a Caputo derivative stands a slope, which may well be infinite at the start.
+    if not terms or len(terms) > 1 or any(split_jet(symbol)[1] for symbol in memory.integrand.free_symbols):
         return unchanged
     (((decay, frequency, power), weight),) = terms.items()
     if decay != 0 or frequency != 0 or not (power.is_number and -1 < power < 0):
