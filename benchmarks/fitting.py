@@ -1,6 +1,6 @@
 """Fits beside SciPy's `least_squares` around `odeint`, and the checks of a fit's statistics that take minutes.
 
-Usage: python benchmarks/fitting.py [starts] [coverage] [term] [rows]
+Usage: python benchmarks/fitting.py [starts] [coverage] [term] [rows] [subjects]
 
 Times are the process's CPU time; set OMP_NUM_THREADS=1. All data are made by SciPy with seeded noise.
 """
@@ -12,6 +12,7 @@ import time
 import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 from scipy.integrate import ODEintWarning, odeint, solve_ivp
@@ -210,8 +211,29 @@ def rows():
     print(f"{ROWS:,} rows of 2 columns: {report.status} in {seconds:.1f} s; the process's peak memory is {peak:.0f} MB")
 
 
+def subjects():
+    model = "gut' = -ka*gut; A' = ka*gut - CL/V*A; C = A/V; gut(0) = dose; A(0) = 0; t in [0, 25]"
+    table = Path(__file__).parents[1] / "equations" / "theophylline.csv"
+    pooled = symode.parse(f"{model}; fit: ka = 1, CL = 0.05, V = 0.5\ndata: {table} by ID, dose")
+    symode.solve(pooled, starts=1)
+    for reference in (True, False):
+        _, seconds = timed(lambda checked: symode.solve(pooled, reference=checked), reference)
+        print(f"pooled theophylline, {'with' if reference else 'without'} the SciPy check: {seconds:.2f} s", flush=True)
+
+    each = symode.parse(f"{model}; fit: ka = 1, CL = 0.05 per ID, V = 0.5\ndata: {table} by ID, dose")
+    for count in (10, 40, 160):
+        random = np.random.default_rng(0)
+        labels = np.arange(count).repeat(10)
+        times = np.tile(np.geomspace(0.25, 24, 10), count)
+        k = 0.08 * random.lognormal(0, 0.3, count)[labels]
+        levels = 15 / (1.5 - k) * (np.exp(-k * times) - np.exp(-1.5 * times)) + random.normal(0, 0.3, len(times))
+        problem = each.with_data({"ID": labels, "dose": np.full(len(times), 5.0), "t": times, "C": levels})
+        _, seconds = timed(lambda problem: symode.solve(problem, reference=False), problem)
+        print(f"{count} subjects, each with its own clearance: {seconds:.1f} s", flush=True)
+
+
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (rows, starts, coverage, term)}
+    parts = {part.__name__: part for part in (rows, starts, coverage, term, subjects)}
     if not set(sys.argv[1:]) <= set(parts):
         sys.exit(__doc__)
     for name in sys.argv[1:] or parts:

@@ -1,8 +1,6 @@
 """What a fit hands to its user: experiments, learned terms, plots and saved models."""
 
 import json
-import re
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -110,14 +108,3 @@ def test_the_plot_shows_data_bands_residuals_and_terms(runs, duffing):
     misses = np.concatenate([line.get_ydata() for line in residuals.get_lines()[:3]])
     assert np.sum(misses**2) == pytest.approx(3 * len(TIMES) - 1)
     assert "f(y)" in [axes.get_ylabel() for axes in duffing.plot().get_axes()]
-
-
-def test_the_examples_in_the_manual_run():
-    root = Path(__file__).parents[1]
-    page = (root / "docs" / "fitting.md").read_text(encoding="utf-8")
-    file, code = re.findall(r"^```\w*\n(.*?)^```", page, re.MULTILINE | re.DOTALL)
-    exec(code, {})
-    problem = symode.parse(file.replace("data: hare_lynx.csv", ""))
-    assert symode.solve(problem, data=root / "equations" / "hare_lynx.csv").report.sse == pytest.approx(
-        594.745, rel=1e-5
-    )

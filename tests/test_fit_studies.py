@@ -126,3 +126,17 @@ def test_a_study_that_cannot_be_read_is_refused(folder, old, new, words):
     (folder / "changed.txt").write_text(STUDY.replace(old, new))
     with pytest.raises(symode.ProblemError, match=words):
         symode.read(folder / "changed.txt")
+
+
+def test_many_subjects_have_the_optimum_of_each_alone(tmp_path):
+    """So many copies take their steps by sparse matrices. Some of them end on their bound."""
+    slopes = np.linspace(-0.2, 1, 64)
+    times = np.array([1.0, 2, 3])
+    observed = np.outer(slopes, times) + 0.05 * np.random.default_rng(0).normal(size=(64, 3))
+    data = pd.DataFrame({"ID": np.arange(64).repeat(3), "t": np.tile(times, 64), "y": observed.ravel()})
+    data.to_csv(tmp_path / "d.csv", index=False)
+    (tmp_path / "f.txt").write_text("y' = b; y(0) = 0; t in [0, 3]; fit: b in [0, inf] per ID\ndata: d.csv by ID")
+    solution = symode.solve(tmp_path / "f.txt", reference=False)
+    found = [entry["value"] for entry in solution.report.parameters.values()]
+    assert found == pytest.approx(np.maximum(observed @ times / 14, 0), abs=1e-4)
+    assert "52 more" in repr(solution)

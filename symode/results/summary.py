@@ -134,6 +134,14 @@ def _fit_rows(report: Report) -> Iterator[Row]:
         yield "data", f"sse {report.sse:.6g}"
 
 
+def _unknown_rows(report: Report) -> Iterator[Row]:
+    """Give each unknown, but of the copies that one has for many experiments only the first few."""
+    for stem, copies in itertools.groupby(report.parameters.items(), lambda item: item[0].partition("[")[0]):
+        yield from ((name, _unknown(found)) for name, found in itertools.islice(copies, _MOST_LISTED))
+        if rest := sum(1 for _ in copies):
+            yield f"{stem}[...]", f"{rest:,} more (in the report)"
+
+
 def _number_rows(system: System, report: Report) -> Iterator[Row]:
     """Give the numbers of the solution, each to the digits that the tolerance vouches for."""
     if system.varied:
@@ -194,7 +202,7 @@ def _rows(curve: Curve, report: Report) -> Iterator[Row]:
     if "modes" in report.details:
         yield from _mode_rows(report)
     else:
-        yield from ((name, _unknown(found)) for name, found in report.parameters.items())
+        yield from _unknown_rows(report)
         yield from _number_rows(system, report)
     if floquet := report.details.get("floquet"):
         yield "Floquet", _multipliers(floquet)

@@ -57,7 +57,7 @@ def plot_corner(curve: Curve, report: Report, names: Sequence[str] | None) -> Fi
         if row > column and x in best and y in best:
             axes.plot(best[x], best[y], "+", color="C3")
         axes.set(xlabel=literal(x), ylabel=literal(y) if row > column else "")
-        axes.xaxis.set_major_locator(MaxNLocator(4))
+        axes.xaxis.set_major_locator(MaxNLocator(3))
         axes.label_outer()
     return figure
 

@@ -24,7 +24,7 @@ from symode.training.fit.descent.sensitivities import jumps_move, tangent
 from symode.training.fit.descent.shooting import SingleShooting
 from symode.training.fit.descent.trajectory import Trajectory, adopt, pack, unpack
 from symode.training.fit.problem import FitProblem
-from symode.training.gauss_newton import Step, undamped_newton
+from symode.training.gauss_newton import Ending, Step, undamped_newton
 
 _NODES = 12
 _PROJECTION_STEPS = 6
@@ -114,6 +114,10 @@ def optimum_on_mesh(
         start = pack(trajectories, unknowns)
         if damped:
             descent = descend(linearise, start, stop=is_too_slow)
+            if descent.ending is Ending.OUT_OF_STEPS and problem.is_term_weight.any():
+                # Shooting would be no quicker along this valley.
+                unknowns = adopt(trajectories, descent.weights)
+                continue
             if not (descent.linearisation.on_equations and descent.linearisation.iterate.is_stationary):
                 return None
         else:
@@ -145,7 +149,9 @@ def optimum_near(
 
     Where this comes to single shooting, it stops once the solutions add up to `max_work` windows.
     """
-    max_linearisations = _MAX_LINEARISATIONS if np.isfinite(max_work) else np.inf
+    # Shooting is no help with the many weights of a learned term.
+    is_limited = np.isfinite(max_work) and not problem.is_term_weight.any()
+    max_linearisations = _MAX_LINEARISATIONS if is_limited else np.inf
     if not jumps_move(problem) and (optimum := optimum_on_mesh(problem, trajectories, unknowns, max_linearisations)):
         return optimum
     return SingleShooting(problem, unknowns, trajectories).run(max_work=max_work)

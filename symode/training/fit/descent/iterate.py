@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import TypeVar
 
 import numpy as np
+from scipy import sparse
 from torch import Tensor
 
 from symode.system.records import Array
@@ -27,6 +28,8 @@ _MIN_DAMPING = 1e-12
 # Levenberg-Marquardt that needs more than the quick steps is following a flat valley, and has only to near its end.
 QUICK_STEPS = 15
 _VALLEY_STEPS = 150
+# From this many copies of unknowns on, a step is quicker by sparse matrices.
+_MANY_COPIES = 60
 
 M = TypeVar("M", bound=MarquardtLinearisation)
 
@@ -103,13 +106,27 @@ class Iterate(Point):
         return np.asarray(self.squares.by_outputs @ np.vstack([self.jacobian, np.eye(len(self.unknowns))]))
 
     @cached_property
+    def _sparse_jacobian(self) -> sparse.csr_array | None:
+        """The same as a sparse matrix, if most of the unknowns belong to one experiment and no row has a kink."""
+        problem = self.problem
+        count = len(self.unknowns)
+        if count < problem.slots.shape[1] + _MANY_COPIES or not np.isnan(self.squares.kinks).all():
+            return None
+        columns = problem.slots[problem.observed.owners]
+        entries = np.take_along_axis(self.jacobian, columns, 1)
+        row_starts = columns.shape[1] * np.arange(len(columns) + 1)
+        jacobian = sparse.csr_array((entries.ravel(), columns.ravel(), row_starts), self.jacobian.shape)
+        return self.squares.by_outputs @ sparse.vstack([jacobian, sparse.eye_array(count)], "csr")
+
+    @cached_property
     def factor(self) -> Array:
         """R in the QR factorisation of [weighted Jacobian, residuals]."""
         return _triangular(self.weighted_jacobian, self.squares.residuals)
 
     @cached_property
     def transform(self) -> ParameterTransform:
-        noticeable = np.sqrt(self.cost + self.noise_level**2) / np.linalg.norm(self.weighted_jacobian, axis=0)
+        jacobian = self.weighted_jacobian if self._sparse_jacobian is None else self._sparse_jacobian
+        noticeable = np.sqrt((self.cost + self.noise_level**2) / (jacobian**2).sum(0))
         return self.problem.transform(self.unknowns, noticeable)
 
     @cached_property
@@ -134,11 +151,18 @@ class Iterate(Point):
 
     def step(self, damping: float) -> tuple[Array, float]:
         """Return the step in the transformed unknowns, and the root of the gain it promises, in standard errors."""
-        jacobian, residuals, kink_jacobian, kinks = self._linear_model
         scaled_damping = max(damping, _MIN_DAMPING) * (self.cost + self.noise_level**2)
-        change = self.transform.step_with_kinks(jacobian, residuals, kink_jacobian, kinks, scaled_damping)
+        if self._sparse_jacobian is None:
+            jacobian, residuals, kink_jacobian, kinks = self._linear_model
+            change = self.transform.step_with_kinks(jacobian, residuals, kink_jacobian, kinks, scaled_damping)
+            gain = 2 * np.sum(np.abs(kinks) - np.abs(kinks + kink_jacobian @ change))
+        else:
+            jacobian = self._sparse_jacobian @ sparse.diags_array(self.transform.units)
+            residuals = self.squares.residuals
+            change = self.transform.sparse_step(jacobian, residuals, scaled_damping)
+            gain = 0.0
         effect = jacobian @ change
-        gain = -effect @ (2 * residuals + effect) + 2 * np.sum(np.abs(kinks) - np.abs(kinks + kink_jacobian @ change))
+        gain -= effect @ (2 * residuals + effect)
         return change, float(np.sqrt(np.maximum(gain, 0)) / self.noise_level)
 
     @cached_property

@@ -1,14 +1,17 @@
 """The step in the unknowns: damped, within their bounds, and in logarithms wherever an unknown is clear of zero."""
 
 import numpy as np
+from scipy import sparse
 from scipy.optimize import lsq_linear
 
 from symode.system.records import Array
+from symode.training.collocation.solvers import factorise
 
 # No step changes an unknown by more than this many factors of e.
 _MAX_STEP = 2.0
 # Keeps an unknown that does not matter at all from being divided by zero.
 _MIN_LINEAR_RANGE = 1e-30
+_MAX_ACTIVE_SETS = 20
 # How far from zero an absolute value is rounded off, in one round after another.
 _ROUNDINGS = np.geomspace(1.0, 1e-8, 60)
 
@@ -80,3 +83,26 @@ class ParameterTransform:
             all_rows = np.vstack([jacobian, weights[:, None] * kink_jacobian])
             change = self.bounded_step(all_rows, np.append(residuals, weights * kinks), damping)
         return change
+
+    def sparse_step(self, jacobian: sparse.csr_array, residuals: Array, damping: float) -> Array:
+        """Do as `bounded_step`, at a cost that is linear in the experiments where each has unknowns of its own.
+
+        It solves the normal equations, with the unknowns that press on a bound held there (a primal-dual active set).
+        """
+        lower = np.maximum(self._to_low, -_MAX_STEP)
+        upper = np.minimum(self._to_high, _MAX_STEP)
+        normal = sparse.csr_array(jacobian.T @ jacobian + damping * sparse.eye_array(len(lower)))
+        gradient = jacobian.T @ residuals
+        # -1 for an unknown that is held on its lower bound, and 1 on its upper.
+        sides = np.where(lower < upper, 0, -1)
+        for _ in range(_MAX_ACTIVE_SETS):
+            free = np.flatnonzero(sides == 0)
+            change = np.select([sides < 0, sides > 0], [lower, upper])
+            if len(free):
+                change[free] = -factorise(normal[free][:, free])((gradient + normal @ change)[free])
+            is_pressed = (sides * (gradient + normal @ change) < 0) | (lower >= upper)
+            wanted = np.select([change < lower, change > upper, is_pressed], [-1, 1, sides])
+            if np.array_equal(wanted, sides) and np.isfinite(change).all():
+                return change
+            sides = wanted
+        return self.bounded_step(jacobian.toarray(), residuals, damping)

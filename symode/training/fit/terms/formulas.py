@@ -32,6 +32,8 @@ _MAX_FITS = 6
 _PROMISING = 25.0
 # The charge for a term's rank stands for a prior that falls as the rank to the power of half of this.
 _RANK_CHARGE = 3.0
+# A formula that mixes powers with other functions is the less simple, and is often only a power series in disguise.
+_MIXING_CHARGE = 4.0
 # A formula fits as well as the network unless chance would leave it so far behind less often than this.
 _REJECTED = 1e-3
 # A term is left out if the network cannot represent it to this share, or if so little of it is new to a subset.
@@ -179,6 +181,15 @@ def _fitted(
     return best, {str(term.function): function(*term.arguments).xreplace(values) for term, function in pairs}
 
 
+def _mixes_kinds(entries: Sequence[_Entry]) -> bool:
+    """Say whether an argument stands both in a power and in another kind of term, as in x - sin(x)."""
+    by_kind: tuple[set[sp.Symbol], set[sp.Symbol]] = set(), set()
+    for entry in entries:
+        expression = entry.term.expression
+        by_kind[bool(expression.is_polynomial(*entry.formal))].update(expression.free_symbols - {INNER})
+    return not by_kind[0].isdisjoint(by_kind[1])
+
+
 def find_formulas(
     system: System, learned: Iterate, layers: Sequence[Layer], freedom: float, options: Options
 ) -> Formulas | None:
@@ -204,5 +215,6 @@ def find_formulas(
             spare = max(observations - freedom - len(best.unknowns), 1.0)
             fits = bool(rise < special.chdtri(spare, _REJECTED))
             bic = 2 * objective.nll(best.outputs) + np.log(observations) * (len(best.unknowns) + objective.level_count)
-            found.append((not fits, rise + regression.charges[list(subset)].sum(), Formulas(expressions, bic, fits)))
+            charge = regression.charges[list(subset)].sum() + _MIXING_CHARGE * _mixes_kinds(entries)
+            found.append((not fits, rise + charge, Formulas(expressions, bic, fits)))
     return min(found, key=lambda own: own[:2])[2] if found else None
