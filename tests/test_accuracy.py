@@ -173,7 +173,8 @@ def test_with_delays_time_is_set_aside_for_the_estimate(monkeypatch):
     monkeypatch.setattr(outcome, "time", clock)
     monkeypatch.setattr(legs, "time", clock)
     monkeypatch.setattr(stepper.Stepper, "append", charged(stepper.Stepper.append, lambda *_: 1))
-    monkeypatch.setattr(legs, "estimate_coupled", charged(legs.estimate_coupled, lambda _, c, __: len(c.states) / 2))
+    feed = charged(legs.DelayEstimator.feed, lambda _, curve, __: len(curve.states) / 2)
+    monkeypatch.setattr(legs.DelayEstimator, "feed", feed)
     model = analyse(symode.parse("x' = -x(t - 1) + sin(30*t); history: x = 0; t in [0, 1e4]").system)
     trained = solve_member(model, TOL, outcome.Budget(100, started=0.0))
     assert trained.failure.cause == "out_of_time"

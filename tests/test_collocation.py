@@ -8,9 +8,10 @@ import symode
 from symode.compiler.pipeline import analyse
 from symode.compiler.runtime.start import initial_jets
 from symode.training.collocation.coupled import CoupledSystem
-from symode.training.collocation.global_error import MarchingEstimator, estimate_coupled
+from symode.training.collocation.global_error import DelayEstimator, MarchingEstimator, estimate_coupled
 from symode.training.collocation.scheme import scheme_for
 from symode.training.collocation.spectrum import exact_rates, rate_bounds
+from symode.training.collocation.stability import UnresolvedModes
 from symode.training.collocation.window import DenseWindow, LargeWindow
 from symode.training.ivp.controller import Accuracy
 from symode.training.ivp.marching import March
@@ -79,6 +80,21 @@ def test_the_marching_estimate_is_the_coupled_one_whole_or_in_pieces(text):
     estimator = MarchingEstimator(scheme, NONE)
     pieces = [estimator.feed(curve.part(0, 2)), estimator.feed(curve.part(1))]
     assert np.vstack([piece.errors for piece in pieces]) == pytest.approx(coupled.errors, rel=1e-3, abs=1e-12)
+
+
+@pytest.mark.parametrize("event", ["", "; at t = 0.4 every 1.3: y = y + 0.2"])
+def test_with_delays_the_estimate_in_pieces_is_that_of_the_whole(event):
+    scheme = scheme_of(f"y' = 2*y(t - 2)/(1 + y(t - 2)^10) - y; history: y = 0.5; t in [0, 30]{event}", 8)
+    curve = marched(scheme, 1e-3)
+    whole = estimate_coupled(scheme, curve, NONE)[0]
+    assert whole.errors.max() > 1e-8
+
+    middle = len(curve.states) // 2
+    first = curve.edges.searchsorted(curve.edges[middle - 1] - 2) - 2
+    assert first > 0
+    estimator = DelayEstimator(scheme, NONE, UnresolvedModes(scheme))
+    pieces = [estimator.feed(curve.part(0, middle), 0), estimator.feed(curve.part(first), middle - first)]
+    assert np.vstack([piece.errors for piece in pieces]) == pytest.approx(whole.errors, rel=1e-3, abs=1e-12)
 
 
 def test_the_estimate_is_about_three_times_the_true_error_and_its_step_removes_that():

@@ -22,6 +22,13 @@ def parameter_columns(system: System, parameters: Array) -> dict[sp.Symbol, floa
     return {parameter.symbol: value for parameter, value in zip(system.parameters, parameters, strict=True)}
 
 
+def of_parameters(system: System, expressions: Sequence[sp.Expr], parameters: Array) -> list[float]:
+    """Evaluate expressions of the parameters alone."""
+    if all(expression.is_number for expression in expressions):
+        return [float(expression) for expression in expressions]
+    return list(evaluator.evaluate(expressions, parameter_columns(system, parameters)).tolist())
+
+
 def known_columns(system: System, times: Tensor, parameters: Array) -> dict[sp.Symbol, Tensor]:
     """Return the columns that do not depend on the solution, each (times,): parameters, time and measured inputs."""
     columns = {symbol: torch.full_like(times, value) for symbol, value in parameter_columns(system, parameters).items()}

@@ -12,8 +12,10 @@ from symode.system.records import Array
 from symode.training.arrays import Indices, to_numpy
 from symode.training.collocation.bordered import Border
 from symode.training.collocation.scheme import Scheme
-from symode.training.collocation.solvers import Solve, factorise, no_solution
+from symode.training.collocation.solvers import Solve, factorise_as_given, no_solution
 
+# Up to this many unknowns, even a band that is nearly empty beats a general sparse LU.
+_FEW_UNKNOWNS = 400
 # A band is stored whole, up to this many numbers.
 _MOST_BAND = 20_000_000
 
@@ -39,6 +41,9 @@ class BlockJacobian:
         blocks, self._block_of = np.unique(equations * count + scheme.owner[self._jets], return_inverse=True)
         self._equations, self._variables = np.divmod(blocks, count)
         self._first_blocks = np.searchsorted(self._equations, np.arange(count + 1))
+        # The blocks in the order of their variables, and each variable's first among them.
+        self._by_variable = self._variables.argsort(kind="stable")
+        self._first_in_column = np.searchsorted(self._variables[self._by_variable], np.arange(count + 1))
         # (nodes, depths, nodes): the response of a jet of each depth to the rates, where dt/ds is 1.
         integral = to_numpy(scheme.basis.integral)
         self._responses = np.stack([np.linalg.matrix_power(integral, k) for k in range(len(scheme.exponents))], 1)
@@ -75,7 +80,7 @@ class BlockJacobian:
         weights = 1 / np.maximum(largest, np.finfo(float).tiny)
         blocks = ((slopes * weights[:, self._equations, None]) @ self._responses).swapaxes(0, 1)
         structure = self._structure
-        solve_by_variable = structure.factorise(blocks) if structure else self._factorise_sparse(blocks, sizes)
+        solve_by_variable = structure.factorise(blocks) if structure else self._factorise_sparse(blocks)
 
         def solve(right: Array) -> Array:
             by_equation = (right.reshape(nodes, count, -1) * weights[..., None]).swapaxes(0, 1)
@@ -84,11 +89,12 @@ class BlockJacobian:
 
         return solve
 
-    def _factorise_sparse(self, blocks: Array, sizes: Array) -> Solve:
-        shape = self.scheme.n_rates, self.scheme.n_rates
-        matrix = sparse.bsr_array((blocks, self._variables, self._first_blocks), shape).tocsr()
+    def _factorise_sparse(self, blocks: Array) -> Solve:
+        # SuperLU wants the matrix by columns, which is its transpose by rows.
+        transposed = blocks[self._by_variable].swapaxes(1, 2), self._equations[self._by_variable], self._first_in_column
+        matrix = sparse.bsr_array(transposed, (self.scheme.n_rates, self.scheme.n_rates)).tocsr()
         matrix.eliminate_zeros()
-        return factorise(matrix, sizes.repeat(self.scheme.n_nodes))
+        return factorise_as_given(matrix.T)
 
 
 class Band:
@@ -114,7 +120,7 @@ class Band:
         self._height = 2 * self._below + self._above + 1
         # A variable that is in every equation leaves a wide band nearly empty.
         is_full = max(blocks_below, blocks_above) ** 2 <= len(rows)
-        self.pays = is_full and self._height * count * size <= _MOST_BAND
+        self.pays = (is_full or count * size <= _FEW_UNKNOWNS) and self._height * count * size <= _MOST_BAND
 
     def factorise(self, blocks: Array) -> Solve:
         """Factorise the matrix of these `blocks` (blocks, size, size). Right sides are (count * size, sides)."""

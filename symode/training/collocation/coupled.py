@@ -45,7 +45,8 @@ class CoupledSystem:
         scheme = self.scheme
         weights = unknowns[: self.n_weights].view(self.count, -1)
         rates, states = torch.split(weights, [scheme.n_rates, scheme.n_states], 1)
-        jets = scheme.integrate(states, rates.reshape(self.count, scheme.n_nodes, -1), self.like.half_widths)
+        by_node = to_numpy(rates).reshape(self.count, scheme.n_nodes, -1)
+        jets = torch.from_numpy(scheme.integrate(to_numpy(states), by_node, to_numpy(self.like.half_widths)))
         return replace(self.like, states=states, jets=jets), to_numpy(unknowns[self.n_weights :])
 
     def scales(self, piecewise: PiecewiseSolution, parameters: Array) -> Array:
@@ -81,10 +82,19 @@ class CoupledSystem:
 
     def continuity_rows(self, window: int) -> Indices:
         """Return the positions (states,) among `rows` of those that give a window's starting state."""
-        junctions = self.like.junctions
-        order = sorted(range(1, self.count), key=lambda each: each in junctions)
-        first = self.count * self.scheme.n_rates + order.index(window) * self.scheme.n_states
-        return np.arange(first, first + self.scheme.n_states)
+        first = self.count * self.scheme.n_rates + self._continued.index(window) * self.scheme.n_states
+        return first + np.arange(self.scheme.n_states)
+
+    def rows_from(self, first: int) -> Indices:
+        """Return the positions among `rows` of those that determine the windows from `first` on, given the others."""
+        of_equations = np.arange(self.count).repeat(self.scheme.n_rates)
+        of_continuity = np.repeat(self._continued, self.scheme.n_states)
+        return np.flatnonzero(np.append(of_equations, of_continuity) >= first)
+
+    @cached_property
+    def _continued(self) -> list[int]:
+        """The windows after the first, in the order of their rows in `continuity`."""
+        return sorted(range(1, self.count), key=lambda window: window in self.like.junctions)
 
     def conditions(self, piecewise: PiecewiseSolution, parameters: Array) -> Rows:
         """Evaluate the model's conditions, then a DAE's constraints at one point."""
@@ -109,7 +119,7 @@ class CoupledSystem:
         return np.asarray(samples)
 
     def factorise(self, square: sparse.csr_array, scales: Array) -> Solve:
-        """Factorise the Jacobian of `rows` by the weights and the first few parameters, which have these `scales`."""
+        """Factorise the Jacobian of `rows` by whole windows' weights and any parameters, of these `scales`."""
         scheme = self.scheme
         if not scheme.pools or scheme.dense:
             return factorise(square, scales)
@@ -118,7 +128,8 @@ class CoupledSystem:
         owners = np.append(np.tile(np.arange(scheme.n_variables), scheme.n_nodes), scheme.owner[: scheme.n_states])
         turns = np.lexsort((owners, ~is_member[owners], np.arange(scheme.n_weights) < scheme.n_rates)).argsort()
         places = np.arange(square.shape[1])
-        places[: self.n_weights] = (turns + scheme.n_weights * np.arange(self.count)[:, None]).ravel()
+        count = min(self.count, len(places) // scheme.n_weights)
+        places[: count * scheme.n_weights] = (turns + scheme.n_weights * np.arange(count)[:, None]).ravel()
         return factorise(square, scales, places)
 
     def _selection(self, columns: Indices) -> sparse.csr_array:

@@ -50,10 +50,10 @@ def halve(scheme: Scheme, piecewise: PiecewiseSolution) -> Halved:
     """Put a curve on windows of half the length."""
     count = len(piecewise.states)
     # The points are the nodes of both halves, and then the middle.
-    jets = to_numpy(scheme.interpolate(piecewise.states, piecewise.jets, piecewise.half_widths, *scheme.basis.halves))
+    jets = scheme.interpolate(*piecewise.arrays(), *scheme.basis.halves)
     original = jets[:, :-1].reshape(2 * count, scheme.n_nodes, scheme.n_jets)
     states = np.concatenate([to_numpy(piecewise.states), jets[:, -1, : scheme.n_states]], 1)
-    starts = torch.from_numpy(states.reshape(2 * count, scheme.n_states))
+    starts = states.reshape(2 * count, scheme.n_states)
 
     edges = piecewise.edges.repeat(2)[:-1]
     edges[1::2] = (piecewise.edges[1:] + piecewise.edges[:-1]) / 2
@@ -62,7 +62,7 @@ def halve(scheme: Scheme, piecewise: PiecewiseSolution) -> Halved:
     brief = (np.abs(to_numpy(piecewise.half_widths).ravel()) < _BRIEF * np.abs(piecewise.edges[1:])).repeat(2)
     if brief.any():
         to_numpy(half_widths)[brief] = to_numpy(piecewise.half_widths).repeat(2, 0)[brief] / 2
-    integrated = scheme.integrate(starts, torch.from_numpy(original[..., scheme.n_states :]), half_widths)
+    integrated = scheme.integrate(starts, original[..., scheme.n_states :], to_numpy(half_widths))
     modes = None if piecewise.modes is None else piecewise.modes.repeat(2, 0)
     junctions = {2 * window: junction for window, junction in piecewise.junctions.items()}
 
@@ -70,7 +70,9 @@ def halve(scheme: Scheme, piecewise: PiecewiseSolution) -> Halved:
     left, right = to_numpy(half_widths).reshape(count, 2).T
     shifts = ((left - right) / np.where(left + right, left + right, 1.0)).reshape(-1, 1, 1, 1)
     slides = shifts * (scheme.basis.slides @ original.reshape(count, 2, scheme.n_nodes, -1))
-    fine = PiecewiseSolution(edges, half_widths, starts, integrated, modes, junctions)
+    fine = PiecewiseSolution(
+        edges, half_widths, torch.from_numpy(starts), torch.from_numpy(integrated), modes, junctions
+    )
     return Halved(fine, original + slides.reshape(original.shape))
 
 
@@ -145,21 +147,13 @@ def _local_scales(scheme: Scheme, fine: PiecewiseSolution) -> Array:
     return np.hstack([np.tile(jets[:, scheme.n_states :], scheme.n_nodes), jets[:, : scheme.n_states]]).ravel()
 
 
-def estimate_coupled(
-    scheme: Scheme,
-    piecewise: PiecewiseSolution,
-    parameters: Array,
-    free: int = 0,
-    modes: UnresolvedModes | None = None,
-) -> tuple[Estimate, Array]:
-    """Estimate the error by one sparse solve for all windows, as boundary problems and delays need.
+def _coupled_steps(coupled: CoupledSystem, parameters: Array, free: int, earlier: Array | None = None) -> Array:
+    """Return the step (unknowns, 1 + PROBES) in the weights and the first `free` parameters, by one sparse solve.
 
-    Also returns the errors (free,) of the first `free` parameters, which the conditions determine. A march passes
-    `modes`, to count the errors that its windows hide.
+    If the step in the first few windows is known from `earlier`, that takes the place of the conditions.
     """
-    halved = halve(scheme, piecewise)
-    fine = halved.fine
-    coupled = CoupledSystem(scheme, fine)
+    scheme = coupled.scheme
+    fine = coupled.like
     rows = coupled.rows(fine, parameters)
     jacobian = rows.jacobian()
     rounding = coupled.rounding(fine, parameters, jacobian)
@@ -170,14 +164,60 @@ def estimate_coupled(
         # A curve that is zero throughout has no rounding, but may be one of many: see how one of size 1 fares.
         rounding = (abs(jacobian) @ scales)[:, None] * noise(rounding.shape)
 
-    unknowns = slice(coupled.n_weights + free)
-    steps = coupled.factorise(jacobian[:, unknowns], scales[unknowns])(np.column_stack([rows.values, rounding]))
-    changes = [to_numpy(coupled.unpack(torch.as_tensor(step))[0].jets) for step in steps.T.copy()]
-    estimate = _estimate_from_step(scheme, piecewise, parameters, halved, np.stack(changes, -1))
-    if modes is not None:
-        x = to_numpy(coupled.nodes.columns(fine, parameters)).reshape(len(fine.states), scheme.n_nodes, -1)
-        estimate = _with_hidden_errors(estimate, modes, fine, x)
+    right_sides = np.column_stack([rows.values, rounding])
+    if earlier is None:
+        unknowns = slice(coupled.n_weights + free)
+        return coupled.factorise(jacobian[:, unknowns], scales[unknowns])(right_sides)
+    unknowns = slice(len(earlier), coupled.n_weights)
+    own = coupled.rows_from(len(earlier) // scheme.n_weights)
+    jacobian = jacobian[own]
+    right_sides = right_sides[own] - jacobian[:, : len(earlier)] @ earlier
+    return np.concatenate([earlier, coupled.factorise(jacobian[:, unknowns], scales[unknowns])(right_sides)])
+
+
+def _in_jets(coupled: CoupledSystem, steps: Array) -> Array:
+    """Turn steps in the unknowns (unknowns, sides) into those in the jets, (windows, nodes, jets, sides)."""
+    return np.stack([to_numpy(coupled.unpack(torch.as_tensor(step))[0].jets) for step in steps.T.copy()], -1)
+
+
+def estimate_coupled(
+    scheme: Scheme, piecewise: PiecewiseSolution, parameters: Array, free: int = 0
+) -> tuple[Estimate, Array]:
+    """Estimate the error by one sparse solve for all windows, as boundary problems need.
+
+    Also returns the errors (free,) of the first `free` parameters, which the conditions determine.
+    """
+    halved = halve(scheme, piecewise)
+    coupled = CoupledSystem(scheme, halved.fine)
+    steps = _coupled_steps(coupled, parameters, free)
+    estimate = _estimate_from_step(scheme, piecewise, parameters, halved, _in_jets(coupled, steps))
     return estimate, _SAFETY * np.abs(steps[coupled.n_weights :]).max(1)
+
+
+class DelayEstimator:
+    """Takes that step for a march with delays, piece after piece. No window depends on a later one."""
+
+    def __init__(self, scheme: Scheme, parameters: Array, modes: UnresolvedModes) -> None:
+        self.scheme = scheme
+        self.parameters = parameters
+        self.modes = modes
+        # The step in the weights of the last piece.
+        self._steps = np.zeros((0, 1 + PROBES))
+
+    def feed(self, piecewise: PiecewiseSolution, repeated: int) -> Estimate:
+        """Estimate the next piece, but for its first `repeated` windows.
+
+        Those end the piece before, and must reach as far back as the delays do from the last of them.
+        """
+        scheme = self.scheme
+        halved = halve(scheme, piecewise)
+        fine = halved.fine
+        coupled = CoupledSystem(scheme, fine)
+        earlier = self._steps[-2 * repeated * scheme.n_weights :] if repeated else None
+        self._steps = _coupled_steps(coupled, self.parameters, 0, earlier)
+        estimate = _estimate_from_step(scheme, piecewise, self.parameters, halved, _in_jets(coupled, self._steps))
+        x = to_numpy(coupled.nodes.columns(fine, self.parameters)).reshape(len(fine.states), scheme.n_nodes, -1)
+        return _with_hidden_errors(estimate.part(repeated), self.modes, fine.part(2 * repeated), x[2 * repeated :])
 
 
 class MarchingEstimator:

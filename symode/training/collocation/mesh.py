@@ -120,8 +120,8 @@ def partition(scheme: Scheme, shape: Shape, edges: Array, tolerance: float, most
         piecewise = resample(scheme, shape, edges)
         errors = local_errors(scheme, piecewise)
         # A layer can hide between an edge and its nearest node, but then the window misses its end.
-        reached = scheme.interpolate(piecewise.states, piecewise.jets, piecewise.half_widths, to_end, to_end)[:, 0]
-        misses = to_numpy(reached - shape(scheme.times(edges[:-1], edges[1:], np.ones(1))))
+        reached = scheme.interpolate(*piecewise.arrays(), to_end, to_end)[:, 0]
+        misses = reached - to_numpy(shape(scheme.times(edges[:-1], edges[1:], np.ones(1))))
         errors[:, : scheme.n_states] += np.abs(misses[:, : scheme.n_states])
         rough = np.asarray((errors > tolerance * output_sizes(scheme, piecewise)).any(1))
         finer = refine(edges, rough)

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from symode.system.records import Array
+from symode.training.arrays import to_numpy
 
 
 class Junction(NamedTuple):
@@ -35,6 +36,10 @@ class PiecewiseSolution:
     modes: Array | None = None
     # By the window that each one starts.
     junctions: dict[int, Junction] = field(default_factory=dict)
+
+    def arrays(self) -> tuple[Array, Array, Array]:
+        """Return the states, the jets and the half-widths, as `Scheme.interpolate` takes them."""
+        return to_numpy(self.states), to_numpy(self.jets), to_numpy(self.half_widths)
 
     def part(self, first: int, stop: int | None = None) -> "PiecewiseSolution":
         """Return the windows from `first` up to `stop`."""

@@ -14,7 +14,7 @@ from scipy import sparse
 from torch import Tensor
 
 from symode.compiler.codegen.blocks import Block
-from symode.compiler.runtime.columns import known_columns, lag_histories, parameter_columns
+from symode.compiler.runtime.columns import known_columns, lag_histories, of_parameters
 from symode.compiler.runtime.evaluator import evaluate
 from symode.system.calculus import partial_derivative
 from symode.system.records import Array
@@ -65,6 +65,8 @@ class Sampler:
         self._n_parameters = len(scheme.model.system.parameters)
         # That of `jet_design`.
         self.shape = (len(windows) * scheme.n_jets, self._n_weights + self._n_parameters)
+        # The delays that were last asked for, and where they look back to.
+        self._lagged: tuple[list[float], dict[int, _LaggedPoints]] = [], {}
 
     @classmethod
     def at(cls, scheme: Scheme, edges: Array, times: Array, sides: Array | float = 0.0) -> Self:
@@ -78,20 +80,20 @@ class Sampler:
         """Place points at the collocation nodes of the windows from `first` on."""
         windows = np.arange(first, len(edges) - 1)
         sampler = cls(scheme, edges, windows.repeat(scheme.n_nodes), np.tile(scheme.basis.nodes, len(windows)))
-        identity = torch.eye(scheme.n_nodes, dtype=torch.float64)
-        sampler._matrices = scheme.basis.integral.repeat(len(windows), 1), identity.repeat(len(windows), 1)
+        integrals = np.tile(to_numpy(scheme.basis.integral), (len(windows), 1))
+        rates = np.tile(np.eye(scheme.n_nodes), (len(windows), 1))
+        sampler._matrices = torch.from_numpy(integrals), torch.from_numpy(rates)
         return sampler
 
     def jets(self, piecewise: PiecewiseSolution) -> Tensor:
         """Interpolate the jets, (points, jets)."""
         integrals, rates = self._matrices
         if len(self.windows) and (self.windows == self.windows[0]).all():
-            window = self.windows[0]
-            weights = piecewise.states[window], piecewise.jets[window], piecewise.half_widths[window]
-            return self.scheme.interpolate(*weights, integrals, rates)
-        windows = torch.as_tensor(self.windows)
-        weights = piecewise.states[windows], piecewise.jets[windows], piecewise.half_widths[windows]
-        return self.scheme.interpolate(*weights, integrals[:, None], rates[:, None])[:, 0]
+            states, jets, half_widths = (part[self.windows[0]] for part in piecewise.arrays())
+            return torch.from_numpy(self.scheme.interpolate(states, jets, half_widths, integrals, rates))
+        states, jets, half_widths = (part[self.windows] for part in piecewise.arrays())
+        found = self.scheme.interpolate(states, jets, half_widths, integrals[:, None], rates[:, None])
+        return torch.from_numpy(found[:, 0])
 
     def columns(self, piecewise: PiecewiseSolution, parameters: Array) -> Tensor:
         """Evaluate the arguments of the model's blocks, (points, columns)."""
@@ -209,15 +211,18 @@ class Sampler:
         """Find where each lag of a constant delay looks back to, by its position."""
         model = self.scheme.model
         lags = {i: lag for i, lag in enumerate(model.system.lags) if i not in self.scheme.lowered.varying_delays}
-        delays = evaluate([lag.delay for lag in lags.values()], parameter_columns(model.system, parameters))
-        return {
-            position: _LaggedPoints(
-                Sampler.at(self.scheme, self.edges, np.maximum(self.times - delay, self.edges[0]), self.sides),
-                model.layout.jet_column(lag.variable, lag.order),
-                self.times - delay + self.sides,
-            )
-            for (position, lag), delay in zip(lags.items(), delays, strict=True)
-        }
+        delays = of_parameters(model.system, [lag.delay for lag in lags.values()], parameters)
+        if delays != self._lagged[0]:
+            points = {
+                position: _LaggedPoints(
+                    Sampler.at(self.scheme, self.edges, np.maximum(self.times - delay, self.edges[0]), self.sides),
+                    model.layout.jet_column(lag.variable, lag.order),
+                    self.times - delay + self.sides,
+                )
+                for (position, lag), delay in zip(lags.items(), delays, strict=True)
+            }
+            self._lagged = delays, points
+        return self._lagged[1]
 
     def _lags(self, piecewise: PiecewiseSolution, parameters: Array) -> list[Tensor]:
         """Evaluate each lag's column, (points, 1), from the solution or its history; zero where the delay varies."""

@@ -97,30 +97,31 @@ class Scheme:
         # For each variable, the jet that is its derivative; an algebraic one has only itself.
         self._value_sources = np.append(self.successor, np.arange(self.n_states, self.n_jets))[self.values]
         self._outputs_by_variable = np.argsort(self.owner[self.outputs], kind="stable")
-        self._successor = torch.as_tensor(self.successor)
+        self._integral = to_numpy(self.basis.integral)
         # For each depth from 1 on: its jets, and their derivatives.
         levels = [np.flatnonzero(self.depth == depth) for depth in range(1, orders.max() + 1)]
-        self._levels = [(torch.as_tensor(level), torch.as_tensor(self.successor[level])) for level in levels]
+        self._levels = [(level, self.successor[level]) for level in levels]
 
-    def integrate(self, states: Tensor, rates: Tensor, half_widths: Tensor) -> Tensor:
+    def integrate(self, states: Array, rates: Array, half_widths: Array | float) -> Array:
         """Integrate `rates` (windows, nodes, variables) from `states` (windows, states) to (windows, nodes, jets)."""
-        jets = torch.cat([states[:, None].expand(-1, self.n_nodes, -1), rates], 2)
+        jets = np.empty((len(states), self.n_nodes, self.n_jets))
+        jets[..., self.n_states :] = rates
         for level, above in self._levels:
-            jets.index_add_(2, level, half_widths * (self.basis.integral @ jets.index_select(2, above)))
+            jets[..., level] = states[:, None, level] + half_widths * (self._integral @ jets.take(above, 2))
         return jets
 
     def piecewise(self, edges: Array, states: Tensor, rates: Tensor) -> PiecewiseSolution:
         """Make the piecewise solution that has these weights, shaped as for `integrate`."""
         half_widths = half_widths_of(edges)
-        return PiecewiseSolution(edges, half_widths, states, self.integrate(states, rates, half_widths))
+        jets = self.integrate(to_numpy(states), to_numpy(rates), to_numpy(half_widths))
+        return PiecewiseSolution(edges, half_widths, states, torch.from_numpy(jets))
 
     def interpolate(
-        self, states: Tensor, jets: Tensor, half_widths: Tensor, integrals: Tensor, rates: Tensor
-    ) -> Tensor:
+        self, states: Array, jets: Array, half_widths: Array | float, integrals: Tensor, rates: Tensor
+    ) -> Array:
         """Evaluate (..., points, jets) at the positions for which `basis.matrices` gave `integrals` and `rates`."""
-        rise = integrals @ jets.index_select(-1, self._successor)
-        lower = torch.addcmul(states.unsqueeze(-2), half_widths, rise)
-        return torch.cat([lower, rates @ jets[..., self.n_states :]], -1)
+        lower = states[..., None, :] + half_widths * (to_numpy(integrals) @ jets.take(self.successor, -1))
+        return np.concatenate([lower, to_numpy(rates) @ jets[..., self.n_states :]], -1)
 
     def local_errors(self, jets: Array, half_widths: Array | float) -> Array:
         """Estimate each output's local error, (..., outputs), from the last two terms in the expansion of its rate."""

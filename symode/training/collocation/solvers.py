@@ -56,11 +56,17 @@ def factorise(matrix: sparse.csr_array, scales: Array | None = None, turns: Indi
     places = slice(None) if turns is None else turns
     columns = matrix.indices if turns is None else turns[matrix.indices]
     scaled = sparse.csr_array((matrix.data * weights.repeat(row_lengths), columns, matrix.indptr), matrix.shape)
+    solve = factorise_as_given(scaled.tocsc(), "COLAMD" if turns is None else "NATURAL")
+    return lambda right: solve((right.T * weights).T)[places]
+
+
+def factorise_as_given(matrix: sparse.csc_array, ordering: str = "COLAMD") -> Solve:
+    """Factorise a sparse matrix whose rows are scaled already. If it is singular, solutions are NaN."""
     try:
-        factors = splu(scaled.tocsc(), "COLAMD" if turns is None else "NATURAL")
+        solve: Solve = splu(matrix, ordering).solve
     except RuntimeError:
         return no_solution
-    return lambda right: np.asarray(factors.solve((right.T * weights).T)[places])
+    return solve
 
 
 class SquareSystem(ABC, Generic[W]):

@@ -169,18 +169,17 @@ class LargeWindow(SparseWindow):
         self.half = half
         self.block_jacobian = block_jacobian(scheme)
         (jets,) = self.integrate(state[None], np.zeros((1, scheme.n_rates)))
-        self.base = np.hstack([jets, known])
+        self.base = np.concatenate([jets, known], 1)
 
     def integrate(self, states: Array, rates: Array) -> Array:
         """Return the jets (curves, nodes, jets) for starting `states` (curves, states) and `rates` (curves, rates)."""
-        by_node = torch.from_numpy(rates.reshape(len(rates), self.scheme.n_nodes, -1))
-        return to_numpy(self.scheme.integrate(torch.from_numpy(states), by_node, by_node.new_tensor(self.half)))
+        return self.scheme.integrate(states, rates.reshape(len(rates), self.scheme.n_nodes, -1), self.half)
 
     def factorise(self, entries: Array, sizes: Array) -> Solve:
         return self.block_jacobian.factorise(entries, self.half, sizes)
 
     def from_rates(self, rates: Array) -> Array:
-        change = np.zeros_like(self.base)
+        change = np.zeros(self.base.shape)
         change[:, : self.scheme.n_jets] = self.integrate(np.zeros((1, self.scheme.n_states)), rates[None])[0]
         return change
 

@@ -7,7 +7,6 @@ each event that it finds starts further discontinuities.
 
 import heapq
 import math
-from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -17,7 +16,7 @@ from symode import failures
 from symode.compiler.model import Model
 from symode.compiler.passes.delays import depends_on_state, varying_delays
 from symode.compiler.passes.switches import smooth, without_modes
-from symode.compiler.runtime.columns import parameter_columns
+from symode.compiler.runtime.columns import of_parameters, parameter_columns
 from symode.compiler.runtime.evaluator import evaluate
 from symode.compiler.source_map import source_map_of
 from symode.failures import Unsolvable
@@ -113,7 +112,7 @@ class Breakpoints:
 
         varying = varying_delays(model) if system.lags else {}
         constant = [lag for position, lag in enumerate(system.lags) if position not in varying]
-        self.delays = _values([lag.delay for lag in constant], system, parameters)
+        self.delays = of_parameters(system, [lag.delay for lag in constant], parameters)
         if not all(delay > 0 for delay in self.delays):
             raise Unsolvable(failures.DELAY_NOT_POSITIVE)
         # Each delay, with the derivatives by which it smooths: a delayed highest derivative passes a jump on as it is.
@@ -134,7 +133,7 @@ class Breakpoints:
         for index, event in enumerate(system.events):
             if event.at is None:
                 continue
-            first, period = _values([event.at, event.every or sp.S.Zero], system, parameters)
+            first, period = of_parameters(system, [event.at, event.every or sp.S.Zero], parameters)
             skipped = max(0, math.ceil((origin - first) / period - _SAME)) if period > 0 else 0
             time = first + skipped * period
             if _reached(origin, time):
@@ -186,13 +185,6 @@ def corners(measured: Input) -> Array:
     """Return the times at which the slope of a measured input changes."""
     slopes = np.diff(measured.values) / np.diff(measured.times)
     return np.asarray(measured.times[1:-1][np.diff(slopes) != 0])
-
-
-def _values(expressions: Sequence[sp.Expr], system: System, parameters: Array) -> list[float]:
-    """Evaluate expressions of the parameters alone."""
-    if all(expression.is_number for expression in expressions):
-        return [float(expression) for expression in expressions]
-    return list(evaluate(expressions, parameter_columns(system, parameters)).tolist())
 
 
 def _history_discontinuities(system: System, parameters: Array, reach: float) -> list[float]:

@@ -8,7 +8,7 @@ from symode import failures
 from symode.failures import Failure, Unsolvable
 from symode.system.records import Array
 from symode.training.collocation.estimate import Estimate
-from symode.training.collocation.global_error import MarchingEstimator, estimate_coupled
+from symode.training.collocation.global_error import DelayEstimator, MarchingEstimator
 from symode.training.collocation.piecewise import PiecewiseSolution
 from symode.training.collocation.scheme import Scheme
 from symode.training.collocation.stability import UnresolvedModes, longest_window
@@ -24,8 +24,8 @@ _RUNAWAY = 1e3
 _PIECE_NUMBERS = 300_000
 _SHORTEST_PIECE = 8
 _LONGEST_PIECE = 128
-# With delays it starts over each time: after this many windows, and then whenever their count has doubled.
-_FIRST_DELAYED_PIECE = 200
+# With delays it waits for this many windows, or for as many as the delays reach back over.
+_DELAYED_PIECE = 200
 # The time for such an estimate is set aside with this margin.
 _TIME_MARGIN = 1.5
 # The most windows, and the most weights in them (8 bytes each, a few times over).
@@ -85,30 +85,34 @@ class _PiecewiseTracker:
 
 
 class _DelayTracker(_PiecewiseTracker):
-    """Delays tie all windows together, so their estimate starts over each time, and time must be set aside for it."""
+    """With delays, each piece repeats the windows that they reach. Those may be all, so time must be set aside."""
 
     def __init__(self, march: March, budget: Budget) -> None:
         super().__init__(march, budget)
         self.estimator = None
+        self._delay_estimator = DelayEstimator(march.scheme, march.parameters, self.modes)
+        # The window with which the next piece begins.
+        self._first = 0
         self._started = time.perf_counter()
         self._seconds_per_window: float | None = None
 
     def is_due(self) -> bool:
-        return len(self.march.states) - self.estimated >= max(_FIRST_DELAYED_PIECE, self.estimated)
+        return len(self.march.states) - self.estimated >= max(_DELAYED_PIECE, self.estimated - self._first)
 
     def is_out_of_time(self) -> bool:
         if self._seconds_per_window is None:
             # An estimate takes less time than the march that it covers.
             return not self.budget.affords((time.perf_counter() - self._started) / 2)
-        return not self.budget.affords(_TIME_MARGIN * self._seconds_per_window * len(self.march.states))
+        windows = len(self.march.states) - self._first
+        return not self.budget.affords(_TIME_MARGIN * self._seconds_per_window * windows)
 
     def update(self) -> None:
         march = self.march
         started = time.perf_counter()
-        self.modes = UnresolvedModes(march.scheme)
-        self.parts = [estimate_coupled(march.scheme, march.piecewise(), march.parameters, modes=self.modes)[0]]
+        self.parts.append(self._delay_estimator.feed(march.piecewise(self._first), self.estimated - self._first))
         self.estimated = len(march.states)
-        self._seconds_per_window = (time.perf_counter() - started) / self.estimated
+        self._seconds_per_window = (time.perf_counter() - started) / (self.estimated - self._first)
+        self._first = march.stepper.first_reached(march.edges[-2])
 
 
 def march_leg(

@@ -127,9 +127,7 @@ class Stepper:
         """Return the jets (nodes, jets) of the trained window `x` at the nodes of a shorter one."""
         scheme = self.scheme
         matrices = scheme.basis.matrices((scheme.basis.nodes + 1) * (shorter.length / step.length) - 1)
-        state = torch.from_numpy(self.state)
-        jets = torch.from_numpy(x[:, : scheme.n_jets])
-        return to_numpy(scheme.interpolate(state, jets, state.new_tensor(step.length / 2), *matrices))
+        return scheme.interpolate(self.state, x[:, : scheme.n_jets], step.length / 2, *matrices)
 
     def append(self, step: Step, x: Array) -> None:
         """Accept a window with the columns `x` (nodes, columns). The caller sets the `state` that follows it."""
@@ -153,28 +151,27 @@ class Stepper:
 
     def piecewise(self, first: int = 0) -> PiecewiseSolution:
         """Return the accepted windows from `first` on."""
-        count = len(self.states)
+        later = range(first + 1, len(self.states))
         return PiecewiseSolution(
             np.array(self.edges[first:]),
             _half_widths(self.lengths[first:]),
             _stacked(self.states[first:]),
             _stacked(self.jets[first:]),
             np.array(self.window_modes[first:]),
-            {window - first: junction for window, junction in self.junctions.items() if first < window < count},
+            {window - first: self.junctions[window] for window in later if window in self.junctions},
         )
+
+    def first_reached(self, time: float) -> int:
+        """Return a window before which the delays reach none from this time on."""
+        return 0 if self._delays_vary else max(0, bisect.bisect_left(self.edges, time - max(self.delays)) - 2)
 
     def _with_next(self, step: Step, jets: Array | None = None) -> PiecewiseSolution:
         """Return a next window, after as many as the delays reach. Without `jets`, its highest derivatives are zero."""
         scheme = self.scheme
-        first = len(self.states)
-        if self._delays_vary:
-            first = 0
-        elif self.delays:
-            first = max(0, bisect.bisect_left(self.edges, self.time - max(self.delays)) - 2)
+        first = self.first_reached(self.time) if self._has_lags else len(self.states)
         half_widths = _half_widths([*self.lengths[first:], step.length])
         if jets is None:
-            still = half_widths.new_zeros(1, scheme.n_nodes, scheme.n_variables)
-            jets = to_numpy(scheme.integrate(_stacked([self.state]), still, half_widths[-1:])[0])
+            jets = scheme.integrate(self.state[None], np.zeros(scheme.n_variables), step.length / 2)[0]
         edges = np.array([*self.edges[first:], step.end])
         modes = np.array([*self.window_modes[first:], self.modes])
         if self._delays_vary:
