@@ -72,7 +72,9 @@ class Timetable:
             self._reach /= 4
         self._horizon = times[-1]
 
-        switches, gaps = changes.nonzero()
+        # An argument that is flat beside a change has jumped there, with another switch.
+        flat = np.pad(np.diff(values) == 0, ((0, 0), (1, 1)))
+        switches, gaps = (changes & ~flat[:, :-2] & ~flat[:, 2:]).nonzero()
         levels = np.maximum(sides[switches, gaps], sides[switches, gaps + 1]) * self._stairs[switches]
         earlier, earlier_offsets = times[gaps], values[switches, gaps] - levels
         found, offsets = times[gaps + 1], values[switches, gaps + 1] - levels
