@@ -121,7 +121,7 @@ def test_a_reference_that_confirms_the_curve_is_not_followed_by_a_slower_method(
 
 def test_the_limit_is_counted_in_work_and_noted(monkeypatch):
     monkeypatch.setattr(reference_runner, "_WORK", 50)
-    monkeypatch.setattr(reference_runner, "_WORK_PER_WINDOW", 0)
+    monkeypatch.setattr(reference_runner, "_EVALUATIONS_PER_WINDOW", 0)
     found = report("y'' = -y; y(0) = 1, y'(0) = 0; t in [0, 20]")
     assert (found.status, found.reference) == ("converged", None)
     assert any("limit of work" in note for note in found.notes)

@@ -74,7 +74,7 @@ class ReferenceCheck:
                 for low, high in self.empty_cells.get(name, ()):
                     row[(self.times >= low) & (self.times <= high)] = np.nan
             errors = self._errors(truth)
-            if self.reference.coarse and (errors[self.n_variables :] > self.tol).any():
+            if not self.reference.is_lone and (errors[self.n_variables :] > self.tol).any():
                 truth[self.n_variables :][self._unknown_cells(truth) | self._cells_at_jumps(errors)] = np.nan
                 errors = self._errors(truth)
         solved = [f"solved {name}" if name in self.output_names else name for name in self.curve.system.variables]

@@ -10,18 +10,19 @@ import numpy as np
 from symode.api.reference_check import ReferenceCheck
 from symode.api.task import Task
 from symode.compiler.model import Model
+from symode.compiler.runtime.dynamics import dynamics_of
 from symode.norm import MOST_NOISE, ErrorNorm
 from symode.reference import PoleCrossed, Reference, WorkLimit, reference_solves
 from symode.reference.difference import peaks
-from symode.reference.work import UNITS_PER_SECOND
+from symode.reference.work import UNITS_PER_SECOND, evaluation_cost
 from symode.results.curve import Curve
 from symode.results.member_cells import member_empty_cells
 from symode.system.records import Array
 from symode.training.outcome import Trained
 
-# The reference may do this much work, and more for a solution of very many windows.
-_WORK = 10 * UNITS_PER_SECOND
-_WORK_PER_WINDOW = 200
+# The reference may do this much work, and in addition so many evaluations for each window of the solution.
+_WORK = 6 * UNITS_PER_SECOND
+_EVALUATIONS_PER_WINDOW = 300
 # After a failure it only adds to the picture, and often meets the same obstacle.
 _WORK_AFTER_FAILURE = 3 * UNITS_PER_SECOND
 
@@ -59,8 +60,9 @@ class ReferenceRunner:
         """Compare each member with a reference solve."""
         started = time.perf_counter()
         passed = trained.failure is None and trained.error <= self.task.tol
-        units = max(_WORK, _WORK_PER_WINDOW * (trained.windows or 0)) if passed else _WORK_AFTER_FAILURE
         model = members[0].model
+        evaluations = _EVALUATIONS_PER_WINDOW * (trained.windows or 0) * len(members)
+        units = _WORK + evaluations * evaluation_cost(dynamics_of(model)) if passed else _WORK_AFTER_FAILURE
         if not passed and model.origin is not None:
             # There is nothing to compare beyond the point at which training gave up.
             model = replace(model, system=replace(model.system, span=trained.span))
@@ -103,14 +105,15 @@ class ReferenceRunner:
             check = ReferenceCheck(curve, reference, empty_cells, tol)
             if len(check.times) < 2:
                 continue
-            if reference.coarse is None:
+            if reference.is_lone:
                 if check.confirms_alone(trained.error):
                     return check
                 continue
-            last = check
             if check.agrees if passed else check.confirmed_part(trained.trusted) == trained.trusted:
-                break
-        return last
+                return check
+            last = check
+        # Where the careful solves found an obstacle, the quick ones may merely have run through it.
+        return None if last and last.reference.is_quick and not work.reached else last
 
 
 def _norm_for_reference(curve: Curve, trained: Trained, times: Array) -> ErrorNorm:

@@ -7,6 +7,7 @@ import sympy as sp
 
 from symode.compiler.runtime.dynamics import Dynamics
 from symode.compiler.runtime.evaluator import Evaluator
+from symode.reference.result import GaveUp
 from symode.reference.trajectory import Trajectory
 from symode.system.calculus import partial_derivative
 from symode.system.records import Array
@@ -16,6 +17,9 @@ _GRID = 8192
 _HALVINGS = 50
 # A function with more zeros than this oscillates, and step-size control follows it without help.
 _MOST_ZEROS = 1000
+# Switches are looked for at so many times between two given ones, and narrowed down at about so many in all at once.
+_SWITCH_SAMPLES = 3
+_SWITCH_POINTS = 500
 # With more kinds of pulse in the states than this, looking for them costs more than the solve.
 _MOST_PULSES = 20
 
@@ -27,6 +31,26 @@ def breakpoints(dynamics: Dynamics, parameters: Array) -> Array:
     times = np.unique(np.concatenate([_pulse_times(dynamics, parameters), *(m.times for m in system.inputs)]))
     times = times[(times > first + dynamics.nudge) & (times < last - dynamics.nudge)]
     return np.asarray(times[np.diff(times, prepend=first) > dynamics.nudge])
+
+
+def switch_times(dynamics: Dynamics, parameters: Array, times: Array) -> Array:
+    """Find all the times at which switches change that depend on time alone, searching between increasing `times`."""
+    first, last = dynamics.model.system.span
+    finer = np.linspace(times[:-1], times[1:], _SWITCH_SAMPLES, endpoint=False).ravel()
+    # Each row is a bracket, with its subdivisions.
+    brackets = np.union1d(finer, np.linspace(first, last, _GRID))[None]
+    while True:
+        x = dynamics.point(brackets.ravel(), parameters)
+        dynamics.set_modes(x)
+        modes = x[dynamics.layout.modes].reshape(-1, *brackets.shape)
+        row, column = np.nonzero((modes[..., 1:] != modes[..., :-1]).any(axis=0))
+        low = brackets[row, column]
+        high = brackets[row, column + 1]
+        if len(low) > len(times):
+            raise GaveUp("there are more switches than times to compare at")
+        if (high - low <= 2 * np.spacing(max(abs(first), abs(last)))).all():
+            return np.asarray(high)
+        brackets = np.linspace(low, high, 3 + _SWITCH_POINTS // len(low), axis=1)
 
 
 def _pulse_times(dynamics: Dynamics, parameters: Array) -> Array:

@@ -15,7 +15,7 @@ from symode.compiler.runtime.start import initial_point
 from symode.failures import Unsolvable
 from symode.norm import ErrorNorm
 from symode.reference.breakpoints import StatePulses, breakpoints
-from symode.reference.compiled import march_compiled, suits_driver
+from symode.reference.compiled import for_driver, march_compiled, suits_driver
 from symode.reference.difference import given_norm, own_error, peaks
 from symode.reference.divergence import first_divergence, restarts_after
 from symode.reference.events import Events
@@ -26,7 +26,6 @@ from symode.reference.scales import (
     PURELY_RELATIVE,
     decayed_states,
     fitted_scales,
-    guessed_scales,
     initial_scales,
     regrowing_states,
 )
@@ -41,7 +40,7 @@ _LEAST_RTOL = _RTOLS[-1] / 30
 # The first solve asks for this fraction of `tol`, which on most problems makes the second one the last.
 _FIRST = 1e-3
 # The same for each solve by the compiled driver. A multistep method gathers more error than DOP853 does.
-_COMPILED_RTOLS = np.array([2e-5, 2e-6, 1e-7])
+_COMPILED_RTOLS = np.array([2e-5, 2e-6, 1e-7, 1e-8])
 # A first solve is repeated if the scale of a state turns out to be this many times too large.
 _OVERSIZED = 1e8
 # A tighter solve that takes this many times the steps of the last is fighting rounding error.
@@ -53,7 +52,7 @@ _COMPARED = 200
 _UNIFORM_TIMES = 201
 # LSODA can get caught in short steps. So that a slower method still has a chance, a solve by the compiled driver may
 # take this share of the remaining work: the first no more than so many evaluations for each output, and a tighter one
-# no more than so many times the work of the first.
+# no more than so many times the work of the last.
 _COMPILED_SHARE = 0.7
 _EVALUATIONS_PER_OUTPUT = 200
 _MORE_WORK = 5
@@ -96,15 +95,13 @@ def solve_initial(
         scales=initial_scales(events, origin),
         work=work,
     )
-    if guess and times is not None and suits_driver(dynamics):
-        scales = guessed_scales(dynamics, origin, integration.scales, guess, times)
-        compiled = replace(integration, method="LSODA", scales=scales, output_times=times)
+    if guess and times is not None and suits_driver(events, tol):
         with suppress(GaveUp, Unsolvable):
-            yield from _compiled_solves(compiled, tol, norm)
+            yield from _compiled_solves(for_driver(integration, guess, times), tol, norm)
     best = None
     for result in _solves(integration, tol, norm, offers_lone=times is not None):
         yield result.reference
-        if result.reference.coarse:
+        if not result.reference.is_lone:
             best = result
     if best is None:
         return
@@ -149,14 +146,15 @@ def _compiled_solves(integration: Integration, tol: float, norm: ErrorNorm | Non
     allowed = _EVALUATIONS_PER_OUTPUT * len(integration.output_times) * driver_cost(integration.events.dynamics)
     with work.at_most(min(allowed, _COMPILED_SHARE * work.remaining)):
         coarse, settings = _informed_solve(replace(integration, rtol=rtols[0]), march_compiled, pulses, norm)
-    allowed = _MORE_WORK * (before - work.remaining)
     yield _lone_reference(coarse, settings, norm)
     for rtol in rtols[1:]:
         tighter = replace(settings, rtol=rtol)
+        allowed = _MORE_WORK * (before - work.remaining)
+        before = work.remaining
         with work.at_most(min(allowed, _COMPILED_SHARE * work.remaining)):
             fine = march_compiled(tighter)
         reference = _reference(coarse, settings, fine, tol, norm)
-        yield reference if reference.accuracy <= tol else _lone_reference(fine, tighter, norm)
+        yield replace(reference, is_quick=True) if reference.accuracy <= tol else _lone_reference(fine, tighter, norm)
         if not AIM * tol < reference.accuracy < UNRELATED:
             return
         coarse = fine
@@ -277,9 +275,9 @@ def _lone_reference(solve: Trajectory, settings: Integration, norm: ErrorNorm | 
     return Reference(
         method=f"{settings.method}, method of steps" if solve.lag_columns else settings.method,
         fine=solve,
-        coarse=None,
+        coarse=solve,
         accuracy=np.inf,
-        norm=norm or given_norm(norm, peaks(solve(times))),
+        norm=norm or given_norm(None, peaks(solve(times))),
         times=times,
         parameters=solve.parameters,
         rounding_share=float(np.finfo(float).eps / settings.rtol),

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from numpy.typing import NDArray
 
+from symode.reference.events import Events
 from symode.reference.triggers import Passage, Triggers
 from symode.system.records import Array
 
@@ -22,6 +23,8 @@ _EARLY = 10.0 ** np.arange(-14, -1)
 # A bracket is narrowed by sampling it at this many points; that of a turning point, this many times.
 _SUBDIVISIONS = 33
 _TURNING_POINT_ROUNDS = 13
+# More points, where they are all evaluated in one vector operation.
+_CHEAP_SUBDIVISIONS = 257
 # Times that differ by no more than this many units in the last place are one instant.
 _SAME_INSTANT = 8
 
@@ -39,8 +42,7 @@ def search_times(triggers: Triggers, start: float, end: float) -> Array:
     """Choose the times at which a step is searched for changes, from `start` to `end`."""
     events = triggers.events
     first, last = events.dynamics.model.system.span
-    is_costly = events.need_highest and events.dynamics.explicit is None
-    per_span = _COSTLY_SAMPLES_PER_SPAN if is_costly else _SAMPLES_PER_SPAN
+    per_span = _COSTLY_SAMPLES_PER_SPAN if _solves_points(events) else _SAMPLES_PER_SPAN
     fractions = np.linspace(0, 1, _SAMPLES + int(per_span * abs(end - start) / (last - first)))
     if triggers.near_level.any():
         fractions = np.union1d(fractions, _EARLY)
@@ -86,7 +88,7 @@ def _switch_change(triggers: Triggers, points: Points, times: Array, x: Array) -
     if not changed.any():
         return None
     bracket = slice(changed.argmax(), changed.argmax() + 2)
-    time, before, after = _narrow(points, switched, times[bracket], x[:, bracket])
+    time, before, after = _narrow(triggers.events, points, switched, times[bracket], x[:, bracket])
     # A guard may reach its level with the switch, and be held there by the new mode.
     sides = triggers.sides
     crossed = (sides * triggers.events.guards(before) > 0) & (sides * triggers.events.guards(after) <= 0)
@@ -145,7 +147,7 @@ def _departure(triggers: Triggers, points: Points, guard: int, times: Array, x: 
         return Change(float(times[0]), x[:, 0], {guard: (0.0, side)})
     bracket = slice(not_yet[-1], not_yet[-1] + 2)
     time, _, point = _narrow(
-        points, lambda x: side * triggers.events.guards(x)[guard] > 0, times[bracket], x[:, bracket]
+        triggers.events, points, lambda x: side * triggers.events.guards(x)[guard] > 0, times[bracket], x[:, bracket]
     )
     return Change(time, point, {guard: (0.0, side)})
 
@@ -178,18 +180,26 @@ def _dip(triggers: Triggers, points: Points, guard: int, bracket: Array, step: A
 
 
 def _narrow(
-    points: Points, has_changed: Callable[[Array], NDArray[np.bool_]], bracket: Array, ends: Array
+    events: Events, points: Points, has_changed: Callable[[Array], NDArray[np.bool_]], bracket: Array, ends: Array
 ) -> tuple[float, Array, Array]:
     """Narrow a bracket (2,), with its points (columns, 2), down to rounding. Returns its far end and both points."""
     resolution = _resolution(*bracket)
+    is_costly = _solves_points(events) or (events.need_lags and events.dynamics.model.system.lags)
+    fractions = np.linspace(0, 1, _SUBDIVISIONS if is_costly else _CHEAP_SUBDIVISIONS)
     while abs(bracket[1] - bracket[0]) > 2 * resolution:
-        times = np.linspace(bracket[0], bracket[1], _SUBDIVISIONS)
+        times = bracket[0] + (bracket[1] - bracket[0]) * fractions
+        times[-1] = bracket[1]
         # The ends are kept as they were, so that rounding cannot lose the change.
         x = np.column_stack([ends[:, 0], points(times[1:-1]), ends[:, 1]])
         past = 1 + int(np.append(has_changed(x[:, 1:-1]), True).argmax())
         bracket = times[past - 1 : past + 1]
         ends = x[:, past - 1 : past + 1]
     return float(bracket[1]), ends[:, 0], ends[:, 1].copy()
+
+
+def _solves_points(events: Events) -> bool:
+    """Say whether implicit equations have to be solved at each sample."""
+    return events.need_highest and events.dynamics.explicit is None
 
 
 def _resolution(start: float, end: float) -> float:

@@ -39,8 +39,7 @@ class Reference:
 
     method: str
     fine: DenseOutput
-    # None for a lone solve, which can confirm a curve by agreeing with it but cannot contradict one.
-    coarse: DenseOutput | None
+    coarse: DenseOutput
     # That difference, or `shared_error` if it is larger. It is infinite for a lone solve.
     accuracy: float
     # What each variable's error is relative to.
@@ -54,6 +53,13 @@ class Reference:
     rounding_share: float
     # A bound on the error that both solves share, since both stop just short of a singular point.
     shared_error: float = 0.0
+    # Whether more careful references follow, work permitting, which look for what this one may have missed.
+    is_quick: bool = False
+
+    @property
+    def is_lone(self) -> bool:
+        """Whether there is only one solve. It can confirm a curve by agreeing with it, but cannot contradict one."""
+        return self.coarse is self.fine
 
     @property
     def span(self) -> tuple[float, float]:

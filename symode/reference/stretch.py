@@ -6,9 +6,11 @@ That is about ten times faster than stepping in Python, but gives values only at
 from array import array
 from collections.abc import Callable
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
+from numpy.polynomial import chebyshev
 from scipy.integrate import odeint
 
 from symode.reference.bands import Band
@@ -25,10 +27,11 @@ _CROWDED = 24
 _UNUSUAL = 4
 # Such a gap gets a further output after every so many steps.
 _STEPS_PER_OUTPUT = 4
-# The driver stops after so many steps in one gap, as it must where the solution blows up.
-_MOST_STEPS = 5000
 # Times that are not in the table are reached in one run if at most so many rows lie between each and the next.
 _BRIDGED_ROWS = 16
+# The locator asks for many times in one gap, again and again. They come from a polynomial through Chebyshev's points.
+_NODES = chebyshev.chebpts2(15)
+_TO_COEFFICIENTS = np.linalg.inv(chebyshev.chebvander(_NODES, len(_NODES) - 1))
 # The driver's number for its implicit method, BDF.
 _IMPLICIT = 2
 
@@ -44,6 +47,8 @@ class Driver:
     # (states,)
     atol: Array
     longest_step: float
+    # The driver stops after so many steps between two outputs, as it must where the solution blows up.
+    most_steps: int
     # Given for a large system, whose Jacobian is then taken as banded.
     band: Band | None
 
@@ -56,10 +61,13 @@ class Driver:
         start = float(times[0])
         rates = self.band.reordered(self.rates) if self.band else self.rates
         calls = array("d")
+        most_calls = work.remaining / self.cost + 1
 
         def counted(states: Array, passed: float) -> Any:
             calls.append(passed)
-            work.spend(self.cost)
+            if len(calls) > most_calls:
+                # This is more than there is, and so ends the run.
+                work.spend(self.cost * len(calls))
             return rates(states, start + passed)
 
         order = self.band.order if self.band else slice(None)
@@ -76,9 +84,10 @@ class Driver:
                 atol=self.atol[order],
                 tcrit=outputs[-1:],
                 hmax=self.longest_step,
-                mxstep=_MOST_STEPS,
+                mxstep=self.most_steps,
                 **widths,
             )
+        work.spend(self.cost * len(calls))
         is_reached = np.isfinite(table[1:]).all(axis=1)
         if statistics["message"] != "Integration successful.":
             is_reached &= statistics["tcur"] >= outputs[1:]
@@ -99,6 +108,7 @@ class Stretch:
 
     def __init__(self, driver: Driver, states: Array, times: Array, work: WorkLimit) -> None:
         self._driver = driver
+        self._polynomials: dict[float, Array] = {}
         self._start = times[0]
         self._direction = np.sign(times[-1] - times[0])
         passed = self._passed(times)
@@ -113,7 +123,7 @@ class Stretch:
 
         self.added = self._start + self._direction * self._crowded_times(statistics["nst"][:gaps], calls)
         if self.added.size:
-            more = self(self.added).T
+            more = self._integrated(self._passed(self.added))
             self._rows, kept = np.unique(np.concatenate([self._rows, self._passed(self.added)]), return_index=True)
             self._table = np.concatenate([self._table, more])[kept]
 
@@ -125,15 +135,16 @@ class Stretch:
         beyond = passed - self._rows[rows]
         if not beyond.any():
             return states.T
+        if len(times) > len(_NODES) and rows.min() == rows.max() < len(self._rows) - 1 and beyond.min() >= 0:
+            return self._interpolated(rows[0], passed)
         outside = (passed < 0) | (passed > self._rows[-1])
         for position in np.flatnonzero(outside):
             slopes = self._driver.rates(states[position], float(self._rows[rows[position]]))
             states[position] += beyond[position] * np.asarray(slopes)
         missing = np.flatnonzero((beyond != 0) & ~outside)
-        missing = missing[np.argsort(passed[missing])]
-        for group in np.split(missing, 1 + np.flatnonzero(np.diff(rows[missing]) > _BRIDGED_ROWS)):
-            if group.size:
-                states[group] = self._continued(rows[group[0]], passed[group])
+        if missing.size:
+            missing = missing[np.argsort(passed[missing])]
+            states[missing] = self._integrated(passed[missing])
         return states.T
 
     def end_at(self, time: float) -> None:
@@ -142,6 +153,22 @@ class Stretch:
 
     def _passed(self, times: Array) -> Array:
         return np.asarray(self._direction * (times - self._start))
+
+    def _integrated(self, passed: Array) -> Array:
+        """Reach (n,) increasing times from the rows of the table before them. Returns (n, states)."""
+        rows = np.searchsorted(self._rows, passed, side="right") - 1
+        cuts = [0, *(1 + np.flatnonzero(np.diff(rows) > _BRIDGED_ROWS)), len(rows)]
+        return np.concatenate([self._continued(rows[first], passed[first:last]) for first, last in pairwise(cuts)])
+
+    def _interpolated(self, row: int, passed: Array) -> Array:
+        """Map (n,) times in the gap that follows a row of the table to (states, n)."""
+        low, high = self._rows[row : row + 2]
+        first = self._table[row]
+        if low not in self._polynomials:
+            values = self._continued(row, low + (high - low) * (1 + _NODES) / 2)
+            self._polynomials[low] = _TO_COEFFICIENTS @ (values - first)
+        angles = np.arccos(2 * (passed - low) / (high - low) - 1)
+        return np.asarray(first + np.cos(np.outer(angles, np.arange(len(_NODES)))) @ self._polynomials[low]).T
 
     def _continued(self, row: int, passed: Array) -> Array:
         """Integrate anew from a row of the table to (n,) later times. Returns (n, states), NaN where that fails."""

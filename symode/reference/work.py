@@ -16,15 +16,15 @@ UNITS_PER_SECOND = 90_000
 # The compiled driver's own share of an evaluation.
 _DRIVER = 0.2
 # So many operations on floats make a unit.
-_OPERATIONS_PER_UNIT = 100
+_OPERATIONS_PER_UNIT = 160
 # A large system is evaluated by a few vector operations, which take a further unit for every so many jets.
 _VECTOR_CALLS = 4
-_VECTOR_JETS_PER_UNIT = 300
+_VECTOR_JETS_PER_UNIT = 250
 # So many jets double the cost of solving implicit equations.
 _JETS_PER_UNIT = 40
 # What it costs to find the highest derivatives by a linear solve, and by Newton's method, beside a formula for them.
 _LINEAR_SOLVE = 4
-_NEWTON_SOLVE = 20
+_NEWTON_SOLVE = 35
 # What it costs to look up one delayed value.
 _LAG = 2
 
