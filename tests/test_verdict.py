@@ -11,7 +11,7 @@ import pytest
 import symode
 from symode.api import pipeline, reference_runner
 from symode.compiler.pipeline import analyse
-from symode.reference import WorkLimit, initial, reference_solves
+from symode.reference import WorkLimit, initial, pairs, reference_solves
 
 UNSTABLE = "y' = y - 2*exp(-t); y(0) = 1; t in [0, {}]"
 
@@ -77,6 +77,60 @@ def test_a_narrow_spike_is_not_taken_for_a_shifted_front(vouching):
     text = "y' = -{}*(t - 3)*exp(-((t - 3)/1e-7)^2)/1e-14; y(0) = 1; t in [0, 4]"
     vouching(text.format(0))
     assert report(text.format(2)).cause == "reference_differs"
+
+
+# Each is solved with 1 in the gap, and with a value a few tolerances off.
+PERTURBED = {
+    "oscillator": "y'' = -y; y(0) = {}, y'(0) = 0; t in [0, 20]",
+    "backward": "y' = -y*cos(t); y(2) = {}; t in [-3, 2]",
+    "stiff": "y' = -1e6*(y - {}*sin(t)); y(0) = 0; t in [0, 3]",
+    "switch in time": "y' = {}*sign(sin(t)); y(0) = 0; t in [0, 10]",
+    "doses": "y' = -y; y(0) = 0; at t = 1 every 1: y += {}; t in [0, 4.5]",
+    "resets": "y' = 1 - y/2; y(0) = 0; z' = 0; z(0) = 0; when y > 1: y = 0, z += {}; t in [0, 5]",
+    "mass matrix": "2*u' + v' = -u; u' + 3*v' = -v; u(0) = {}, v(0) = 0; t in [0, 3]",
+    "delay": "y' = -y(t - 1); history: y = {}; t in [0, 3]",
+}
+
+
+@pytest.mark.parametrize("kind", PERTURBED)
+def test_one_solve_confirms_a_curve_but_not_one_that_is_a_few_tolerances_off(vouching, monkeypatch, kind):
+    text = PERTURBED[kind]
+    with monkeypatch.context() as patch:
+        patch.setattr(pairs, "difference_of", None)
+        found = report(text.format(1))
+    assert found.reference["accuracy"] == pytest.approx(found.reference["error"] + found.error_estimate, abs=1e-12)
+    assert found.reference["method"].startswith("DOP853" if kind == "delay" else "LSODA")
+    vouching(text.format(1 + 3e-6))
+    assert report(text.format(1)).cause == "reference_differs"
+
+
+# Each is solved without its brief feature, by a factor of 0 in the gap.
+BRIEF = {
+    "pulse": "y' = {}*exp(-((t - 6.137)/1e-6)^2)*10; y(0) = 1; t in [0, 10]",
+    "pulse in a state": "y' = {}*exp(-((x - 6.137)/1e-6)^2)*10; x' = 1; y(0) = 1, x(0) = 0; t in [0, 10]",
+    "gate": "y' = {}*10*Heaviside(1e-6 - Mod(t + 0.377, 3)); y(0) = 1; t in [0, 10]",
+    "grazing event": "x'' = -x; y' = 0; x(0) = 0, x'(0) = 1, y(0) = 1; when x > 1 - 1e-8: y += {}; t in [0, 10]",
+}
+
+
+@pytest.mark.parametrize("kind", BRIEF)
+def test_a_brief_feature_that_training_missed_is_found(vouching, kind):
+    vouching(BRIEF[kind].format(0))
+    assert report(BRIEF[kind].format(1)).cause == "reference_differs"
+
+
+def test_a_growing_mode_that_training_damped_is_found(vouching):
+    # The fast mode grows from far below the tolerance to twenty times it.
+    text = "u = x - sin(t); v = y - cos(t); x' = {0}*u - 300*v + cos(t); y' = 300*u + {0}*v - sin(t)\n"
+    text += "x(0) = 1e-9, y(0) = 1; t in [0, 1]"
+    vouching(text.format(-10))
+    assert report(text.format(10)).cause == "reference_differs"
+
+
+def test_a_state_that_training_lost_in_a_trough_is_found(vouching):
+    text = "y' = 200*t*{}*y; y(-1) = 1; t in [-1, 1]"
+    vouching(text.format("(1 - tanh(50*t))/2"))
+    assert report(text.format(1)).cause == "reference_differs"
 
 
 def test_a_boundary_curve_through_a_pole_is_refused(vouching):

@@ -21,7 +21,7 @@ from symode.system.records import Array
 from symode.training.outcome import Trained
 
 # The reference may do this much work, and in addition so many evaluations for each window of the solution.
-_WORK = 6 * UNITS_PER_SECOND
+_WORK = 8 * UNITS_PER_SECOND
 _EVALUATIONS_PER_WINDOW = 300
 # After a failure it only adds to the picture, and often meets the same obstacle.
 _WORK_AFTER_FAILURE = 3 * UNITS_PER_SECOND

@@ -1,6 +1,5 @@
 """An integration whose smooth stretches are each one call of the compiled driver, with the restarts of any other."""
 
-from dataclasses import replace
 from functools import cached_property
 from operator import itemgetter
 from typing import Any
@@ -8,23 +7,20 @@ from typing import Any
 import numpy as np
 
 from symode.reference.bands import band_of
-from symode.reference.breakpoints import switch_times
+from symode.reference.driver import Driver, Rates
 from symode.reference.events import Events
 from symode.reference.floats import float_solver
 from symode.reference.growth import damps_growth
 from symode.reference.locator import search_times
 from symode.reference.marching import SPARSE, Integration, Leg, march
-from symode.reference.result import GaveUp, Guess
+from symode.reference.result import GaveUp
 from symode.reference.right_side import RightSide
-from symode.reference.scales import guessed_scales
-from symode.reference.stretch import Driver, Rates, Stretch
+from symode.reference.stretch import Stretch
 from symode.reference.trajectory import Step, Trajectory
 from symode.reference.triggers import Passage
 from symode.reference.work import WorkLimit, driver_cost
 from symode.system.records import Array
 
-# At its tightest, LSODA is hardly ever well within a smaller tolerance.
-_LEAST_TOL = 1e-11
 # The longest step, as a fraction of the span: the equations are sampled as closely as by the stages of DOP853.
 _LONGEST = 1 / 200
 # A large system is not examined for damped growth. These steps follow every mode unless it is plainly stiff.
@@ -32,8 +28,6 @@ _LONGEST_IF_LARGE = 1 / 1500
 # The most steps between two outputs. Past an event that is yet to be located, a blow-up is nothing unusual.
 _MOST_STEPS = 5000
 _MOST_STEPS_PAST_EVENT = 300
-# A factorisation of the Jacobian may take about so many operations.
-_MOST_OPERATIONS = 1e9
 # Growth is looked for at so many times, but at no more than the second figure divided by the number of states.
 _GROWTH_TIMES = 64
 _GROWTH_STATES = 600
@@ -46,30 +40,7 @@ _STRETCH_COST = 40
 _CHANGE_COST = 120
 
 
-def suits_driver(events: Events, tol: float) -> bool:
-    """Say whether LSODA can reach `tol`, and the model needs nothing between two steps.
-
-    That rules out a past to look up, a branch to keep, a slide to end, and a level that is reached flatly.
-    """
-    model = events.dynamics.model
-    if tol < _LEAST_TOL or model.system.lags or model.slides or events.root_states or not events.dynamics.linear:
-        return False
-    count = len(model.states)
-    return count <= SPARSE or count * min(band_of(model).width, count) ** 2 <= _MOST_OPERATIONS
-
-
-def for_driver(integration: Integration, guess: Guess, times: Array) -> Integration:
-    """Return the settings for compiled solves that are to be compared with a guess at increasing `times`."""
-    dynamics = integration.events.dynamics
-    breakpoints = integration.breakpoints
-    if _switches_in_time_alone(integration.events):
-        parameters = integration.origin[dynamics.layout.parameters]
-        breakpoints = np.union1d(breakpoints, switch_times(dynamics, parameters, np.union1d(times, breakpoints)))
-    scales = guessed_scales(dynamics, integration.origin, integration.scales, guess, times)
-    return replace(integration, method="LSODA", breakpoints=breakpoints, scales=scales, output_times=times)
-
-
-def _switches_in_time_alone(events: Events) -> bool:
+def switches_in_time_alone(events: Events) -> bool:
     """Say whether a small model has switches that are all known in advance, and that set off nothing else."""
     model = events.dynamics.model
     if not model.switches or events.n_guards or model.constraints or len(model.states) > SPARSE:
@@ -106,7 +77,7 @@ class _CompiledLeg(Leg):
     @cached_property
     def searches(self) -> bool:
         """Whether changes have to be located within the stretches."""
-        return self.right_side.has_events and not _switches_in_time_alone(self.integration.events)
+        return self.right_side.has_events and not switches_in_time_alone(self.integration.events)
 
     def _integrate(self, bound: float) -> dict[int, Passage] | None:
         work = self.integration.work

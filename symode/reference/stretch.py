@@ -1,26 +1,14 @@
-"""The solution over a smooth stretch of time, from one call of SciPy's compiled driver `odeint`.
+"""The solution over a smooth stretch of time: a table from one run of a compiled driver, and more on request."""
 
-That is about ten times faster than stepping in Python, but gives values only at times that are named in advance.
-"""
-
-from array import array
-from collections.abc import Callable
-from dataclasses import dataclass
 from itertools import pairwise
-from typing import Any
 
 import numpy as np
 from numpy.polynomial import chebyshev
-from scipy.integrate import odeint
 
-from symode.reference.bands import Band
+from symode.reference.driver import Driver
 from symode.reference.result import GaveUp
-from symode.reference.threads import LSODA_LOCK, quiet_solvers
 from symode.reference.work import WorkLimit
 from symode.system.records import Array
-
-# Maps the states (states,) and the time that has passed, in either direction, to the states' rates by that time.
-Rates = Callable[[Array, float], Any]
 
 # A gap between two outputs hides something if it takes more steps than this, and many times as many as most gaps.
 _CROWDED = 24
@@ -32,72 +20,10 @@ _BRIDGED_ROWS = 16
 # The locator asks for many times in one gap, again and again. They come from a polynomial through Chebyshev's points.
 _NODES = chebyshev.chebpts2(15)
 _TO_COEFFICIENTS = np.linalg.inv(chebyshev.chebvander(_NODES, len(_NODES) - 1))
-# The driver's number for its implicit method, BDF.
-_IMPLICIT = 2
-
-
-@dataclass(frozen=True)
-class Driver:
-    """The equations and the settings of a stretch."""
-
-    rates: Rates
-    # The work of one evaluation.
-    cost: float
-    rtol: float
-    # (states,)
-    atol: Array
-    longest_step: float
-    # The driver stops after so many steps between two outputs, as it must where the solution blows up.
-    most_steps: int
-    # Given for a large system, whose Jacobian is then taken as banded.
-    band: Band | None
-
-    def run(self, states: Array, times: Array, work: WorkLimit) -> tuple[Array, dict[str, Any], Array]:
-        """Integrate from `states` at the first of (n,) increasing times.
-
-        Returns the states (reached, states) as far as it gets, the driver's statistics for each gap, and the times of
-        all its evaluations. The last are counted from the first of `times`.
-        """
-        start = float(times[0])
-        rates = self.band.reordered(self.rates) if self.band else self.rates
-        calls = array("d")
-        most_calls = work.remaining / self.cost + 1
-
-        def counted(states: Array, passed: float) -> Any:
-            calls.append(passed)
-            if len(calls) > most_calls:
-                # This is more than there is, and so ends the run.
-                work.spend(self.cost * len(calls))
-            return rates(states, start + passed)
-
-        order = self.band.order if self.band else slice(None)
-        widths = {"ml": self.band.lower, "mu": self.band.upper} if self.band else {}
-        # A clock that starts at zero resolves a fast transient however late it comes.
-        outputs = times - start
-        with LSODA_LOCK, quiet_solvers(), np.errstate(all="ignore"):
-            table, statistics = odeint(
-                counted,
-                states[order],
-                outputs,
-                full_output=True,
-                rtol=self.rtol,
-                atol=self.atol[order],
-                tcrit=outputs[-1:],
-                hmax=self.longest_step,
-                mxstep=self.most_steps,
-                **widths,
-            )
-        work.spend(self.cost * len(calls))
-        is_reached = np.isfinite(table[1:]).all(axis=1)
-        if statistics["message"] != "Integration successful.":
-            is_reached &= statistics["tcur"] >= outputs[1:]
-            is_reached[-1] = False
-        table = table[: 1 + np.append(is_reached, False).argmin()]
-        return table[:, self.band.places] if self.band else table, statistics, np.frombuffer(calls)
 
 
 class Stretch:
-    """A table of the states at the (n,) `times`, which run from the start in either direction, and more on request.
+    """The states at the (n,) `times`, which run from the start in either direction.
 
     It may end before the last of them. Attributes:
         times: Those that were reached.
@@ -112,16 +38,16 @@ class Stretch:
         self._start = times[0]
         self._direction = np.sign(times[-1] - times[0])
         passed = self._passed(times)
-        self._table, statistics, calls = driver.run(states, passed, work)
+        self._table, is_implicit, step_ends = driver.run(states, passed, work)
         gaps = len(self._table) - 1
         if not gaps:
             raise GaveUp("the integrator failed")
         self.times = times[: gaps + 1]
         self._rows = passed[: gaps + 1]
-        by_gap = np.column_stack([self.times[1:], np.diff(self._rows), statistics["hu"][:gaps]])
-        self.implicit_steps = by_gap[statistics["mused"][:gaps] == _IMPLICIT]
+        steps = np.diff(step_ends, prepend=0.0)[np.searchsorted(step_ends, self._rows[1:]).clip(max=len(step_ends) - 1)]
+        self.implicit_steps = np.column_stack([self.times[1:], np.diff(self._rows), steps])[is_implicit]
 
-        self.added = self._start + self._direction * self._crowded_times(statistics["nst"][:gaps], calls)
+        self.added = self._start + self._direction * self._crowded_times(step_ends)
         if self.added.size:
             more = self._integrated(self._passed(self.added))
             self._rows, kept = np.unique(np.concatenate([self._rows, self._passed(self.added)]), return_index=True)
@@ -173,18 +99,17 @@ class Stretch:
     def _continued(self, row: int, passed: Array) -> Array:
         """Integrate anew from a row of the table to (n,) later times. Returns (n, states), NaN where that fails."""
         times = np.concatenate([self._rows[row : row + 1], passed])
-        table, *_ = self._driver.run(self._table[row], times, WorkLimit(np.inf))
+        table = self._driver.run(self._table[row], times, WorkLimit(np.inf)).table
         states = np.full((len(passed), table.shape[1]), np.nan)
         states[: len(table) - 1] = table[1:]
         return states
 
-    def _crowded_times(self, total_steps: Array, calls: Array) -> Array:
-        """Pick from the times of the evaluations in the gaps that took many steps. `total_steps` is cumulative."""
-        steps = np.diff(total_steps, prepend=0)
+    def _crowded_times(self, step_ends: Array) -> Array:
+        """Pick from the increasing ends of the steps those in the gaps that took many."""
+        cuts = np.searchsorted(step_ends, self._rows, side="right")
+        steps = np.diff(cuts)
         if steps.max() <= _CROWDED:
             return np.empty(0)
         usual = np.median(steps) if len(steps) > _CROWDED else 0
         is_crowded = steps > max(_CROWDED, _UNUSUAL * usual)
-        calls = calls[(calls > 0) & (calls < self._rows[-1])]
-        crowded = calls[is_crowded[np.searchsorted(self._rows, calls) - 1]]
-        return np.unique(crowded)[::_STEPS_PER_OUTPUT]
+        return step_ends[cuts[0] : cuts[-1]][np.repeat(is_crowded, steps)][::_STEPS_PER_OUTPUT]

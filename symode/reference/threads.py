@@ -7,11 +7,11 @@ from contextlib import contextmanager, suppress
 from threading import RLock
 from typing import Any
 
-# Before SciPy 1.17, LSODA keeps its state in Fortran common blocks, so that only one integration may be under way.
+# Before SciPy 1.17, LSODA and VODE keep their state in Fortran common blocks, so only one may be under way.
 LSODA_LOCK = RLock()
 
 # The solvers warn of these, and then report the failure or recover from it. The layout is that of `warnings.filters`.
-_MESSAGES = re.compile("lsoda: |Diagonal number|.*Run with full_output")
+_MESSAGES = re.compile("lsoda: |vode: |Diagonal number|.*Run with full_output")
 _SOLVER_WARNINGS = ("ignore", _MESSAGES, Warning, re.compile(r"scipy\.|symode\.reference\."), 0)
 
 
