@@ -12,11 +12,11 @@ from symode.reference.driver import Driver
 
 pytestmark = pytest.mark.filterwarnings("error")
 
-SUITED = (
-    "oscillator, from the middle, from tiny, tiny from zero, stiff, singular start, pulse, odd pulse, pulse train, "
-    "square wave, switch backward, state switch, bounces, resets, index 3, singular mass, step through a capacitor, "
-    "pulse in a state, bounce on a circle"
-).split(", ")
+SUITED = [
+    *("oscillator", "from the middle", "from tiny", "tiny from zero", "stiff", "singular start"),
+    *("pulse", "odd pulse", "pulse in a state", "pulse train", "square wave", "switch backward", "state switch"),
+    *("bounces", "resets", "index 3", "singular mass", "step through a capacitor", "bounce on a circle"),
+]
 CHAIN = """
 u[i]' = 1e4*(u[i-1] - 2*u[i] + u[i+1]) for i in 1..300
 u[0] = 0, u[301] = 0

@@ -308,7 +308,7 @@ class Leg:
             self.right_side(reached, states)
         low, high = sorted((solver.t_old, reached))
         self.trajectory.append(Step(interpolant, self.right_side.time_offset, low, high, self.surfaces.stored(self.x)))
-        return change and self._passages(change)
+        return self._passages(change) if change else None
 
     def _first_change(self, interpolant: Callable[[Array], Array], times: Array) -> Change | None:
         self.integration.work.spend(_LOCATOR_COST)
