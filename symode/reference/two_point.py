@@ -204,6 +204,10 @@ class TwoPointProblem:
         ends = [sample.end for sample in self.integrals]
         named = np.unique([*self.model.system.span, *starts, *ends])
         others = breakpoints(self.dynamics, self.parameters)
+        is_too_large = _FIRST_NODES * (len(others) * len(self.model.states)) ** 2 > _MOST_ENTRIES / 16
+        if is_too_large and self.model.system.pools and not self.model.switches:
+            # An interpolated kernel has a broad peak for each of its points, which needs no edge.
+            return np.asarray(named)
         distances = np.abs(np.subtract.outer(others, named)).min(axis=1)
         return np.union1d(named, others[distances > _SHORTEST * extent_of(self.model.system)])
 

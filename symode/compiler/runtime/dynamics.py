@@ -20,6 +20,10 @@ from symode.system.records import Array, jet
 # A fraction of the span: far enough to leave a singular point or a switch, near enough to change nothing else.
 _NUDGE = 1e-12
 
+# Linear equations are solved together from this many points on, in batches with about this many entries.
+_FEW_POINTS = 32
+_MOST_ENTRIES = 2_000_000
+
 
 class Dynamics:
     """Solves a model's equations for the highest derivatives. The slices and `time` address the parts of a point."""
@@ -114,8 +118,12 @@ class Dynamics:
         if self.explicit is not None:
             x[self.highest] = self.explicit(x)
         elif x.ndim == 2:
-            for point in x.T:
-                self.solve(point)
+            size = 1 + _MOST_ENTRIES // self.equations.count**2
+            for first in range(0, x.shape[1], size):
+                batch = x[:, first : first + size]
+                if not (self.linear and batch.shape[1] >= _FEW_POINTS and self._solve_together(batch)):
+                    for point in batch.T:
+                        self.solve(point)
         elif self.linear:
             x[self.highest] = 0.0
             x[self.highest] = -self._invert(self.equations.jacobian(x)[:, self.highest]) @ self.equations(x)
@@ -123,6 +131,27 @@ class Dynamics:
             x[self.highest] = np.where(np.isfinite(x[self.highest]), x[self.highest], 0.0)
             if not find_root([self.equations], x, self.highest):
                 x[self.highest] = np.nan
+
+    @cached_property
+    def _leading(self) -> tuple[list[int], list[int], Evaluator]:
+        """The derivatives by the highest derivatives that are not zero: their equations, variables and values."""
+        first = self.highest.start
+        partials = {key: value for key, value in self.equations.partials.items() if first <= key[1] < self.highest.stop}
+        values = Evaluator(list(partials.values()), self.model.columns)
+        return [row for row, _ in partials], [column - first for _, column in partials], values
+
+    def _solve_together(self, x: Array) -> bool:
+        """Solve linear equations at many points (columns, points) at once, and say whether all have a solution."""
+        count = self.equations.count
+        rows, columns, values = self._leading
+        x[self.highest] = 0.0
+        matrices = np.zeros((x.shape[1], count, count))
+        matrices[:, rows, columns] = values(x).T
+        try:
+            x[self.highest] = -np.linalg.solve(matrices, self.equations(x).T[..., None])[..., 0].T
+        except np.linalg.LinAlgError:
+            return False
+        return bool(np.isfinite(x[self.highest]).all())
 
     def settle(self, x: Array) -> None:
         """Set both the modes and the highest derivatives."""
