@@ -45,7 +45,8 @@ class DenseMaps:
             jets: Array = self._flat_by_rates.dot(rates)
             return jets.reshape(self._shape)
         jets = rates.reshape(-1, self.scheme.n_rates) @ self._flat_by_rates.T
-        return jets.reshape(rates.shape[:-1] + self._shape) * self.gains
+        scaled: Array = jets.reshape(rates.shape[:-1] + self._shape) * self.gains
+        return scaled
 
     def chain(self, partials: Array) -> Array:
         """Turn derivatives by the jets, ([batch,] nodes, equations, jets), into those by the rates."""
