@@ -76,6 +76,11 @@ def test_landing_on_an_equality_starts_no_loop():
     assert found(4.0)[0] == pytest.approx(0)
 
 
+def test_a_jump_that_changes_nothing_starts_no_loop():
+    found = reference("y' = k; k' = 0; y(0) = 0, k(0) = 1.5; t in [0, 4]\nwhen t > k: k = 2")
+    assert found(4.0)[0] == pytest.approx(1.5 * 1.5 + 2.5 * 2)
+
+
 def test_a_clamp_against_the_flow_has_no_reference():
     assert reference("v' = -1; v(0) = 1; t in [0, 2]\nwhen v < 0: v = 0") is None
 

@@ -184,4 +184,4 @@ def _distinct(times: Array) -> Array:
     """Drop the inner times that only rounding sets apart from the next."""
     is_kept = np.append(np.abs(np.diff(times)) > 4 * np.spacing(np.abs(times[1:])), True)
     is_kept[0] = True
-    return times[is_kept]
+    return np.asarray(times[is_kept])

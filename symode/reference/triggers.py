@@ -157,7 +157,11 @@ class Triggers:
                     continue
             before = x.copy()
             self.events.apply(event, x)
+            # A jump that changes nothing has put no guard on its level, unless it is repeated to hold it there.
+            is_idle = event not in scheduled and event not in fired and np.array_equal(before, x)
             fired.append(event)
+            if is_idle:
+                continue
             assigned |= self.events.assigned_guards[event]
             others = set(range(self.events.n_guards)) - changed
             moved |= self._follow_jump(before, x, others, self.events.assigned_guards[event])
