@@ -94,9 +94,10 @@ def _solve_fitted(fit: Solution, model: Model, tol: float, budget: Budget) -> Tr
         raise ProblemError(f"the fit has no value of {missing[0]}. Override that unknown too.")
     rows = np.array([positions[name] for name in names], np.intp)
 
-    assert isinstance(fit.curve.network, Fitted)
+    network = fit.curve.network
+    assert isinstance(network, Fitted)
     # A boundary problem stays on the branch that was fitted.
-    near = fit.curve.network.chains[0] if model.system.span == fit.curve.model.system.span else None
+    near = network.chain(network.settings[0]) if model.system.span == fit.curve.model.system.span else None
     entries = {key: details[key] for key in _INHERITED if key in details}
     entries["parameters"] = {name: found for name, found in fit.report.parameters.items() if name in names}
     entries["prediction"] = True

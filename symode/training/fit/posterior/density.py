@@ -47,7 +47,8 @@ class Coordinates:
         """Map values that are strictly inside their bounds to coordinates."""
         above = np.log(unknowns - self.low)
         below = np.log(self.high - unknowns)
-        return np.select(self._cases, [above - below, above, below], np.arcsinh(unknowns / self.linear_ranges))
+        unbounded = np.arcsinh(unknowns / self.linear_ranges)
+        return np.asarray(np.select(self._cases, [above - below, above, below], unbounded))
 
     def log_volumes(self, u: Array) -> Array:
         """Return the logarithm of the map's Jacobian determinant, up to a constant, (...,)."""
@@ -120,7 +121,7 @@ class Density:
         problem = self.problem
         is_unbounded = np.isinf(np.where(unknowns > 0, problem.high, problem.low))
         is_far = (np.abs(unknowns) > self._far) & is_unbounded
-        escaped = is_far[log_densities > self._highest - 1].any(0)
+        escaped = np.asarray(is_far[log_densities > self._highest - 1].any(0))
         if names := [unknown.name for unknown, own in zip(problem.unknowns.listed, escaped, strict=True) if own]:
             raise Unsolvable(failures.IMPROPER_POSTERIOR.format(names=listing(names)))
 

@@ -83,7 +83,7 @@ class _Regression:
         numbers: dict[sp.Expr, int] = {}
         self._forms = np.array([numbers.setdefault(entry.term.expression, len(numbers)) for entry in self.entries])
         table = np.column_stack([*columns, target])
-        table = np.linalg.qr(table - others @ (others.T @ table), "r")
+        table = np.asarray(np.linalg.qr(table - others @ (others.T @ table), "r"))
         self._columns = table[:, :-1]
         self._target = table[:, -1]
         # Beyond the BIC, a term is charged for being picked out of many, and the more the further down its library.
@@ -150,7 +150,7 @@ def _fitted(
     system: System, learned: Iterate, entries: Sequence[_Entry], coefficients: Array, options: Options
 ) -> tuple[Iterate, dict[str, sp.Expr]] | None:
     """Fit the model with these terms in place of its unknown functions. Return None if that finds no optimum."""
-    constants = []
+    constants: list[Parameter] = []
     bodies = [sp.S.Zero] * len(system.unknown_terms)
     formals = [sp.symbols(f"x:{len(term.arguments)}", cls=sp.Dummy, real=True) for term in system.unknown_terms]
     for entry, coefficient in zip(entries, coefficients.tolist(), strict=True):
