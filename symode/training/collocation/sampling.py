@@ -278,8 +278,11 @@ class Sampler:
         return sparse.csr_array((slopes, columns, np.arange(n_points + 1)), (n_points, self.shape[1]))
 
     def _design_with(self, lags: list[sparse.csr_array]) -> sparse.csr_array:
-        ones = np.ones(len(self.windows))
-        rest = lags + [self._by_parameter(index, ones) for index in range(self._n_parameters)]
+        rest = list(lags)
+        if count := self._n_parameters * len(self.windows):
+            # The rows of all parameters as one matrix, which costs no more to make than those of one.
+            columns = np.arange(self._n_weights, self.shape[1]).repeat(len(self.windows))
+            rest.append(sparse.csr_array((np.ones(count), columns, np.arange(count + 1)), (count, self.shape[1])))
         return sparse.vstack([self.jet_design, *rest], "csr") if rest else self.jet_design
 
     @cached_property
