@@ -12,7 +12,7 @@ from symode.data.censoring import read_censored
 from symode.data.characters import as_name
 from symode.data.delimited import split_table
 from symode.data.headers import UNIT
-from symode.data.labels import label_texts
+from symode.data.labels import label_texts, lookalike
 from symode.data.sheet import Sheet
 from symode.data.tables import Table, TextTable
 from symode.data.time_column import find_time_column
@@ -41,6 +41,17 @@ class Columns:
         """Refuse the first of the rows that are marked in a mask (rows,), if there is one."""
         if rows.any():
             raise ProblemError(message, self.sheet.row_place(int(np.argmax(rows))))
+
+    def refuse_lookalikes(self, name: str, known: Sequence[str]) -> None:
+        """Refuse a label in the column `name` that may be a slip for another, or for one of the `known`."""
+        texts = self.labels.get(name, [])
+        if found := lookalike(texts, known):
+            row, other = found
+            raise ProblemError(
+                f"{name} = '{texts[row]:.40}' may be a slip for '{other:.40}'. Spell them alike; or, if they are two "
+                "experiments, let their labels differ by more than letter case or a final period.",
+                self.sheet.row_place(row),
+            )
 
 
 def read_columns(

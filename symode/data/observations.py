@@ -57,7 +57,7 @@ def with_experiments(
     others = {*system.constants, *(p.name for p in system.parameters), *(u.symbol.name for u in system.inputs)}
     time = system.time.name
     read = [read_columns(own, time, sought, others, system.span, labels=labels, observed=observable) for own in tables]
-    texts = {name: text_labels(text for columns in read for text in columns.labels.get(name, ())) for name in by}
+    texts = {name: _labels(read, name) for name in by}
 
     groups: dict[tuple[float, ...], list[Series]] = {}
     notes: list[str] = []
@@ -82,6 +82,15 @@ def with_experiments(
     experiments = (Experiment(tuple(groups[key]), dict(zip(symbols, key, strict=True))) for key in sorted(groups))
     settings = (replace(setting, labels=texts[setting.name]) for setting in system.settings)
     return replace(system, experiments=tuple(experiments), settings=tuple(settings), notes=(*system.notes, *notes))
+
+
+def _labels(tables: Sequence[Columns], name: str) -> tuple[str, ...]:
+    """Collect the text labels in the column `name` of all tables."""
+    known: list[str] = []
+    for columns in tables:
+        columns.refuse_lookalikes(name, known)
+        known += set(columns.labels.get(name, ()))
+    return text_labels(known)
 
 
 def _check_noise(columns: Columns, name: str, noise: StatedNoise) -> None:

@@ -7,7 +7,7 @@ import numpy as np
 import sympy as sp
 
 from symode.data.columns import Columns, read_columns
-from symode.data.labels import label_values
+from symode.data.labels import label_texts, label_values
 from symode.data.observations import TABLE_NOTE
 from symode.data.tables import Table
 from symode.errors import ProblemError, listing
@@ -34,6 +34,10 @@ def read_schedule(table: Table, system: System, names: Collection[str], others: 
     # Where a setting is a name on the right side, its column gives values and chooses nothing.
     keys = settings.keys() - set(names)
     columns = read_columns(table, system.time.name, {*names, *keys}, others, labels=keys)
+    if not len(columns.times):
+        raise ProblemError("the table of events has no rows.", columns.sheet.header_place)
+    for name in sorted(keys - columns.labels.keys()):
+        _refuse_misnamed_key(columns, settings[name], system)
     times = snap(columns.times, system.span)
     columns.refuse(np.isnan(times), f"this row has no value of {columns.time_header}.")
     start = number_text(system.span[0])
@@ -42,8 +46,23 @@ def read_schedule(table: Table, system: System, names: Collection[str], others: 
         columns.refuse(np.isnan(values), f"this row has no value of {name}. Fill in every row.")
     for name, texts in columns.labels.items():
         columns.refuse(np.array(texts) == "", f"this row has no value of {name}. Fill in every row.")
+        columns.refuse_lookalikes(name, settings[name].labels)
     found = {settings[name]: label_values(texts, settings[name].labels) for name, texts in columns.labels.items()}
     return Schedule(columns, table.name, times, columns.values, found)
+
+
+def _refuse_misnamed_key(columns: Columns, setting: Parameter, system: System) -> None:
+    """Refuse an unused column that lists the values of a `setting`, since every experiment would get all the rows."""
+    values = {experiment.settings[setting.symbol] for experiment in system.experiments}
+    if len(values) < 2:
+        return
+    for header, cells in zip(columns.sheet.header, columns.sheet.columns, strict=True):
+        if header in columns.unused and values <= set(label_values(label_texts(cells), setting.labels).tolist()):
+            raise ProblemError(
+                f"the column '{header}' holds the values of {setting.name}. Name it {setting.name} to give each "
+                "experiment its own rows, or remove it to give all rows to all.",
+                columns.sheet.header_place,
+            )
 
 
 def with_schedule(system: System, schedule: Schedule, event: Event, symbols: Mapping[str, sp.Symbol]) -> System:
@@ -53,6 +72,7 @@ def with_schedule(system: System, schedule: Schedule, event: Event, symbols: Map
     What differs among the experiments is then one of the system's `tabled` parameters.
     """
     rows = _rows_by_experiment(system, schedule)
+    _refuse_strays(system, schedule, rows)
     most = max(map(len, rows))
     if most > limits.EVENT_ROWS:
         message = f"this table is past the limit of {limits.EVENT_ROWS:,} events for one experiment."
@@ -95,6 +115,21 @@ def _rows_by_experiment(system: System, schedule: Schedule) -> list[list[int]]:
     for row, key in enumerate(zip(*(column.tolist() for column in schedule.keys.values()), strict=True)):
         rows.setdefault(key, []).append(row)
     return [rows.get(tuple(own.settings[key.symbol] for key in schedule.keys), []) for own in system.experiments]
+
+
+def _refuse_strays(system: System, schedule: Schedule, rows: list[list[int]]) -> None:
+    """Refuse rows of no experiment beside observed experiments with no row, since a label may be misspelt."""
+    if not schedule.keys:
+        return
+    without = [own for own, found in zip(system.experiments, rows, strict=True) if own.series and not found]
+    if without:
+        is_stray = np.ones(len(schedule.times), dtype=bool)
+        is_stray[[row for own in rows for row in own]] = False
+        schedule.columns.refuse(
+            is_stray,
+            f"this row belongs to no experiment in the data, and {listing(map(system.describe, without))} has no row. "
+            "Spell the label as the data do, or remove the row.",
+        )
 
 
 def _notes(system: System, schedule: Schedule, rows: list[list[int]]) -> list[str]:
