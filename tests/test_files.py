@@ -230,19 +230,51 @@ def test_damaged_bytes_are_refused_or_change_nothing(saved, data):
         np.testing.assert_array_equal(loaded(TIMES), symode.load(saved)(TIMES))
 
 
+# Between them, these use every entry of the format.
+KINDS = [
+    "y'' = -E*y; y(0) = y(1) = 0; y'(0) = 1; t in [0, 1]; fit: E; set: modes = 2",
+    "y' = 1 - y; y(0) = 0; t in [0, inf]; area = integrate(1 - y, (t, 0, inf))",
+    "y'' = 2; y(0) = 1; y(L) = y'(L) = 0; t in [0, L]; fit: L",
+    "y' = -integrate(y(s)/(1 + t - s), (s, 0, t)); y(0) = 1; t in [0, 1]",
+    "y' = 1j*k*y; y(0) = 1; k = 2; t in [0, 1]; when re(y) < 0: k = 0",
+    "y' = -k*y; y(0) = 1; t in [0, 2]; fit: k = 1 per ID; noise: y ~ lognormal(0.1); data: study.csv by ID",
+]
+
+
+@pytest.fixture(scope="module")
+def models(saved):
+    saved.with_name("study.csv").write_text("ID,t,y\nA,1,0.4\nA,2,<0.2\nB,1,0.6\nB,2,0.35\n")
+    paths = [saved.with_name(f"kind{index}") for index in range(len(KINDS))]
+    for path, text in zip(paths, KINDS, strict=True):
+        path.with_suffix(".txt").write_text(text)
+        symode.solve(path.with_suffix(".txt"), save=path, reference=False, starts=1 if "data:" in text else None)
+    return [saved, *paths]
+
+
+def with_damage(value, data):
+    """Replace one part of nested JSON, at any depth."""
+    if not value or not isinstance(value, list | dict) or data.draw(st.integers(0, 5)) == 5:
+        return data.draw(JSON)
+    key = data.draw(st.sampled_from(sorted(value) if isinstance(value, dict) else range(len(value))))
+    value[key] = with_damage(value[key], data)
+    return value
+
+
 @FUZZ
 @given(st.data())
-def test_malformed_contents_give_a_solution_or_a_problem_error(saved, data):
+def test_malformed_contents_give_a_solution_or_a_problem_error(models, data):
+    saved = data.draw(st.sampled_from(models))
     metadata, tensors = contents(saved)
-    part = data.draw(st.sampled_from(["tensor", "report", "problem", "missing"]))
+    part = data.draw(st.sampled_from(["tensor", "json", "problem", "missing"]))
     if part == "tensor":
         name = data.draw(st.sampled_from(sorted(tensors)))
         shape = data.draw(st.just(list(tensors[name].shape)) | st.lists(st.integers(0, 3), max_size=3))
         dtype = data.draw(st.sampled_from([torch.float64, torch.float32, torch.int64, torch.bool]))
         tensors[name] = torch.full(shape, data.draw(st.floats()), dtype=torch.float64).to(dtype)
-    elif part == "report":
-        report = json.loads(metadata["report"])
-        metadata["report"] = json.dumps(report | {data.draw(st.sampled_from(sorted(report))): data.draw(JSON)})
+    elif part == "json":
+        names = sorted(name for name in metadata if name.endswith(("report", "passes", "kernels")))
+        name = data.draw(st.sampled_from(names))
+        metadata[name] = json.dumps(with_damage(json.loads(metadata[name]), data))
     elif part == "problem":
         text, cut = metadata["problem"], data.draw(st.integers(0, len(metadata["problem"])))
         metadata["problem"] = text[:cut] + data.draw(st.text(max_size=3)) + text[cut + data.draw(st.integers(0, 3)) :]

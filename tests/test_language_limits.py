@@ -4,8 +4,10 @@ SYMODE_FUZZ=20000 in the environment runs that many examples of each property.
 """
 
 import contextlib
+import copy
 import json
 import os
+import re
 import subprocess
 import sys
 
@@ -13,9 +15,11 @@ import pytest
 from hypothesis import HealthCheck, given, seed, settings
 from hypothesis import strategies as st
 
+from symode.api.task import prepare
+from symode.compiler.export.description import describe
 from symode.data.tables import TextTable
 from symode.errors import ProblemError
-from symode.language import dump, parse, restore
+from symode.language import dump, parse, read, restore
 from symode.language.problem import Problem
 from symode.language.syntax.statements import Draft, Observations
 from symode.system.functions import NAMES
@@ -43,6 +47,8 @@ FORMS += [
     "kron({}, {})",
     "({} > {})",
 ]
+ATOMS += ["s", "y(s)", "inf", "y(inf)", "y(1)"]
+FORMS += ["integrate({}, (s, {}, {}))", "integrate(({})*y(s), (s, 0, t))", "caputo({}, {})", "caputo(y, {})"]
 formulas = st.recursive(
     st.sampled_from(ATOMS),
     lambda inner: (
@@ -56,18 +62,37 @@ STATEMENTS += ["history: y = {}", "fit: a", "fit: {}", "fit: a = {} in [0, {}]",
 STATEMENTS += ["at t = {} every {}: y = 1", "when {} = 0 and {} < 0: stop", "when {} > 1: y = {}"]
 STATEMENTS += ["z[i]' = {} for i in 1..2", "a[i] = {} for i in 1..{}", "z[i]' = {} for i in 1..40 if {} > 0"]
 STATEMENTS += ["z' = {}; z(0) = {}", "v(1) = {}", "when u[i] > {}: v = {} for i in 1..2", "{} -> z: {}"]
+STATEMENTS += ["2p + q <-> ({})*r: {}", "0 -> p: {}", "lagrangian: {}", "lagrangian: q'^2 + ({})*q", "invariant: auto"]
+STATEMENTS += ["steady: t in [0, {}] lasting {}", "steady: t in [{}, 1] if {}", "plot: {}", "plot: {} vs {}"]
+STATEMENTS += ["noise: y ~ normal({})", "noise: {} ~ poisson", "y_sd = {}", "fit: a per k", "fit: a = {} per {}"]
+STATEMENTS += ["fit: a; prior: a ~ lognormal({}, {})", "fit: a; prior: {} ~ uniform(0, 1)", "set: modes = 2"]
+STATEMENTS += ["caputo(z, {}) = {}", "z = {}*z(0) + {}", "when {} or not {}: k = 1", "at t = {}: record"]
 statements = st.builds(str.format, st.sampled_from(STATEMENTS), formulas, formulas)
+SPANS = ["[0, 1]"] * 4 + ["[0, inf]", "[-inf, inf]", "[0, L]; fit: L; y(L) = 0"]
 WORDS = [*ATOMS, *"()[]{},;:=+-*/^'.<>&|~#\n\t \"²⁻ẋ√½π", "..", "in", "and", "not", "d", "dt", "d2y", "diff(", "Eq("]
 WORDS += [" for ", " for i in 1..2", " if ", "sum(", ".T", "u[", "->"]
 WORDS += ["fit:", "vary:", "set:", "tol", "at ", "when ", " every ", "stop", "exact:", "invariant:", "input:", "inf"]
+WORDS += [
+    "<->",
+    "lagrangian:",
+    "steady:",
+    " lasting ",
+    "noise:",
+    "prior:",
+    "normal",
+    " per ",
+    "plot:",
+    " vs ",
+    " from ",
+]
 
 
 @seed(1)
 @fuzz
-@given(st.lists(statements, min_size=1, max_size=2))
-def test_well_formed_statements(lines):
+@given(st.sampled_from(SPANS), st.lists(statements, min_size=1, max_size=2))
+def test_well_formed_statements(span, lines):
     try:
-        problem = parse(BASE + ARRAYS + "\n".join(lines))
+        problem = parse(BASE.replace("[0, 1]", span) + ARRAYS + "\n".join(lines))
     except ProblemError as error:
         assert error.place.line
     else:
@@ -98,25 +123,77 @@ def test_scrambled_tables(text):
         assert all(0 <= series.times.min() <= series.times.max() <= 1 for series in experiment.series)
 
 
-SAVED = dump(
-    parse(BASE + ARRAYS + "fit: a = 1 in [0, 2], x(0); when y = 0: y' = (a*y)'; at t = 1: stop; exact: x = sin(t)")
-)[0]
-PIECES = [None, -1, 10**30, 0.5, "", [], {}, "y", "time", "none", "tuple", "sum", "call", "builtin", "fit", "span"]
-PIECES += ["for", "vector", "subscript", "index", "comprehension"]
+# Files that can be solved, with every kind of statement between them.
+FILES = [
+    BASE + ARRAYS + "u(0) = 0; y'(0) = 0; x(0) = 0; when y = 0: y' = k*y'; at t = 1: stop; exact: x = sin(t)",
+    "2A <-> B: k*A^2 - B; 0 -> A: 1; k = 2; A(0) = 1; B(0) = 0; t in [0, 2]; steady: t in [0, 1] lasting 1e3",
+    "lagrangian: (x'^2 + y'^2)/2 - y^2; x(0) = 1; y(0) = 0; x'(0) = 0; y'(0) = 1; t in [0, 1]; plot: y vs x",
+    "caputo(y, a) = -y; vary: a in [0.5, 0.7]; y(0) = 1; t in [0, 1]; plot: y, 2*y",
+    "y' = -integrate(exp(s - t)*y(s), (s, t - 1, t)) - y(t/2); history: y = 1; t in [0, 2]; a = y(1)",
+    "y = t + integrate(t*s*y(s), (s, 0, 1)); t in [0, 1]",
+    "1j*y' = (2 + 0.5j)*y; y(0) = 1; t in [0, 1]; a = abs(y); when re(y) < 0: record",
+    "y'' = y + 1; y(0) = 1; y(L) = 0; y'(L) = 0; t in [0, L]; fit: L = 1 in [0, 9]",
+    "y'' = (t^2 - a)*y; y(-inf) = y(inf) = 0; integrate(y^2, (t, -inf, inf)) = 1; t in [-inf, inf]; fit: a",
+    "x'' = -x - k*sign(x'); k = 0.3; x(0) = 2; x'(0) = 0; t in [0, 1]; at t = 0 every 0.5: k += 1",
+    "y' = -k*y; y(0) = 0; t in [0, 2]; at t from d.csv: y += a; data: y.csv by ID; fit: k = 1 per ID, s\n"
+    "noise: y ~ lognormal(s); prior: k ~ normal(1, 2)",
+]
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("files")
+    (folder / "d.csv").write_text("ID,t,a\nA,0,1\nB,0,2\nB,1,2\n")
+    (folder / "y.csv").write_text("ID,t,y\nA,1,0.4\nA,2,<0.2\nB,1,2.6\nB,2,1\n")
+    return folder
+
+
+def checked(folder, text):
+    """Do what `symode check` does, and return the problem."""
+    (folder / "file.txt").write_text(text, encoding="utf-8")
+    problem = read(folder / "file.txt")
+    assert describe(prepare(problem, {}).model)
+    return problem
+
+
+@pytest.fixture(scope="module")
+def dumps(folder):
+    return [dump(checked(folder, text)) for text in FILES]
 
 
 @seed(4)
 @fuzz
-@given(st.lists(st.integers(0, 20), min_size=1, max_size=9), st.sampled_from(PIECES))
-def test_damaged_dumps(path, piece):
-    saved = json.loads(SAVED)
-    holder, key = saved, "entries"
-    for step in path:
-        if isinstance(holder[key], list) and holder[key]:
-            holder, key = holder[key], step % len(holder[key])
-    holder[key] = piece
+@given(st.sampled_from(FILES), st.randoms(use_true_random=True), st.sampled_from([*WORDS, *ATOMS, ""]) | formulas)
+def test_a_file_with_one_slip(folder, text, random, slip):
+    word = random.choice(list(re.finditer(r"[\w.]+|\S", text)))
     try:
-        assert restore(json.dumps(saved), {}).resolved.variables
+        checked(folder, text[: word.start()] + slip + text[word.end() :])
+    except ProblemError as error:
+        assert error.message
+
+
+def slots(holder):
+    """Yield every place in nested lists and dicts, as its holder and its key."""
+    for key in holder if isinstance(holder, dict) else range(len(holder)):
+        yield holder, key
+        if isinstance(holder[key], list | dict):
+            yield from slots(holder[key])
+
+
+PIECES = [None, -1, 10**30, 0.5, "", [], {}, "y", "time", "none", "tuple", "sum", "call", "builtin", "fit", "span"]
+PIECES += ["for", "vector", "subscript", "index", "comprehension"]
+
+
+@seed(5)
+@fuzz
+@given(st.integers(0, len(FILES) - 1), st.randoms(use_true_random=True), st.sampled_from(PIECES), st.booleans())
+def test_damaged_dumps(dumps, index, random, piece, is_moved):
+    text, arrays = dumps[index]
+    saved = json.loads(text)
+    (holder, key), (other, other_key) = random.sample(list(slots(saved)), 2)
+    holder[key] = copy.deepcopy(other[other_key]) if is_moved else piece
+    try:
+        assert restore(json.dumps(saved), arrays).resolved.variables
     except ProblemError as error:
         assert str(error)
 

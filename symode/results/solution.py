@@ -310,8 +310,9 @@ def load(path: FilePath, device: str = "cpu") -> Solution:
     spectrum = [Solution(problem, *mode, inputs=(path.resolve(),)) for mode in modes]
     solution = Solution(problem, curve, report, inputs=(path.resolve(),), spectrum=spectrum)
     with storage.refusing_damage(path):
-        # The summary reads all of the report, so a malformed one is found here and not at its first use.
-        repr(solution)
+        # A summary reads its report, so a malformed one is found here and not at its first use.
+        for each in (solution, *spectrum):
+            repr(each)
     for each in (solution, *spectrum):
         each.module.to(target)
     return solution

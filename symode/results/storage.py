@@ -17,7 +17,7 @@ from torch import Tensor
 
 import symode.language
 from symode.compiler.model import Model
-from symode.compiler.passes.registry import rewrite
+from symode.compiler.passes.registry import PASSES, rewrite
 from symode.compiler.passes.terms import as_fitted
 from symode.compiler.pipeline import analyse
 from symode.compiler.source_map import source_map_of
@@ -143,6 +143,15 @@ def _read(path: FilePath) -> tuple[dict[str, str], dict[str, Tensor]]:
         ) from None
 
 
+def _report(text: str) -> Report:
+    """Read a report, and check the entries that tables are made from."""
+    report = Report(**json.loads(text))
+    np.array([found["value"] for found in (*report.values.values(), *report.parameters.values())], dtype=float)
+    if not all(firing["event"] and np.isfinite(firing["time"]) for firing in report.details.get("events", ())):
+        raise ValueError("an event lacks its name or its time")
+    return report
+
+
 def decode(path: FilePath) -> tuple[Problem, Curve, Report, list[tuple[Curve, Report]]]:
     """Read a saved model with any modes, and check that its parts belong together."""
     metadata, tensors = _read(path)
@@ -159,9 +168,12 @@ def decode(path: FilePath) -> tuple[Problem, Curve, Report, list[tuple[Curve, Re
         stated = problem.system
         if "kernels" in metadata:
             aim, _, choices = json.loads(metadata["kernels"])
+            if not np.finfo(float).eps < aim < 1:
+                raise ValueError("its kernels have no possible accuracy")
             stated = replace(stated, kernels=Kernels(aim, choices=tuple(tuple(map(float, own)) for own in choices)))
-    # A pass that is not registered is no fault of the file, and has its own message.
-    rewritten = rewrite(stated, passes)
+    # A pass that is not registered is no fault of the file.
+    if missing := [name for name in passes if name not in PASSES]:
+        raise ProblemError(f"'{path}' needs the rewrite pass '{missing[0]:.60}'. Import the module that registers it.")
 
     def part(prefix: str, model: Model) -> tuple[Curve, Report]:
         kind = pkgutil.resolve_name(_NETWORKS[metadata[f"{prefix}network"]])
@@ -172,10 +184,10 @@ def decode(path: FilePath) -> tuple[Problem, Curve, Report, list[tuple[Curve, Re
         if shapes != ((len(curve.system.parameters),), (len(curve.system.variables), 2)) or not start <= end:
             raise ValueError("its network does not belong to its problem")
         curve = stated_curve(curve)
-        return curve, with_infinite_span(Report(**json.loads(metadata[f"{prefix}report"])), curve)
+        return curve, with_infinite_span(_report(metadata[f"{prefix}report"]), curve)
 
     with refusing_damage(path):
-        details = Report(**json.loads(metadata["report"])).details
-        model = analyse(as_fitted(rewritten, details.get("terms", {})))
+        details = _report(metadata["report"]).details
+        model = analyse(as_fitted(rewrite(stated, passes), details.get("terms", {})))
         modes = [part(_mode_prefix(position), model) for position in range(len(details.get("modes", ())))]
         return problem, *part("", model), modes

@@ -50,6 +50,17 @@ def _generic(parameter: Parameter, fraction: float) -> float:
     return low + fraction * (abs(low) or 1.0) if np.isfinite(low) else high - fraction * (abs(high) or 1.0)
 
 
+def _finite_part(span: tuple[float, float]) -> tuple[float, float]:
+    """Return the span, or a unit interval inside it if it is infinite."""
+    low, high = span
+    if np.isfinite(high - low):
+        return span
+    if np.isfinite(low):
+        return low, low + 1
+    end = high if np.isfinite(high) else 1.0
+    return end - 1, end
+
+
 def random_points(model: Model, count: int, extra: int = 0) -> Array:
     """Draw rows of `model.columns`, and of `extra` further columns, near the scale of the conditions."""
     system = model.system
@@ -71,7 +82,7 @@ def random_points(model: Model, count: int, extra: int = 0) -> Array:
             values[1::2] *= random.choice([-1.0, 1.0], count // 2)
     for parameter, value in zip(system.parameters, parameters, strict=True):
         points[:, column[parameter.symbol]] = value
-    points[:, column[system.time]] = times = random.uniform(*system.span, count)
+    points[:, column[system.time]] = times = random.uniform(*_finite_part(system.span), count)
     for measured in system.inputs:
         points[:, column[measured.symbol]] = np.interp(times, measured.times, measured.values)
     # The equations of a slide hold only on its surface.

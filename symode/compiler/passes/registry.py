@@ -39,8 +39,6 @@ def rewrite(system: System, names: Sequence[str] | None = None) -> MappedSystem:
         return system
     current = with_source_map(system)
     for name in PASSES if names is None else names:
-        if name not in PASSES:
-            raise ProblemError(f"this problem needs the rewrite pass '{name}'. Import the module that registers it.")
         result = PASSES[name](current)
         if result is not current:
             checked = _checked(result, name)

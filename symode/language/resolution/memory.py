@@ -8,6 +8,7 @@ import sympy as sp
 from symode.errors import Place, ProblemError
 from symode.language.syntax.expressions import Builtin, Call, Name, Node, primes_of, spelling_of, walk
 from symode.language.syntax.statements import Unknown, Varied
+from symode.system import complex_numbers
 from symode.system.calculus import split_jet
 from symode.system.records import Memory, jet, present
 
@@ -89,6 +90,9 @@ class MemoryTerms:
                 raise ProblemError("a fractional derivative reads caputo(y, 0.5), and stands outside any integral.")
         if builder.varies(order):
             raise ProblemError("the order of a fractional derivative must be constant in time.", order_node.place)
+        builder.refuse_undefined(order, builder.roles.differentiated)
+        if order.has(complex_numbers.UNIT):
+            raise ProblemError("the order of a fractional derivative must be real.", order_node.place)
         if order.is_number and not 0 <= order <= _HIGHEST_ORDER:
             raise ProblemError(f"the order of caputo must lie between 0 and 2, and is {float(order):g}.")
         if order.is_number and order % 1 == 0:
@@ -99,7 +103,7 @@ class MemoryTerms:
         # This is 1/gamma(whole - order), in a form that stays finite as the order becomes whole.
         factor = (whole - order) / sp.gamma(whole + 1 - order)
         integrand = factor * lag ** (whole - 1 - order) * quantities.derivative(value, whole, operand.place)
-        start = builder.build(builder.roles.span.low)
+        start = quantities.ends[0]
         return self._term(integrand, start, quantities.time, operand.place, name=f"caputo({value}, {order})")
 
     def promoted(self, expression: sp.Expr, place: Place) -> sp.Expr:
