@@ -167,13 +167,18 @@ class Equations:
         return Evaluator(list(self.start.partials.values()), self._parameters)
 
 
-@lru_cache(maxsize=8)
 def batch_equations(model: Model) -> Equations | None:
     """Put a model in explicit form. Return None unless it is smooth, and marches on from a stated initial state."""
+    return None if model.switches or model.system.events else explicit_equations(model)
+
+
+@lru_cache(maxsize=8)
+def explicit_equations(model: Model) -> Equations | None:
+    """Do as `batch_equations`, for a caller that sees to the switches and the events."""
     system = model.system
-    smooth = not (model.switches or model.constraints or system.events or system.lags)
+    is_ordinary = not (model.constraints or system.lags)
     determined = model.origin == system.span[0] and not (model.surplus or system.unknown_terms)
-    if not (smooth and determined and all(model.orders) and len(model.states) <= _MOST_STATES):
+    if not (is_ordinary and determined and all(model.orders) and len(model.states) <= _MOST_STATES):
         return None
     stated = dict(filter(None, map(stated_value, model.conditions)))
     if stated.keys() != set(model.states) or len(model.conditions) != len(stated):

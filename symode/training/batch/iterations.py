@@ -161,6 +161,14 @@ class Factors:
         rows = right.T.reshape(self._weights.shape) * self._weights
         return self._substitute(chosen.tolist(), rows, False).reshape(right.T.shape).T
 
+    def solve_many(self, right: Array) -> Array:
+        """Solve in all windows for several right sides, (variables, nodes, windows, sides)."""
+        by_window = right.transpose(2, 3, 1, 0)
+        rows = by_window.reshape(*by_window.shape[:2], -1) * self._weights[:, None]
+        for window, sides in enumerate(rows):
+            sides[...] = dgetrs(*self._factors[window], sides.T, overwrite_b=True)[0].T
+        return rows.reshape(by_window.shape).transpose(3, 2, 0, 1)
+
     def solve_transposed(self, right: Array) -> Array:
         """Solve the transposed systems of all windows."""
         rows = right.T.reshape(self._weights.shape)

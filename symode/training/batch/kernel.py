@@ -35,13 +35,18 @@ class Kernel:
         return self.known_at(self.scheme.times(starts, ends, self.scheme.basis.nodes[:, None]), parameters)
 
     def known_at(self, times: Array, parameters: Array) -> Array:
-        """Return the known columns (known, points, windows) at the `times` (points, windows)."""
+        """Return the known columns (known, points, windows) at the `times` (points, windows).
+
+        If the model has switches, their modes are the last rows of `parameters`.
+        """
         inputs = self.scheme.model.system.inputs
-        count = len(parameters)
-        known = np.empty((count + 1 + len(inputs), *times.shape))
-        known[:count] = parameters[:, None]
+        count = len(parameters) - len(self.scheme.model.switches)
+        first_mode = count + 1 + len(inputs)
+        known = np.empty((len(parameters) + 1 + len(inputs), *times.shape))
+        known[:count] = parameters[:count, None]
         known[count] = times
-        for row, measured in zip(known[count + 1 :], inputs, strict=True):
+        known[first_mode:] = parameters[count:, None]
+        for row, measured in zip(known[count + 1 : first_mode], inputs, strict=True):
             row[...] = np.interp(times, measured.times, measured.values)
         return known
 

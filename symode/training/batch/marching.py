@@ -75,9 +75,18 @@ class BatchMarch:
     """
 
     def __init__(
-        self, iteration: Iteration, parameters: Array, start: Array, end: float, earlier: Curves | None = None
+        self,
+        iteration: Iteration,
+        parameters: Array,
+        start: Array,
+        end: float,
+        earlier: Curves | None = None,
+        origin: float | None = None,
     ) -> None:
-        """`earlier` has windows and curves to start from, for the same number of members."""
+        """`earlier` has windows and curves to start from, for the same number of members.
+
+        The march begins at `origin`, which by default is the start of the span.
+        """
         kernel = iteration.kernel
         system = kernel.scheme.model.system
         count = start.shape[1]
@@ -85,7 +94,7 @@ class BatchMarch:
         self.kernel = kernel
         self.parameters = parameters
         self.end = end
-        self._origin = system.span[0]
+        self._origin = system.span[0] if origin is None else origin
         self.time = np.full(count, self._origin)
         self._stops = np.unique(np.concatenate([[end], *map(corners, system.inputs)]))
         self._peaks = np.abs(start)

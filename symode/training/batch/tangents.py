@@ -1,49 +1,55 @@
 """Forward sensitivities of a batch: the derivatives of its curves by the parameters, one window after another."""
 
-from dataclasses import replace
-
 import numpy as np
 
+from symode.system.records import Array
+from symode.training.arrays import Indices
 from symode.training.batch.curves import Curves
+from symode.training.batch.equations import Equations
 from symode.training.batch.iterations import Factors
 
 
-def batch_tangents(curves: Curves, count: int) -> list[Curves]:
-    """Differentiate the curves by each of their first `count` parameters. Each derivative is a `Curves` again."""
-    kernel = curves.kernel
-    equations = kernel.equations
-    by_states = equations.by_states
-    by_parameters = equations.by_parameters
-    # (count, states, members): the derivatives of the state where each member stands.
-    state = np.zeros((count, kernel.scheme.n_states, curves.count))
+def start_tangents(equations: Equations, parameters: Array, columns: Indices) -> Array:
+    """Differentiate the initial states by the parameters in `columns`, (states, members, columns)."""
+    tangents = np.zeros((equations.start.count, parameters.shape[1], len(columns)))
     if equations.start.partials:
-        for (row, column), slopes in zip(
-            equations.start.partials, equations.start_slopes(curves.parameters), strict=True
-        ):
-            if column < count:
-                state[column, row] = slopes
+        for (row, column), slopes in zip(equations.start.partials, equations.start_slopes(parameters), strict=True):
+            tangents[row][:, columns == column] = slopes[:, None]
+    return tangents
 
-    first = np.empty((count, *curves.first.shape))
-    jets = np.zeros((count, *curves.jets.shape))
+
+def batch_tangents(curves: Curves, state: Array, columns: Indices) -> tuple[Array, Array]:
+    """Differentiate `curves.first` and `curves.jets` by the parameters in `columns`, which become their last axis.
+
+    `state` (states, members, columns) has the derivatives at the start, and is overwritten with those at the end.
+    """
+    kernel = curves.kernel
+    by_states = kernel.equations.by_states
+    by_parameters = kernel.equations.by_parameters
+    count = len(columns)
+    entries, directions = np.nonzero(by_parameters.columns[:, None] == columns)
+    known = curves.known(slice(None))
+    all_slopes = by_states.entries(curves.jets[kernel.states], known)
+    forcing = by_parameters.entries(curves.jets[kernel.states], known)[entries]
+
+    first = np.empty((*curves.first.shape, count))
+    jets = np.empty((*curves.jets.shape, count))
     for stage in curves.stages:
         members = curves.members[stage]
-        half_widths = curves.half_widths[stage]
-        known = curves.known(stage)
-        states = curves.jets[kernel.states, :, stage]
-        slopes = by_states.entries(states, known)
-        forcing = by_parameters.entries(states, known)
-        windows = np.arange(len(members))
+        slopes = all_slopes[..., stage]
         factors = Factors(kernel, len(members))
-        factors.update(windows, curves.jets[..., stage], slopes, half_widths)
-        first[..., stage] = state[..., members]
-        for index in range(count):
-            # With zero rates the states stay on their polynomial from the start. Newton's step from there is exact.
-            own = jets[index][..., stage]
-            kernel.integrate(own, first[index][:, stage], half_widths)
-            right = by_states.times(slopes, own[kernel.states])
-            entries = by_parameters.columns == index
-            right[by_parameters.rows[entries]] += forcing[entries]
-            own[kernel.highest] = factors.solve(windows, right)
-            kernel.integrate(own, first[index][:, stage], half_widths)
-        state[..., members] = jets[:, kernel.states, -1, stage]
-    return [replace(curves, first=first[index], jets=jets[index]) for index in range(count)]
+        factors.update(np.arange(len(members)), curves.jets[..., stage], slopes, curves.half_widths[stage])
+        first[:, stage] = state[:, members]
+        own = np.zeros((*curves.jets.shape[:2], len(members), count))
+        # To the integrals, each direction is one more window.
+        as_windows = own.reshape(*own.shape[:2], -1), first[:, stage].reshape(len(first), -1)
+        half_widths = curves.half_widths[stage].repeat(count)
+        # With zero rates the states stay on their polynomial from the start. Newton's step from there is exact.
+        kernel.integrate(*as_windows, half_widths)
+        right = by_states.times(slopes[..., None], own[kernel.states])
+        right[by_parameters.rows[entries], :, :, directions] += forcing[..., stage]
+        own[kernel.highest] = factors.solve_many(right)
+        kernel.integrate(*as_windows, half_widths)
+        jets[:, :, stage] = own
+        state[:, members] = own[kernel.states, -1]
+    return first, jets

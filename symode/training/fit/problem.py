@@ -66,6 +66,8 @@ class FitProblem:
     slack: float = 1e-2
     # (observations,): if given, least squares with these sigmas take the place of the likelihood.
     rough_sigmas: Array | None = None
+    # Whether a free level stands in for each scale of noise that is a formula of its own unknowns.
+    is_concentrated: bool = False
     checkpoint: Checkpoint = field(default_factory=Checkpoint)
 
     @classmethod
@@ -97,7 +99,7 @@ class FitProblem:
         """The objective, whose outputs are the predictions and then the unknowns."""
         observed = self.observed
         if self.rough_sigmas is None:
-            data = noise.data_factors(observed, self.default_noise, self._unknowns_of_noise())
+            data = noise.data_factors(observed, self.default_noise, self._unknowns_of_noise, self._free_scales())
         else:
             data = [noise.weighted_squares(observed, self.rough_sigmas)]
         penalties = noise.prior_factors(self.unknowns.listed, observed.prediction_count)
@@ -108,6 +110,18 @@ class FitProblem:
             penalties.append(noise.condition_factor(observed.condition_rows, slack))
         return Objective(data, penalties)
 
+    def _free_scales(self) -> set[sp.Expr]:
+        """Find the scales that a level stands in for: those with unknowns of their own, if they are constant."""
+        scales = {own.scale for own in self.observed.series if own.scale is not None and self.is_concentrated}
+        constants = {parameter.symbol for parameter in self.model.system.parameters}
+        return {own for own in scales if own.free_symbols <= constants and own.free_symbols & self._unknowns_of_noise}
+
+    @property
+    def is_of_noise(self) -> Mask:
+        """For each unknown, whether it serves only to set the scales of noise."""
+        return self.occurring_in(list(self._unknowns_of_noise))
+
+    @cached_property
     def _unknowns_of_noise(self) -> set[sp.Symbol]:
         """Find the unknowns that the scales of noise hold, and that neither the means nor the equations do."""
         series = self.observed.series
@@ -131,6 +145,11 @@ class FitProblem:
     def balanced(self) -> Self:
         """Least squares with `balanced_sigmas`. It has a finite value anywhere, and so suits a poor start."""
         return self.weighted_by(self.balanced_sigmas)
+
+    @cached_property
+    def concentrated(self) -> Self:
+        """The problem in which scales of noise take their best values at any predictions, and need no search."""
+        return replace(self, is_concentrated=True)
 
     @cached_property
     def has_start(self) -> Mask:

@@ -5,6 +5,7 @@ A batch has no estimate of its error. It serves to search and to sample, and an 
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -14,12 +15,13 @@ import torch
 from symode.system.records import Array
 from symode.training.arrays import Indices, Mask, to_numpy
 from symode.training.batch.curves import Curves
-from symode.training.batch.equations import Equations, batch_equations
-from symode.training.batch.iterations import Newton, Picard
+from symode.training.batch.equations import Equations, explicit_equations
+from symode.training.batch.iterations import Iteration, Newton, Picard
 from symode.training.batch.kernel import kernel_for
 from symode.training.batch.marching import BatchMarch, TooLarge
-from symode.training.batch.tangents import batch_tangents
+from symode.training.batch.tangents import batch_tangents, start_tangents
 from symode.training.fit.descent import forward
+from symode.training.fit.descent.legs import Jump, Leg, legs_of
 from symode.training.fit.descent.trajectory import observation_block
 from symode.training.fit.problem import FitProblem
 from symode.training.ivp.controller import Accuracy
@@ -28,16 +30,25 @@ _NODES = 12
 # Picard's iteration pays from this many members on. Fewer take Newton's, on longer windows.
 _MANY_MEMBERS = 48
 _NODES_FOR_FEW = 16
+# At this local accuracy, which overstates their error a thousandfold, windows have few nodes and are quick to factorise.
+ROUGH_ACCURACY = 5e-2
+_ROUGH_NODES = 8
+# A window with this many rates costs as much as the calls for one round of windows, or as a step for one member.
+_RATES_OF_UNIT_EFFORT = 130
 # The most numbers at the points of one evaluation, which bounds the memory.
 _MAX_NUMBERS = 2**22
 
 
 class _Readings(NamedTuple):
-    """The predictions that are values of one expression. The arrays have the shape (readings,)."""
+    """The values of one expression that the predictions need, each at a time in an experiment."""
 
     expression: sp.Expr
-    rows: Indices
+    # (readings,)
+    experiments: Indices
     times: Array
+    # The predictions, and the reading that each one is. Replicates share theirs.
+    rows: Indices
+    of_rows: Indices
 
 
 def _readings(problem: FitProblem) -> list[_Readings]:
@@ -49,7 +60,12 @@ def _readings(problem: FitProblem) -> list[_Readings]:
             if expression is not None:
                 rows.setdefault(expression, []).append(where)
                 times.setdefault(expression, []).append(series.times)
-    return [_Readings(key, np.concatenate(rows[key]), np.concatenate(times[key])) for key in rows]
+    readings = []
+    for expression, parts in rows.items():
+        own = np.concatenate(parts)
+        keys, of_rows = np.unique(observed.owners[own] + 1j * np.concatenate(times[expression]), return_inverse=True)
+        readings.append(_Readings(expression, keys.real.astype(np.intp), keys.imag, own, of_rows))
+    return readings
 
 
 class _Points:
@@ -65,14 +81,24 @@ class _Points:
         self._positions = torch.from_numpy((times - curves.starts[self._windows]) / self._half_widths - 1)
         self._integrals = to_numpy(self._scheme.basis.integrals(self._positions)).T * self._half_widths
 
-    def jet(self, curves: Curves, row: int) -> Array:
-        """Evaluate one jet of these curves, or of others on the same windows, (points,)."""
+    def jet(self, first: Array, jets: Array, row: int) -> Array:
+        """Evaluate one jet of the curves, (points,), or of their tangents, (points, directions)."""
         scheme = self._scheme
         if row >= scheme.n_states:
             rates = to_numpy(scheme.basis.rates(self._positions))
-            return np.asarray(np.einsum("np,pn->p", curves.jets[row].take(self._windows, 1), rates))
-        slopes = curves.jets[scheme.successor[row]].take(self._windows, 1)
-        return np.asarray(curves.first[row, self._windows] + np.einsum("np,np->p", slopes, self._integrals))
+            return np.asarray(np.einsum("np...,pn->p...", jets[row].take(self._windows, 1), rates))
+        slopes = jets[scheme.successor[row]].take(self._windows, 1)
+        return np.asarray(first[row, self._windows] + np.einsum("np...,np->p...", slopes, self._integrals))
+
+
+class Marched(NamedTuple):
+    """One leg of all members."""
+
+    leg: Leg
+    # Each jump at its start, with the members that it acts on, and its arguments there.
+    jumps: list[tuple[Jump, Indices, Array]]
+    # Each member that got through the leg is in one of these.
+    curves: list[Curves]
 
 
 @dataclass(eq=False)
@@ -81,22 +107,34 @@ class Batch:
 
     problem: FitProblem
     equations: Equations
+    legs: Sequence[Leg]
     readings: Sequence[_Readings]
     # The windows that the slowest member of each march has needed, in all.
     work: int = 0
+    # What all marches have cost, in units of about a millisecond that do not depend on the machine.
+    effort: float = 0.0
 
     @classmethod
     def of(cls, problem: FitProblem) -> Self | None:
-        """Return None unless the model is a smooth initial-value problem, with data after its start."""
-        equations = None if problem.is_term_weight.any() else batch_equations(problem.model)
+        """Return None unless the model is an initial-value problem with fixed legs, and with data after its start."""
+        equations = None if problem.is_term_weight.any() else explicit_equations(problem.model)
         if equations is None or problem.observed.times.max() <= problem.model.system.span[0]:
             return None
-        return cls(problem, equations, _readings(problem))
+        legs = legs_of(problem, equations)
+        return None if legs is None else cls(problem, equations, legs, _readings(problem))
 
-    def solve(self, candidates: Array, accuracy: float, window_limit: float = np.inf) -> list[Curves]:
-        """March all members of the candidates (candidates, unknowns). One that fails is in none of the results.
+    @cached_property
+    def moving(self) -> Indices:
+        """Which of the model's unknowns the curves depend on. The others occur only in what is observed."""
+        system = self.problem.model.system
+        changes = [value for event in system.events for value in event.changes.values()]
+        symbols = sp.Tuple(*self.equations.rates, *self.equations.start.expressions, *changes).free_symbols
+        return np.flatnonzero([unknown.symbol in symbols for unknown in system.unknowns])
 
-        So is one that needs over `window_limit` windows, or far more than the data have rows.
+    def solve(self, candidates: Array, accuracy: float, window_limit: float = np.inf) -> list[Marched]:
+        """March all members of the candidates (candidates, unknowns), leg by leg.
+
+        A member fails if a leg needs over `window_limit` windows, or far more than the data have rows.
         """
         problem = self.problem
         model_unknowns = problem.slots.shape[1]
@@ -104,74 +142,131 @@ class Batch:
         members = np.tile(given, (len(candidates), 1))
         members[:, :model_unknowns] = candidates[:, problem.slots].reshape(-1, model_unknowns)
         parameters = np.ascontiguousarray(members.T)
-        start = self.equations.start(parameters)
-        end = float(problem.observed.times.max())
         window_limit = min(window_limit, max(forward.first_window_limit(problem, own) for own in problem.experiments))
 
         results = []
-        left = np.ones(len(members), bool)
-        methods = [(Picard, _NODES), (Newton, _NODES)] if len(members) >= _MANY_MEMBERS else [(Newton, _NODES_FOR_FEW)]
-        for iteration, nodes in methods:
-            if left.any():
-                march = BatchMarch(iteration(kernel_for(self.equations, nodes)), parameters, start, end)
-                try:
-                    results.append(march.run(left, Accuracy(accuracy, 1e-3), problem.budget, window_limit))
-                except TooLarge:
-                    continue
-                left &= ~results[-1].present
-                self.work += march.tries
+        state = self.equations.start(parameters)
+        for leg in self.legs:
+            jumps = []
+            for jump, experiments in leg.jumps:
+                chosen = np.flatnonzero(np.tile(experiments, len(candidates)))
+                arguments = np.vstack([state[:, chosen], parameters[:, chosen], np.full(len(chosen), leg.start)])
+                state[:, chosen] = jump.after(arguments)
+                jumps.append((jump, chosen, arguments))
+            with_modes = np.vstack([parameters, np.tile(leg.modes, len(candidates))])
+            curves, state = self._march(leg, with_modes, state, accuracy, window_limit)
+            results.append(Marched(leg, jumps, curves))
         problem.check_budget()
         return results
 
-    def predictions(self, solved: Sequence[Curves], count: int) -> Array:
-        """Return the predictions of `count` candidates, (candidates, predictions), with NaN for failed members."""
-        predictions = np.full((count, self.problem.observed.prediction_count), np.nan)
-        for curves in solved:
-            for expression, where, _, x in self._columns(curves):
-                predictions[where] = observation_block(curves.kernel.scheme.lowered, expression)(x)[:, 0]
-        return predictions
+    def _march(
+        self, leg: Leg, parameters: Array, start: Array, accuracy: float, window_limit: float
+    ) -> tuple[list[Curves], Array]:
+        """Return the curves of one leg, and the states (states, members) at its end, which are NaN after a failure."""
+        left = np.isfinite(start).all(0)
+        methods: list[tuple[type[Iteration], int]] = [(Newton, _NODES_FOR_FEW)]
+        if accuracy >= ROUGH_ACCURACY:
+            methods = [(Newton, _ROUGH_NODES)]
+        elif len(left) >= _MANY_MEMBERS:
+            methods = [(Picard, _NODES), (Newton, _NODES)]
+        results = []
+        state = np.full(start.shape, np.nan)
+        for iteration, nodes in methods:
+            if left.any():
+                kernel = kernel_for(self.equations, nodes)
+                march = BatchMarch(iteration(kernel), parameters, start, leg.end, origin=leg.start)
+                try:
+                    curves = march.run(left, Accuracy(accuracy, 1e-3), self.problem.budget, window_limit)
+                except TooLarge:
+                    continue
+                is_last = curves.ends == leg.end
+                state[:, curves.members[is_last]] = curves.jets[kernel.states, -1][:, is_last]
+                results.append(curves)
+                left &= ~curves.present
+                self.work += march.tries
+                per_window = (kernel.scheme.n_rates / _RATES_OF_UNIT_EFFORT) ** 2
+                self.effort += march.tries + len(left) + len(curves.starts) * per_window
+        return results, state
 
-    def jacobians(self, solved: Sequence[Curves], wanted: Mask) -> Array:
-        """Differentiate the predictions of the `wanted` candidates, (candidates, predictions, the model's unknowns)."""
+    def predictions(self, solved: Sequence[Marched], count: int) -> Array:
+        """Return the predictions of `count` candidates, (candidates, predictions), with NaN for failed members."""
+        values = [np.full((count, len(own.times)), np.nan) for own in self.readings]
+        for leg, _, parts in solved:
+            for curves in parts:
+                for index, where, _, x in self._columns(leg, curves):
+                    block = observation_block(curves.kernel.scheme.lowered, self.readings[index].expression)
+                    values[index][where] = block(x)[:, 0]
+        return self._by_prediction(values)
+
+    def jacobians(self, solved: Sequence[Marched], wanted: Mask, *, curves_move: bool = True) -> Array:
+        """Differentiate the predictions of the `wanted` candidates, (candidates, predictions, the model's unknowns).
+
+        Unless the `curves_move`, that is quick, and right only for the unknowns that are not `moving`.
+        """
         problem = self.problem
         layout = problem.model.layout
         count = problem.slots.shape[1]
-        jacobians = np.zeros((len(wanted), problem.observed.prediction_count, count))
-        for whole in solved:
-            curves = whole.of(wanted.repeat(len(problem.experiments)))
-            tangents = batch_tangents(curves, count)
-            for expression, where, points, x in self._columns(curves):
+        moving = self.moving if curves_move else self.moving[:0]
+        slopes = [np.zeros((len(wanted), len(own.times), count)) for own in self.readings]
+        for leg, curves, tangents in self._with_tangents(solved, wanted.repeat(len(problem.experiments)), moving):
+            for index, where, points, x in self._columns(leg, curves):
+                expression = self.readings[index].expression
                 partials = observation_block(curves.kernel.scheme.lowered, expression).linearise(x)[1][:, 0]
-                slopes = partials[:, layout.parameters][:, :count].copy()
-                for row in self._jets_in(expression):
-                    slopes += partials[:, row, None] * np.column_stack([points.jet(own, row) for own in tangents])
-                jacobians[where] = slopes
-        return jacobians
+                own = partials[:, layout.parameters][:, :count].copy()
+                if tangents:
+                    own[:, moving] += sum(partials[:, k, None] * points.jet(*tangents, k) for k in self._jets[index])
+                slopes[index][where] = own
+        return self._by_prediction(slopes)
 
-    def _jets_in(self, expression: sp.Expr) -> list[int]:
-        """List the jets that an observed expression needs. One above the order of the equations may need any."""
+    def _with_tangents(
+        self, solved: Sequence[Marched], members: Mask, moving: Indices
+    ) -> Iterator[tuple[Leg, Curves, tuple[Array, Array] | None]]:
+        """Yield the curves of these members (members,), with their derivatives by the `moving` unknowns if any."""
+        if not solved[0].curves:
+            return
+        parameters = solved[0].curves[0].parameters[: len(self.equations.start.columns)]
+        state = start_tangents(self.equations, parameters, moving)
+        for leg, jumps, parts in solved:
+            for jump, chosen, arguments in jumps:
+                state[:, chosen] = jump.tangents(arguments, state[:, chosen], moving)
+            for curves in (whole.of(members) for whole in parts):
+                if curves.present.any():
+                    yield leg, curves, batch_tangents(curves, state, moving) if len(moving) else None
+
+    def _by_prediction(self, by_reading: Sequence[Array]) -> Array:
+        """Join arrays (candidates, readings, ...), one for each expression, into (candidates, predictions, ...)."""
+        candidates, _, *others = by_reading[0].shape
+        joined = np.empty((candidates, self.problem.observed.prediction_count, *others))
+        for readings, values in zip(self.readings, by_reading, strict=True):
+            joined[:, readings.rows] = values[:, readings.of_rows]
+        return joined
+
+    @cached_property
+    def _jets(self) -> list[list[int]]:
+        """The jets that each observed expression needs. One above the order of the equations may need any."""
         model = self.problem.model
-        symbols = expression.free_symbols
-        return [row for row, jet in enumerate(model.jets) if jet in symbols or not symbols <= set(model.columns)]
+        return [
+            [row for row, jet in enumerate(model.jets) if jet in symbols or not symbols <= set(model.columns)]
+            for symbols in (readings.expression.free_symbols for readings in self.readings)
+        ]
 
-    def _columns(self, curves: Curves) -> Iterator[tuple[sp.Expr, tuple[Indices, Indices], _Points, Array]]:
-        """Yield pieces of the readings: the expression, the candidates and rows, the points, and the columns there."""
+    def _columns(self, leg: Leg, curves: Curves) -> Iterator[tuple[int, tuple[Indices, Indices], _Points, Array]]:
+        """Yield pieces of a leg's readings: which expression, the candidates and readings, the points, the columns."""
         problem = self.problem
         layout = problem.model.layout
         present = curves.present.reshape(-1, len(problem.experiments))
         size = _MAX_NUMBERS // (layout.size + _NODES_FOR_FEW)
-        for expression, rows, times in self.readings:
-            owners = problem.observed.owners[rows]
-            all_candidates, all_readings = np.nonzero(present[:, owners])
+        for index, (_, owners, times, _, _) in enumerate(self.readings):
+            is_inside = (times >= leg.start) & ((times < leg.end) | (leg is self.legs[-1]))
+            all_candidates, all_readings = np.nonzero(present[:, owners] & is_inside)
             for head in range(0, len(all_readings), size):
                 candidates = all_candidates[head : head + size]
                 readings = all_readings[head : head + size]
                 members = candidates * present.shape[1] + owners[readings]
                 points = _Points(curves, members, times[readings])
                 x = np.zeros((len(members), layout.size))
-                x[:, layout.known] = curves.kernel.known_at(times[None, readings], curves.parameters[:, members])[
-                    :, 0
-                ].T
-                for row in self._jets_in(expression):
-                    x[:, row] = points.jet(curves, row)
-                yield expression, (candidates, rows[readings]), points, x
+                known = curves.kernel.known_at(times[None, readings], curves.parameters[:, members])
+                x[:, layout.known] = known[:, 0].T
+                for row in self._jets[index]:
+                    x[:, row] = points.jet(curves.first, curves.jets, row)
+                yield index, (candidates, readings), points, x

@@ -70,9 +70,7 @@ class _Linearisation:
     def _to_subtract(self, change: Array) -> Tensor:
         """Extend a change in the transformed unknowns to the weights, which follow to first order."""
         transform = self.iterate.transform
-        changes = (change * transform.units)[self.iterate.problem.slots]
-        following = np.concatenate(list(map(np.matmul, self.tangent.weights_jacobians, changes)))
-        weights_change = self.projection + self.tangent.newton_step + following
+        weights_change = self.projection + self.tangent.weights_change(self.iterate.problem, change * transform.units)
         return torch.as_tensor(np.append(-weights_change, transform.unknowns - transform.moved(change)))
 
     def newton_step(self) -> Step:

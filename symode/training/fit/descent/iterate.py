@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TypeVar
+from typing import Self, TypeVar
 
 import numpy as np
 from scipy import sparse
@@ -100,6 +100,13 @@ class Iterate(Point):
 
     jacobian: Array  # (predictions, unknowns)
 
+    @classmethod
+    def at(cls, point: Point, jacobian: Array) -> Self:
+        """Give a point its derivatives, and keep what has been computed of it."""
+        iterate = cls(point.problem, point.trajectories, point.unknowns, point.predictions, jacobian)
+        vars(iterate).update(vars(point))
+        return iterate
+
     @cached_property
     def weighted_jacobian(self) -> Array:
         """The derivatives of the residuals in `squares`, (rows, unknowns)."""
@@ -136,34 +143,48 @@ class Iterate(Point):
 
     @cached_property
     def _linear_model(self) -> tuple[Array, Array, Array, Array]:
-        """The Jacobian and the residuals of what is squared, and the same of what counts by its absolute value."""
+        return self._shifted_model(np.zeros(len(self.squares.residuals)))
+
+    def _shifted_model(self, shift: Array) -> tuple[Array, Array, Array, Array]:
+        """Return the Jacobian and the residuals plus `shift`: of what is squared, and of what counts absolutely."""
         units = self.transform.units
         is_kink = ~np.isnan(self.squares.kinks)
         factor = self.factor
-        if is_kink.any():
-            factor = _triangular(self.weighted_jacobian[~is_kink], self.squares.residuals[~is_kink])
-        return (
-            factor[:, :-1] * units,
-            factor[:, -1],
-            self.weighted_jacobian[is_kink] * units,
-            self.squares.kinks[is_kink],
-        )
+        if is_kink.any() or shift.any():
+            factor = _triangular(self.weighted_jacobian[~is_kink], (self.squares.residuals + shift)[~is_kink])
+        kinks = (self.squares.kinks + shift)[is_kink]
+        return factor[:, :-1] * units, factor[:, -1], self.weighted_jacobian[is_kink] * units, kinks
 
-    def step(self, damping: float) -> tuple[Array, float]:
-        """Return the step in the transformed unknowns, and the root of the gain it promises, in standard errors."""
+    def step(
+        self, damping: float, *, correction: Array | None = None, curvature: Array | None = None
+    ) -> tuple[Array, float]:
+        """Return the step in the transformed unknowns, and the root of the gain it promises, in standard errors.
+
+        The step allows for a `correction` (predictions,) that is made together with it. Unless the Jacobian is sparse,
+        it also allows for the root (rows, unknowns) of a further `curvature`.
+        """
         scaled_damping = max(damping, _MIN_DAMPING) * (self.cost + self.noise_level**2)
+        shift = None if correction is None else self.squares.by_outputs @ np.pad(correction, (0, len(self.unknowns)))
         if self._sparse_jacobian is None:
-            jacobian, residuals, kink_jacobian, kinks = self._linear_model
+            model = self._linear_model if shift is None else self._shifted_model(shift)
+            jacobian, residuals, kink_jacobian, kinks = model
+            if curvature is not None and len(curvature):
+                jacobian = np.vstack([jacobian, curvature])
+                residuals = np.append(residuals, np.zeros(len(curvature)))
             change = self.transform.step_with_kinks(jacobian, residuals, kink_jacobian, kinks, scaled_damping)
             gain = 2 * np.sum(np.abs(kinks) - np.abs(kinks + kink_jacobian @ change))
         else:
             jacobian = self._sparse_jacobian @ sparse.diags_array(self.transform.units)
-            residuals = self.squares.residuals
+            residuals = self.squares.residuals if shift is None else self.squares.residuals + shift
             change = self.transform.sparse_step(jacobian, residuals, scaled_damping)
             gain = 0.0
         effect = jacobian @ change
         gain -= effect @ (2 * residuals + effect)
         return change, float(np.sqrt(np.maximum(gain, 0)) / self.noise_level)
+
+    def damping_to_shorten(self, change: Array, gain: float) -> float:
+        """Return about the least damping that shortens a step with this gain, even if bounds had set its length."""
+        return float((gain * self.noise_level) ** 2 / (self.cost + self.noise_level**2) / (change @ change) / 2)
 
     @cached_property
     def distance(self) -> float:

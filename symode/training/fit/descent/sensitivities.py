@@ -33,6 +33,11 @@ class Tangent(NamedTuple):
     corrected_predictions: Array  # (predictions,), after the Newton step
     jacobian: Array  # (predictions, unknowns)
 
+    def weights_change(self, problem: FitProblem, change: Array) -> Array:
+        """Return the Newton step of the weights, plus how they follow a `change` (unknowns,) to first order."""
+        following = map(np.matmul, self.weights_jacobians, change[problem.slots])
+        return np.asarray(self.newton_step + np.concatenate(list(following)))
+
 
 def _responses(
     problem: FitProblem, trajectory: Trajectory, curve: PiecewiseSolution, unknowns: Array

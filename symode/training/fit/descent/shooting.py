@@ -13,11 +13,12 @@ from symode.failures import Unsolvable
 from symode.system.records import Array
 from symode.training.arrays import to_numpy
 from symode.training.fit.descent import forward
+from symode.training.fit.descent.curvature import Curvature
 from symode.training.fit.descent.iterate import TARGET_DISTANCE, Iterate, Point, descend, has_stalled
 from symode.training.fit.descent.sensitivities import sensitivities
 from symode.training.fit.descent.trajectory import Trajectory
 from symode.training.fit.problem import FitProblem
-from symode.training.gauss_newton import Step
+from symode.training.gauss_newton import Ending, Step
 
 _USUAL_ACCURACY = forward.LOOSEST_ACCURACY / 10
 # Enough to tell a poor start.
@@ -28,12 +29,18 @@ _WORK_OF_FAILURE = 100
 _HORIZONS = (0.125, 0.25, 0.5)
 # A descent that only prepares another stops this many standard errors from its optimum.
 ROUGH_DISTANCE = 1.0
+# At an optimum, a descent ends once so many accepted steps have lowered the deviance by less than this in all.
+_CRAWLING_STEPS = 5
+_CRAWLING_GAIN = 2e-4
 
 
 class _Trial:
     """Solutions at one set of unknowns, if there are any. Their sensitivities are left until a step is asked for."""
 
-    def __init__(self, problem: FitProblem, trajectories: list[Trajectory], unknowns: Array) -> None:
+    def __init__(
+        self, problem: FitProblem, trajectories: list[Trajectory], unknowns: Array, curvature: Curvature
+    ) -> None:
+        self._curvature = curvature
         predictions = np.full(problem.observed.prediction_count, np.nan)
         if trajectories:
             predictions = forward.predict(problem, trajectories, unknowns)
@@ -53,12 +60,14 @@ class _Trial:
         return Iterate(point.problem, point.trajectories, point.unknowns, predictions, jacobian)
 
     def marquardt_step(self, damping: float) -> Step:
-        change, gain = self.iterate.step(damping)
+        change, gain = self.iterate.step(damping, curvature=self._curvature.root)
         moved = self.iterate.transform.moved(change)
         return Step(torch.as_tensor(self.point.unknowns - moved), self.iterate.distance, has_stalled(gain, damping))
 
     def improved_by(self, trial: Self) -> bool:
-        return bool(trial.deviance < self.deviance)
+        is_better = bool(trial.deviance < self.deviance)
+        self._curvature.learn(self.iterate, trial.iterate if is_better else None)
+        return is_better
 
 
 class SingleShooting:
@@ -78,7 +87,10 @@ class SingleShooting:
         self._accuracy = accuracy
         # The windows of all solutions so far.
         self._work = 0
-        self._accepted = _Trial(problem, self._solve(start, near), start)
+        self._curvature = Curvature(len(start))
+        self._accepted = _Trial(problem, self._solve(start, near), start, self._curvature)
+        # Whether a run has ended for another reason than its limit of work.
+        self.is_done = False
 
     @classmethod
     def continuing(cls, iterate: Iterate, accuracy: float = _USUAL_ACCURACY) -> Self:
@@ -100,13 +112,18 @@ class SingleShooting:
 
         The descent ends sooner once its solutions add up to `max_work` windows.
         """
+        deviances = [np.inf] * _CRAWLING_STEPS
 
         def accept(trial: _Trial) -> bool:
             self._accepted = trial
             self.problem.checkpoint.save(trial.point.trajectories, trial.point.unknowns, is_solution=True)
-            return self._work > max_work
+            deviances.append(trial.deviance)
+            gain = deviances[-1 - _CRAWLING_STEPS] - trial.deviance
+            self.is_done = gain < _CRAWLING_GAIN and trial.iterate.is_optimum
+            return self.is_done or self._work > max_work
 
-        descend(self._linearise, torch.as_tensor(self.point.unknowns), target, accept)
+        descent = descend(self._linearise, torch.as_tensor(self.point.unknowns), target, accept)
+        self.is_done |= descent.ending is not Ending.STOPPED
         return self.iterate
 
     def _solve(self, unknowns: Array, near: Sequence[Trajectory] | None) -> list[Trajectory]:
@@ -129,7 +146,7 @@ class SingleShooting:
             trajectories = []
             self._work += _WORK_OF_FAILURE
         problem.check_budget()
-        return _Trial(problem, trajectories, unknowns)
+        return _Trial(problem, trajectories, unknowns, self._curvature)
 
 
 def fits_poorly_early(problem: FitProblem, unknowns: Array) -> bool:

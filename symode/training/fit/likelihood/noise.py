@@ -32,19 +32,24 @@ def _sharing(series: Series, option: str) -> Hashable:
     return series.name, series.noise is None
 
 
-def data_factors(observed: Observations, option: str, of_noise: Collection[sp.Symbol] = ()) -> list[Factor]:
+def data_factors(
+    observed: Observations, option: str, of_noise: Collection[sp.Symbol] = (), free_scales: Collection[sp.Expr] = ()
+) -> list[Factor]:
     """Make a factor for each column, or for the columns that share their level under the `option` for noise.
 
-    `of_noise` are the unknowns that only the scales of noise hold.
+    `of_noise` are the unknowns that only the scales of noise hold. Each of the `free_scales` is replaced by a level.
     """
     groups: dict[Hashable, list[int]] = {}
     for index, series in enumerate(observed.series):
-        groups.setdefault(_sharing(series, option), []).append(index)
+        key = (series.distribution, series.scale) if series.scale in free_scales else _sharing(series, option)
+        groups.setdefault(key, []).append(index)
     rows_by_series = observed.by_series(np.arange(len(observed)))
     factors = []
     for indices in groups.values():
         rows = np.concatenate([rows_by_series[index] for index in indices])
         like = observed.series[indices[0]]
+        if like.scale in free_scales:
+            like = replace(like, scale=None)
         has_fitted_scale = like.scale is not None and not like.scale.free_symbols.isdisjoint(of_noise)
         factors.append(replace(_data_factor(observed, like, rows, option), has_fitted_scale=has_fitted_scale))
     return factors

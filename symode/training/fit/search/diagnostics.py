@@ -73,6 +73,8 @@ class ResidualPattern:
         # Data that are constant up to rounding have no variation to explain.
         variation = observed.variation(sigmas)
         is_constant = variation < np.sum((NEGLIGIBLE_MISFIT * observed.values / sigmas) ** 2) * NEGLIGIBLE_MISFIT
+        # Nor have columns that only repeat one measurement.
+        is_constant |= len(observed.series) == len(observed.names) and not any(np.ptp(s.times) for s in observed.series)
         unexplained = 0.0 if is_constant or not variation else float(residuals @ residuals / variation)
         is_undersampled = any(map(_swings_between_rows, observed.by_series(predictions)))
         return cls(correlations, scores, peak_frequencies, false_alarms, unexplained, drowned, is_undersampled)

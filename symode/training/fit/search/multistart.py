@@ -20,6 +20,7 @@ from symode.training.fit.descent.penalty import penalty_method
 from symode.training.fit.descent.shooting import ROUGH_DISTANCE, SingleShooting, fits_poorly_early, grow_horizon
 from symode.training.fit.descent.together import iterates_at, with_trajectories
 from symode.training.fit.descent.trajectory import Trajectory
+from symode.training.fit.descent.valley import finished
 from symode.training.fit.problem import FitProblem
 from symode.training.fit.search import scans, starts
 from symode.training.fit.search.diagnostics import POOR_FIT
@@ -36,8 +37,11 @@ from symode.training.fit.search.plan import (
     Penalty,
     Refinement,
     Shooting,
+    Survey,
+    has_wide_bounds,
     plan_for,
 )
+from symode.training.fit.search.survey import Surveys
 from symode.training.outcome import Budget
 
 # The search uses a random sample of a longer series, and only its optimum meets all rows.
@@ -58,6 +62,8 @@ _MEMBERS = 72
 _MIN_STARTS = 4
 _MAX_STARTS = 24
 _STARTS_ON_REQUEST = 64
+# A survey of neighbours looks around this many of the best optima.
+_LEADERS = 2
 
 
 @dataclass(frozen=True)
@@ -125,12 +131,14 @@ class Search:
     def _follow_plan(self) -> None:
         problem = self._problem
         wanted = self._wanted_attempts
-        for attempt in plan_for(problem, wanted, can_batch=bool(wanted and self._batch)):
+        for attempt in plan_for(problem, wanted, can_batch=bool((wanted or has_wide_bounds(problem)) and self._batch)):
             self._try(attempt)
             if wanted and self._attempts >= wanted:
                 return
             if not wanted and self._optima.is_confirmed():
                 break
+        if self._optima.surveyed and not (self._optima.best and self._optima.best.pattern.oscillates):
+            return
         # A tone that the best optimum has missed can pass for noise, where the times are few or uneven.
         best = self._optima.best
         if best and possible_tones(problem) > 1 and best.pattern.unexplained > _ROOM_FOR_TONE and not self._is_matched:
@@ -146,6 +154,9 @@ class Search:
             if isinstance(attempt, ManyStarts):
                 self._try_many(attempt)
                 return
+            if isinstance(attempt, Survey):
+                self._survey(attempt)
+                return
             for result in self._carry_out(attempt):
                 self._optima.results.append(result)
                 if result is self._optima.best and not (result.pattern.is_poor or result.pattern.is_patterned):
@@ -159,9 +170,9 @@ class Search:
         best = self._optima.best
         while best and best not in self._finished and not (best.trajectories and best.distance < _FINISHED):
             try:
-                finished = SingleShooting.continuing(best).run() if best.trajectories else with_trajectories(best)
-                self._finished.add(finished)
-                self._optima.replace(best, finished)
+                optimum = finished(SingleShooting.continuing(best)) if best.trajectories else with_trajectories(best)
+                self._finished.add(optimum)
+                self._optima.replace(best, optimum)
             except Unsolvable:
                 self._problem.check_budget()
                 self._optima.results.remove(best)
@@ -182,10 +193,21 @@ class Search:
             self._is_refined = True
         self._optima.add_batch([result for result in results if result])
 
+    def _survey(self, attempt: Survey) -> None:
+        wanted = self._wanted_attempts
+        count = min(attempt.starts, wanted - self._attempts + 1) if wanted else self._surveys.affordable(attempt.starts)
+        self._attempts += count - 1
+        natural = self._start_of(Attempt(Centre.NATURAL))
+        if count and attempt.centre is Centre.BEST and (leaders := self._optima.leaders(_LEADERS)):
+            self._optima.add_neighbours(self._surveys.around([own.unknowns for own in leaders], natural, count))
+        elif count:
+            centres = [self._start, natural] if self._problem.has_start.any() else [natural]
+            self._optima.add_survey(self._surveys.far_and_wide(centres, count), count)
+
     def _try_exchanges(self) -> None:
-        """Look for mirror images of the best optimum, which scattered starts seldom meet."""
+        """Look for mirror images of the best optimum, which scattered starts seldom meet, though surveys do."""
         best = self._optima.best
-        if best is None or self._wanted_attempts == 1:
+        if best is None or self._wanted_attempts == 1 or self._optima.surveyed:
             return
         alike = self._problem.weighted_by(best.squares.sigmas)
         allowed = _FAR_WORSE * replace(best, problem=alike).linearised_misfit + _SLIGHTLY_WORSE
@@ -223,6 +245,11 @@ class Search:
     @cached_property
     def _batch(self) -> Batch | None:
         return Batch.of(self._problem)
+
+    @cached_property
+    def _surveys(self) -> Surveys:
+        assert self._batch is not None
+        return Surveys(self._batch, self._random)
 
     @cached_property
     def _matcher(self) -> FrequencyMatcher | None:

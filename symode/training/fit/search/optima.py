@@ -26,6 +26,12 @@ _ROUGHNESS = 0.05
 # A batch counts as this many attempts, if so many of its starts and this share of them end at its best optimum.
 _VOTES_OF_BATCH = 4
 _GOOD_SHARE = 0.5
+# After surveys, the best optimum is believed if so many starts end within this deviance of it. A few will do once
+# there have been so many starts that an optimum to which a tenth of them lead would hardly have been missed.
+_MANY = 8
+_AS_GOOD = 0.5
+_FEW = 3
+_ENOUGH_STARTS = 50
 
 
 def _is_weakly_determined(result: Iterate) -> bool:
@@ -57,6 +63,8 @@ class Optima:
         self._votes: dict[Iterate, float] = {}
         # The objective at which most starts of a batch have ended.
         self._consensus = np.inf
+        # The number of independent starts in surveys.
+        self.surveyed = 0
         sizes = np.where(start != 0, _LINEAR_SHARE * np.abs(start), problem.sizes.unknowns)
         self._from_start = ParameterTransform(start, sizes, problem.low, problem.high)
         self._weights = np.where(problem.has_start, 1.0, _WEIGHT_WITHOUT_START)
@@ -70,6 +78,24 @@ class Optima:
             self._consensus = least
         self.results += results
         self._votes |= dict.fromkeys(results, votes / max(agreeing, 1))
+
+    def add_survey(self, results: Sequence[Iterate], starts: int) -> None:
+        """Add the best results of that many independent starts."""
+        self.surveyed += starts
+        self.results += results
+
+    def add_neighbours(self, results: Sequence[Iterate]) -> None:
+        """Add the results of starts near the best optima. Coming back to those is no evidence for them."""
+        self.results += results
+        self._votes |= dict.fromkeys(results, 0.0)
+
+    def leaders(self, count: int) -> list[Iterate]:
+        """Return up to `count` of the best results, no two of which fit alike."""
+        leaders: list[Iterate] = []
+        for result in sorted(self.results, key=lambda result: result.ranking):
+            if not leaders or result.ranking > leaders[-1].ranking + _AS_GOOD:
+                leaders.append(result)
+        return leaders[:count]
 
     def replace(self, result: Iterate, better: Iterate) -> None:
         self.results[self.results.index(result)] = better
@@ -90,11 +116,18 @@ class Optima:
         ties = self.ties()
         if not ties:
             return False
+        if self.surveyed:
+            return self._is_confirmed_by_surveys(ties[0])
         repeats = round(sum(self._votes.get(tie, 1.0) for tie in ties)) - (not ties[0].is_optimum)
         # Where most starts of a batch agree, a model is taken not to fit, unless a frequency or a plateau could be why.
         best = ties[0]
         is_plain = not (best.pattern.oscillates or best.pattern.is_undersampled or _is_weakly_determined(best))
         return repeats >= required_repeats(best) or (is_plain and best.ranking > self._consensus - TIE)
+
+    def _is_confirmed_by_surveys(self, best: Iterate) -> bool:
+        repeats = sum(self._votes.get(own, 1.0) for own in self.results if own.ranking < best.ranking + _AS_GOOD)
+        is_common = repeats >= _MANY or self.surveyed >= _ENOUGH_STARTS
+        return is_common and repeats >= max(_FEW, required_repeats(best))
 
     def _distance_from_start(self, result: Iterate) -> float:
         distance = float(np.linalg.norm(self._weights * self._from_start.change_to(result.unknowns)))

@@ -5,6 +5,8 @@ from dataclasses import dataclass
 from enum import Enum, auto
 from itertools import chain, cycle, takewhile
 
+import numpy as np
+
 from symode.training.fit.problem import FitProblem
 
 
@@ -64,6 +66,13 @@ class ManyStarts(Attempt):
     """Single shooting from the user's start and from many scattered ones at once, if the model can go in a batch."""
 
 
+@dataclass(frozen=True)
+class Survey(Attempt):
+    """Rough descents from this many starts at once: across the bounds, or around the best optima."""
+
+    starts: int = 0
+
+
 PLAN = (
     Refinement(only_if_close=True),
     Penalty(),
@@ -101,14 +110,45 @@ SHOOTING_PLAN = (
     *(Shooting(attempt.centre, attempt.decades, growing_horizon=True) for attempt in PLAN if attempt.decades),
 )
 
+# Bounds that stand in for starts leave room for many optima, and no start is likelier than another to lead to the best.
+WIDE_PLAN = (
+    Refinement(),
+    Survey(starts=14),
+    Penalty(Centre.NATURAL),
+    Survey(starts=36),
+    Penalty(Centre.NATURAL, fineness=2),
+    Survey(Centre.BEST, starts=24),
+    Penalty(Centre.NATURAL, 0.4),
+    Penalty(Centre.NATURAL, 0.4),
+    *(Survey(starts=60), Survey(Centre.BEST, starts=32), Penalty(Centre.NATURAL, 0.5)) * 4,
+)
+# Bounds stand in for a start if there is none, or if they are this many times apart.
+_WIDE = 1e3
+# The plan for them needs at least this many unknowns, and this share of all, to have such bounds.
+_FEWEST_WIDE = 3
+_WIDE_SHARE = 0.75
+
 # From this many experiments on, one start alone costs about as much as a batch of them.
 MANY_EXPERIMENTS = 4
 
 
+def has_wide_bounds(problem: FitProblem) -> bool:
+    """Say whether most unknowns are known only to lie between two bounds."""
+    is_wide = ~problem.has_start | ((problem.low > 0) & (problem.high >= _WIDE * problem.low))
+    count = np.sum(is_wide & np.isfinite(problem.high - problem.low))
+    return bool(count >= max(_FEWEST_WIDE, _WIDE_SHARE * len(is_wide)))
+
+
 def plan_for(problem: FitProblem, starts: int | None, can_batch: bool) -> Iterable[Attempt]:
-    """Return the attempts that suit a problem. If the user asks for a number of `starts`, they do not run out."""
+    """Return the attempts that suit a problem. If the user asks for a number of `starts`, they do not run out.
+
+    `can_batch` has to be right only if they do, or if the problem `has_wide_bounds`.
+    """
     if starts == 1:
         return [Refinement()]
+    if can_batch and has_wide_bounds(problem):
+        wide = [attempt for attempt in WIDE_PLAN if problem.has_start.any() or not isinstance(attempt, Refinement)]
+        return chain(wide, cycle(attempt for attempt in wide if isinstance(attempt, Survey))) if starts else wide
     has_triggers = any(event.trigger is not None for event in problem.model.system.events)
     plan: list[Attempt] = list(SHOOTING_PLAN if has_triggers or problem.model.system.kernels.error else PLAN)
     if problem.is_term_weight.any() or not problem.has_start.any():

@@ -78,8 +78,10 @@ def anywhere(problem: FitProblem, unknowns: Array, random: np.random.Generator) 
     return np.where(np.isfinite(problem.high - problem.low), _between(problem.low, problem.high, shares), unknowns)
 
 
-def scattered(problem: FitProblem, centre: Array, decades: float, random: np.random.Generator) -> Array:
-    """Multiply each unknown by a lognormal factor. One that leaves its bounds is put anywhere between them.
+def scattered(
+    problem: FitProblem, centre: Array, decades: float, random: np.random.Generator, *, clips: bool = False
+) -> Array:
+    """Multiply each unknown by a lognormal factor. One that leaves its bounds is put anywhere in them, or clipped.
 
     The copies of an unknown share their factor, since experiments are more alike than random starts are.
     """
@@ -88,6 +90,7 @@ def scattered(problem: FitProblem, centre: Array, decades: float, random: np.ran
     origins = problem.unknowns.origins
     factors = 10 ** (decades * random.normal(size=origins.max() + 1))[origins]
     moved = np.where(centre != 0, centre, problem.sizes.unknowns) * factors
+    moved = np.clip(moved, low, high) if clips else moved
     moved = np.where((low <= moved) & (moved <= high), moved, anywhere(problem, centre, random))
     return np.where(problem.is_term_weight, centre, moved)
 
