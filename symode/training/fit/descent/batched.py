@@ -30,10 +30,10 @@ _NODES = 12
 # Picard's iteration pays from this many members on. Fewer take Newton's, on longer windows.
 _MANY_MEMBERS = 48
 _NODES_FOR_FEW = 16
-# At this local accuracy, which overstates their error a thousandfold, windows have few nodes and are quick to factorise.
+# At this local accuracy, which overstates their error a thousandfold, windows have few nodes to factorise.
 ROUGH_ACCURACY = 5e-2
 _ROUGH_NODES = 8
-# A window with this many rates costs as much as the calls for one round of windows, or as a step for one member.
+# A window with this many rates costs as much as the calls for one round of windows, or as a step for one candidate.
 _RATES_OF_UNIT_EFFORT = 130
 # The most numbers at the points of one evaluation, which bounds the memory.
 _MAX_NUMBERS = 2**22
@@ -144,6 +144,7 @@ class Batch:
         parameters = np.ascontiguousarray(members.T)
         window_limit = min(window_limit, max(forward.first_window_limit(problem, own) for own in problem.experiments))
 
+        self.effort += len(candidates)
         results = []
         state = self.equations.start(parameters)
         for leg in self.legs:
@@ -185,7 +186,7 @@ class Batch:
                 left &= ~curves.present
                 self.work += march.tries
                 per_window = (kernel.scheme.n_rates / _RATES_OF_UNIT_EFFORT) ** 2
-                self.effort += march.tries + len(left) + len(curves.starts) * per_window
+                self.effort += march.tries + len(curves.starts) * per_window
         return results, state
 
     def predictions(self, solved: Sequence[Marched], count: int) -> Array:

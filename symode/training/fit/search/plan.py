@@ -139,6 +139,14 @@ def has_wide_bounds(problem: FitProblem) -> bool:
     return bool(count >= max(_FEWEST_WIDE, _WIDE_SHARE * len(is_wide)))
 
 
+def _wide_plan(problem: FitProblem, *, endless: bool) -> Iterable[Attempt]:
+    plan = [attempt for attempt in WIDE_PLAN if problem.has_start.any() or not isinstance(attempt, Refinement)]
+    # The penalty method then costs more than a whole survey, and no data lie on the way to a steady state.
+    if len(problem.experiments) >= MANY_EXPERIMENTS or problem.model.system.settlings:
+        plan = [attempt for attempt in plan if not isinstance(attempt, Penalty)]
+    return chain(plan, cycle(attempt for attempt in plan if isinstance(attempt, Survey))) if endless else plan
+
+
 def plan_for(problem: FitProblem, starts: int | None, can_batch: bool) -> Iterable[Attempt]:
     """Return the attempts that suit a problem. If the user asks for a number of `starts`, they do not run out.
 
@@ -147,8 +155,7 @@ def plan_for(problem: FitProblem, starts: int | None, can_batch: bool) -> Iterab
     if starts == 1:
         return [Refinement()]
     if can_batch and has_wide_bounds(problem):
-        wide = [attempt for attempt in WIDE_PLAN if problem.has_start.any() or not isinstance(attempt, Refinement)]
-        return chain(wide, cycle(attempt for attempt in wide if isinstance(attempt, Survey))) if starts else wide
+        return _wide_plan(problem, endless=bool(starts))
     has_triggers = any(event.trigger is not None for event in problem.model.system.events)
     plan: list[Attempt] = list(SHOOTING_PLAN if has_triggers or problem.model.system.kernels.error else PLAN)
     if problem.is_term_weight.any() or not problem.has_start.any():
