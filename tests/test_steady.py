@@ -55,3 +55,18 @@ def test_what_is_still_changing_is_not_converged_until_it_is_given_longer():
 def test_refusals(text, words):
     with pytest.raises(symode.ProblemError, match=words):
         symode.solve(symode.parse(f"{text}\nt in [0, 3]"))
+
+
+SLOW = "y' = 1 - k*y; k = 1; y(0) = 0; steady: t in [0, 1]; t in [0, 1]"
+
+
+def test_a_large_sweep_does_not_vouch_for_members_that_still_move():
+    rates = [1e-6, *np.linspace(1, 2, 32)]
+    table = symode.sweep(symode.parse(SLOW), {"k": rates}, at="end", jobs=1, reference=False)
+    assert list(table.status) == ["not converged"] + ["converged"] * 32
+    np.testing.assert_allclose(table.y[1:], 1 / table.k[1:], rtol=1e-6)
+
+
+def test_a_layer_fails_the_members_that_still_move():
+    layer = symode.Layer(symode.parse(SLOW), ["k"], on_failure="nan")
+    np.testing.assert_allclose(layer([1.0], [[2.0], [1e-6]]).ravel(), [0.5, np.nan], rtol=1e-6)

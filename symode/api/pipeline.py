@@ -14,7 +14,6 @@ from symode.api.checks import checked_members
 from symode.api.reference_runner import ReferenceRunner
 from symode.api.reference_samples import Monitor, error_monitor, with_samples
 from symode.api.reporting import reported_solution
-from symode.api.steadiness import unsteadiness
 from symode.api.task import Listener, Task
 from symode.api.threads import one_thread
 from symode.api.verdict import judge
@@ -27,6 +26,7 @@ from symode.results.solution import Solution
 from symode.system.records import Array
 from symode.training.outcome import Budget, Trained
 from symode.training.solve import first_guesses
+from symode.training.steadiness import unsteadiness
 from symode.training.train import lower, train
 
 
@@ -84,7 +84,8 @@ def _judged(
     options = task.options
     members = checked_members(_trained_curve(model, trained), options.seed)
     if trained.failure is None and model.system.settlings:
-        trained = replace(trained, failure=unsteadiness(members, trained.norm, task.tol))
+        unsteady = (unsteadiness(each.system, each, each.times(), trained.norm, task.tol) for each in members)
+        trained = replace(trained, failure=next(filter(None, unsteady), None))
     outcome = None
     if options.reference and not budget.interrupted and trained.span[0] < trained.span[1]:
         try:

@@ -52,8 +52,8 @@ class SweepBatch:
         stated = member.problem.system
         if member.options.reference or member.options.deep or stated.parameters or stated.experiments or stated.values:
             return
-        # An infinite span and an approximated kernel have errors that only a solve of its own estimates.
-        if not stated.has_fixed_span or member.model.system.kernels.error:
+        # An infinite span, a steady state and an approximated kernel have errors that only a solve of its own finds.
+        if not stated.has_fixed_span or stated.settlings or member.model.system.kernels.error:
             return
         try:
             system = with_inputs(problem, names).resolved

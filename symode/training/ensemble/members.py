@@ -55,7 +55,8 @@ class Ensemble:
         self.failures: dict[int, Failure] = {}
         self._n_unknowns = len(model.system.unknowns)
         self._parameters = np.hstack([np.tile(first_guesses(model), (len(inputs), 1)), inputs])
-        self._equations = batch_equations(model)
+        # Only a solve of its own checks that a member has come to rest.
+        self._equations = None if model.system.settlings else batch_equations(model)
         self._parts: list[Part] = []
         self._singles: dict[int, Single] = {}
         self._numbers = 0

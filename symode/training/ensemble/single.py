@@ -32,6 +32,7 @@ from symode.training.ensemble.gradient import AGREEMENT, Multipliers, Request, w
 from symode.training.ensemble.moving_edges import MovingEdges
 from symode.training.outcome import Budget
 from symode.training.solve import solve_with_driver
+from symode.training.steadiness import unsteadiness
 
 # A member is first tried at this share of the tolerance, and no tighter than the second figure. That costs few more
 # windows, and leaves its values a smooth function of the parameters.
@@ -82,7 +83,14 @@ def solve_single(model: Model, parameters: Array, tol: float, budget: Budget, ne
     if trained.failure is not None:
         raise Unsolvable(trained.failure)
     assert driver is not None
-    return Single(driver.scheme, driver.curves(), trained.network, trained.parameters, trained.span[1])
+    single = Single(driver.scheme, driver.curves(), trained.network, trained.parameters, trained.span[1])
+    if model.system.settlings:
+        resolving = trained.network.sample_times()
+        assert resolving is not None
+        times = to_numpy(resolving)
+        if failure := unsteadiness(model.system, lambda at: single.values(at, 0).T, times, trained.norm, tol):
+            raise Unsolvable(failure)
+    return single
 
 
 class Gradient(NamedTuple):
