@@ -5,6 +5,7 @@ import math
 import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, fields
+from numbers import Complex, Real
 from typing import Any
 
 from symode.errors import Place, ProblemError
@@ -25,6 +26,9 @@ def _number(low: float = -math.inf, high: float = math.inf, *, whole: bool = Fal
         kind += f" and at most {high:,.0f}"
 
     def read(value: Any) -> float:
+        # NumPy would drop the imaginary part.
+        if isinstance(value, Complex) and not isinstance(value, Real):
+            raise ValueError(kind)
         try:
             number = float(value)
         except (TypeError, ValueError, OverflowError):

@@ -173,3 +173,9 @@ def test_a_batch_goes_to_a_worker_as_plain_data():
 
     with Pickling(1) as executor:
         pd.testing.assert_frame_equal(sweep(over=MANY, executor=executor), sweep(over=MANY), check_exact=True)
+
+
+@pytest.mark.parametrize("values", [[1j, 2], np.array([1 + 1j], np.complex64)])
+def test_complex_values_are_refused_and_not_cut_to_their_real_parts(values):
+    with pytest.raises(symode.ProblemError, match="the values of 'k' must be numbers such as"):
+        sweep(over={"k": values}, jobs=1)
