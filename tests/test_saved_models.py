@@ -92,3 +92,8 @@ def test_a_spelling_that_is_now_refused_still_loads():
     np.testing.assert_allclose(solution(T), np.load(MODELS / "unit-1.npy"), rtol=1e-15)
     np.testing.assert_allclose(solution(T)[0], 2 * np.exp(-2 * T), atol=1e-6)
     assert solution.problem.override({"m": 6}).system.constants["L"] == 3
+
+
+def test_an_integral_equation_without_any_derivative_is_shown_and_loads(tmp_path):
+    symode.solve(symode.parse("u = x + integrate(x*s*u(s), (s, 0, 1)); x in [0, 1]")).save(tmp_path / "model")
+    assert "u from 0 to 1.5" in str(symode.load(tmp_path / "model"))

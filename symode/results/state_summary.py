@@ -75,9 +75,11 @@ def _boundary_rows(curve: Curve, report: Report) -> Iterator[Row]:
     """Give the ranges, and at each end the values and the slopes of the plain variables."""
     system = curve.system
     times = curve.times()
-    derivatives = [_without_noise(curve, report, times, order) for order in range(max(system.orders))]
+    # An integral equation has the order 0.
+    orders = range(max(1, *system.orders))
+    derivatives = [_without_noise(curve, report, times, order) for order in orders]
     arrays = _arrays(system)
-    at_ends = [_without_noise(curve, report, np.array(curve.span), order) for order in range(max(system.orders))]
+    at_ends = [_without_noise(curve, report, np.array(curve.span), order) for order in orders]
     values = np.hstack([derivatives[0], at_ends[0]])
     yield "range", [f"{name} {_range(values[rows], report.tol)}" for name, _, rows in arrays]
 
