@@ -134,3 +134,8 @@ def test_a_found_energy_lowers_the_error_of_a_hundred_orbits_as_a_written_one_do
         return np.abs(symode.solve(problem, tol=1e-3, reference=False)(200 * np.pi) - [0.4, 0]).max()
 
     assert error("invariant: auto") <= 2 * error("energy: (x'^2 + y'^2)/2 - 1/hypot(x, y)") < error("")
+
+
+def test_a_kink_on_the_whole_line_has_its_mass():
+    kink = "lagrangian: y'^2/2 + (1 - y^2)^2/2; y(-inf) = -1, y(inf) = 1, y(0) = 0; x in [-inf, inf]"
+    assert solved(f"{kink}; mass = integrate(y'^2, (x, -inf, inf))").values()["mass"] == pytest.approx(4 / 3)

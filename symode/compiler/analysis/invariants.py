@@ -7,6 +7,7 @@ import sympy as sp
 
 from symode.compiler.analysis.probes import random_points, stated_values
 from symode.compiler.model import Model
+from symode.compiler.passes.fronts import DRIFT
 from symode.compiler.passes.switches import smooth
 from symode.compiler.runtime.dynamics import dynamics_of
 from symode.compiler.runtime.evaluator import Evaluator
@@ -69,6 +70,9 @@ class _Check:
         dynamics = self.dynamics
         system = self.model.system
         points = random_points(self.model, _POINTS)
+        if DRIFT in self.model.columns:
+            # The user's front stands still.
+            points[:, self.model.columns.index(DRIFT)] = 1.0
         values = stated_values(system, system.conditions, points[0, dynamics.parameters])
         stated = np.array([bool(values.get(state)) for state in self.model.states], dtype=bool)
         for x in points[_POINTS // 2 :]:
