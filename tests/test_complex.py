@@ -157,3 +157,21 @@ def test_without_an_imaginary_number_the_problem_is_real(text, end):
 def test_refusals_name_the_cause_and_the_line(text, words):
     with pytest.raises(symode.ProblemError, match=f"line 1.*{words}"):
         symode.parse(f"{text}\nt in [0, 1]")
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "H = z*conj(z); 1j*z' = dH/dz; z(0) = 1j",
+        "H = sin(abs(z)); z' = dH/dz; z(0) = 1j",
+        "lagrangian: abs(z')^2 - abs(z)^2; z(0) = 1, z'(0) = 1j",
+    ],
+)
+def test_a_derivative_by_a_complex_variable_is_refused_where_there_is_none(text):
+    with pytest.raises(symode.ProblemError, match="no derivative by the complex z"):
+        solved(f"{text}; t in [0, 1]")
+
+
+def test_analytic_functions_and_real_variables_have_their_derivatives():
+    solution = solved("H = -exp(-z) + abs(x)^3/3; z' = dH/dz; x' = -dH/dx; z(0) = 1j, x(0) = 1; t in [0, 1]")
+    np.testing.assert_allclose(solution(TIMES), [np.log(np.exp(1j) + TIMES), 1 / (1 + TIMES)], atol=1e-6)

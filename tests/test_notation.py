@@ -248,3 +248,14 @@ def test_three_bodies_keep_lagranges_triangle():
     w = 3^(-1/4)"""
     angle = 3**-0.25 * TIMES
     np.testing.assert_allclose(solved(text + SPAN)(TIMES)[4:], [np.cos(angle), np.sin(angle)], atol=1e-6)
+
+
+def test_a_caputo_derivative_takes_a_vector():
+    problem = symode.parse("caputo(x, a) = b; a = 0.9; b = [1, 2]; x(0) = [0, 0]; t in [0, 1]")
+    values = symode.solve(problem, tol=1e-3, reference=False)(1.0)
+    np.testing.assert_allclose(values * float(sp.gamma(1.9)), [1, 2], rtol=1e-3)
+
+
+def test_the_maximum_of_one_curve_is_not_taken_for_the_curve():
+    with pytest.raises(symode.ProblemError, match="max compares two or more values"):
+        symode.parse("y' = cos(t); y(0) = 0; peak = max(y); t in [0, 5]")

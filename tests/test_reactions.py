@@ -18,6 +18,8 @@ DECAYED = np.exp(-TIMES)
         ("0 -> X: 3, X -> 0: X; X(0) = 0", {"X": 3 - 3 * DECAYED}),
         ("-> X: 3\nX → : X\nX(0) = 0", {"X": 3 - 3 * DECAYED}),
         ("A <-> 0.5 B: A - 2*B; A(0) = 1, B(0) = 0", {"B": (1 - DECAYED**2) / 4}),
+        ("A <=> 0.5 B: A - 2*B; A(0) = 1, B(0) = 0", {"B": (1 - DECAYED**2) / 4}),
+        ("2*B(t) -> B(t) + C(t): B^2; B(0) = 1, C(0) = 0", {"C": TIMES / (1 + TIMES)}),
         ("A + E -> E + n*B: A*E; n = 3; A(0) = E(0) = 1, B(0) = 0", {"E": 1, "B": 3 - 3 * DECAYED}),
         ("A -> X: A; A = 2; X(0) = 0", {"X": 2 * TIMES}),
         ("A -> 0: dA/dB*A; dB -> 0: 0; dA = 2; dB(0) = 2; A(0) = 1", {"A": DECAYED}),

@@ -109,3 +109,10 @@ def test_a_compiled_problem_has_its_switches_as_stated():
     compiled = symode.compile(symode.parse(FRICTION))
     assert compiled.variables == ("x",)
     assert solve_ivp(compiled.rhs, (0, 3), compiled.y0, rtol=1e-9, atol=1e-12).y[0, -1] == pytest.approx(swings(3.0))
+
+
+@pytest.mark.parametrize("direction", ["x'/abs(x')", "abs(x')/x'", "(x' - v)/abs(x' - v)"])
+def test_a_speed_over_its_magnitude_is_its_sign(direction):
+    solution = solve(f"x'' = -x - 0.3*{direction}; v = 0; x(0) = 2.2, x'(0) = 0; t in [0, 20]")
+    times = np.linspace(0, 20, 9)
+    np.testing.assert_allclose(solution(times)[0], swings(times), atol=2e-6)

@@ -5,7 +5,7 @@ powers obey the same rules either way. What does not is written with `re` and `i
 """
 
 from collections.abc import Callable, Mapping
-from functools import partial, reduce
+from functools import cache, partial, reduce
 from typing import NamedTuple
 
 import sympy as sp
@@ -41,6 +41,19 @@ class im(LinearOperator):
 def cartesian(value: sp.Expr) -> sp.Expr:
     """Write a value as re + 1j*im, so that no rule for real numbers, such as sqrt(x^2) = |x|, is applied to it."""
     return add([re(value), multiply([UNIT, im(value)])])
+
+
+def is_analytic(expression: sp.Expr, symbol: sp.Symbol) -> bool:
+    """Tell whether it depends on the symbol as a whole, and not on its parts, its modulus or its conjugate."""
+    wholes = {cartesian(part.args[0]): part.args[0] for part in expression.atoms(re)}
+
+    @cache
+    def takes_a_part(node: sp.Basic) -> bool:
+        if node in wholes:
+            return takes_a_part(wholes[node])
+        return bool(node.has(symbol)) if isinstance(node, re | im) else any(map(takes_a_part, node.args))
+
+    return not wholes or not takes_a_part(expression)
 
 
 def _modulus(value: sp.Expr) -> sp.Expr:

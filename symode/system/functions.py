@@ -76,6 +76,11 @@ def apply(spelling: str, arguments: Sequence[sp.Expr]) -> sp.Expr:
         raise ProblemError(NOT_FINITE)
     if all(argument.is_number for argument in arguments):
         return _evaluate(function, arguments)
+    if name in ("Max", "Min") and len(arguments) == 1:
+        raise ProblemError(
+            f"{spelling} compares two or more values, as in {spelling}(y, 0). For a peak in time, write \"when y' = 0: "
+            'record", and read the table of events.'
+        )
     fixed = {Varying.ANYTHING: [], Varying.TIME: arguments[:-1], Varying.NOTHING: arguments}[function.varying]
     if not all(argument.is_number for argument in fixed):
         raise ProblemError(f"{name} can be used with constant arguments only. State its differential equation instead.")
@@ -84,6 +89,17 @@ def apply(spelling: str, arguments: Sequence[sp.Expr]) -> sp.Expr:
         offset, rest = arguments[0].as_coeff_Add()
         arguments = [sp.Rational(offset) + rest] if offset.is_Float and abs(offset) > 1 else arguments
     return function.symbolic(*arguments, evaluate=False)
+
+
+def product(factors: Sequence[sp.Expr]) -> sp.Expr:
+    """Multiply, and read v/abs(v) and abs(v)/v as sign(v), which has a value at zero and can be slid along."""
+    result = multiply(factors)
+    parts = list(sp.Mul.make_args(result))
+    for part in parts:
+        base, exponent = part.args if part.is_Pow else (part, sp.S.One)
+        if isinstance(base, sp.Abs) and exponent in (1, -1) and (other := power(base.args[0], -exponent)) in parts:
+            return multiply([apply("sign", base.args), *(each for each in parts if each not in (part, other))])
+    return result
 
 
 def reapplied(node: sp.Basic, parts: list[sp.Expr]) -> sp.Basic:

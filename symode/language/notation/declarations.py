@@ -104,7 +104,7 @@ class Declarations:
         match entry:
             case Relation(_, left, right) if target := target_of(left):
                 role = self._role(entry, target, statement)
-                if role == "function" and _is_constraint(entry):
+                if target.head.name == "caputo" or (role == "function" and _is_constraint(entry)):
                     return None
                 return _Giver(statement, target, None if role == "equation" else right, role)
             case Curve(_, left, value) if target := target_of(left):

@@ -32,7 +32,7 @@ BRACKETS = {"(": ")", "[": "]", "{": "}"}
 _OPERATORS = {"**": "^", "==": "=", "≤": "<=", "⩽": "<=", "≥": ">=", "⩾": ">=", "≠": "!=", "&&": "&", "||": "|"}
 _OPERATORS |= {"…": "..", "...": "..", ":=": "="}
 # The rate of a reaction is its net rate, so the double arrows mean the same.
-_OPERATORS |= dict.fromkeys(["-->", "<->", "→", "⟶", "⇌", "↔"], "->")
+_OPERATORS |= dict.fromkeys(["-->", "<->", "<=>", "<-->", "→", "⇄", "⟶", "⇌", "↔"], "->")
 _WORDS = {"∈": "in", "∞": "inf"}
 _PRIMES = {"'": 1, '"': 2, "‴": 3, "⁗": 4}
 _RAISED = "⁰¹²³⁴⁵⁶⁷⁸⁹"
@@ -44,7 +44,7 @@ _TOKEN = re.compile(
       | (?P<name>[^\W\d{_NOT_LETTERS}](?:[^\W{_NOT_LETTERS}]|[\u0300-\u036f\u20db\u20dc])*)
       | (?P<primes>['"‴⁗]+)
       | (?P<raised>[⁺⁻]?(?:[{_RAISED}]+|ⁿ))
-      | (?P<operator>[<-]?->|[→⟶⇌↔]|\*\*|[=<>!:+-]=|&&|\|\||\.\.\.?|[-+*/^=<>&|~,;:.()\[\]{{}}≤≥⩽⩾≠√…])
+      | (?P<operator><?-?->|<=>|[→⟶⇌⇄↔]|\*\*|[=<>!:+-]=|&&|\|\||\.\.\.?|[-+*/^=<>&|~,;:.()\[\]{{}}≤≥⩽⩾≠√…])
       | (?P<comment>\#)
       | (?P<other>\S))""",
     re.VERBOSE,
@@ -56,6 +56,8 @@ _HINTS = {
     "%": "A comment starts with #, and a remainder is Mod(a, b).",
     "\\": "Write formulas as plain text, not LaTeX. A line that ends in an operator runs on.",
     "⁽": "Write a derivative with primes, or as d^4y/dt^4.",
+    "@": "The matrix product is *.",
+    "∅": "An empty side of a reaction is 0.",
     "!": "Write factorial(n).",
     "°": "Angles are in radians: write 30*pi/180.",
 }

@@ -214,7 +214,7 @@ class Builder:
             case ImplicitProduct(number) if has_suffix_j(node) and not self.roles.j_is_a_name:
                 return arithmetic.multiply([self.build(number), complex_numbers.UNIT])
             case Product() | ImplicitProduct():
-                return arithmetic.multiply([self.build(factor, scope) for factor in node.children])
+                return functions.product([self.build(factor, scope) for factor in node.children])
             case Sum(terms):
                 return arithmetic.add([self.build(term, scope) for term in terms])
             case Negative(operand):

@@ -32,6 +32,7 @@ def derivative(builder: "Builder", node: Derivative, scope: "Scope") -> sp.Expr:
         return quantities.derivative(expression, int(order), node.place)
     by_variable = by in quantities.jets and by.name.rstrip("'") in builder.roles.differentiated
     if (by.is_Dummy or by_variable) and (expression == by or expression not in quantities.jets):
+        quantities.partials.append((expression, by, node.place))
         return quantities.derivative(expression, int(order), node.place, by)
     shown = spelling_of(node.variable) or by
     raise ProblemError(f"this is a derivative by {shown}, but the span names '{builder.roles.time}'. {NOT_PARTIAL}")

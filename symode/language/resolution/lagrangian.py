@@ -43,6 +43,7 @@ class Mechanics:
             if name in highest and (highest[name] or name not in determined)
         }
         self._refuse_impulses(jets)
+        self._quantities.partials += [(self._value, symbol, entry.place) for symbol in jets]
         with placed(entry.place):
             self._gradient = gradients(jets)(self._value)
             self._momenta = {name: self._momenta_of(name) for name in self.orders}

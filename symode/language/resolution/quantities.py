@@ -29,6 +29,8 @@ class Quantities:
         self.samples: dict[sp.Symbol, Sample] = {}
         # The exact time of each sample at a point.
         self.points: dict[sp.Symbol, sp.Expr] = {}
+        # What has been differentiated by a variable, which may yet turn out to be complex.
+        self.partials: list[tuple[sp.Expr, sp.Symbol, Place]] = []
         # The ends of the span, once they are built.
         self.ends: tuple[sp.Expr, sp.Expr] = (-sp.oo, sp.oo)
 

@@ -14,7 +14,7 @@ from symode.errors import ProblemError
 from symode.language.resolution.builder import placed
 from symode.language.resolution.quantities import Quantities
 from symode.system.calculus import split_jet
-from symode.system.complex_numbers import Parts, Splitter
+from symode.system.complex_numbers import Parts, Splitter, is_analytic
 from symode.system.records import (
     Condition,
     Event,
@@ -55,6 +55,14 @@ class RealForm:
         for lag in self._quantities.lags.values():
             if not lag.delay.free_symbols.isdisjoint(self._parts):
                 raise ProblemError("a delay cannot depend on a complex variable.", lag.place)
+        for expression, symbol, place in self._quantities.partials:
+            if symbol in self._parts and not is_analytic(expression, symbol):
+                name = self._variable_of(symbol)
+                raise ProblemError(
+                    f"this has no derivative by the complex {name}, since it holds its modulus, its conjugate or "
+                    f"one of its parts. Use two real variables, with {name} = x + 1j*y.",
+                    place,
+                )
         self._quantities.memories = self._real_memories()
         orders = {part: order for name, order in self._orders.items() for part in self._names_of(name)}
         outputs = self.statements(stated.outputs)

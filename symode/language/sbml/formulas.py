@@ -174,6 +174,8 @@ class Formula:
                 return Sum((left, Negative(whole, place)), place)
             case libsbml.AST_FUNCTION_DELAY, [value, delay]:
                 return self._meanings.delayed(value, delay, place)
+            case libsbml.AST_FUNCTION_MAX | libsbml.AST_FUNCTION_MIN, [only]:
+                return only
             case kind, _ if kind in _FUNCTIONS:
                 return self._call(_FUNCTIONS[kind], *operands)
         raise ProblemError(f"the function '{node.getName()}' is not supported, or has no body.", place)
