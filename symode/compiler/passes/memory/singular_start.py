@@ -15,6 +15,9 @@ from symode.system.times import number_text
 # A limit is judged by the values this many decades from the start, which SymPy computes with up to the last digits.
 _DECADES = (400, 800)
 _DIGITS = 5000
+# The shortest window, as a share of its time; and the tolerance, in multiples of the kernels' aim.
+_FIRST_WINDOW = 1e-13
+_AIMS_IN_TOLERANCE = 300
 # The closed form is that of a line with this arbitrary slope, so that a plain solution leaves more than noise.
 _RAMP = sp.Rational(-7391, 10000)
 
@@ -30,7 +33,11 @@ def started_at_zero(system: System) -> System:
         return any(call.args[0] == now - time and not (call.is_Pow and call.exp.is_Integer) for call in calls)
 
     timed = system.events or system.lags or system.inputs or system.experiments
-    if start == 0 or timed or not system.has_fixed_span or not any(map(is_singular, system.memories)):
+    if start == 0 or not system.has_fixed_span or not any(map(is_singular, system.memories)):
+        return system
+    if timed:
+        for memory in system.memories:
+            _refuse_unresolved_start(system, memory)
         return system
     # Messages name this time, so it reads as what it is.
     elapsed = sp.Symbol(f"{time} {'-' if start > 0 else '+'} {number_text(abs(start))}", real=True)
@@ -52,6 +59,25 @@ def started_at_zero(system: System) -> System:
     )
     changed = change_time(replace(system, memories=()), elapsed, (0.0, end - start), elapsed + offset, time - offset)
     return replace(changed, memories=memories)
+
+
+def _refuse_unresolved_start(system: System, memory: Memory) -> None:
+    """Refuse a start that the time axis cannot resolve, where the time cannot be counted from there either."""
+    start, end = system.span
+    since = present(system.time) - system.time
+    guesses = {parameter.symbol: parameter.first_guess for parameter in system.parameters}
+    order = max((split_jet(symbol)[1] for symbol in memory.integrand.free_symbols), default=0)
+    for power in memory.integrand.atoms(sp.Pow):
+        if power.base != since or not (exponent := power.exp.xreplace(guesses)).is_number or exponent >= 0:
+            continue
+        # The solution starts as this power of the time: a Caputo derivative's order, or else one above the kernel's.
+        growth = float(order - 1 - exponent if order else 1 + exponent)
+        if (_FIRST_WINDOW * abs(start) / (end - start)) ** growth > _AIMS_IN_TOLERANCE * system.kernels.aim:
+            raise ProblemError(
+                f"the solution starts too steeply to be resolved at {system.time} = {number_text(start)}. Beside "
+                "events, delays or tables, count the time so that the span starts at 0.",
+                memory.place,
+            )
 
 
 def without_first_value(system: System, memory: Memory) -> tuple[Memory, sp.Expr]:
