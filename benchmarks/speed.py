@@ -13,7 +13,7 @@ from suite.libraries.setups import SETUPS
 
 # Each is a module of `suite` with `measure(settings)`, which yields rows, and `render(rows)`, which gives Markdown.
 QUICK = ("default", "integrators", "boundary", "precision", "startup", "scaling", "evaluation", "threads")
-SECTIONS = (*QUICK, "peers", "memory")
+SECTIONS = (*QUICK, "peers", "memory", "discontinuities")
 RESULTS = BENCHMARKS.parent / "build" / "benchmarks"
 
 

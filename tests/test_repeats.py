@@ -32,6 +32,20 @@ def test_a_later_call_does_nothing_symbolic(monkeypatch):
     assert symode.solve(problem, overrides=overrides, reference=False)(1.0)[0] == pytest.approx(3 * math.cos(2))
 
 
+def test_a_loop_over_a_path_compiles_once_and_sees_its_files_change(tmp_path):
+    path = tmp_path / "problem.txt"
+    path.write_text("y' = k*u; k = 1; input: u from u.csv; y(0) = 0; t in [0, 1]")
+    (tmp_path / "u.csv").write_text("t,u\n0,1\n1,1\n")
+    solutions = [symode.solve(path, overrides={"k": k}, reference=False) for k in (2, 3, 4)]
+    assert solutions[1].curve.model is solutions[2].curve.model
+    assert solutions[2](1.0) == pytest.approx(4)
+
+    (tmp_path / "u.csv").write_text("t,u\n0,2\n1,2\n")
+    assert symode.solve(path, overrides={"k": 5})(1.0) == pytest.approx(10)
+    path.write_text(path.read_text().replace("y(0) = 0", "y(0) = 1"))
+    assert symode.solve(path, overrides={"k": 6})(1.0) == pytest.approx(13)
+
+
 def test_a_repeated_solution_is_like_a_fresh_one(tmp_path):
     overrides = {"k": 4.0, "y(0)": 3}
     solution = symode.solve(repeated(OSCILLATOR, overrides), overrides=overrides)

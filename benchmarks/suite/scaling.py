@@ -40,8 +40,8 @@ def cost(system, size):
     return time.process_time() - started, peak_megabytes(), status
 
 
-def measure(settings):
-    for name, (system, size) in CASES.items():
+def measure(settings, cases=CASES):
+    for name, (system, size) in cases.items():
         runs = [apart("suite.scaling.cost", system, each)() for each in (size, FACTOR * size)]
         yield {"name": name, "size": size, "runs": runs}
 

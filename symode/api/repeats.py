@@ -5,11 +5,12 @@ compiled as the first one was.
 """
 
 import numbers
+import os
 import threading
 from collections import OrderedDict
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, fields, replace
-from functools import cached_property
+from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -122,6 +123,26 @@ _loops: OrderedDict[tuple[int, tuple[Any, ...]], Loop] = OrderedDict()
 _lock = threading.Lock()
 
 
+def _contents(paths: Iterable[Path]) -> list[bytes | None]:
+    return [path.read_bytes() if path.is_file() else None for path in paths]
+
+
+@lru_cache(maxsize=_KEPT)
+def _first_reading(path: str, directory: Path) -> tuple[Problem, tuple[Path, ...], list[bytes | None]]:
+    """Read a problem. Returns it with its files and their contents. The working `directory` only keys the cache."""
+    problem, files = stated(path, None, None)
+    return problem, files, _contents(files)
+
+
+def _problem_at(path: str) -> Problem:
+    """Read a problem, or return the very one that was read before if none of its files has changed."""
+    problem, files, contents = _first_reading(path, Path.cwd())
+    if None not in contents and _contents(files) == contents:
+        return problem
+    _first_reading.cache_clear()
+    return _first_reading(path, Path.cwd())[0]
+
+
 class Call:
     """One call of `solve`, prepared from the model of an earlier one where it can be.
 
@@ -135,7 +156,9 @@ class Call:
         """Raises ProblemError for what cannot be solved."""
         self._overrides = dict(overrides) if isinstance(overrides, Mapping) else {}
         self._options = options
-        self._values = _plain_values(self._overrides) if isinstance(problem, Problem) and data is None else None
+        self._values = _plain_values(self._overrides) if data is None else None
+        if self._values is not None and isinstance(problem, str | os.PathLike) and os.path.isfile(problem):
+            problem = _problem_at(os.fspath(problem))
         key = id(problem), tuple(self._overrides)
         self._loop = None if self._values is None else _loops.get(key)
         if self._loop and self._values is not None and (task := self._loop.task(self._values, options)):

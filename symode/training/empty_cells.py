@@ -44,8 +44,9 @@ _EDGE_ROUNDS = 3
 _KNOWN = 0.01
 # The scale of an output with a pole is the magnitude that it stays below for this share of the time.
 _BULK = 0.98
-# Times are evaluated in batches of about this many values of the variables.
-_BATCH_VALUES = 200_000
+# Times are evaluated in batches of about this many values of the variables and outputs, or else this many times.
+_BATCH_VALUES = 30_000
+_LEAST_BATCH = 500
 # Noise from no variable, as in sin(t)^2 + cos(t)^2 - 1, is taken for zero up to this size.
 _MOST_NOISE = 1e-12
 
@@ -87,7 +88,7 @@ def sample_expressions(
     expressions = _with_probes(tuple(outputs))
     copies = 1 + 2 * _DIRECTIONS
 
-    def evaluate_copies(batch: Array) -> Array:
+    def sample(batch: Array) -> Samples:
         random = np.random.default_rng(0)
 
         def moved_curves(repeated_times: Tensor, order: int) -> Tensor:
@@ -101,15 +102,16 @@ def sample_expressions(
             return (values + values.new_tensor(moves)).flatten(0, 1)
 
         table = along_curve(model, moved_curves, expressions, torch.as_tensor(np.tile(batch, copies)), parameters)
-        return to_numpy(table).reshape(copies, len(batch), -1)
+        plain, probed = np.split(to_numpy(table).reshape(copies, len(batch), -1), 2, 2)
+        values = plain[0].copy()
+        # A copy may leave a function's domain where the curve lies on its edge; the opposite copy then shows the error.
+        inherited = np.fmax.reduce(np.abs(plain[1:] - values), initial=0.0)
+        rounding = np.fmax(np.abs(probed[0] - values), 0.0) * (2 * EPS / _PROBE) + EPS * np.abs(values)
+        return Samples(batch, values, np.where(np.isfinite(values), inherited + rounding, np.inf))
 
-    batches = np.array_split(times, 1 + len(times) * len(model.orders) // _BATCH_VALUES)
-    plain, probed = np.split(np.concatenate([evaluate_copies(batch) for batch in batches], 1), 2, 2)
-    values = plain[0]
-    # A copy may leave a function's domain where the curve lies on its edge; the opposite copy then shows the error.
-    inherited = np.fmax.reduce(np.abs(plain[1:] - values), initial=0.0)
-    rounding = np.fmax(np.abs(probed[0] - values), 0.0) * (2 * EPS / _PROBE) + EPS * np.abs(values)
-    return Samples(times, values, np.where(np.isfinite(values), inherited + rounding, np.inf))
+    width = len(model.orders) + len(outputs)
+    batches = np.array_split(times, 1 + len(times) // max(_BATCH_VALUES // width, _LEAST_BATCH))
+    return Samples(*map(np.concatenate, zip(*map(sample, batches), strict=True)))
 
 
 def _subdivided(lows: Array, highs: Array, counts: Indices) -> Array:
