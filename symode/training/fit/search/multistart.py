@@ -233,7 +233,7 @@ class Search:
             finding = self._first_failure.finding if self._first_failure else ""
             raise Unsolvable(failures.NO_FIT.format(finding=finding))
         whole = self._whole
-        if len(best.predictions) == len(whole.observed):
+        if len(best.problem.observed) == len(whole.observed):
             return best
         whole.budget.progress("fitting all rows")
         trajectories = [
