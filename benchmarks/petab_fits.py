@@ -47,9 +47,8 @@ def main():
     parser.add_argument("--seeds", type=int, default=3)
     parser.add_argument("--only", default="")
     arguments = parser.parse_args()
-    print(
-        "| problem | unknowns | nll for each seed | converged | median starts | median time |\n|---|---|---|---|---|---|"
-    )
+    print("| problem | unknowns | nll for each seed | converged | median starts | median time |")
+    print("|---|---|---|---|---|---|")
     with tempfile.TemporaryDirectory() as scratch:
         for file in sorted(arguments.folder.glob(f"*{arguments.only}*/*.yaml")):
             copy = without_starts(file, Path(scratch))

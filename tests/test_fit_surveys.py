@@ -106,12 +106,12 @@ def test_a_fold_does_not_hold_back_an_unknown_that_is_far_from_its_optimum(tmp_p
 
 
 def test_a_narrow_curved_valley_is_followed_to_its_end(tmp_path, trials):
-    """Unless a*b is 1 to many digits, a mode of the size exp(t) swamps the data."""
-    text = "x' = x - a*b; x(0) = 1; t in [0, 12]; y = a + 0.001*x; fit: a, b"
-    problem = posed(
-        text, tmp_path, t=TIMES, x=np.ones(24), x_sd=np.ones(24), y=np.full(24, 20.001), y_sd=np.full(24, 20)
-    )
-    assert finished(SingleShooting(problem, np.array([1.0, 1.0]))).unknowns == pytest.approx([20, 0.05], rel=0.02)
+    """Unless a² + b² is 1 to many digits, a mode of the size exp(t) swamps the data."""
+    text = "x' = x - a^2 - b^2; x(0) = 1; t in [0, 12]; y = a*x; fit: a, b"
+    ones = np.ones(24)
+    problem = posed(text, tmp_path, t=TIMES, x=ones, x_sd=ones, y=0.28 * ones, y_sd=ones)
+    optimum = finished(SingleShooting(problem, np.array([0.8, 0.6])))
+    assert optimum.unknowns == pytest.approx([0.28, 0.96], rel=0.02)
 
 
 def test_replicates_of_one_measurement_have_no_variation_to_explain():
