@@ -8,6 +8,7 @@ compiling, searching and verifying, without the imports and the SciPy check; set
 """
 
 import argparse
+import math
 import shutil
 import statistics
 import tempfile
@@ -38,7 +39,7 @@ def timed_fit(file, seed):
         report = symode.solve(symode.read(file), reference=False, seed=seed).report
     except symode.NotConverged as failure:
         report = failure.solution.report
-    return time.process_time() - started, report
+    return time.process_time() - started, report.to_dict()
 
 
 def main():
@@ -55,10 +56,10 @@ def main():
             seconds, reports = zip(*(timed_fit(copy, seed) for seed in range(arguments.seeds)), strict=True)
             cells = [
                 file.parent.name,
-                len(reports[0].parameters),
-                ", ".join("none" if report.nll is None else f"{report.nll:.3f}" for report in reports),
-                f"{sum(report.converged for report in reports)} of {len(reports)}",
-                f"{statistics.median(report.starts for report in reports):g}",
+                len(reports[0]["parameters"]),
+                ", ".join(f"{report.get('nll') or math.nan:.3f}" for report in reports),
+                f"{sum(report['status'] == 'converged' for report in reports)} of {len(reports)}",
+                f"{statistics.median(report['starts'] for report in reports):g}",
                 f"{statistics.median(seconds):.1f} s",
             ]
             print("|", " | ".join(map(str, cells)), "|", flush=True)

@@ -137,8 +137,6 @@ class Search:
                 return
             if not wanted and self._optima.is_confirmed():
                 break
-        if self._optima.surveyed and not (self._optima.best and self._optima.best.pattern.oscillates):
-            return
         # A tone that the best optimum has missed can pass for noise, where the times are few or uneven.
         best = self._optima.best
         if best and possible_tones(problem) > 1 and best.pattern.unexplained > _ROOM_FOR_TONE and not self._is_matched:
@@ -284,7 +282,10 @@ class Search:
         if isinstance(attempt, Refinement):
             return not self._is_refined and (not attempt.only_if_close or self._start_is_close())
         if isinstance(attempt, MatchedFrequencies):
-            return self._matcher is not None
+            best = self._optima.best
+            # Surveys find a slow oscillation for less.
+            is_settled = self._optima.surveyed and best and not (best.pattern.is_poor or best.pattern.is_undersampled)
+            return not is_settled and self._matcher is not None
         if isinstance(attempt, ManyStarts):
             # Scattered starts do not find a frequency, and those that oscillate fast cost a batch most.
             return bool(self._wanted_attempts or self._matcher is None) and self._batch is not None

@@ -26,8 +26,8 @@ _ROUGHNESS = 0.05
 # A batch counts as this many attempts, if so many of its starts and this share of them end at its best optimum.
 _VOTES_OF_BATCH = 4
 _GOOD_SHARE = 0.5
-# After surveys, the best optimum is believed if so many starts end within this deviance of it. A few will do if it
-# gives no cause for doubt, or after so many starts that an optimum to which a tenth lead would hardly have been missed.
+# After surveys, the best optimum is believed if so many starts end within this deviance of it. A few will do after
+# so many starts that an optimum to which a tenth of them lead would hardly have been missed.
 _MANY = 8
 _AS_GOOD = 0.5
 _FEW = 3
@@ -127,8 +127,8 @@ class Optima:
     def _is_confirmed_by_surveys(self, best: Iterate) -> bool:
         repeats = sum(self._votes.get(own, 1.0) for own in self.results if own.ranking < best.ranking + _AS_GOOD)
         required = required_repeats(best)
-        is_likely = required == 1 or repeats >= _MANY or self.surveyed >= _ENOUGH_STARTS
-        return is_likely and repeats >= max(_FEW, required)
+        is_likely = repeats >= _MANY or self.surveyed >= _ENOUGH_STARTS
+        return (is_likely and repeats >= max(_FEW, required)) or (required == 1 and best.is_optimum)
 
     def _distance_from_start(self, result: Iterate) -> float:
         distance = float(np.linalg.norm(self._weights * self._from_start.change_to(result.unknowns)))

@@ -113,17 +113,20 @@ SHOOTING_PLAN = (
 # Bounds that stand in for starts leave room for many optima, and no start is likelier than another to lead to the best.
 WIDE_PLAN = (
     Refinement(),
-    Survey(starts=14),
     Penalty(Centre.NATURAL),
+    Survey(starts=14),
     Survey(starts=36),
-    Penalty(Centre.NATURAL, fineness=2),
+    Penalty(Centre.NATURAL, fineness=2, scans=True),
+    MatchedFrequencies(Centre.NATURAL),
     Survey(Centre.BEST, starts=24),
     Penalty(Centre.NATURAL, 0.4),
     Penalty(Centre.NATURAL, 0.4),
     *(Survey(starts=60), Survey(Centre.BEST, starts=32), Penalty(Centre.NATURAL, 0.5)) * 4,
+    Shooting(Centre.NATURAL, growing_horizon=True),
 )
-# Bounds stand in for a start if there is none, or if they are this many times apart.
+# Bounds are wide if they are this many times apart. Among this many unknowns, any are that come without a start.
 _WIDE = 1e3
+_MANY_UNKNOWNS = 8
 # The plan for them needs at least this many unknowns, and this share of all, to have such bounds.
 _FEWEST_WIDE = 3
 _WIDE_SHARE = 0.75
@@ -134,7 +137,9 @@ MANY_EXPERIMENTS = 4
 
 def has_wide_bounds(problem: FitProblem) -> bool:
     """Say whether most unknowns are known only to lie between two bounds."""
-    is_wide = ~problem.has_start | ((problem.low > 0) & (problem.high >= _WIDE * problem.low))
+    is_wide = (problem.low > 0) & (problem.high >= _WIDE * problem.low)
+    if len(problem.model.system.unknowns) >= _MANY_UNKNOWNS:
+        is_wide |= ~problem.has_start
     count = np.sum(is_wide & np.isfinite(problem.high - problem.low))
     return bool(count >= max(_FEWEST_WIDE, _WIDE_SHARE * len(is_wide)))
 
