@@ -1,4 +1,4 @@
-"""The rules of firing (docs/kinds.md): which events act at one instant, and in which order."""
+"""The rules of firing (docs/events.md): which events act at one instant, and in which order."""
 
 from collections.abc import Callable, Iterable, Mapping
 

@@ -220,7 +220,7 @@ class Event:
     """A jump, either `at` a time (again after each `every`) or whenever `trigger` turns from false to true.
 
     `changes` maps jets and settable constants to their new values, in terms of the values just before. A trigger is
-    made of comparisons, joined by And and Or; docs/kinds.md has the rules of firing.
+    made of comparisons, joined by And and Or; docs/events.md has the rules of firing.
     """
 
     place: Place
