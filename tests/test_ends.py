@@ -232,3 +232,15 @@ def test_another_solution_than_zero_is_sought():
 def test_what_does_not_combine_is_refused_by_name(text, options, words):
     with pytest.raises(symode.ProblemError, match=words):
         solve(text, **options)
+
+
+@pytest.mark.parametrize(
+    ("text", "limit"),
+    [
+        ("x' = 1 - x; x(0) = 1e-30", 1),
+        ("x' = 1 - x^2; x(0) = 1e-200", 1),
+        ("x' = 1e-30*(2 - x); y' = -y; x(0) = 1; y(0) = 1", 2),
+    ],
+)
+def test_a_limit_is_found_many_decades_beyond_the_first_time_scale(text, limit):
+    assert solve(f"{text}; t in [0, inf]")(np.inf)[0] == pytest.approx(limit)

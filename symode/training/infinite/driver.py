@@ -56,8 +56,9 @@ _FIRST_TIGHTENINGS = 2
 _SAME_BRANCH = 0.1
 # A tail is to hold over this many e-folds of the distance, over which an error in its power adds up.
 _TAIL_LENGTH = 50.0
-# A march looks for late changes up to this many horizons, with this many windows more than it needed to settle.
-_SCOUTED_HORIZONS = 1e20
+# A march looks for late changes up to so many horizons, with this many windows more than it needed to settle. The
+# longer march follows the shorter, since its span limits how short its first windows can be.
+_SCOUTED_HORIZONS = (1e20, 1e60)
 _SCOUTING_WINDOWS = 200
 _STOPS = (Cause.OUT_OF_TIME, Cause.INTERRUPTED)
 
@@ -260,17 +261,26 @@ class InfiniteDriver:
         truncation = truncation_of(settled.model)
         if settled.model.origin is None or abs(settled.model.origin - truncation.centre) > truncation.named_reach:
             return None
-        model = cut_off(self.model, _SCOUTED_HORIZONS * settled.horizon, self._scale)
-        budget = _LimitedBudget(polls=2 * (settled.trained.windows or 0) + _SCOUTING_WINDOWS)
-        try:
-            driver = driver_for(model, self.tol, budget, self.parameters, None)
-            scout = Truncated(model, driver, driver.solve())
-        except Unsolvable:
-            return None
+        for horizons in _SCOUTED_HORIZONS:
+            model = cut_off(self.model, horizons * settled.horizon, self._scale)
+            budget = _LimitedBudget(polls=2 * (settled.trained.windows or 0) + _SCOUTING_WINDOWS)
+            try:
+                driver = driver_for(model, self.tol, budget, self.parameters, None)
+                scout = Truncated(model, driver, driver.solve())
+            except Unsolvable:
+                return None
+            late = self._departure(scout, settled)
+            if late is not None or scout.trained.span != model.system.span:
+                return late
+        return None
+
+    def _departure(self, scout: Truncated, settled: Truncated) -> float | None:
+        """Return the first distance beyond the settled horizon at which a longer march differs, or fires an event."""
+        truncation = truncation_of(settled.model)
         times = scout.times
         misses = np.abs(to_numpy(scout.trained.network.derivative(torch.as_tensor(times))) - settled(times))
         scales = settled.scales(times)
-        bounds = driver.error_bounds(times, 0)
+        bounds = scout.driver.error_bounds(times, 0)
         # Once its own error is large, so is the error of its estimate.
         is_known = (bounds <= _SAME_BRANCH * scales).all(1)
         differs = (misses > self.tol * scales + 2 * bounds).any(1) & is_known
