@@ -80,6 +80,11 @@ class Report:
         """The plain sum of squared differences from the data."""
         return self.details.get("sse")
 
+    @property
+    def nll(self) -> float | None:
+        """Minus the logarithm of the likelihood of the data."""
+        return self.details.get("nll")
+
     def to_dict(self) -> dict[str, Any]:
         """Return what `--json` prints."""
         entries: dict[str, Any] = plain(vars(self))

@@ -45,9 +45,14 @@ def lag_histories(system: System) -> list[sp.Expr]:
     return [partial_derivative(histories.get(lag.variable, sp.nan), system.time, lag.order) for lag in system.lags]
 
 
+@lru_cache(maxsize=256)
+def _symbols_of(expressions: tuple[sp.Basic, ...]) -> frozenset[sp.Symbol]:
+    return frozenset().union(*(expression.free_symbols for expression in expressions))
+
+
 def needed_symbols(system: System, expressions: Sequence[sp.Basic]) -> set[sp.Symbol]:
     """Return the symbols of the expressions, and those that the delays of their lags hold."""
-    needed: set[sp.Symbol] = set().union(*(expression.free_symbols for expression in expressions))
+    needed = set(_symbols_of(tuple(expressions)))
     for lag in reversed(system.lags):
         if lag.symbol in needed:
             needed |= lag.delay.free_symbols

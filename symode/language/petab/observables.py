@@ -3,6 +3,7 @@
 import math
 import re
 from collections.abc import Iterator, Mapping
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -112,12 +113,18 @@ class Observables:
         raise ProblemError(f"'{name}' is neither in the model nor a parameter.", node.place)
 
 
+@lru_cache(maxsize=256)
+def _sympified(formula: str) -> Any:
+    """Parse a formula, which is slow, once for all the observables that share it."""
+    return sympify_petab(formula, evaluate=False)
+
+
 def _parsed(formula: Any, place: Place) -> Node:
     text = str(formula)
     if len(text) > _LONGEST_FORMULA or text.count("(") > 20 * limits.NESTING:
         raise ProblemError(f"this formula is past the limit of {_LONGEST_FORMULA:,} characters.", place)
     try:
-        return convert(sympify_petab(text, evaluate=False), place)
+        return convert(_sympified(text), place)
     except ProblemError:
         raise
     except (ValueError, TypeError, RecursionError) as error:

@@ -121,7 +121,7 @@ WIDE_PLAN = (
     Survey(Centre.BEST, starts=24),
     Penalty(Centre.NATURAL, 0.4),
     Penalty(Centre.NATURAL, 0.4),
-    *(Survey(starts=60), Survey(Centre.BEST, starts=32), Penalty(Centre.NATURAL, 0.5)) * 4,
+    *(Survey(starts=48), *[Survey(Centre.BEST, starts=28)] * 2, Penalty(Centre.NATURAL, 0.5)) * 3,
     Shooting(Centre.NATURAL, growing_horizon=True),
 )
 # Bounds are wide if they are this many times apart. Among this many unknowns, any are that come without a start.
