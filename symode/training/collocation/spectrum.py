@@ -41,13 +41,24 @@ def jet_derivatives(scheme: Scheme, x: Array) -> Array:
     partials = scheme.lowered.equations.linearise(x)[1]
     leading = partials[..., layout.highest]
     others = np.concatenate([partials[..., layout.states], partials[..., layout.lags]], 2)
-    # Where the equations are singular, they say nothing of the highest derivatives.
-    regular = np.isfinite(np.linalg.slogdet(leading).logabsdet)
 
-    derivatives = np.zeros((len(x), scheme.n_jets, others.shape[2]))
-    derivatives[:, layout.states, layout.states] = np.eye(scheme.n_states)
-    derivatives[regular, layout.highest] = -np.linalg.solve(leading[regular], others[regular])
-    return np.where(np.isfinite(derivatives), derivatives, 0.0)
+    derivatives = np.empty((len(x), scheme.n_jets, others.shape[2]))
+    derivatives[:, layout.states] = np.eye(scheme.n_states, others.shape[2])
+    derivatives[:, layout.highest] = -_solved(leading, others)
+    # Where the equations are singular, they say nothing of the highest derivatives.
+    derivatives[~np.isfinite(derivatives)] = 0.0
+    return derivatives
+
+
+def _solved(matrices: Array, right: Array) -> Array:
+    """Solve with each of the matrices (points, n, n). A solution is not finite where its matrix is singular."""
+    diagonals = matrices.diagonal(0, 1, 2)
+    if np.count_nonzero(matrices) == np.count_nonzero(diagonals) == diagonals.size:
+        return right / diagonals[..., None]
+    regular = np.isfinite(np.linalg.slogdet(matrices).logabsdet)
+    solutions = np.full(right.shape, np.nan)
+    solutions[regular] = np.linalg.solve(matrices[regular], right[regular])
+    return solutions
 
 
 def jacobians(scheme: Scheme, x: Array) -> Array:
@@ -120,7 +131,7 @@ def fastest_rate(scheme: Scheme, x: Array) -> float:
 
 
 def _eigenvalues(matrices: Array | Rates) -> Rates:
-    return np.asarray(np.linalg.eigvals(matrices), np.complex128)
+    return np.asarray(matrices[..., 0] if matrices.shape[-1] == 1 else np.linalg.eigvals(matrices), np.complex128)
 
 
 @cache

@@ -253,7 +253,8 @@ def pulse_suspects(scheme: Scheme, x: Array) -> Mask:
     arguments = arguments.reshape(*x.shape[:-1], len(scheme.lowered.pulses))
     low = np.fmin.reduce(arguments)
     high = np.fmax.reduce(arguments)
-    logarithms = np.where(np.sign(low) * np.sign(high) > 0, np.abs(np.log(high / low)), np.inf)
+    # Across a zero this is NaN or infinite, and either counts as infinite.
+    logarithms = np.fmin(np.abs(np.log(high / low)), np.inf)
     powers = scheme.lowered.pulse_powers
     by_power = (powers * logarithms > _WIDE) | (~scheme.lowered.pulses_centred & (logarithms > _WIDE_LOGARITHM))
     return np.asarray(np.where(powers, by_power & (high > low), high - low > _WIDE))
