@@ -244,3 +244,24 @@ def test_what_does_not_combine_is_refused_by_name(text, options, words):
 )
 def test_a_limit_is_found_many_decades_beyond_the_first_time_scale(text, limit):
     assert solve(f"{text}; t in [0, inf]")(np.inf)[0] == pytest.approx(limit)
+
+
+@pytest.mark.parametrize(
+    ("text", "eigenvalues", "first"),
+    [
+        ("y'' + E*y = 0; y(0) = 0; y(pi) = 0; x in [0, pi]", [1, 4], np.sin(1) * np.sqrt(2 / np.pi)),
+        ("-y'' + x^2*y = E*y; y(-inf) = 0; y(inf) = 0; x in [-inf, inf]", [1, 3], np.exp(-0.5) / np.pi**0.25),
+    ],
+)
+def test_modes_whose_amplitude_is_left_open_get_a_norm_of_one(text, eigenvalues, first, tmp_path):
+    solve(f"{text}; fit: E", modes=2, reference=True).save(tmp_path / "model")
+    solution = symode.load(tmp_path / "model")
+    assert [mode.report.parameters["E"]["value"] for mode in solution.modes] == pytest.approx(eigenvalues)
+    assert solution(1.0)[0] == pytest.approx(first)
+    assert any("amplitude" in note for note in solution.report.notes)
+
+
+@pytest.mark.parametrize("equation", ["y'' + E*sin(y) = 0", "y'' + E*y = 1"])
+def test_no_amplitude_is_chosen_where_it_matters(equation):
+    with pytest.raises(symode.ProblemError, match="nothing determines"):
+        solve(f"{equation}; y(0) = 0; y(pi) = 0; x in [0, pi]; fit: E")

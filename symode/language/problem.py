@@ -11,6 +11,7 @@ from symode.language import arguments
 from symode.language.fit_arguments import distributions, per_experiment
 from symode.language.overrides import overridden
 from symode.language.plot_arguments import plots, plotted
+from symode.language.resolution.normalisation import normalised
 from symode.language.resolution.resolve import resolve
 from symode.language.syntax.statements import Draft, MeasuredInput, Observations, Plot, TimedEvent
 from symode.options import read_option
@@ -140,6 +141,8 @@ class Problem:
         if not may_have_surplus:
             places += [unknown.place for unknown in system.unknowns]
         if places and not system.experiments:
+            if eigenproblem := normalised(system):
+                return eigenproblem
             raise ProblemError(
                 "nothing determines this unknown. Give observations, with 'data: file.csv' or --data; or, for an "
                 "eigenvalue, one more condition.",
