@@ -175,3 +175,11 @@ def test_a_derivative_by_a_complex_variable_is_refused_where_there_is_none(text)
 def test_analytic_functions_and_real_variables_have_their_derivatives():
     solution = solved("H = -exp(-z) + abs(x)^3/3; z' = dH/dz; x' = -dH/dx; z(0) = 1j, x(0) = 1; t in [0, 1]")
     np.testing.assert_allclose(solution(TIMES), [np.log(np.exp(1j) + TIMES), 1 / (1 + TIMES)], atol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("rate", "value"), [("sqrt(k)", 2j), ("k^(1/3)", (-4 + 0j) ** (1 / 3)), ("log(k)", cmath.log(-4))]
+)
+def test_in_a_complex_problem_a_negative_constant_has_its_principal_roots_and_logarithm(rate, value):
+    solution = solved(f"y' = 1j*{rate}*y; k = -4; y(0) = 1; t in [0, 1]")
+    np.testing.assert_allclose(solution(TIMES)[0], np.exp(1j * value * TIMES), atol=1e-6)

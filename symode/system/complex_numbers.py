@@ -76,12 +76,26 @@ def apply(name: str, arguments: list[sp.Expr]) -> sp.Expr:
     if name in PART_FUNCTIONS or is_modulus:
         functions.check_count(name, len(arguments), 1, 1)
         return _modulus(arguments[0]) if is_modulus else PART_FUNCTIONS[name](arguments[0])
+    if name == "sqrt" and len(arguments) == 1:
+        return raised(arguments[0], sp.S.Half)
+    if name in ("log", "ln") and len(arguments) == 1 and _is_negative_number(arguments[0]):
+        return add([functions.apply(name, [-arguments[0]]), multiply([UNIT, sp.pi])])
     return functions.apply(name, [cartesian(argument) for argument in arguments])
 
 
 def raised(base: sp.Expr, exponent: sp.Expr) -> sp.Expr:
     """Return the principal value of base^exponent."""
-    return power(base if exponent.is_Integer else cartesian(base), exponent)
+    if exponent.is_Integer:
+        return power(base, exponent)
+    if _is_negative_number(base):
+        angle = multiply([sp.pi, exponent])
+        turn = add([apply("cos", [angle]), multiply([UNIT, apply("sin", [angle])])])
+        return multiply([power(-base, exponent), turn])
+    return power(cartesian(base), exponent)
+
+
+def _is_negative_number(value: sp.Expr) -> bool:
+    return bool(value.is_number and value.is_negative)
 
 
 class Parts(NamedTuple):
