@@ -186,3 +186,22 @@ def test_arrays_are_evaluated_entry_by_entry_whatever_is_plotted():
     assert solution.evaluate("sum(u[i] for i in 1..3)", [1.0]) == pytest.approx([truth.sum()])
     assert values(solution) == pytest.approx({"last[1]": truth[0], "last[2]": truth[1]})
     assert solution.report.notes == ["'A' is defined but never used."]
+
+
+def test_an_integral_takes_other_numbers_of_the_solution():
+    text = """
+    y' = -y; y(0) = 1; t in [0, 1]
+    mean = integrate(y, (t, 0, 1))
+    variance = integrate((y - mean)^2, (t, 0, 1))
+    excess = integrate(y/y(1) - 1, (t, 0, 1))
+    """
+    values = symode.solve(symode.parse(text)).values()
+    assert values["variance"] == pytest.approx((1 - np.exp(-2)) / 2 - (1 - np.exp(-1)) ** 2)
+    assert values["excess"] == pytest.approx(np.e - 2)
+    with pytest.raises(symode.ProblemError, match="sums, products and small whole powers"):
+        symode.parse(text + "spread = integrate(abs(y - mean), (t, 0, 1))")
+
+
+def test_the_slope_of_a_ramp_can_be_taken_at_another_time():
+    text = "strain = 2*t; x' = integrate(exp(s - t)*strain'(s), (s, 0, t)); x(0) = 0; t in [0, 1]"
+    assert symode.solve(symode.parse(text))(1.0)[0] == pytest.approx(2 / np.e)

@@ -345,7 +345,7 @@ class Builder:
             return self._builtin(name, node.arguments, scope)
 
         value = self._primed_name(node, scope)
-        varies = name not in scope and name != self.roles.time and self.varies(value)
+        varies = name not in scope and name != self.roles.time and self.varies(self._name(node, scope))
         moved = self._at_time(node, value, arguments[0], varies) if name not in scope else None
         if moved is not None:
             return moved

@@ -5,8 +5,9 @@ from collections.abc import Callable
 import sympy as sp
 
 from symode.errors import Place, ProblemError
+from symode.language.resolution.factors import INSEPARABLE, separated
 from symode.system import limits
-from symode.system.arithmetic import subtract
+from symode.system.arithmetic import add, multiply, subtract
 from symode.system.calculus import differentiate, no_slope, split_jet
 from symode.system.continuity import is_continuous
 from symode.system.growth import Gauge
@@ -121,8 +122,12 @@ class Quantities:
         """Return the sample that stands for an integral over time between constant limits."""
         if not (self.is_point(start) and self.is_point(end)) or any(s.is_Dummy for s in self.gauge.symbols(integrand)):
             raise ProblemError("an integral needs constant limits. For a running integral z, add z' = integrand.")
-        if self.samples_in(integrand):
-            raise ProblemError("an integral cannot hold a value at a fixed point, or another integral.")
+        if numbers := self.samples_in(integrand):
+            if start.is_infinite or end.is_infinite:
+                # The terms may diverge one by one.
+                raise ProblemError(INSEPARABLE)
+            terms = separated(integrand, set(numbers))
+            return add(multiply([factor, self.integral(part, start, end)]) for part, factor in terms.items())
         low = self._located(start)
         high = self._located(end)
         if low > high:
