@@ -158,7 +158,12 @@ def test_the_reference_vetoes_a_stop_that_comes_too_soon(misled):
 
 def test_a_reference_that_is_itself_at_fault_is_left_out(misled, monkeypatch):
     solves = reference_runner.reference_solves
-    monkeypatch.setattr(reference_runner, "reference_solves", lambda *a: [replace(next(solves(*a)), accuracy=1e-4)])
+
+    def inaccurate(*arguments):
+        pair = next(found for found in solves(*arguments) if not found.is_lone)
+        return [replace(pair, accuracy=1e-4, is_quick=False)]
+
+    monkeypatch.setattr(reference_runner, "reference_solves", inaccurate)
     misled("y' = y + 1e-3*t^8; y(0) = 1; t in [0, 1]")
     report = symode.solve(symode.parse("y' = y; y(0) = 1; t in [0, 1]")).report
     assert "accurate only to 1.0e-04" in report.notes[0]

@@ -206,10 +206,17 @@ class Dynamics:
 
     def singular_at(self, time: float) -> bool:
         """Tell whether at this time, whatever the state, a coefficient has a pole or a leading one vanishes."""
+        if self._is_autonomous:
+            return False
         there = self._probes.copy()
         self.set_time(there.T, time)
         with np.errstate(all="ignore"):
             return not any(map(self._regular, there)) and any(map(self._regular, self._probes))
+
+    @cached_property
+    def _is_autonomous(self) -> bool:
+        clocks = self.model.columns[self.time : self.inputs.stop]
+        return not any(equation.has(*clocks) for equation in self.equations.expressions)
 
     @cached_property
     def _probes(self) -> Array:
