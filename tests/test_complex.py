@@ -183,3 +183,19 @@ def test_analytic_functions_and_real_variables_have_their_derivatives():
 def test_in_a_complex_problem_a_negative_constant_has_its_principal_roots_and_logarithm(rate, value):
     solution = solved(f"y' = 1j*{rate}*y; k = -4; y(0) = 1; t in [0, 1]")
     np.testing.assert_allclose(solution(TIMES)[0], np.exp(1j * value * TIMES), atol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("text", "before", "after"),
+    [
+        ("k = 1j; at t = 0.4: k = -k", 1j, -1j),
+        ("k = 1; at t = 0.4: k = k*exp(1j*pi/2)", 1, 1j),
+        ("k = 1j; when im(y) = sin(0.4): k = 0", 1j, 0),
+    ],
+)
+def test_an_event_sets_a_complex_constant(text, before, after, tmp_path):
+    solved(f"y' = k*y; y(0) = 1; t in [0, 1]; {text}").save(tmp_path / "model")
+    solution = symode.load(tmp_path / "model")
+    exponent = before * np.minimum(TIMES, 0.4) + after * np.maximum(TIMES - 0.4, 0)
+    np.testing.assert_allclose(solution(TIMES), [np.exp(exponent)], atol=1e-6)
+    np.testing.assert_allclose(solution.outputs([0.0, 1.0])["k"], [before, after], atol=1e-6)

@@ -106,7 +106,7 @@ def test_a_swept_constant_that_events_set_keeps_both_columns():
         ("y' = -y; y(0) = 1", "has no event"),
         ("y' = -k*y; y(0) = 1; vary: k in [1, 2]; at t = 1: record", "a family does not list"),
         ("y' = -k*y; y(0) = 1; k = 1; at t = k: k = 2", "time of an event must be constant"),
-        ("y' = 1j*k*y; y(0) = 1; k = 1; at t = 1: k = y", "only a real value"),
+        ("y' = 1j*k*y; y(0) = 1; vary: k in [1, 2]; at t = 1: k = y", "only a real value"),
     ],
 )
 def test_what_does_not_combine_is_refused_by_name(text, message):

@@ -40,7 +40,9 @@ class RealForm:
         self._orders = dict(zip(system.variables, system.orders, strict=True))
         self._parts: dict[sp.Symbol, Parts] = {}
         self._symbols_of: dict[str, list[sp.Symbol]] = {}
-        for symbol in (*quantities.jets, *quantities.lags):
+        # A constant that events set may be complex as a variable is, unless it is fitted or varied.
+        self._settable = {jet(each.name) for each in system.settable} - {each.symbol for each in system.parameters}
+        for symbol in (*quantities.jets, *quantities.lags, *self._settable):
             self._symbols_of.setdefault(self._variable_of(symbol), []).append(symbol)
         self.complex_variables: set[str] = set()
         self.split = Splitter({})
@@ -80,6 +82,7 @@ class RealForm:
             "exact": self._curves(stated.exact, pairs),
             "guesses": self._curves(stated.guesses, pairs),
             "histories": self._curves(stated.histories, pairs),
+            "settable": self._curves(stated.settable, pairs),
             "values": tuple(part for value in stated.values for part in self._formulas(value)),
             "plots": tuple(part for plotted in stated.plots for part in self._plots(plotted)),
             "events": tuple(map(self._event, stated.events)),
@@ -135,7 +138,7 @@ class RealForm:
             with placed(condition.place):
                 if names.isdisjoint(self.complex_variables) and self._split_condition(condition)[0].is_complex:
                     yield from names
-        for curve in (*stated.guesses, *stated.histories):
+        for curve in (*stated.guesses, *stated.histories, *stated.settable):
             if self._split(curve).is_complex:
                 yield curve.name
         for event in stated.events:
@@ -248,8 +251,9 @@ class RealForm:
     def _event(self, event: Event) -> Event:
         changes: dict[sp.Symbol, sp.Expr] = {}
         for target, value in event.changes.items():
-            if target not in self._quantities.jets and self._split(Statement(value, event.place)).is_complex:
-                raise ProblemError(f"an event can give the constant '{target}' only a real value.", event.place)
+            is_parameter = target not in self._quantities.jets and target not in self._settable
+            if is_parameter and self._split(Statement(value, event.place)).is_complex:
+                raise ProblemError(f"an event can give the fitted or varied '{target}' only a real value.", event.place)
             parts = zip(self.split(target), self._split(Statement(value, event.place)), strict=True)
             changes |= {symbol: part for symbol, part in parts if symbol != 0}
         real: Event = self._real_record(replace(event, changes={}))
