@@ -10,7 +10,6 @@ import symode
 
 ROOT = Path(__file__).parents[1]
 DOTS_PER_INCH = 72
-COLOURS = 64
 
 
 def main() -> None:
@@ -18,7 +17,7 @@ def main() -> None:
     for name in re.findall(r"images/gallery/(\w+)\.png", page):
         drawn = io.BytesIO()
         symode.solve(ROOT / "equations" / f"{name}.txt").plot().savefig(drawn, dpi=DOTS_PER_INCH, format="png")
-        small = Image.open(drawn).convert("RGB").quantize(COLOURS, Image.Quantize.FASTOCTREE)
+        small = Image.open(drawn).convert("RGB").quantize()
         small.save(ROOT / "docs" / "images" / "gallery" / f"{name}.png", optimize=True)
 
 

@@ -115,3 +115,10 @@ def test_a_vector_has_an_orbit():
     figure = plot("r'' = -r/norm(r)^3; r(0) = [1, 0], r'(0) = [0, 1]; t in [0, 7]", reference=False)
     assert labels(figure) == [("t", "r"), ("r[1]", "r[2]")]
     np.testing.assert_allclose(np.hypot(*figure.axes[1].lines[0].get_data()), 1, atol=1e-5)
+
+
+def test_a_fit_says_when_it_shows_only_some_experiments(tmp_path):
+    (tmp_path / "runs.csv").write_text("a,t,y\n" + "".join(f"{a},1,{a + 1 + a % 2 / 10}\n" for a in range(11)))
+    (tmp_path / "model.txt").write_text("y' = k; y(0) = a; t in [0, 1]; fit: k = 1; data: runs.csv by a")
+    figure = symode.solve(tmp_path / "model.txt", reference=False, starts=1).plot()
+    assert figure.axes[0].get_legend().get_title().get_text() == "10 of 11 experiments"
