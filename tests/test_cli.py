@@ -174,6 +174,12 @@ def test_check_and_bad_input_import_no_torch(arguments, expected):
     assert (status, "sympy" in modules, "torch" in modules) == (expected, True, False)
 
 
+def test_a_plain_solve_imports_only_the_parts_of_scipy_that_it_needs():
+    status, modules = imported_by("solve", HARMONIC)
+    assert (status, "scipy.integrate" in modules) == (0, True)
+    assert not modules & {"scipy.interpolate", "scipy.ndimage", "scipy.stats", "scipy.signal", "matplotlib", "pandas"}
+
+
 def test_solving_changes_nothing_global():
     script = f"""
 import sys, numpy, torch, symode

@@ -6,8 +6,8 @@ from functools import cached_property, lru_cache
 
 import numpy as np
 import sympy as sp
+from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
-from scipy.ndimage import maximum_filter1d
 
 from symode.compiler.model import Model
 from symode.compiler.runtime.evaluator import Evaluator
@@ -170,7 +170,8 @@ class ReferenceCheck:
         """Mark the cells (outputs, n) in which the reference's own solves differ, as they do near a pole or 0/0."""
         values = truth[self.n_variables :]
         gaps = np.abs(self._rows(self.reference.coarse, self.times)[self.n_variables :] - values)
-        gaps = maximum_filter1d(np.where(np.isfinite(gaps), gaps, np.inf), _NEIGHBOURS, axis=1)
+        gaps = np.pad(np.where(np.isfinite(gaps), gaps, np.inf), ((0, 0), (_NEIGHBOURS // 2,) * 2), "edge")
+        gaps = sliding_window_view(gaps, _NEIGHBOURS, axis=1).max(2)
         unknown = np.zeros(values.shape, dtype=bool)
         # The cells near a pole set the scale, until they are left out.
         while (more := ~unknown & (gaps > self.tol * peaks(np.where(unknown, 0.0, values))[:, None])).any():

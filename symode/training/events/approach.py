@@ -10,7 +10,6 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
-from scipy.interpolate import CubicSpline
 
 from symode.system.records import Array
 from symode.training.arrays import to_numpy
@@ -144,6 +143,9 @@ class Approach:
         exact = np.vecdot(gradients[..., : scheme.n_states], x[:, None, scheme.successor])
         if scheme.lowered.guard_of_state.all():
             return np.asarray(exact)
+        # It is slow to import, and few guards need it.
+        from scipy.interpolate import CubicSpline
+
         interpolated = CubicSpline(times, np.nan_to_num(values))(times, 1)
         return np.asarray(np.where(scheme.lowered.guard_of_state, exact, interpolated))
 
