@@ -214,3 +214,10 @@ def test_what_cannot_be_solved_is_refused_by_name(text, words):
     with pytest.raises(symode.ProblemError) as caught:
         solved("t in [0, 1]\n" + text.replace("; ", "\n"))
     assert words in caught.value.message
+
+
+def test_a_start_that_the_time_axis_cannot_resolve_is_refused():
+    text = "caputo(y, {}) = -y; y(5) = 1; t in [5, 6]; when y < -5: stop"
+    with pytest.raises(symode.ProblemError, match="starts at 0"):
+        symode.solve(symode.parse(text.format(0.3)))
+    assert symode.solve(symode.parse(text.format(0.8)), reference=False)(5.0)[0] == pytest.approx(1, abs=1e-6)
