@@ -164,7 +164,7 @@ class Batch:
         self, leg: Leg, parameters: Array, start: Array, accuracy: float, window_limit: float
     ) -> tuple[list[Curves], Array]:
         """Return the curves of one leg, and the states (states, members) at its end, which are NaN after a failure."""
-        left = np.isfinite(start).all(0)
+        left = np.asarray(np.isfinite(start).all(0))
         methods: list[tuple[type[Iteration], int]] = [(Newton, _NODES_FOR_FEW)]
         if accuracy >= ROUGH_ACCURACY:
             methods = [(Newton, _ROUGH_NODES)]

@@ -49,4 +49,5 @@ class Curvature:
         if along.any():
             self.root = self.root - np.outer(along, along @ self.root) / (along @ along)
         if step @ secant > _LEAST_COSINE * np.linalg.norm(step) * np.linalg.norm(secant):
-            self.root = np.linalg.qr(np.vstack([self.root, secant / np.sqrt(step @ secant)]), "r")
+            rows = np.vstack([self.root, secant / np.sqrt(step @ secant)])
+            self.root = np.asarray(np.linalg.qr(rows, "r"))

@@ -82,7 +82,8 @@ class Surveys:
         solved = batch.solve(candidates, ROUGH_ACCURACY, self._tries)
         predictions = batch.predictions(solved, len(candidates))
         if self._scalings.any():
-            jacobians = batch.jacobians(solved, np.isfinite(predictions).all(1), curves_move=False)
+            is_solved = np.asarray(np.isfinite(predictions).all(1))
+            jacobians = batch.jacobians(solved, is_solved, curves_move=False)
             for unknowns, own, jacobian in zip(candidates, predictions, jacobians, strict=True):
                 by_all = problem.by_all_unknowns(jacobian)
                 fitted = with_best_scalings(problem, unknowns, self._scalings, own, by_all)
