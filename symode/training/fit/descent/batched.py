@@ -30,11 +30,11 @@ _NODES = 12
 # Picard's iteration pays from this many members on. Fewer take Newton's, on longer windows.
 _MANY_MEMBERS = 48
 _NODES_FOR_FEW = 16
-# At this local accuracy, which overstates their error a thousandfold, windows have few nodes to factorise.
-ROUGH_ACCURACY = 5e-2
+# From this local accuracy on, which overstates their error a thousandfold, windows have few nodes to factorise.
+_ROUGH_ACCURACY = 1e-3
 _ROUGH_NODES = 8
 # A window with this many rates costs as much as the calls for one round of windows, or as a step for one candidate.
-_RATES_OF_UNIT_EFFORT = 130
+_RATES_OF_UNIT_EFFORT = 150
 # The most numbers at the points of one evaluation, which bounds the memory.
 _MAX_NUMBERS = 2**22
 
@@ -166,7 +166,7 @@ class Batch:
         """Return the curves of one leg, and the states (states, members) at its end, which are NaN after a failure."""
         left = np.asarray(np.isfinite(start).all(0))
         methods: list[tuple[type[Iteration], int]] = [(Newton, _NODES_FOR_FEW)]
-        if accuracy >= ROUGH_ACCURACY:
+        if accuracy >= _ROUGH_ACCURACY:
             methods = [(Newton, _ROUGH_NODES)]
         elif len(left) >= _MANY_MEMBERS:
             methods = [(Picard, _NODES), (Newton, _NODES)]

@@ -22,10 +22,9 @@ _MAX_WORK = 1500
 # After every so many rounds, half of the descents that are still under way are dropped, down to the last few.
 _ROUNDS_PER_HALVING = 8
 _ALWAYS_KEPT = 4
-# Or a descent is dropped if, at its pace over the last few rounds, it would need so many more to come near the best.
+# Or a descent is dropped if, at its pace over the last few rounds, it would need so many more to pass the best.
 _RECENT_ROUNDS = 5
 _PATIENCE = 30
-_NEAR_BEST = 0.05
 ROUGH_TARGET = 2e-2
 # Within this many standard errors, a batch and single solves agree on an optimum.
 _SAME = 3e-3
@@ -141,18 +140,22 @@ class Descents:
 
         return prune
 
-    def catching_up(self, max_effort: float) -> Callable[[], None]:
-        """Return the pruning that drops those that will not catch up, and once the effort is spent all but the best."""
+    def catching_up(self, margin: float, max_effort: float = np.inf, record: float = np.inf) -> Callable[[], None]:
+        """Return the pruning that drops those that are too slow to get a `margin` below the best deviance.
+
+        Once the effort is spent, only the best goes on, and only if it may beat the `record`.
+        """
 
         def prune() -> None:
             if len(self._history) <= _RECENT_ROUNDS:
                 return
             now = self._history[-1]
             pace = (self._history[-1 - _RECENT_ROUNDS] - now) / _RECENT_ROUNDS
-            is_hopeless = _PATIENCE * pace < now - now.min() + _NEAR_BEST
+            is_spent = self._batch.effort > max_effort
+            is_hopeless = _PATIENCE * pace < now - now.min(initial=record if is_spent else np.inf) + margin
             self._going = {index: iterate for index, iterate in self._going.items() if not is_hopeless[index]}
-            if self._batch.effort > max_effort:
-                self.keep_best(len(self._going) * 3 // 4)
+            if is_spent:
+                self.keep_best(max(len(self._going) * 2 // 3, 1))
 
         return prune
 
@@ -169,9 +172,12 @@ def descend_together(
     return descents.iterates
 
 
-def with_trajectories(iterate: Iterate) -> Iterate:
-    """Solve the experiments singly at a result of a batch, and go on to the optimum if that shows it not to be one."""
+def with_trajectories(iterate: Iterate, *, is_polished: bool = False) -> Iterate:
+    """Solve the experiments singly at a result of a batch, and go on to the optimum if that shows it not to be one.
+
+    A result `is_polished` if further steps had ceased to gain. It may then lie in a flat valley.
+    """
     shooting = SingleShooting(iterate.problem, iterate.unknowns)
     solved = replace(iterate, trajectories=shooting.point.trajectories, predictions=shooting.point.predictions)
     is_same = iterate.distance_to(solved.predictions) < _SAME and solved.distance < _SAME
-    return solved if is_same else finished(shooting)
+    return solved if is_same or (is_polished and solved.is_optimum) else finished(shooting)

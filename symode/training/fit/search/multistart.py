@@ -168,13 +168,20 @@ class Search:
         best = self._optima.best
         while best and best not in self._finished and not (best.trajectories and best.distance < _FINISHED):
             try:
-                optimum = finished(SingleShooting.continuing(best)) if best.trajectories else with_trajectories(best)
+                optimum = self._finish(best)
                 self._finished.add(optimum)
                 self._optima.replace(best, optimum)
             except Unsolvable:
                 self._problem.check_budget()
                 self._optima.results.remove(best)
             best = self._optima.best
+
+    def _finish(self, result: Iterate) -> Iterate:
+        if result.trajectories:
+            return finished(SingleShooting.continuing(result))
+        if self._optima.surveyed and len(self._problem.experiments) >= MANY_EXPERIMENTS:
+            return with_trajectories(self._surveys.polished(result), is_polished=True)
+        return with_trajectories(result)
 
     def _try_many(self, attempt: ManyStarts) -> None:
         assert self._batch is not None
@@ -286,6 +293,9 @@ class Search:
             # Surveys find a slow oscillation for less.
             is_settled = self._optima.surveyed and best and not (best.pattern.is_poor or best.pattern.is_undersampled)
             return not is_settled and self._matcher is not None
+        if isinstance(attempt, Shooting) and self._optima.surveyed:
+            # Single solves may get where no batch does.
+            return not self._optima.results
         if isinstance(attempt, ManyStarts):
             # Scattered starts do not find a frequency, and those that oscillate fast cost a batch most.
             return bool(self._wanted_attempts or self._matcher is None) and self._batch is not None

@@ -113,8 +113,8 @@ SHOOTING_PLAN = (
 # Bounds that stand in for starts leave room for many optima, and no start is likelier than another to lead to the best.
 WIDE_PLAN = (
     Refinement(),
-    Penalty(Centre.NATURAL),
     Survey(starts=14),
+    Penalty(Centre.NATURAL),
     Survey(starts=36),
     Penalty(Centre.NATURAL, fineness=2, scans=True),
     MatchedFrequencies(Centre.NATURAL),

@@ -8,13 +8,19 @@ from collections.abc import Sequence
 import numpy as np
 
 from symode.system.records import Array
-from symode.training.fit.descent.batched import ROUGH_ACCURACY, Batch
-from symode.training.fit.descent.iterate import Iterate, Point
+from symode.training.fit.descent.batched import Batch
+from symode.training.fit.descent.iterate import TARGET_DISTANCE, Iterate, Point
 from symode.training.fit.descent.shooting import ROUGH_DISTANCE
 from symode.training.fit.descent.together import ROUGH_TARGET, Descents
 from symode.training.fit.search import starts
 from symode.training.fit.search.closed_form import scalings_of, with_best_noise, with_best_scalings
 
+# The local accuracy of the solutions, for all descents and for the best, which makes errors of about 1e-4 and 1e-6.
+_ROUGH_ACCURACY = 5e-2
+_FINE_ACCURACY = 3e-3
+# The gain in the deviance that a descent must have in sight to go on: in a survey, and on the way to the final optimum.
+_WORTH_SURVEYING = 0.05
+_WORTH_POLISHING = 2e-3
 # This many candidates are drawn for each start. How well one fits says little of where it leads, unless it is absurd.
 _DRAWN = 1.5
 # The spreads about a centre, in decades. Every third start is drawn from anywhere between the bounds.
@@ -27,7 +33,7 @@ _TRIES = 30
 # The rounds of plain least squares before those of the likelihood, which is apt to fit one column and drop the others.
 _BALANCED_ROUNDS = 8
 _MAX_ROUNDS = 100
-# Descents that end within this deviance of the best go on with accurate solutions, but no more than so many.
+# Descents that end within this deviance of the best go on with finer solutions, but no more than so many.
 _CONTENDING = 10.0
 _MOST_CONTENDERS = 6
 # What all surveys of a fit may spend, in the units of `Batch.effort`, and the share of that for any one.
@@ -44,6 +50,8 @@ class Surveys:
         self._random = random
         self._scalings = scalings_of(batch)
         self._starts = 0
+        # The least deviance of the concentrated problem so far.
+        self._record = np.inf
         self._tries = _TRIES + max(len(np.unique(series.times)) for series in batch.problem.observed.series)
 
     def affordable(self, wanted: int) -> int:
@@ -75,11 +83,17 @@ class Surveys:
             drawn.append(np.where(is_redrawn, fresh, optimum) if index % 3 else near)
         return self._descend(self._screened(np.array(drawn), count), 0)
 
+    def polished(self, result: Iterate) -> Iterate:
+        """Take a result as near its optimum as a batch can, which for many experiments is the quicker way."""
+        descent = Descents(self._batch, self._batch.problem, result.unknowns[None], _FINE_ACCURACY)
+        descent.run(TARGET_DISTANCE, _MAX_ROUNDS, descent.catching_up(_WORTH_POLISHING))
+        return descent.iterates[0] or result
+
     def _screened(self, candidates: Array, count: int) -> Array:
         """Give the candidates (candidates, unknowns) their best scalings, and return the `count` that then fit best."""
         batch = self._batch
         problem = batch.problem
-        solved = batch.solve(candidates, ROUGH_ACCURACY, self._tries)
+        solved = batch.solve(candidates, _ROUGH_ACCURACY, self._tries)
         predictions = batch.predictions(solved, len(candidates))
         if self._scalings.any():
             is_solved = np.asarray(np.isfinite(predictions).all(1))
@@ -98,17 +112,18 @@ class Surveys:
         problem = batch.problem
         self._starts += len(chosen)
         limit = batch.effort + _SHARE_OF_ONE * _TOTAL_EFFORT
-        descents = Descents(batch, problem.balanced, chosen, ROUGH_ACCURACY, self._tries)
+        descents = Descents(batch, problem.balanced, chosen, _ROUGH_ACCURACY, self._tries)
         descents.run(ROUGH_DISTANCE, balanced_rounds)
         descents.turn_to(problem.concentrated)
-        descents.run(ROUGH_TARGET, _MAX_ROUNDS, descents.catching_up(limit))
+        descents.run(ROUGH_TARGET, _MAX_ROUNDS, descents.catching_up(_WORTH_SURVEYING, limit, self._record))
 
         ranked = sorted(filter(None, descents.iterates), key=lambda own: own.deviance)
-        contenders = [own for own in ranked if own.deviance < ranked[0].deviance + _CONTENDING]
+        self._record = min([self._record, *(own.deviance for own in ranked)])
+        contenders = [own for own in ranked if own.deviance < self._record + _CONTENDING]
         if not contenders:
             return []
         unknowns = np.array([with_best_noise(own) for own in contenders])
-        final = Descents(batch, problem, unknowns)
+        final = Descents(batch, problem, unknowns, _FINE_ACCURACY)
         final.keep_best(_MOST_CONTENDERS)
-        final.run(ROUGH_TARGET, _MAX_ROUNDS, final.catching_up(limit))
+        final.run(ROUGH_TARGET, _MAX_ROUNDS, final.catching_up(_WORTH_SURVEYING, limit))
         return list(filter(None, final.iterates))
