@@ -190,6 +190,7 @@ def test_the_bordered_solve_is_the_sparse_one():
     [
         ("caputo(y, 2.5) = -y; y(0) = 1", "between 0 and 2"),
         ("caputo(y, 0.03) = -y; y(0) = 1", "too near zero"),
+        ("caputo(y, 1e-300) = -y; y(0) = 1", "too near zero"),
         ("caputo(y, 1j) = -y; y(0) = 1", "must be real"),
         ("caputo(y, t) = -y; y(0) = 1", "constant in time"),
         ("caputo(y, 1.2) = -y; y(0) = 1", "need 2, and 1 is given. Give y'(0)"),

@@ -27,6 +27,8 @@ _SETTLED = 40
 # distance. For that reason too, no more smoothing than the second number is counted on.
 _UNWIDENED_FOLDS = 5.0
 _MOST_SMOOTHING = 2.0
+# With this little, the error is near 1 whatever the nodes, and their count would grow without bound.
+_LEAST_SMOOTHING = 1e-3
 _TAIL_DEGREE = 15
 
 
@@ -42,7 +44,7 @@ class PowerLaw:
 
     def __init__(self, length: float, aim: float, smoothing: float) -> None:
         digits = -math.log(aim)
-        smoothing = min(smoothing, _MOST_SMOOTHING)
+        smoothing = min(max(smoothing, _LEAST_SMOOTHING), _MOST_SMOOTHING)
         folds = min(digits / smoothing, _MOST_FOLDS)
         self.length = length
         self.error = max(aim, math.exp(-smoothing * folds))
