@@ -190,3 +190,9 @@ def test_variables_in_very_different_units_are_not_taken_for_a_front():
 @pytest.mark.parametrize("rate", ["(exp(1e-17*t) - 1)/(1 + t)", "log(1 + 1e-17*t)", "(sqrt(1 + 1e-17*y) - 1)*cos(t)"])
 def test_a_term_that_rounding_wipes_out_inside_a_product_is_refused(rate):
     assert refused(f"y' = 1e17*{rate}; y(0) = 1; t in [0, 5]").report.cause in ("precision", "sensitive")
+
+
+def test_an_output_whose_error_is_noise_on_a_plateau_takes_few_samples():
+    text = "x' = 1; history: x = 0; z = x(t - 1); y = x(t - z); t in [0, 2]"
+    outputs = symode.solve(symode.parse(text), reference=False).outputs([0.5, 1.5, 2.0])
+    np.testing.assert_allclose(outputs["y"], [0.5, 1, 1], rtol=1e-6)

@@ -261,8 +261,10 @@ class Series:
 
     def part(self, rows: NDArray[Any]) -> "Series":
         """Return the series of some rows, which are given as a mask or as increasing indices."""
-        arrays = {name: value[rows] for name, value in vars(self).items() if isinstance(value, np.ndarray)}
-        return replace(self, **arrays)  # type: ignore[arg-type]
+        arrays: dict[str, Any] = {
+            name: value[rows] for name, value in vars(self).items() if isinstance(value, np.ndarray)
+        }
+        return replace(self, **arrays)
 
 
 @dataclass(frozen=True)

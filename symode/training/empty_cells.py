@@ -36,6 +36,8 @@ _SHARP = 1.5
 _FLANK = 3
 # Peaks are sought only this many rounding errors above zero, and where the output itself peaks.
 _NOISE_MARGIN = 8.0
+# Peaks that have become this many times as numerous are noise.
+_MULTIPLYING = 4
 # Each round divides the gaps beside a peak into this many. The ends of an empty stretch get only the first rounds.
 _ZOOM = 8
 _PEAK_ROUNDS = 16
@@ -192,10 +194,19 @@ class OutputCheck:
 
     def _refine(self, polynomial: bool) -> None:
         """Add samples around the peaks of the errors, and at the ends of the stretches where they are too large."""
+        first_counts = None
+        noise = np.zeros(self.samples.errors.shape[1])
         for turn in range(_PEAK_ROUNDS + 1):
             self.scales = self._measure_scales()
             failing = self._failing()
             self._poles = np.zeros_like(failing) if polynomial else self._sharp_peaks()
+            errors = self.samples.errors
+            counts = (self._poles & (errors > noise)).sum(0)
+            first_counts = counts if first_counts is None else first_counts
+            # A closer look shows each pole once, but ever more peaks of noise.
+            for output in np.flatnonzero(counts > _MULTIPLYING * (first_counts + 1)):
+                noise[output] = _NOISE_MARGIN * np.median(errors[self._poles[:, output], output])
+            self._poles &= errors > noise
             peaks = np.asarray(self._poles.any(1))
             gaps = peaks[1:] | peaks[:-1]
             if turn < _EDGE_ROUNDS:

@@ -8,7 +8,7 @@ import sympy as sp
 from symode.compiler.source_map import with_source_map
 from symode.errors import Place, ProblemError
 from symode.system.calculus import partial_derivative, split_jet, time_derivative
-from symode.system.records import Condition, Formula, Sample, Statement, System, jet
+from symode.system.records import Condition, Event, Formula, Input, Lag, Sample, Statement, System, jet
 from symode.system.traversal import map_expressions
 
 
@@ -69,7 +69,7 @@ def change_time(system: System, time: sp.Symbol, span: tuple[float, float], old:
     `old` gives the system's time as an increasing function of `time`, and `new` is its inverse. Both may hold unknowns.
     The variables keep their names, and their primes come to mean derivatives by `time`.
     """
-    timed = (*system.events, *system.lags, *system.inputs)
+    timed: list[Event | Lag | Input] = [*system.events, *system.lags, *system.inputs]
     _refuse("a change of the independent variable", [record.place for record in timed])
     if system.experiments:
         raise ProblemError("data cannot go with a change of the independent variable.")
@@ -125,7 +125,7 @@ def with_single_jet_samples(system: System) -> System:
     conditions = []
     for condition in system.conditions:
         values = {}
-        samples = []
+        samples: list[Sample] = []
         for sample in condition.samples:
             if sample.end is None:
                 value = condition_at(system, sample.start, sample.expression, condition.place)

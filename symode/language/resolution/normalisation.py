@@ -18,7 +18,9 @@ def normalised(system: System) -> System | None:
     orders = zip(system.variables, system.orders, strict=True)
     jets = [jet(name, order) for name, highest in orders for order in range(highest + 1)]
     terms = [*jets, *(sample.symbol for sample in samples)]
-    expressions = [each.expression for each in (*system.equations, *system.conditions, *samples)]
+    expressions = [equation.expression for equation in system.equations]
+    expressions += [condition.expression for condition in system.conditions]
+    expressions += [sample.expression for sample in samples]
     if len(system.conditions) != sum(system.orders) or not _are_proportional(expressions, terms):
         return None
 

@@ -85,7 +85,7 @@ class Roles:
         self.differentiated = self._differentiated_names(nodes)
         self.bare = _bare_names(nodes, self.time)
         self.conditioned = {name_of(relation.left) for relation in stated if _is_at_number(relation.left)}
-        events = (*draft.of(TimedEvent), *draft.of(TriggeredEvent))
+        events = [entry for entry in draft.entries if isinstance(entry, TimedEvent | TriggeredEvent)]
         self.assigned = {name_of(change.target) for event in events for change in event.changes}
         self.has_history = any(curve.kind == "history" for curve in draft.of(Curve))
         self._valued = self._valued_names(draft)

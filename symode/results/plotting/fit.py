@@ -8,6 +8,7 @@ import numpy as np
 import sympy as sp
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.font_manager import FontProperties
 from matplotlib.typing import ColorType
 
 from symode.results.comparison import Comparison
@@ -92,7 +93,7 @@ def plot_fit(curve: Curve, report: Report, comparisons: Sequence[Comparison], gr
                 axes.fill_between([], [], [], color="0.5", alpha=0.3, lw=0, label="95% band")
         label_axes(axes, y=group[0] if len(group) == 1 else "", legend_beside=True)
         if is_first and len(fits) < len(grid) and (legend := axes.get_legend()):
-            legend.set_title(f"{len(fits)} of {len(grid)} experiments", prop={"size": "small"})
+            legend.set_title(f"{len(fits)} of {len(grid)} experiments", prop=FontProperties(size="small"))
     if has_data:
         _draw_residuals(panels[-1], fits, lines, report)
     if panels:

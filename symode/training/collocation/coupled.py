@@ -83,7 +83,7 @@ class CoupledSystem:
     def continuity_rows(self, window: int) -> Indices:
         """Return the positions (states,) among `rows` of those that give a window's starting state."""
         first = self.count * self.scheme.n_rates + self._continued.index(window) * self.scheme.n_states
-        return first + np.arange(self.scheme.n_states)
+        return np.arange(first, first + self.scheme.n_states)
 
     def rows_from(self, first: int) -> Indices:
         """Return the positions among `rows` of those that determine the windows from `first` on, given the others."""

@@ -41,7 +41,7 @@ class Coordinates:
         """Map coordinates (..., unknowns) to values."""
         between = self.low + (self.high - self.low) * special.expit(u)
         bounded = [between, self.low + np.exp(u), self.high - np.exp(u)]
-        return np.select(self._cases, bounded, self.linear_ranges * np.sinh(u))
+        return np.asarray(np.select(self._cases, bounded, self.linear_ranges * np.sinh(u)))
 
     def of(self, unknowns: Array) -> Array:
         """Map values that are strictly inside their bounds to coordinates."""
