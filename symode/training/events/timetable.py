@@ -18,6 +18,9 @@ from symode.training.arrays import Mask
 # Each look ahead samples this many times. It covers less if more than this share of the gaps hold a crossing.
 _SAMPLES = 1025
 _CROWDED = 0.1
+# The gaps are uneven, or a wave whose period divides them would pass for a slow one.
+_GAPS = np.random.default_rng(0).uniform(0.5, 1.5, _SAMPLES - 1)
+_FRACTIONS = np.append(0.0, _GAPS.cumsum() / _GAPS.sum())
 # A crossing is forecast if this many secant steps settle it to this share of a gap.
 _SECANT_STEPS = 5
 _SETTLED = 1e-7
@@ -63,7 +66,7 @@ class Timetable:
         """Replace the known times by those from `time` on, as far as samples tell the crossings apart."""
         self._reach = min(4 * self._reach, self._end - time)
         while True:
-            times = np.linspace(time, time + self._reach, _SAMPLES)
+            times = time + self._reach * _FRACTIONS
             values = self._values(times)
             sides = np.where(self._stairs[:, None], np.floor(values), values > 0)
             changes = (sides[:, 1:] != sides[:, :-1]) & np.isfinite(np.diff(values))
