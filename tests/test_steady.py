@@ -43,6 +43,11 @@ def test_what_is_still_changing_is_not_converged_until_it_is_given_longer():
     assert symode.solve(symode.parse(f"{text} lasting 1e8"))(1.0)[0] == pytest.approx(1)
 
 
+def test_a_drift_below_the_tolerance_is_no_steady_state():
+    with pytest.raises(symode.NotConverged, match="still changing"):
+        symode.solve(symode.parse("y' = 1e-12*(2 - y); y(0) = 1; t in [0, 1]; steady: t in [0, 1]"))
+
+
 @pytest.mark.parametrize(
     ("text", "words"),
     [

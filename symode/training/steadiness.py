@@ -12,20 +12,24 @@ from symode.system.records import Array, System
 
 # The last value is taken this share of the interval early, before any event at its end.
 _EARLY = 1e-9
+# A steady drift moves e times as far in each factor of e. It counts down to this share of the tolerance.
+_SPEEDING_UP = 2.0
+_FAINTEST_DRIFT = 1e-3
 
 
 def unsteadiness(
     system: System, curve: Callable[[Array], Array], times: Array, norm: ErrorNorm, tol: float
 ) -> Failure | None:
-    """Find a variable that moves by more than the tolerance while the clock's time grows by its last factor of e.
+    """Find a variable that still moves, or drifts, while the clock's time grows by its last factor of e.
 
     `curve` maps (n,) times to (variables, n), and `times` resolve it.
     """
     for settling in system.settlings:
-        shares = np.array([_EARLY, 1 / growth_of(system, settling)])
-        last, earlier = curve(settling.end - shares * (settling.end - settling.start)).T
-        changes = np.abs(last - earlier) / norm.scales(np.abs(curve(times)).max(axis=1))
-        if changes.max() > tol:
-            name = system.variables[int(changes.argmax())]
+        shares = _EARLY + np.arange(3) / growth_of(system, settling)
+        values = curve(settling.end - shares * (settling.end - settling.start))
+        last, previous = np.abs(np.diff(values)).T / norm.scales(np.abs(curve(times)).max(axis=1))
+        is_moving = (last > tol) | ((last > _FAINTEST_DRIFT * tol) & (last > _SPEEDING_UP * previous))
+        if is_moving.any():
+            name = system.variables[int((last * is_moving).argmax())]
             return failures.NOT_STEADY.format(name=name, duration=settling.duration, longer=100 * settling.duration)
     return None
