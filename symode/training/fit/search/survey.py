@@ -37,7 +37,7 @@ _MAX_ROUNDS = 100
 _CONTENDING = 10.0
 _MOST_CONTENDERS = 6
 # What all surveys of a fit may spend, in the units of `Batch.effort`, and the share of that for any one.
-_TOTAL_EFFORT = 55_000.0
+_TOTAL_EFFORT = 45_000.0
 _SHARE_OF_ONE = 0.25
 _FEWEST_STARTS = 4
 
