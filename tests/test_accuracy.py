@@ -196,3 +196,11 @@ def test_an_output_whose_error_is_noise_on_a_plateau_takes_few_samples():
     text = "x' = 1; history: x = 0; z = x(t - 1); y = x(t - z); t in [0, 2]"
     outputs = symode.solve(symode.parse(text), reference=False).outputs([0.5, 1.5, 2.0])
     np.testing.assert_allclose(outputs["y"], [0.5, 1, 1], rtol=1e-6)
+
+
+def test_a_faint_second_solution_from_zero_is_noticed():
+    """y' = y^0.9 is solved by (t/10)^10 too. With an exponent above 1, zero is the only solution."""
+    with pytest.raises(symode.NotConverged) as caught:
+        symode.solve(symode.parse("y' = y^0.9; y(0) = 0; t in [0, 1]"))
+    assert caught.value.solution.report.cause == "not_unique"
+    assert symode.solve(symode.parse("y' = 20*y + y^1.5; y(0) = 0; t in [0, 1]"))(1.0)[0] == 0

@@ -21,6 +21,8 @@ from symode.training.outcome import Budget
 
 # How far the start is moved, relative to itself or, where it is zero, twice over relative to the solution.
 _NUDGE = 1e-15
+# A gap that keeps this share of its size, when the nudge is squared, does not come from the nudge.
+_KEPT = 0.1
 # The position s in the first window at which a singular start is examined.
 _NEAR_START = -1 + 1e-6
 
@@ -86,11 +88,21 @@ def branches(
     jets = to_numpy(piecewise.jets)
     sizes = np.abs(jets).max((0, 1))
     scales = np.where(sizes > 0, sizes, sizes.max() or 1.0)
-    for sign in (1, -1):
-        moved = start + sign * _NUDGE * np.where(start, np.abs(start), _NUDGE * scales)
+
+    def gaps_after(nudge: float) -> Array:
+        """Return how far each variable ends from the curve, relative to its scale; zeros if the march fails."""
+        moved = start + nudge * np.where(start, np.abs(start), abs(nudge) * scales)
         march = March(scheme, parameters, moved, (origin, end), accuracy)
         list(march.windows(budget))
         gaps = np.abs(march.last[0, : scheme.n_jets] - jets[-1, -1]) / scales
-        if march.failure is None and gaps[scheme.values].max() > 10 * max(tol, accuracy.tolerance):
+        return np.where(march.failure is None, gaps[scheme.values], 0.0)
+
+    for sign in (1, -1):
+        gaps = gaps_after(sign * _NUDGE)
+        if gaps.max() > 10 * max(tol, accuracy.tolerance):
+            return True
+        # A variable that stays at zero has no scale. Another solution shows as a gap that a smaller nudge leaves too.
+        is_left = (sizes[scheme.values] == 0) & (gaps > _NUDGE**2)
+        if is_left.any() and (gaps_after(sign * _NUDGE**2) > _KEPT * gaps)[is_left].any():
             return True
     return False
