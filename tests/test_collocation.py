@@ -8,9 +8,9 @@ import symode
 from symode.compiler.pipeline import analyse
 from symode.compiler.runtime.start import initial_jets
 from symode.training.collocation.coupled import CoupledSystem
+from symode.training.collocation.frozen_modes import exact_rates, rate_bounds
 from symode.training.collocation.global_error import DelayEstimator, MarchingEstimator, estimate_coupled
 from symode.training.collocation.scheme import scheme_for
-from symode.training.collocation.spectrum import exact_rates, rate_bounds
 from symode.training.collocation.stability import UnresolvedModes
 from symode.training.collocation.window import DenseWindow, LargeWindow
 from symode.training.ivp.controller import Accuracy

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from symode.training.gauss_newton import Ending, Step, damped_newton, levenberg_marquardt, undamped_newton
+from symode.training.gauss_newton import Correction, Ending, damped_newton, levenberg_marquardt, undamped_newton
 
 
 class Arctangent:
@@ -12,7 +12,7 @@ class Arctangent:
 
     def newton_step(self):
         change = np.arctan(self.x) * (1 + self.x**2)
-        return Step(change, abs(change[0]))
+        return Correction(change, abs(change[0]))
 
     def improved_by(self, trial):
         return abs(trial.x[0]) < abs(self.x[0])
@@ -25,7 +25,7 @@ class Rosenbrock:
 
     def marquardt_step(self, damping):
         normal = self.jacobian.T @ self.jacobian + damping * np.eye(2)
-        return Step(np.linalg.solve(normal, self.jacobian.T @ self.residuals), np.abs(self.residuals).max())
+        return Correction(np.linalg.solve(normal, self.jacobian.T @ self.residuals), np.abs(self.residuals).max())
 
     def improved_by(self, trial):
         return trial.residuals @ trial.residuals < self.residuals @ self.residuals
@@ -70,7 +70,7 @@ def test_without_a_tolerance_the_caller_stops_at_weights_that_it_has_seen():
 def test_a_stalled_step_is_taken_and_is_not_called_converged():
     class Stalling(Rosenbrock):
         def marquardt_step(self, damping):
-            return Step(np.array([1.0, 0.0]), 5.0, stalled=True)
+            return Correction(np.array([1.0, 0.0]), 5.0, stalled=True)
 
     descent = levenberg_marquardt(Stalling, np.zeros(2), tolerance=1e-12, max_steps=100, damping=1.0)
     assert (descent.ending, descent.converged, descent.weights.tolist()) == (Ending.STALLED, False, [-1.0, 0.0])

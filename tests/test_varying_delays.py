@@ -84,7 +84,7 @@ def marched(text, start, nodes):
 def test_the_march_finds_a_blip_that_comes_back(earlier, stretch):
     blip = "x' = 2e8*(0.37 - t)*exp(-((t - 0.37)/1e-4)^2); history: x = 0"
     march = marched(f"y' = x({earlier}); y(0) = 1; {blip}; t in [0, 4]", [1.0, 0, 0, 0], 28)
-    assert march.last[0, 0] - 1 == pytest.approx(stretch * 1e-4 * math.sqrt(math.pi), rel=1e-3)
+    assert march.last_columns[0, 0] - 1 == pytest.approx(stretch * 1e-4 * math.sqrt(math.pi), rel=1e-3)
 
 
 def test_the_jacobian_counts_how_the_state_moves_the_lagged_time():

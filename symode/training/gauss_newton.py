@@ -28,7 +28,7 @@ _MAX_DAMPING = 1e12
 _GRACE_STEPS = 4
 
 
-class Step(NamedTuple):
+class Correction(NamedTuple):
     """What a linearisation proposes."""
 
     # What to subtract from the weights.
@@ -42,7 +42,7 @@ class Step(NamedTuple):
 class NewtonLinearisation(Protocol):
     """The residuals at some weights. The Jacobian should be left until a step is asked for."""
 
-    def newton_step(self) -> Step:
+    def newton_step(self) -> Correction:
         """Return the full Gauss-Newton step."""
 
 
@@ -56,7 +56,7 @@ class DampedLinearisation(NewtonLinearisation, Protocol):
 class MarquardtLinearisation(Protocol):
     """The residuals of a least-squares problem at some weights."""
 
-    def marquardt_step(self, damping: float) -> Step:
+    def marquardt_step(self, damping: float) -> Correction:
         """Return the step that solves (JᵀJ + damping D) change = Jᵀ r, for a scaling D of the problem's choice."""
 
     def improved_by(self, trial: Self) -> bool:
@@ -133,7 +133,7 @@ def damped_newton(
     `stop` sees the linearisation after each accepted step, and ends the iteration by returning something true.
     """
 
-    def shortened(current: D, divisor: float) -> Step:
+    def shortened(current: D, divisor: float) -> Correction:
         step = current.newton_step()
         return step._replace(change=step.change / max(1.0, divisor))
 
@@ -158,7 +158,7 @@ def levenberg_marquardt(
     `tolerance` None there is no test of convergence, and so no last step that is taken unchecked.
     """
 
-    def regularised(current: M, damping: float) -> Step:
+    def regularised(current: M, damping: float) -> Correction:
         return current.marquardt_step(damping)
 
     return _controlled(linearise, weights, regularised, tolerance, max_steps, damping, _MAX_DAMPING, stop)
@@ -185,7 +185,7 @@ J = TypeVar("J", bound=DampedLinearisation | MarquardtLinearisation)
 def _controlled(
     linearise: Callable[[W], J],
     weights: W,
-    propose: Callable[[J, float], Step],
+    propose: Callable[[J, float], Correction],
     tolerance: float | None,
     max_steps: int,
     damping: float,

@@ -10,7 +10,7 @@ from symode.system.records import Array
 from symode.training.arrays import EPS, Indices, Mask, to_numpy
 from symode.training.batch.curves import Curves
 from symode.training.batch.kernel import peaks_of
-from symode.training.collocation.spectrum import exact_rates, rate_bounds
+from symode.training.collocation.frozen_modes import exact_rates, rate_bounds
 from symode.training.collocation.stability import FOLDS_PER_NODE, demands
 from symode.training.events.features import WindowScan, pulse_suspects
 

@@ -12,8 +12,8 @@ from scipy import sparse
 
 from symode.system.records import Array
 from symode.training.arrays import Indices, Mask, to_numpy
-from symode.training.batch.iterations import Windows
-from symode.training.batch.kernel import Kernel
+from symode.training.batch.iterations import WindowBatch
+from symode.training.batch.kernel import BatchKernel
 from symode.training.collocation.piecewise import PiecewiseSolution, half_widths_of
 
 # Points are evaluated this many at a time, so that the hidden layer's values stay in the cache.
@@ -34,7 +34,7 @@ class _Points(NamedTuple):
 class Curves:
     """Every member's first window, then every second one, and so on. Each member that has any covers the same span."""
 
-    kernel: Kernel
+    kernel: BatchKernel
     # (parameters, members), with a column for the members that have no windows too.
     parameters: Array
     # (windows,): whose each window is, how many of that member's come before it, and its edges.
@@ -83,9 +83,9 @@ class Curves:
         """Return the known columns at the nodes of these windows."""
         return self.kernel.known(self.starts[windows], self.ends[windows], self.parameters[:, self.members[windows]])
 
-    def windows(self, stage: slice) -> Windows:
+    def windows(self, stage: slice) -> WindowBatch:
         """Return what the equations of a stage need."""
-        return Windows(self.first[:, stage], self.half_widths[stage], self.known(stage))
+        return WindowBatch(self.first[:, stage], self.half_widths[stage], self.known(stage))
 
     def reordered(self, order: Indices) -> Self:
         """Return these windows, in this order."""
@@ -103,7 +103,7 @@ class Curves:
         first = torch.from_numpy(self.first.T[windows])
         return PiecewiseSolution(edges, half_widths_of(edges), first, torch.from_numpy(self.jets.T[windows]))
 
-    def on_nodes_of(self, other: Kernel) -> Self:
+    def on_nodes_of(self, other: BatchKernel) -> Self:
         """Interpolate to the nodes of another kernel."""
         jets = self.kernel.interpolate(self.jets, self.first, self.half_widths, other.scheme.basis.nodes)
         return replace(self, kernel=other, jets=jets)

@@ -15,9 +15,9 @@ from scipy.linalg.lapack import dgetrf, dgetrs
 
 from symode.system.records import Array
 from symode.training.arrays import Indices, Mask
-from symode.training.batch.kernel import Kernel, peaks_of
+from symode.training.batch.kernel import BatchKernel, peaks_of
 from symode.training.collocation.dense import DenseMaps
-from symode.training.collocation.solvers import row_weights
+from symode.training.collocation.linear_systems import row_weights
 
 # Even where the solution is at rest, this many sweeps are made: they carry a disturbance that is below the tolerance.
 _LEAST_SWEEPS = 8
@@ -36,7 +36,7 @@ _CONTRACTION = 0.1
 _TINY = 1e-280
 
 
-class Windows(NamedTuple):
+class WindowBatch(NamedTuple):
     """The next window of each of some members."""
 
     # (states, windows)
@@ -60,18 +60,20 @@ class Solved(NamedTuple):
 class Iteration(ABC):
     """One way to solve windows. An instance serves one pass over the span."""
 
-    def __init__(self, kernel: Kernel) -> None:
+    def __init__(self, kernel: BatchKernel) -> None:
         self.kernel = kernel
 
     @abstractmethod
-    def solve(self, windows: Windows, guess: Array, floors: Array, tolerance: float) -> Solved:
+    def solve(self, windows: WindowBatch, guess: Array, floors: Array, tolerance: float) -> Solved:
         """Iterate from the jets `guess`, which are overwritten, and need not be the integrals of their rates.
 
         Changes in the states are relative to their size in the window plus the `floors` (states, windows).
         """
 
     @abstractmethod
-    def solve_transposed(self, windows: Windows, jets: Array, slopes: Array, right: Array, tolerance: float) -> Array:
+    def solve_transposed(
+        self, windows: WindowBatch, jets: Array, slopes: Array, right: Array, tolerance: float
+    ) -> Array:
         """Solve for the multipliers (variables, nodes, windows) of the equations, or NaN where that fails.
 
         `slopes` are the entries of `by_states` at the solution `jets`, and `right` holds the cotangents of the rates.
@@ -81,7 +83,7 @@ class Iteration(ABC):
 class Picard(Iteration):
     """Sweeps with no linear solve."""
 
-    def __init__(self, kernel: Kernel) -> None:
+    def __init__(self, kernel: BatchKernel) -> None:
         super().__init__(kernel)
         # Measuring a change costs as much as a sweep, so it starts a little before the last window was done.
         self._unmeasured = _LEAST_SWEEPS
@@ -92,7 +94,7 @@ class Picard(Iteration):
     def _remember(self, sweeps: int) -> None:
         self._unmeasured = max(_LEAST_SWEEPS, sweeps - 2)
 
-    def solve(self, windows: Windows, guess: Array, floors: Array, tolerance: float) -> Solved:
+    def solve(self, windows: WindowBatch, guess: Array, floors: Array, tolerance: float) -> Solved:
         kernel = self.kernel
         formulas = kernel.equations.program.at(windows.known)
         tolerance = max(tolerance, _ROUNDING)
@@ -112,7 +114,9 @@ class Picard(Iteration):
         radians = np.where(distances > _ROUNDING, (distances * math.factorial(sweep)) ** (1 / sweep), 0.0)
         return Solved(jets, distances <= tolerance, radians)
 
-    def solve_transposed(self, windows: Windows, jets: Array, slopes: Array, right: Array, tolerance: float) -> Array:
+    def solve_transposed(
+        self, windows: WindowBatch, jets: Array, slopes: Array, right: Array, tolerance: float
+    ) -> Array:
         kernel = self.kernel
         by_states = kernel.equations.by_states
         tolerance = max(tolerance, _ROUNDING)
@@ -137,7 +141,7 @@ class Picard(Iteration):
 class Factors:
     """The factorised Jacobian of each window. LAPACK called for one at a time is as quick as torch's batched form."""
 
-    def __init__(self, kernel: Kernel, count: int) -> None:
+    def __init__(self, kernel: BatchKernel, count: int) -> None:
         self.kernel = kernel
         self._weights = np.empty((count, kernel.scheme.n_rates))
         self._factors: dict[int, tuple[Array, Array]] = {}
@@ -184,7 +188,7 @@ class Factors:
 class Newton(Iteration):
     """Newton's steps. Each member keeps its Jacobian for as long as its steps shrink quickly."""
 
-    def solve(self, windows: Windows, guess: Array, floors: Array, tolerance: float) -> Solved:
+    def solve(self, windows: WindowBatch, guess: Array, floors: Array, tolerance: float) -> Solved:
         kernel = self.kernel
         by_states = kernel.equations.by_states
         formulas = kernel.equations.program.at(windows.known)
@@ -221,7 +225,9 @@ class Newton(Iteration):
             previous = distances
         return Solved(jets, converged)
 
-    def solve_transposed(self, windows: Windows, jets: Array, slopes: Array, right: Array, tolerance: float) -> Array:
+    def solve_transposed(
+        self, windows: WindowBatch, jets: Array, slopes: Array, right: Array, tolerance: float
+    ) -> Array:
         count = len(windows.half_widths)
         factors = Factors(self.kernel, count)
         factors.update(np.arange(count), jets, slopes, windows.half_widths)

@@ -10,7 +10,7 @@ from symode.training.batch.equations import Equations
 from symode.training.collocation.scheme import scheme_for
 
 
-class Kernel:
+class BatchKernel:
     """The linear maps of windows with `size` of Radau's nodes. `jets` are (jets, nodes, windows) throughout.
 
     Attributes:
@@ -101,4 +101,4 @@ def _as_slice(rows: Indices) -> Indices | slice:
     return rows if steps or step < 1 else slice(int(rows[0]), int(rows[-1]) + 1, step)
 
 
-kernel_for = lru_cache(maxsize=16)(Kernel)
+kernel_for = lru_cache(maxsize=16)(BatchKernel)

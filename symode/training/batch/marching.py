@@ -9,8 +9,8 @@ import numpy as np
 from symode.system.records import Array
 from symode.training.arrays import Indices, Mask
 from symode.training.batch.curves import Curves
-from symode.training.batch.iterations import Iteration, Solved, Windows
-from symode.training.batch.kernel import Kernel, peaks_of
+from symode.training.batch.iterations import Iteration, Solved, WindowBatch
+from symode.training.batch.kernel import BatchKernel, peaks_of
 from symode.training.collocation.scheme import MANY_VARIABLES
 from symode.training.events.breakpoints import corners
 from symode.training.ivp.controller import TINY, Accuracy, length_ratio
@@ -48,7 +48,7 @@ class TooLarge(Exception):
     """The windows of these members together would take too much memory."""
 
 
-def floors_of(kernel: Kernel, peaks: Array, accuracy: Accuracy) -> Array:
+def floors_of(kernel: BatchKernel, peaks: Array, accuracy: Accuracy) -> Array:
     """Return the sizes (states, members) below which a state's own does not count, as in a single march."""
     floors = accuracy.floor * peaks + TINY
     if kernel.scheme.n_variables >= MANY_VARIABLES:
@@ -159,7 +159,7 @@ class BatchMarch:
         if self._earlier is not None:
             self._follow_earlier(self._earlier, members, ends, guess)
         lengths = ends - starts
-        windows = Windows(first, lengths / 2, kernel.known(starts, ends, self.parameters[:, members]))
+        windows = WindowBatch(first, lengths / 2, kernel.known(starts, ends, self.parameters[:, members]))
         peaks = self._peaks[:, members]
         floors = floors_of(kernel, peaks, accuracy)
         solved = self.iteration.solve(windows, guess, floors, _ITERATION_SHARE * accuracy.tolerance)
@@ -221,7 +221,7 @@ class BatchMarch:
         most = np.where(accepted, np.where(rejections > 0, 1.0, _MOST_GROWTH), _SHRINKAGE ** (1.0 + rejections))
         return np.asarray(np.minimum(trend * ideal, most * lengths))
 
-    def _limit_to_iteration(self, members: Indices, windows: Windows, solved: Solved, sizes: Array) -> None:
+    def _limit_to_iteration(self, members: Indices, windows: WindowBatch, solved: Solved, sizes: Array) -> None:
         """Keep the next windows short enough for the iteration to converge, and count the signs of stiffness."""
         assert solved.radians is not None
         radians = np.where(solved.converged, solved.radians, 0.0)
@@ -257,7 +257,7 @@ def solve_again(iteration: Iteration, guess: Curves, start: Array, accuracy: Acc
         shifted = guess.jets[..., stage].copy()
         peaks[:, members] = np.maximum(peaks[:, members], peaks_of(shifted[kernel.states]))
         shifted[kernel.states] += (first[:, stage] - guess.first[:, stage])[:, None]
-        windows = Windows(first[:, stage], guess.half_widths[stage], guess.known(stage))
+        windows = WindowBatch(first[:, stage], guess.half_widths[stage], guess.known(stage))
         solved = iteration.solve(windows, shifted, floors_of(kernel, peaks[:, members], accuracy), tolerance)
         if not solved.converged.all():
             solved.jets[..., ~solved.converged] = np.nan

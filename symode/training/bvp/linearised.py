@@ -11,8 +11,8 @@ from symode.system.records import Array
 from symode.training.arrays import noise, to_numpy
 from symode.training.collocation import mesh
 from symode.training.collocation.coupled import CoupledSystem
-from symode.training.collocation.solvers import Solve, SquareSystem
-from symode.training.gauss_newton import Step
+from symode.training.collocation.linear_systems import Solve, SquareSystem
+from symode.training.gauss_newton import Correction
 
 # A change within this many times the measured rounding noise cannot be told from it.
 _NOISE_MARGIN = 10.0
@@ -50,8 +50,8 @@ class BoundaryLinearisation(SquareSystem[Tensor]):
         _, rounding = self._factorised
         return np.asarray(sizes + np.minimum(rounding * _NOISE_MARGIN / self.tolerance, 1 / _TINY) + _TINY)
 
-    def newton_step(self) -> Step:
-        return Step(self._newton_change, self.distance(self._newton_change))
+    def newton_step(self) -> Correction:
+        return Correction(self._newton_change, self.distance(self._newton_change))
 
     def correction(self, other: Self) -> Tensor:
         return self._newton_change if other is self else self._solve(other.rows.values)

@@ -20,7 +20,7 @@ from symode.training.bvp.solver import BoundarySolver
 from symode.training.bvp.starts import ROUGH, Candidate
 from symode.training.collocation import mesh
 from symode.training.collocation.coupled import CoupledSystem
-from symode.training.collocation.solvers import factorise
+from symode.training.collocation.linear_systems import factorise
 
 # The shapes lie on so many even windows.
 _WINDOWS = 16

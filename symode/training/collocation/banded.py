@@ -11,8 +11,8 @@ from scipy.sparse.csgraph import reverse_cuthill_mckee
 from symode.system.records import Array
 from symode.training.arrays import Indices, to_numpy
 from symode.training.collocation.bordered import Border
+from symode.training.collocation.linear_systems import Solve, factorise_as_given, no_solution
 from symode.training.collocation.scheme import Scheme
-from symode.training.collocation.solvers import Solve, factorise_as_given, no_solution
 
 # Up to this many unknowns, even a band that is nearly empty beats a general sparse LU.
 _FEW_UNKNOWNS = 400

@@ -12,7 +12,7 @@ from scipy.sparse.csgraph import connected_components
 
 from symode.system.records import Array
 from symode.training.arrays import Indices, Mask
-from symode.training.collocation.solvers import Solve, no_solution
+from symode.training.collocation.linear_systems import Solve, no_solution
 
 # The border is factorised as a dense matrix, and so is each cluster.
 _MOST_BORDER = 48

@@ -14,11 +14,11 @@ from torch import Tensor
 from symode.compiler.codegen.blocks import Block
 from symode.system.records import Array, Sample
 from symode.training.arrays import Indices, noise, to_numpy
+from symode.training.collocation.linear_systems import Solve, factorise
 from symode.training.collocation.piecewise import PiecewiseSolution
 from symode.training.collocation.saltation import saltation_map
 from symode.training.collocation.sampling import Rows, Sampler, stack
 from symode.training.collocation.scheme import PROBES, Scheme
-from symode.training.collocation.solvers import Solve, factorise
 
 
 class CoupledSystem:

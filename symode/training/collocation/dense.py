@@ -8,8 +8,8 @@ costs more than its arithmetic, so the kernel makes few.
 import numpy as np
 
 from symode.system.records import Array
+from symode.training.collocation.linear_systems import row_weights, solve_dense
 from symode.training.collocation.scheme import Scheme
-from symode.training.collocation.solvers import row_weights, solve_dense
 
 
 class DenseMaps:

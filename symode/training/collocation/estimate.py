@@ -28,7 +28,7 @@ def _running(values: Array) -> Array:
 
 
 @dataclass(frozen=True)
-class Estimate:
+class ErrorEstimate:
     """Absolute errors for each window, in the order of marching."""
 
     # (windows,): where each window begins and ends.

@@ -16,12 +16,12 @@ from symode.compiler.model import Model
 from symode.system.records import Array
 from symode.training.arrays import EPS, Indices, noise, to_numpy
 from symode.training.collocation.coupled import CoupledSystem
-from symode.training.collocation.estimate import Estimate
+from symode.training.collocation.estimate import ErrorEstimate
+from symode.training.collocation.linear_systems import LEAST_SIZE
 from symode.training.collocation.piecewise import PiecewiseSolution, half_widths_of
 from symode.training.collocation.responses import DenseResponses, LargeResponses
 from symode.training.collocation.saltation import saltation_map
 from symode.training.collocation.scheme import PROBES, Scheme, pooled
-from symode.training.collocation.solvers import LEAST_SIZE
 from symode.training.collocation.stability import UnresolvedModes
 from symode.training.events.timing import split_time_errors
 
@@ -93,7 +93,7 @@ def _outputs_hold_derivatives(model: Model) -> bool:
 
 def _estimate_from_step(
     scheme: Scheme, piecewise: PiecewiseSolution, parameters: Array, halved: Halved, step: Array
-) -> Estimate:
+) -> ErrorEstimate:
     """Measure the `step` (halved windows, nodes, jets, 1 + PROBES), which is subtracted from the halved curve."""
     count = len(piecewise.states)
     fine_jets = to_numpy(halved.fine.jets)
@@ -120,7 +120,7 @@ def _estimate_from_step(
     if _outputs_hold_derivatives(scheme.model):
         jet_truncation, jet_rounding, jet_sizes = measure(np.arange(scheme.n_jets))
         jet_errors = jet_truncation + jet_rounding + _DERIVATIVE_EVALUATION * jet_sizes
-    return Estimate(
+    return ErrorEstimate(
         starts=piecewise.edges[:-1],
         times=piecewise.edges[1:],
         errors=truncation + rounding,
@@ -132,7 +132,9 @@ def _estimate_from_step(
     )
 
 
-def _with_hidden_errors(estimate: Estimate, modes: UnresolvedModes, fine: PiecewiseSolution, x: Array) -> Estimate:
+def _with_hidden_errors(
+    estimate: ErrorEstimate, modes: UnresolvedModes, fine: PiecewiseSolution, x: Array
+) -> ErrorEstimate:
     """Add the errors that the halved windows damp. `x` (halved windows, nodes, columns) is at their nodes."""
     resting = (estimate.sizes == 0) & (estimate.errors == 0)
     hidden = modes.hidden_errors(x, 2 * to_numpy(fine.half_widths).ravel(), estimate.errors, resting)
@@ -182,7 +184,7 @@ def _in_jets(coupled: CoupledSystem, steps: Array) -> Array:
 
 def estimate_coupled(
     scheme: Scheme, piecewise: PiecewiseSolution, parameters: Array, free: int = 0
-) -> tuple[Estimate, Array]:
+) -> tuple[ErrorEstimate, Array]:
     """Estimate the error by one sparse solve for all windows, as boundary problems need.
 
     Also returns the errors (free,) of the first `free` parameters, which the conditions determine.
@@ -204,7 +206,7 @@ class DelayEstimator:
         # The step in the weights of the last piece.
         self._steps = np.zeros((0, 1 + PROBES))
 
-    def feed(self, piecewise: PiecewiseSolution, repeated: int) -> Estimate:
+    def feed(self, piecewise: PiecewiseSolution, repeated: int) -> ErrorEstimate:
         """Estimate the next piece, but for its first `repeated` windows.
 
         Those end the piece before, and must reach as far back as the delays do from the last of them.
@@ -232,7 +234,7 @@ class MarchingEstimator:
         self._carried: Array | None = None
         self._steps: list[tuple[PiecewiseSolution, Array, Array]] = []
 
-    def feed(self, piecewise: PiecewiseSolution) -> Estimate:
+    def feed(self, piecewise: PiecewiseSolution) -> ErrorEstimate:
         """Estimate the next piece. Each piece after the first must repeat the last window of the one before."""
         scheme = self.scheme
         first = 0 if self._carried is None else 1

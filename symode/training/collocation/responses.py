@@ -9,9 +9,9 @@ import numpy as np
 from symode.system.records import Array
 from symode.training.arrays import to_numpy
 from symode.training.collocation.dense import DenseLinearisation, DenseMaps
+from symode.training.collocation.linear_systems import solve_dense
 from symode.training.collocation.piecewise import PiecewiseSolution
 from symode.training.collocation.scheme import PROBES, Scheme
-from symode.training.collocation.solvers import solve_dense
 from symode.training.collocation.window import LargeWindow
 
 

@@ -1,7 +1,7 @@
 """Bounds on the eigenvalues of a large system's Jacobian, at a cost in proportion to its nonzero entries.
 
-As in `spectrum`, `x` is (points, columns). A shared sum makes the Jacobian dense, but adds a matrix of rank one only,
-which is bounded without being formed.
+As in `frozen_modes`, `x` is (points, columns). A shared sum makes the Jacobian dense, but adds a matrix of rank one
+only, which is bounded without being formed.
 """
 
 from typing import NamedTuple
@@ -12,8 +12,8 @@ from scipy import sparse
 
 from symode.system.records import Array
 from symode.training.arrays import Indices
+from symode.training.collocation.linear_systems import factorise
 from symode.training.collocation.scheme import Scheme
-from symode.training.collocation.solvers import factorise
 
 _POWER_STEPS = 12
 

@@ -11,8 +11,7 @@ import numpy as np
 
 from symode.system.records import Array
 from symode.training.arrays import Mask
-from symode.training.collocation.scheme import Scheme
-from symode.training.collocation.spectrum import (
+from symode.training.collocation.frozen_modes import (
     MANY_STATES,
     Rates,
     exact_rates,
@@ -21,6 +20,7 @@ from symode.training.collocation.spectrum import (
     rate_bounds,
     slow_rates,
 )
+from symode.training.collocation.scheme import Scheme
 
 __all__ = ["UnresolvedModes", "fastest_rate", "longest_window", "vanishing_mode"]
 

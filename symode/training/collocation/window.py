@@ -17,10 +17,10 @@ from symode.system.records import Array
 from symode.training.arrays import largest, to_numpy
 from symode.training.collocation.banded import block_jacobian
 from symode.training.collocation.dense import DenseLinearisation, DenseMaps
+from symode.training.collocation.linear_systems import LEAST_SIZE, Solve, SquareSystem, factorise
 from symode.training.collocation.piecewise import PiecewiseSolution
 from symode.training.collocation.sampling import Sampler
 from symode.training.collocation.scheme import PROBES, Scheme
-from symode.training.collocation.solvers import LEAST_SIZE, Solve, SquareSystem, factorise
 from symode.training.gauss_newton import damped_newton, undamped_newton
 
 # A window that needs more steps than this is better made shorter; one that cannot be gets damped steps.

@@ -9,10 +9,10 @@ from scipy.linalg import null_space
 from symode.system.records import Array
 from symode.training.arrays import to_numpy
 from symode.training.collocation import mesh
+from symode.training.collocation.frozen_modes import jacobians
 from symode.training.collocation.piecewise import PiecewiseSolution
 from symode.training.collocation.sampling import Sampler
 from symode.training.collocation.scheme import Scheme
-from symode.training.collocation.spectrum import jacobians
 
 # The monodromy matrix is dense, and is built for up to this many states, from this many numbers in all windows.
 _MOST_STATES = 40

@@ -19,9 +19,9 @@ from symode.training.bvp.solver import BoundarySolver
 from symode.training.bvp.starts import REMESH, ROUGH, Candidate
 from symode.training.collocation import mesh
 from symode.training.collocation.coupled import CoupledSystem
+from symode.training.collocation.linear_systems import factorise
 from symode.training.collocation.sampling import stack
 from symode.training.collocation.scheme import scheme_for
-from symode.training.collocation.solvers import factorise
 from symode.training.cycles.floquet import Multipliers, floquet_multipliers
 from symode.training.cycles.returns import AT_REST, CLOSED, Loop, loops, marched_loops, resolving_times
 from symode.training.outcome import Budget, Findings, Trained

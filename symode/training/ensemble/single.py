@@ -24,10 +24,10 @@ from symode.system.records import Array
 from symode.training.arrays import EPS, Mask, to_numpy
 from symode.training.collocation import mesh
 from symode.training.collocation.coupled import CoupledSystem
+from symode.training.collocation.linear_systems import LEAST_SIZE, factorise
 from symode.training.collocation.piecewise import Junction, PiecewiseSolution
 from symode.training.collocation.sampling import Sampler
 from symode.training.collocation.scheme import Scheme
-from symode.training.collocation.solvers import LEAST_SIZE, factorise
 from symode.training.ensemble.gradient import AGREEMENT, Multipliers, Request, weights_gradient
 from symode.training.ensemble.moving_edges import MovingEdges
 from symode.training.outcome import Budget

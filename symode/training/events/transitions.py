@@ -41,7 +41,7 @@ class Transitions:
         self.stopped = False
         self._gaps = CrossingGaps(scheme)
         stepper.modes = self.guards.modes
-        stepper.last = points[:1]
+        stepper.last_columns = points[:1]
 
     def apply(
         self,
@@ -66,7 +66,7 @@ class Transitions:
             self.add_time_error(time_error)
             stepper.modes = guards.modes
             if self.scheme.model.constraints and guards.n_switches:
-                stepper.state = onto_constraints(self.scheme, stepper.last[0], stepper.modes)
+                stepper.state = onto_constraints(self.scheme, stepper.last_columns[0], stepper.modes)
 
         for event in self.triggers.firings(due, before, passing, guards.sides):
             if self.triggers.fired.count(event) > _MOST_REPEATS:
@@ -104,7 +104,7 @@ class Transitions:
 
     def _points(self, drift: Array | float = 0.0) -> Array:
         """Return the present instant as `Guards` takes it: the columns, and those of a neighbour."""
-        points = self.stepper.last.repeat(2, 0)
+        points = self.stepper.last_columns.repeat(2, 0)
         points[1, : self.scheme.model.layout.modes.start] *= 1 + ROUNDING
         points[1] += drift
         return points
@@ -142,7 +142,7 @@ class Transitions:
         if not np.isfinite(after[0, : scheme.n_states]).all():
             raise Unsolvable(failures.EVENT_NOT_FINITE.format(place=event.place))
         stepper.state = after[0, : scheme.n_states].copy()
-        stepper.last = after[:1]
+        stepper.last_columns = after[:1]
         if scheme.lowered.guards:
             reading = guards.read(points)
             guards.jump(reading, after)

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from symode import failures
 from symode.failures import Failure, Unsolvable
 from symode.system.records import Array
-from symode.training.collocation.estimate import Estimate
+from symode.training.collocation.estimate import ErrorEstimate
 from symode.training.collocation.global_error import DelayEstimator, MarchingEstimator
 from symode.training.collocation.piecewise import PiecewiseSolution
 from symode.training.collocation.scheme import Scheme
@@ -40,7 +40,7 @@ class Leg:
     """A marched curve. Its estimate covers all windows, or else those up to where the solution was lost."""
 
     piecewise: PiecewiseSolution
-    estimate: Estimate
+    estimate: ErrorEstimate
     failure: Failure | None = None
     # Whether the windows were too long for a mode that grew.
     unresolved_growth: bool = False
@@ -66,7 +66,7 @@ class _PiecewiseTracker:
         self.budget = budget
         self.modes = UnresolvedModes(march.scheme)
         self.estimator: MarchingEstimator | None = MarchingEstimator(march.scheme, march.parameters, self.modes)
-        self.parts: list[Estimate] = []
+        self.parts: list[ErrorEstimate] = []
         # The count of windows that the parts cover.
         self.estimated = 0
         self._piece_size = _piece_size(march.scheme)
@@ -137,7 +137,7 @@ def march_leg(
             continue
         if accuracy.cautious:
             signed_length = math.copysign(min(march.length, abs(end - origin)), end - origin)
-            march.length = min(march.length, 0.9 * longest_window(scheme, march.last, signed_length))
+            march.length = min(march.length, 0.9 * longest_window(scheme, march.last_columns, signed_length))
         if not lost and tracker.is_out_of_time():
             march.failure = failures.OUT_OF_TIME.format(seconds=budget.seconds)
             break
@@ -169,7 +169,7 @@ def march_leg(
         tracker.update()
     return Leg(
         march.piecewise(),
-        Estimate.join(tracker.parts),
+        ErrorEstimate.join(tracker.parts),
         march.failure or (failures.SENSITIVE if lost else None),
         tracker.modes.grew,
         tracker.estimator,
@@ -186,4 +186,4 @@ def corrected_leg(scheme: Scheme, parameters: Array, leg: Leg) -> Leg:
     size = _piece_size(scheme)
     firsts = range(0, len(piecewise.states), size)
     parts = [estimator.feed(piecewise.part(max(0, first - 1), first + size)) for first in firsts]
-    return replace(leg, piecewise=piecewise, estimate=Estimate.join(parts), estimator=estimator)
+    return replace(leg, piecewise=piecewise, estimate=ErrorEstimate.join(parts), estimator=estimator)

@@ -111,7 +111,7 @@ class March:
         self.shortest = ShortestWindow(self.stepper, abs(self.end - origin))
         self.branch = Branch(scheme, accuracy)
         self.conservation = Conservation(scheme, accuracy.tolerance)
-        self.conservation.rebase(self.last)
+        self.conservation.rebase(self.last_columns)
         self._has_triggers = bool(scheme.lowered.guard_positions)
         self._can_slide = bool(scheme.model.slides)
 
@@ -125,7 +125,7 @@ class March:
         ]
 
         self.length = abs(self.end - origin)
-        radians = fastest_rate(scheme, self.last) * self.length
+        radians = fastest_rate(scheme, self.last_columns) * self.length
         if radians:
             self.length *= min(1.0, _FIRST_RADIANS * scheme.n_nodes / radians)
 
@@ -135,9 +135,9 @@ class March:
         return self.stepper.time
 
     @property
-    def last(self) -> Array:
+    def last_columns(self) -> Array:
         """The columns (1, columns) at `time`."""
-        return self.stepper.last
+        return self.stepper.last_columns
 
     def piecewise(self, first: int = 0) -> PiecewiseSolution:
         """Return the accepted windows from `first` on."""
@@ -235,7 +235,7 @@ class March:
 
     def _after_rejection(self, trial: _Trial, stop: float, rejections: int) -> Step:
         """Return a shorter step. Raises Unsolvable if there is none."""
-        if self.shortest.is_minimal(trial.step) and not self.shortest.lower():
+        if self.shortest.is_minimal(trial.step) and not self.shortest.go_below():
             raise Unsolvable(self._stalled(trial.x))
         error_ratio = trial.error_ratio if trial.error_ratio > 1 else math.inf
         self.length = abs(trial.step.length) * self.controller.shrinkage(error_ratio, rejections + 1)
@@ -245,12 +245,12 @@ class March:
 
     def _train(self, window: Window, guess: Array | None = None, damped: bool = False) -> Array | None:
         """Solve a window from the jets `guess`, or else from the last ones. Returns its columns, or None."""
-        start = self.last[:, : self.scheme.n_jets] if guess is None else guess
+        start = self.last_columns[:, : self.scheme.n_jets] if guess is None else guess
         share = max(_TRAINING_SHARE / (1 + len(self.states) / _SHORT_MARCH), _LEAST_SHARE)
         floors = self.controller.floors()
         if self._has_triggers:
             outputs = self.scheme.outputs
-            to_level = self.approach.floors(self.last) + self.controller.noise / self.accuracy.tolerance
+            to_level = self.approach.floors(self.last_columns) + self.controller.noise / self.accuracy.tolerance
             floors = floors.copy()
             floors[outputs] = np.minimum(floors[outputs], to_level)
         x = window.train(start, floors, max(share * self.accuracy.tolerance, 8 * EPS), damped)
@@ -272,7 +272,7 @@ class March:
         x = self._train(window, guess, damped=rejections >= _REJECTIONS_FOR_DAMPING and guess is None)
         routine_check = x is not None and len(self.states) % _NOISE_CHECK == _NOISE_CHECK - 1
         if rejections >= _REJECTIONS_FOR_NOISE or routine_check:
-            self.controller.set_noise(window.noise(window.holding(self.last) if x is None else x))
+            self.controller.set_noise(window.noise(window.holding(self.last_columns) if x is None else x))
         if x is None:
             return _Trial(step, None)
 
@@ -290,14 +290,16 @@ class March:
         ):
             return _Trial(step, x, error_ratio)
         # A window that has been cut ends on a level, and the longer one has shown that the guard gets there.
-        if self._has_triggers and (not cuts or rejections) and (not minimal or self.shortest.can_lower()):
+        if self._has_triggers and (not cuts or rejections) and (not minimal or self.shortest.can_go_below()):
             local_errors = self.scheme.local_errors(jets, half_width) - self.controller.noise
             guard_ratio = self.approach.error_ratio(x, local_errors, step.end, step.length)
             error_ratio = max(error_ratio, guard_ratio)
             if guard_ratio > 1:
                 return _Trial(step, x, error_ratio)
 
-        acceptance = self.checks.inspect(self.last, x, step.length, minimal, partial(self.stepper.scan, step, x))
+        acceptance = self.checks.inspect(
+            self.last_columns, x, step.length, minimal, partial(self.stepper.scan, step, x)
+        )
         # The highest derivatives may jump at a junction.
         continuous = acceptance.cut != -1 and len(self.states) not in self.stepper.junctions
         if acceptance.sound and continuous and not self._on_branch(x):
@@ -321,7 +323,7 @@ class March:
 
     def _on_branch(self, x: Array) -> bool:
         """Return whether a window's highest derivatives continue those of the last."""
-        if self.branch.continues(self.last, x):
+        if self.branch.continues(self.last_columns, x):
             return True
         # The last window's end may just be unfinished. At a singular origin there are no values to compare with.
         instant = self._train_instant()
@@ -333,12 +335,12 @@ class March:
         self.stepper.append(trial.step, x)
         if trial.returning is not None:
             self.breakpoints.propagate(self.time, trial.returning.passes)
-        self.stepper.state = self.conservation.restart(self.last, self.controller.sizes)
+        self.stepper.state = self.conservation.restart(self.last_columns, self.controller.sizes)
         self.transitions.advance(report)
         if self._has_triggers and trial.acceptance.cut is None:
             self.approach.observe(x, trial.step, self.shortest.resolution)
         unresolved = report is not None and not report.resolved
-        if not self.shortest.count(trial.step, forced=trial.error_ratio > 1, unresolved=unresolved):
+        if not self.shortest.allows_more_after(trial.step, forced=trial.error_ratio > 1, unresolved=unresolved):
             raise Unsolvable(self._stalled(x))
 
         growth = self.controller.growth(trial.error_ratio)
@@ -360,7 +362,7 @@ class March:
         if (
             crossing is None
             and self.approach.arrivals
-            and (arrived := self.approach.take_arrivals(self.time, self.last))
+            and (arrived := self.approach.take_arrivals(self.time, self.last_columns))
         ):
             time_error = max(arrived.values())
             timer = None if time_error else min(arrived)
@@ -375,7 +377,7 @@ class March:
         self.breakpoints.propagate(self.time)
         self.approach.arrivals.clear()
         if len(self.firings) > count:
-            self.conservation.rebase(self.last)
+            self.conservation.rebase(self.last_columns)
         if self.transitions.stopped:
             self.end = self.time
 
@@ -383,7 +385,7 @@ class March:
         """Return why no window can follow, where `x` are the columns of the last one tried."""
         if x is None or self.shortest.below_resolution:
             ahead = self.breakpoints.sign * _LOOK_AHEAD * self.shortest.resolution
-            x = self.stepper.window(self.stepper.step_to(self.time + ahead)).holding(self.last)
+            x = self.stepper.window(self.stepper.step_to(self.time + ahead)).holding(self.last_columns)
         lowered = self.scheme.lowered
         in_domain = bool(np.isfinite(lowered.equations(x)).all()) and self.checks.domain.holds(x)
         in_domain &= not lowered.guards or bool(np.isfinite(lowered.guard_block(x)).all())

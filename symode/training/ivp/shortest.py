@@ -33,7 +33,7 @@ class ShortestWindow:
         self._unresolved = 0
         # While the march is below the resolution: the number of windows that it had before, and the least length.
         self._below_since: int | None = None
-        self._lowered = 0.0
+        self._least_length = 0.0
 
     @property
     def resolution(self) -> float:
@@ -43,7 +43,7 @@ class ShortestWindow:
     @property
     def length(self) -> float:
         """The least length of the next window."""
-        return self.resolution if self._below_since is None else self._lowered
+        return self.resolution if self._below_since is None else self._least_length
 
     @property
     def below_resolution(self) -> bool:
@@ -59,32 +59,32 @@ class ShortestWindow:
         """Return whether a step is as short as can be."""
         return abs(step.length) <= 2 * self.length
 
-    def can_lower(self) -> bool:
+    def can_go_below(self) -> bool:
         """Return whether the march could go below the resolution from here."""
         stepper = self.stepper
         if self._below_since is not None or not stepper.exact_lengths or self.resolution == self._at_zero:
             return False
         scheme = stepper.scheme
-        x = stepper.last.repeat(2, 0)
+        x = stepper.last_columns.repeat(2, 0)
         times = stepper.time + np.array([0.0, self.resolution])
         x[:, scheme.model.layout.known] = scheme.known(times, stepper.parameters, stepper.modes)
         values, magnitudes = scheme.lowered.equations.with_magnitudes(x)
         return bool((np.abs(values[1] - values[0]) <= _STEADY * magnitudes[0]).all())
 
-    def lower(self) -> bool:
+    def go_below(self) -> bool:
         """Go below the resolution, and return whether that is possible."""
-        if not self.can_lower():
+        if not self.can_go_below():
             return False
         self._below_since = len(self.stepper.states)
-        self._lowered = _DEEPEST * self.resolution
+        self._least_length = _DEEPEST * self.resolution
         return True
 
-    def count(self, step: Step, forced: bool, unresolved: bool) -> bool:
+    def allows_more_after(self, step: Step, forced: bool, unresolved: bool) -> bool:
         """Take note of an accepted window, and return whether the march may go on."""
         self._forced = self._forced + 1 if forced else 0
         self._unresolved = self._unresolved + 1 if unresolved else 0
         if self._below_since is not None:
-            self._lowered = max(_DEEPEST * abs(step.length), np.finfo(float).tiny)
+            self._least_length = max(_DEEPEST * abs(step.length), np.finfo(float).tiny)
             if abs(step.length) > 2 * self.resolution:
                 self._below_since = None
             elif len(self.stepper.states) > self._below_since + self._most_below:

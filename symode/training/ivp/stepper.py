@@ -75,9 +75,9 @@ class Stepper:
         self.state = start[: scheme.n_states]
         if system.lags:
             just_after = self.step_to(origin + RESOLUTION * (system.span[1] - origin))
-            self.last = to_numpy(self.scan(just_after, start[None]).at(-np.ones(1)))
+            self.last_columns = to_numpy(self.scan(just_after, start[None]).at(-np.ones(1)))
         else:
-            self.last = np.concatenate([start[None], scheme.known(np.array([origin]), parameters, 0.0)], 1)
+            self.last_columns = np.concatenate([start[None], scheme.known(np.array([origin]), parameters, 0.0)], 1)
 
     def step_to(self, end: float) -> Step:
         """Return the step that ends at this time."""
@@ -140,7 +140,7 @@ class Stepper:
             self._past = self._past_with(self.state, self.jets[-1])
         self._carry = self._carry + step.length if step.end == self.time else 0.0
         self.time = step.end
-        self.last = x[-1:]
+        self.last_columns = x[-1:]
 
     def truncate(self, count: int) -> None:
         """Keep only the first `count` windows, at the end of a march that has failed."""

@@ -11,7 +11,7 @@ from symode.compiler.runtime.start import initial_jets
 from symode.failures import Cause, Failure
 from symode.norm import ONLY_NOISE, ErrorNorm
 from symode.system.records import Array
-from symode.training.collocation.estimate import UNREACHED, Estimate
+from symode.training.collocation.estimate import UNREACHED, ErrorEstimate
 from symode.training.collocation.piecewise import PiecewiseSolution
 from symode.training.collocation.scheme import MANY_VARIABLES, scheme_for
 from symode.training.events.timing import front_length
@@ -70,7 +70,7 @@ class InitialValueDriver:
         if self.correctable and length_ratio(self.scheme, _BEFORE_CORRECTION / tolerance) > _CORRECTION_COST:
             tolerance = _BEFORE_CORRECTION
         self.accuracy = Accuracy(tolerance, _FIRST_FLOOR)
-        self._failed: list[tuple[Trained, Estimate]] = []
+        self._failed: list[tuple[Trained, ErrorEstimate]] = []
 
     def solve(self) -> Trained:
         """March at the present accuracy, forward and backward from the origin as the span needs."""
@@ -121,7 +121,7 @@ class InitialValueDriver:
     def _adopt(self, legs: list[Leg], norm: ErrorNorm | None = None) -> None:
         """Make these the present legs, and measure their error."""
         self._legs = legs
-        self._estimate = self._returned_estimate = Estimate.join([leg.estimate for leg in legs])
+        self._estimate = self._returned_estimate = ErrorEstimate.join([leg.estimate for leg in legs])
         self._norm = norm or self._estimate.norm(
             self.scheme, [leg.piecewise for leg in legs], self.parameters, self.tol
         )

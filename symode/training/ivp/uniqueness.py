@@ -94,7 +94,7 @@ def branches(
         moved = start + nudge * np.where(start, np.abs(start), abs(nudge) * scales)
         march = March(scheme, parameters, moved, (origin, end), accuracy)
         list(march.windows(budget))
-        gaps = np.abs(march.last[0, : scheme.n_jets] - jets[-1, -1]) / scales
+        gaps = np.abs(march.last_columns[0, : scheme.n_jets] - jets[-1, -1]) / scales
         return np.where(march.failure is None, gaps[scheme.values], 0.0)
 
     for sign in (1, -1):

@@ -6,7 +6,7 @@ from typing import Self
 import torch
 from torch import Tensor
 
-from symode.training.gauss_newton import Step
+from symode.training.gauss_newton import Correction
 from symode.training.mlp.loss import Loss
 
 # Corrections of a step for the curvature of the residuals. Each costs one forward pass, against a Gram matrix a step.
@@ -28,7 +28,7 @@ class LossLinearisation:
         """The largest weighted residual."""
         return float(self.evaluation.residuals.abs().max())
 
-    def marquardt_step(self, damping: float) -> Step:
+    def marquardt_step(self, damping: float) -> Correction:
         """Return the damped step, bent to follow the residuals.
 
         The first correction is geodesic acceleration (Transtrum & Sethna, arXiv 1201.5885): it solves again for what
@@ -42,7 +42,7 @@ class LossLinearisation:
         factor, failed = torch.linalg.cholesky_ex(damped)
         if failed:
             # A step of zero is no improvement, so the loop raises the damping.
-            return Step(torch.zeros_like(weights), self.max_residual)
+            return Correction(torch.zeros_like(weights), self.max_residual)
 
         def solve(residuals: Tensor) -> Tensor:
             right_side = residuals if is_dual else residuals @ jacobian
@@ -61,7 +61,7 @@ class LossLinearisation:
                 reached = trial
             if not worthwhile:
                 break
-        return Step(change, self.max_residual)
+        return Correction(change, self.max_residual)
 
     def improved_by(self, trial: Self) -> bool:
         return trial.evaluation.value < self.evaluation.value

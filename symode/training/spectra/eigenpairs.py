@@ -20,8 +20,8 @@ from symode.training.bvp.solver import BoundarySolver
 from symode.training.bvp.starts import Candidate
 from symode.training.collocation import mesh
 from symode.training.collocation.coupled import CoupledSystem
-from symode.training.collocation.solvers import factorise
-from symode.training.collocation.spectrum import jacobians
+from symode.training.collocation.frozen_modes import jacobians
+from symode.training.collocation.linear_systems import factorise
 from symode.training.events.mesh_features import mesh_breakpoints
 
 Complex = NDArray[np.complex128]

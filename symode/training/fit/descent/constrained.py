@@ -24,7 +24,7 @@ from symode.training.fit.descent.sensitivities import jumps_move, tangent
 from symode.training.fit.descent.shooting import SingleShooting
 from symode.training.fit.descent.trajectory import Trajectory, adopt, pack, unpack
 from symode.training.fit.problem import FitProblem
-from symode.training.gauss_newton import Ending, Step, undamped_newton
+from symode.training.gauss_newton import Correction, Ending, undamped_newton
 
 _NODES = 12
 _PROJECTION_STEPS = 6
@@ -73,17 +73,17 @@ class _Linearisation:
         weights_change = self.projection + self.tangent.weights_change(self.iterate.problem, change * transform.units)
         return torch.as_tensor(np.append(-weights_change, transform.unknowns - transform.moved(change)))
 
-    def newton_step(self) -> Step:
+    def newton_step(self) -> Correction:
         iterate = self.iterate
         change, _ = iterate.step(0.0)
         predictions = iterate.predictions + iterate.jacobian @ (change * iterate.transform.units)
-        return Step(self._to_subtract(change), self._uncorrected.distance_to(predictions))
+        return Correction(self._to_subtract(change), self._uncorrected.distance_to(predictions))
 
-    def marquardt_step(self, damping: float) -> Step:
+    def marquardt_step(self, damping: float) -> Correction:
         change, gain = self.iterate.step(damping)
         # Off the equations there is no cost that a trial could be compared with.
         stalled = has_stalled(gain, damping) or not self.on_equations
-        return Step(self._to_subtract(change), self.iterate.distance, stalled)
+        return Correction(self._to_subtract(change), self.iterate.distance, stalled)
 
     def improved_by(self, trial: Self) -> bool:
         return trial.on_equations and trial.iterate.deviance < self.iterate.deviance

@@ -17,13 +17,13 @@ from symode import failures
 from symode.failures import Unsolvable
 from symode.system.records import Array
 from symode.training.arrays import Indices, to_numpy
+from symode.training.collocation.linear_systems import Solve, factorise
 from symode.training.collocation.sampling import Rows, stack
-from symode.training.collocation.solvers import Solve, factorise
 from symode.training.fit.descent.trajectory import Trajectory, adopt, pack, unpack
 from symode.training.fit.likelihood.noise import FIRST_LEVEL
 from symode.training.fit.problem import FitProblem
 from symode.training.fit.search.diagnostics import NEGLIGIBLE_MISFIT
-from symode.training.gauss_newton import Step, levenberg_marquardt
+from symode.training.gauss_newton import Correction, levenberg_marquardt
 
 # The weight of the equations. At 1 they smooth the curve over about half a window. It grows slowly while the mesh
 # cannot resolve them, since they would then pull the unknowns the wrong way.
@@ -153,7 +153,7 @@ class _Linearisation:
             gram[np.ix_(columns, columns)] += b.T @ b
         return products, gram
 
-    def marquardt_step(self, damping: float) -> Step:
+    def marquardt_step(self, damping: float) -> Correction:
         stage = self.stage
         stage.problem.check_budget()
         unknowns = self.unweighted.unknowns
@@ -168,7 +168,7 @@ class _Linearisation:
             responses.append(solve(jtb))
             schur[np.ix_(columns, columns)] -= jtb.T @ responses[-1]
         if not np.isfinite(schur).all():
-            return Step(self.unweighted.packed * torch.nan, np.inf)
+            return Correction(self.unweighted.packed * torch.nan, np.inf)
 
         # Its square root serves as [Jacobian, residuals] for a step within the bounds.
         transform = stage.problem.transform(unknowns, noticeable=np.sqrt(cost / gram.diagonal()[:-1]))
@@ -186,7 +186,7 @@ class _Linearisation:
         gain = self.cost - float(np.sum((root @ combination) ** 2))
         # Heavy damping shrinks the gain in proportion, however far the optimum is.
         undamped_gain = gain * max(1.0, damping)
-        return Step(torch.as_tensor(np.concatenate(to_subtract)), undamped_gain / cost)
+        return Correction(torch.as_tensor(np.concatenate(to_subtract)), undamped_gain / cost)
 
     def improved_by(self, trial: Self) -> bool:
         return trial.cost < self.cost

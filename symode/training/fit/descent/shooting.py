@@ -18,7 +18,7 @@ from symode.training.fit.descent.iterate import TARGET_DISTANCE, Iterate, Point,
 from symode.training.fit.descent.sensitivities import sensitivities
 from symode.training.fit.descent.trajectory import Trajectory
 from symode.training.fit.problem import FitProblem
-from symode.training.gauss_newton import Ending, Step
+from symode.training.gauss_newton import Correction, Ending
 
 _USUAL_ACCURACY = forward.LOOSEST_ACCURACY / 10
 # Enough to tell a poor start.
@@ -59,10 +59,12 @@ class _Trial:
             raise Unsolvable(failures.NOT_SMOOTH_IN_UNKNOWNS)
         return Iterate(point.problem, point.trajectories, point.unknowns, predictions, jacobian)
 
-    def marquardt_step(self, damping: float) -> Step:
+    def marquardt_step(self, damping: float) -> Correction:
         change, gain = self.iterate.step(damping, curvature=self._curvature.root)
         moved = self.iterate.transform.moved(change)
-        return Step(torch.as_tensor(self.point.unknowns - moved), self.iterate.distance, has_stalled(gain, damping))
+        return Correction(
+            torch.as_tensor(self.point.unknowns - moved), self.iterate.distance, has_stalled(gain, damping)
+        )
 
     def improved_by(self, trial: Self) -> bool:
         is_better = bool(trial.deviance < self.deviance)

@@ -5,7 +5,7 @@ from scipy import sparse
 from scipy.optimize import lsq_linear
 
 from symode.system.records import Array
-from symode.training.collocation.solvers import factorise
+from symode.training.collocation.linear_systems import factorise
 
 # No step changes an unknown by more than this many factors of e.
 _MAX_STEP = 2.0

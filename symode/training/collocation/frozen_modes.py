@@ -14,8 +14,8 @@ from numpy.typing import NDArray
 
 from symode.system.records import Array
 from symode.training.arrays import Indices, Mask, to_numpy
+from symode.training.collocation.linear_systems import solve_dense
 from symode.training.collocation.scheme import Scheme
-from symode.training.collocation.solvers import solve_dense
 from symode.training.collocation.sparse_bounds import sparse_bounds
 
 Rates = NDArray[np.complex128]

@@ -11,7 +11,7 @@ from scipy.sparse.linalg import splu
 
 from symode.system.records import Array
 from symode.training.arrays import Indices
-from symode.training.gauss_newton import Step, W
+from symode.training.gauss_newton import Correction, W
 
 # From one right side (n,) or several (n, sides) to solutions of the same shape.
 Solve = Callable[[Array], Array]
@@ -76,7 +76,7 @@ class SquareSystem(ABC, Generic[W]):
     (Deuflhard's natural monotonicity). That does not depend on how the equations are scaled.
     """
 
-    _step: Step | None = None
+    _step: Correction | None = None
 
     @abstractmethod
     def correction(self, other: Self) -> W:
@@ -86,10 +86,10 @@ class SquareSystem(ABC, Generic[W]):
     def distance(self, change: W) -> float:
         """Return the largest relative size of a change."""
 
-    def newton_step(self) -> Step:
+    def newton_step(self) -> Correction:
         if self._step is None:
             change = self.correction(self)
-            self._step = Step(change, self.distance(change))
+            self._step = Correction(change, self.distance(change))
         return self._step
 
     def improved_by(self, trial: Self) -> bool:
