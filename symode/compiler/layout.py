@@ -47,7 +47,7 @@ class Layout:
         self.modes = self._append(modes)
 
         self.size = len(self.symbols)
-        self.column = dict(zip(self.symbols, range(self.size), strict=True))
+        self.column: dict[sp.Symbol, int] = dict(zip(self.symbols, range(self.size), strict=True))
         self.jets = slice(0, self.highest.stop)
         self.known = slice(self.parameters.start, self.size)
         self.differentiable = slice(0, self.parameters.stop)
