@@ -1,33 +1,26 @@
 """Writes a problem that was read from another format as the text of an equation file."""
 
 import itertools
-import re
 from collections.abc import Iterable
+from dataclasses import replace
 from typing import NamedTuple
 
 from symode.data.observations import NOISE_SUFFIX
 from symode.data.tables import ArrayTable, Table
+from symode.language.notation.trees import parts_of, with_parts
 from symode.language.syntax.expressions import (
-    And,
     Builtin,
     Call,
-    Comparison,
-    ImplicitProduct,
     Inverse,
     Name,
-    Negative,
     Node,
-    Not,
     Number,
-    Or,
-    Power,
     Product,
-    Substitution,
-    Sum,
     Tuple,
     name_of,
     walk,
 )
+from symode.language.syntax.printing import text_of
 from symode.language.syntax.statements import (
     Change,
     Curve,
@@ -67,8 +60,6 @@ _RESERVED = {
     ),
     *("diff", "derivative", "subs", "eq", "sum", "product"),
 }
-# How tightly each kind of node binds. An operand that binds less tightly than its position needs gets brackets.
-_OR, _AND, _NOT, _COMPARISON, _SUM, _PRODUCT, _POWER, _ATOM = range(8)
 _CONSTANTS = {"pi": "π", "true": "True", "false": "False"}
 
 
@@ -162,60 +153,27 @@ class _Writer:
     def _changes(self, changes: Iterable[Change]) -> str:
         return ", ".join(f"{self._text(change.target)} = {self._text(change.value)}" for change in changes)
 
-    def _text(self, node: Node, least: int = _OR) -> str:
-        binding, text = self._written(node)
-        return text if binding >= least else f"({text})"
+    def _text(self, node: Node) -> str:
+        return text_of(self._unambiguous(node))
 
     def _listed(self, nodes: Iterable[Node]) -> str:
         return f"({', '.join(map(self._text, nodes))})"
 
-    def _written(self, node: Node) -> tuple[int, str]:
-        text = self._text
-        match node:
-            case Number(digits):
-                return _ATOM, digits
-            case Name(name, primes):
-                return _ATOM, self.renamed.get(name, name) + "'" * primes
-            case Call(name, primes, arguments):
-                return _ATOM, self.renamed.get(name, name) + "'" * primes + self._listed(arguments)
-            case Builtin(name, arguments):
-                return _ATOM, name + self._listed(arguments) if arguments else _CONSTANTS[name]
-            case Tuple(operands):
-                return _ATOM, self._listed(operands)
-            case Substitution(operand, variable, value):
-                return _ATOM, f"({text(operand)}).subs{self._listed([variable, value])}"
-            case Power(base, exponent):
-                return _POWER, f"{text(base, _ATOM)}^{text(exponent, _ATOM)}"
-            case ImplicitProduct(number, factor):
-                return _PRODUCT, f"{text(number)} {text(factor)}"
-            case Product(factors):
-                return _PRODUCT, self._product(factors)
-            case Negative(operand):
-                return _SUM, f"-{text(operand, _PRODUCT)}"
-            case Sum((first, *rest)):
-                terms = (
-                    f" - {text(term.operand, _PRODUCT)}" if isinstance(term, Negative) else f" + {text(term, _PRODUCT)}"
-                    for term in rest
-                )
-                return _SUM, text(first, _SUM) + "".join(terms)
-            case Comparison(operator, left, right):
-                return _COMPARISON, f"{text(left, _SUM)} {operator} {text(right, _SUM)}"
-            case Not(operand):
-                return _NOT, f"not {text(operand, _ATOM)}"
-            case And(operands):
-                return _AND, " and ".join(text(operand, _NOT) for operand in operands)
-            case Or(operands):
-                return _OR, " or ".join(text(operand, _NOT) for operand in operands)
-        raise TypeError(f"{type(node).__name__} has no written form")
+    def _unambiguous(self, node: Node) -> Node:
+        """Copy a tree, with whatever a file would read differently spelt in another way."""
+        copy = with_parts(node, [self._unambiguous(part) for part in parts_of(node)])
+        match copy:
+            case Name(name) | Call(name) if name in self.renamed:
+                return replace(copy, name=self.renamed[name])
+            case Builtin(name, ()):
+                return Name(_CONSTANTS[name], 0, node.place)
+            case Product(factors) if any(name_of(part).startswith("d") for part in walk(*factors[:-1])):
+                return Product(tuple(map(_no_differential, factors)), node.place)
+        return copy
 
-    def _product(self, factors: Iterable[Node]) -> str:
-        written = ""
-        for factor in factors:
-            if not isinstance(factor, Inverse):
-                written += f"*{self._text(factor, _POWER)}"
-                continue
-            divisor = self._text(factor.operand, _POWER)
-            # Without brackets, dA/dB could be read as a derivative.
-            looks_like_derivative = divisor.startswith("d") and re.search(r"\bd", written)
-            written += f"/({divisor})" if looks_like_derivative else f"/{divisor}"
-        return written.removeprefix("*")
+
+def _no_differential(factor: Node) -> Node:
+    """Bracket a divisor such as dB, since dA/dB could be read as a derivative."""
+    if isinstance(factor, Inverse) and text_of(factor.operand).startswith("d"):
+        return Inverse(Tuple((factor.operand,), factor.place), factor.place)
+    return factor
