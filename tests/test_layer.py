@@ -327,7 +327,7 @@ class Captures(torch.nn.Module):
         ("y'' = y; y(0) = 1; y(inf) = 0; x in [0, inf]", {}, "infinite span"),
         ("caputo(y, 0.5) = -y; y(0) = 1; t in [0, 1]", {}, "fractional"),
         ("y' = 1; y(0) = 0; y(T) = 2; t in [0, T]; fit: T = 1", {}, "free end"),
-        ("y'' = -k*y; y(0) = 0; y'(0) = 1; y(1) = 0; x in [0, 1]; fit: k", {}, "needs a start"),
+        ("y'' = -k*y; y(0) = 0; y'(0) = 1; y(1) = 0; x in [0, 1]; fit: k", {}, "Give a start"),
         ("y' = -y; y(0) = 1; L = 3; t in [0, L]", {"inputs": ["L"]}, "the input L"),
         (FRICTION, {}, "needs a module"),
         (FRICTION, {"terms": {"f": abs}}, "torch.nn.Module"),
