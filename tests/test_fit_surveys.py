@@ -119,3 +119,12 @@ def test_replicates_of_one_measurement_have_no_variation_to_explain():
     data = {"t": np.full(30, 5.0), "x": 3 + 0.1 * np.random.default_rng(0).normal(size=30)}
     report = symode.solve(symode.parse(text), data=data, reference=False).report
     assert not report.warnings
+
+
+def test_an_optimum_that_too_few_starts_agree_on_gets_a_warning():
+    def warnings(**options):
+        data = {"t": TIMES, "y": decay_data()}
+        return " ".join(symode.solve(symode.parse(DECAY), data=data, reference=False, **options).report.warnings)
+
+    assert "starts agreed" in warnings(starts=2)
+    assert "starts agreed" not in warnings()

@@ -172,6 +172,11 @@ def _with_statistics(
         optima=[optimum.entry(uncertainty.names) for optimum in optima if optimum.iterate.is_optimum],
     )
     warnings = warnings_for(uncertainty, optima[1:])
+    if search.is_unconfirmed:
+        warnings.append(
+            f"too few of the {search.attempts} starts agreed on this optimum, so a better one may exist. "
+            "Narrow the bounds, or search on with more starts."
+        )
     if options and options.profile and np.isfinite(uncertainty.variance_factor):
         intervals, about_profiles = profile_intervals(uncertainty)
         findings = replace(findings, profiles=intervals)

@@ -76,6 +76,8 @@ class SearchResult:
     optima: Sequence[Iterate]
     attempts: int
     failure: Failure | None
+    # Whether wide bounds were surveyed, and too few starts agreed on the best optimum.
+    is_unconfirmed: bool = False
 
 
 class Search:
@@ -112,7 +114,8 @@ class Search:
         is_sampled = len(self._problem.observed) < len(self._whole.observed)
         results = self._optima.ties() if is_sampled else self._optima.results
         optima = [result for result in results if result.is_optimum]
-        return SearchResult(self._whole, self._start, best, optima, self._attempts, failure)
+        is_unconfirmed = bool(self._optima.surveyed) and failure is None and not self._optima.is_confirmed()
+        return SearchResult(self._whole, self._start, best, optima, self._attempts, failure, is_unconfirmed)
 
     def _best_so_far(self) -> Iterate | None:
         """Solve once more, with all the data and no limit of time, at the best point of a search that was cut short."""
