@@ -10,7 +10,7 @@ import threading
 from collections import OrderedDict
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, fields, replace
-from functools import cached_property, lru_cache
+from functools import cached_property, lru_cache, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -33,6 +33,7 @@ from symode.system.records import Array, Parameter
 
 if TYPE_CHECKING:
     from symode.results.solution import Solution
+    from symode.training.outcome import Budget, Trained, WarmStart
 
 # So many loops are remembered.
 _KEPT = 4
@@ -60,7 +61,9 @@ class Loop:
     inputs: tuple[Path, ...]
     first: Task
     first_values: Array
+    # What the next call starts from, in a boundary problem and in an initial-value problem.
     last: Given | None = None
+    warm_start: "WarmStart | None" = None
 
     @cached_property
     def _model(self) -> Model | None:
@@ -94,6 +97,15 @@ class Loop:
         is_near = self.last is not None and np.allclose(values, self.last.values, _NEAR, 0.0)
         given = replace(self.last, values=values) if self.last and is_near else Given(values)
         return Task(self.first.problem, self._model, resolved, resolved.tol or DEFAULT_TOL, 0.0, given)
+
+    def march(self, task: Task, model: Model, budget: "Budget") -> "Trained":
+        """Train an initial-value problem from the windows of the last call, and keep its own for the next."""
+        from symode.training.train import train
+
+        assert task.given is not None
+        trained = train(model, task.options, task.tol, budget, None, task.given.values, self.warm_start)
+        self.warm_start = None if trained.failure else trained.warm_start
+        return trained
 
     def remember(self, values: Array, solution: "Solution") -> None:
         """Keep a boundary problem's solution for the next call to start from."""
@@ -179,7 +191,10 @@ class Call:
         """Solve, and return the result whether or not it converged."""
         from symode.api.pipeline import run
 
-        solution = run(self.task, progress, catch_interrupt=True)
+        task = self.task
+        marches = task.given is not None and task.model.origin is not None
+        trainer = partial(self._loop.march, task) if self._loop and marches else None
+        solution = run(task, progress, catch_interrupt=True, trainer=trainer)
         if self._loop is None or self._values is None:
             return solution
         if self.task.given is not None:

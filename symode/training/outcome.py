@@ -81,6 +81,13 @@ class Measured:
         return 0.0 if abs(self.value) <= self.error <= self.negligible < math.inf else math.nan
 
 
+class WarmStart(Protocol):
+    """What a driver leaves for a later solve of the same model."""
+
+    def suits(self, parameters: Array, tol: float) -> bool:
+        """Tell whether that solve is close enough to start from this."""
+
+
 class Findings(Protocol):
     """A driver's own typed result, such as the statistics of a fit."""
 
@@ -123,3 +130,5 @@ class Trained:
     modes: tuple["Trained", ...] = ()
     # For each output that cannot meet the tolerance everywhere, the closed intervals of time in which it does not.
     empty_cells: Mapping[str, list[tuple[float, float]]] = field(default_factory=dict)
+    # Of an initial-value problem, what a solve for nearby parameters can start from.
+    warm_start: WarmStart | None = None

@@ -19,9 +19,13 @@ from symode.training.collocation.piecewise import PiecewiseSolution
 from symode.training.collocation.scheme import Scheme, scheme_for
 from symode.training.empty_cells import OutputCheck
 from symode.training.ivp.tightening import InitialValueDriver
-from symode.training.outcome import Budget, Trained
+from symode.training.ivp.warm_start import EarlierSolve
+from symode.training.outcome import Budget, Trained, WarmStart
 from symode.training.surplus import unmet_condition
 from symode.training.values import Bounds, measure_values
+
+# What a driver can start from: a boundary problem from one of the first two, a march from the third.
+Start = Network | Candidate | WarmStart
 
 
 class Driver(Protocol):
@@ -57,13 +61,13 @@ def solve_member(
     tol: float,
     budget: Budget,
     parameters: Array | None = None,
-    near: Network | None = None,
+    near: Network | WarmStart | None = None,
     outputs: bool = True,
 ) -> Trained:
     """Solve the model for one value of each of its `parameters`; an eigenvalue's is only a start, and may be left out.
 
-    A boundary problem starts from the curve `near`, if given, and so stays on its branch. Without `outputs`, only the
-    variables have to meet the tolerance.
+    A boundary problem starts from the curve `near`, if given, and so stays on its branch. For an initial-value problem,
+    `near` may be an earlier solution's `warm_start`. Without `outputs`, only the variables have to meet the tolerance.
     """
     if parameters is None:
         parameters = first_guesses(model)
@@ -71,7 +75,7 @@ def solve_member(
 
 
 def solve_with_driver(
-    model: Model, tol: float, budget: Budget, parameters: Array, near: Network | Candidate | None, outputs: bool
+    model: Model, tol: float, budget: Budget, parameters: Array, near: Start | None, outputs: bool
 ) -> tuple[Trained, Driver | None]:
     """Solve as `solve_member` does, and also return the driver, unless there is no curve at all."""
     make_driver = partial(driver_for, model, tol, budget, parameters, near)
@@ -99,11 +103,12 @@ def first_guesses(model: Model) -> Array:
     return np.array([unknown.first_guess for unknown in model.system.unknowns])
 
 
-def driver_for(model: Model, tol: float, budget: Budget, parameters: Array, near: Network | Candidate | None) -> Driver:
+def driver_for(model: Model, tol: float, budget: Budget, parameters: Array, near: Start | None) -> Driver:
     """Choose the driver for a model on a finite span."""
     if model.origin is None:
+        assert near is None or isinstance(near, Network | Candidate)
         return BoundaryDriver(model, tol, budget, parameters, near)
-    return InitialValueDriver(model, tol, budget, parameters)
+    return InitialValueDriver(model, tol, budget, parameters, near if isinstance(near, EarlierSolve) else None)
 
 
 def solve_to_tolerance(driver: Driver, model: Model, tol: float, budget: Budget, outputs: bool = True) -> Trained:

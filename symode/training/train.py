@@ -20,7 +20,7 @@ from symode.options import Options
 from symode.system.records import Array
 from symode.training.collocation.scheme import scheme_for
 from symode.training.ivp.tightening import nodes_for
-from symode.training.outcome import Budget, Trained
+from symode.training.outcome import Budget, Trained, WarmStart
 from symode.training.solve import first_guesses, solve_member
 from symode.training.values import values_beside
 
@@ -51,7 +51,7 @@ def train(
     budget: Budget,
     watch: Watch | None = None,
     parameters: Array | None = None,
-    near: Network | None = None,
+    near: Network | WarmStart | None = None,
 ) -> Trained:
     """Train a network on the model. `watch` is only recorded. The last two are those of `solve_member`."""
     device = available_device(options.device)
@@ -78,7 +78,12 @@ def _with_values(model: Model, trained: Trained, tol: float, budget: Budget) -> 
 
 
 def _train_windows(
-    model: Model, options: Options, tol: float, budget: Budget, parameters: Array | None, near: Network | None
+    model: Model,
+    options: Options,
+    tol: float,
+    budget: Budget,
+    parameters: Array | None,
+    near: Network | WarmStart | None,
 ) -> Trained:
     system = model.system
     if system.experiments and (system.unknowns or system.unknown_terms or system.settings):
@@ -93,7 +98,7 @@ def _train_windows(
 
 
 def _train_alone(
-    model: Model, options: Options, tol: float, budget: Budget, parameters: Array, near: Network | None
+    model: Model, options: Options, tol: float, budget: Budget, parameters: Array, near: Network | WarmStart | None
 ) -> Trained:
     """Train one solution, or the modes of a spectrum."""
     system = model.system

@@ -26,7 +26,7 @@ _KEPT_NUMBERS = 20_000_000
 # The transposed equations are iterated to these shares of the tolerance, on the coarse and on the fine windows.
 _TRANSPOSED_SHARES = (0.1, 1e-3)
 _LOOSEST = 1e-3
-# A boundary problem starts from an earlier solution whose inputs were within this share of its own.
+# A member that is solved alone starts from an earlier solution whose inputs were within this share of its own.
 _NEAR = 0.1
 
 
@@ -61,7 +61,7 @@ class Ensemble:
         self._singles: dict[int, Single] = {}
         self._numbers = 0
         self._earlier_parts = earlier._parts if earlier else []
-        self._earlier_singles = earlier._singles if earlier and model.origin is None else {}
+        self._earlier_singles = earlier._singles if earlier else {}
 
     def values(self, times: Array, orders: int) -> Array:
         """Solve, and return the first derivatives at the increasing `times` (n,): (orders, members, n, variables)."""
@@ -118,7 +118,7 @@ class Ensemble:
         if earlier is not None and np.allclose(inputs, earlier.parameters[self._n_unknowns :], _NEAR, 0.0):
             start = np.append(earlier.parameters[: self._n_unknowns], inputs)
             with contextlib.suppress(Unsolvable):
-                return solve_single(self.model, start, self.tol, Budget(), earlier.network)
+                return solve_single(self.model, start, self.tol, Budget(), earlier.start)
         return None
 
     def gradients(self, request: Request) -> Gradients:

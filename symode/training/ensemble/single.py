@@ -30,7 +30,7 @@ from symode.training.collocation.sampling import Sampler
 from symode.training.collocation.scheme import Scheme
 from symode.training.ensemble.gradient import AGREEMENT, Multipliers, Request, weights_gradient
 from symode.training.ensemble.moving_edges import MovingEdges
-from symode.training.outcome import Budget
+from symode.training.outcome import Budget, WarmStart
 from symode.training.solve import solve_with_driver
 from symode.training.steadiness import unsteadiness
 
@@ -61,6 +61,8 @@ class Single:
     parameters: Array
     # Where it ends, which a `stop` event brings forward.
     end: float
+    # What a solve for nearby parameters starts from.
+    start: Network | WarmStart
 
     @property
     def size(self) -> int:
@@ -74,8 +76,10 @@ class Single:
         return np.where(times[:, None] <= self.end, found, np.nan)
 
 
-def solve_single(model: Model, parameters: Array, tol: float, budget: Budget, near: Network | None) -> Single:
-    """Solve one member to `tol` or better. A boundary problem starts from the curve `near`. Raises Unsolvable."""
+def solve_single(
+    model: Model, parameters: Array, tol: float, budget: Budget, near: Network | WarmStart | None
+) -> Single:
+    """Solve one member to `tol` or better. `near` is the `start` of an earlier one. Raises Unsolvable."""
     tight = min(max(_TIGHT_SHARE * tol, _TIGHTEST), tol)
     trained, driver = solve_with_driver(model, tight, budget, parameters, near, outputs=False)
     if trained.failure is not None and trained.failure.cause in _TOO_TIGHT and tight < tol:
@@ -83,7 +87,8 @@ def solve_single(model: Model, parameters: Array, tol: float, budget: Budget, ne
     if trained.failure is not None:
         raise Unsolvable(trained.failure)
     assert driver is not None
-    single = Single(driver.scheme, driver.curves(), trained.network, trained.parameters, trained.span[1])
+    start = trained.warm_start or trained.network
+    single = Single(driver.scheme, driver.curves(), trained.network, trained.parameters, trained.span[1], start)
     if model.system.settlings:
         resolving = trained.network.sample_times()
         assert resolving is not None

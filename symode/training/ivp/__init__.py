@@ -7,5 +7,6 @@
 | `stepper`, `controller`, `shortest`    | train one window; choose the next length; the least length            |
 | `acceptance`, `branch`, `uniqueness`   | the checks that can reject an accurate window, or the start           |
 | `conservation`                         | keep invariants and constraints from one window to the next           |
+| `warm_start`                           | start from the windows of a solve for nearby parameters               |
 | `causes`                               | say why a march cannot go on                                          |
 """

@@ -84,6 +84,11 @@ class StepController:
             least += self._front_floors * self.peaks.max()
         return least
 
+    def raise_peaks(self, sizes: Array) -> None:
+        """Take note that the outputs get at least as large as `sizes` (outputs,)."""
+        self.peaks = np.maximum(self.peaks, sizes)
+        self._least_sizes = self._measure_least_sizes()
+
     def floors(self) -> Array:
         """Return what `Window.train` adds to the magnitude of each column, (columns,)."""
         self._column_floors[self.scheme.outputs] = self._least_sizes + self.noise / self.tolerance
@@ -108,8 +113,7 @@ class StepController:
         relative = largest(local_errors / (self.sizes + self._least_sizes))
         if not relative < np.inf:
             return np.inf
-        self.peaks = np.maximum(self.peaks, self.sizes)
-        self._least_sizes = self._measure_least_sizes()
+        self.raise_peaks(self.sizes)
         error_ratio = max(relative, 0.0) / self.tolerance
         decay_ratio = 0.0 if self.floor > TINY else self._decay_ratio(jets)
         self._only_rounding = relative < _ONLY_ROUNDING and decay_ratio <= error_ratio

@@ -14,6 +14,7 @@ from symode.training.collocation.scheme import Scheme
 from symode.training.collocation.stability import UnresolvedModes, longest_window
 from symode.training.ivp.controller import Accuracy
 from symode.training.ivp.marching import March
+from symode.training.ivp.warm_start import EarlierMarch
 from symode.training.outcome import Budget, Firing
 
 # A solution is lost once its error is this many times its largest output.
@@ -41,6 +42,8 @@ class Leg:
 
     piecewise: PiecewiseSolution
     estimate: ErrorEstimate
+    # What a later march can start from.
+    marched: EarlierMarch
     failure: Failure | None = None
     # Whether the windows were too long for a mode that grew.
     unresolved_growth: bool = False
@@ -116,7 +119,14 @@ class _DelayTracker(_PiecewiseTracker):
 
 
 def march_leg(
-    scheme: Scheme, parameters: Array, start: Array, end: float, accuracy: Accuracy, budget: Budget, persist: bool
+    scheme: Scheme,
+    parameters: Array,
+    start: Array,
+    end: float,
+    accuracy: Accuracy,
+    budget: Budget,
+    persist: bool,
+    earlier: EarlierMarch | None = None,
 ) -> Leg:
     """March from the jets `start` at the origin toward `end`. Raises Unsolvable if not even one window can be had.
 
@@ -125,7 +135,7 @@ def march_leg(
     """
     origin = scheme.model.origin
     assert origin is not None
-    march = March(scheme, parameters, start, (origin, end), accuracy)
+    march = March(scheme, parameters, start, (origin, end), accuracy, earlier)
     tracker = (_DelayTracker if scheme.model.system.lags else _PiecewiseTracker)(march, budget)
     most_windows = min(MOST_WINDOWS, _MOST_WEIGHTS // scheme.n_weights)
     lost = False
@@ -167,9 +177,11 @@ def march_leg(
         raise Unsolvable(march.failure)
     if not lost and tracker.estimated < len(march.states):
         tracker.update()
+    piecewise = march.piecewise()
     return Leg(
-        march.piecewise(),
+        piecewise,
         ErrorEstimate.join(tracker.parts),
+        EarlierMarch(piecewise, march.first_peaks),
         march.failure or (failures.SENSITIVE if lost else None),
         tracker.modes.grew,
         tracker.estimator,

@@ -35,6 +35,7 @@ from symode.training.ivp.conservation import Conservation
 from symode.training.ivp.controller import Accuracy, StepController
 from symode.training.ivp.shortest import ShortestWindow
 from symode.training.ivp.stepper import Step, Stepper
+from symode.training.ivp.warm_start import EarlierMarch, Retracer
 from symode.training.outcome import Budget
 
 # The first window spans this many radians of the fastest mode for each node.
@@ -61,6 +62,8 @@ _APPROACH = 0.9
 _STRETCH = 1.05
 # After a crossing, a window may be this many times the last gap, so that it still shows a much shorter next one.
 _GAPS_PER_WINDOW = 100.0
+# An earlier window is a guess for one whose length differs by up to this share.
+_ALIKE = 0.1
 # The cause of a stall is sought this many of the shortest windows ahead.
 _LOOK_AHEAD = 1e3
 # A run of short windows that is longer than this is no front, and the march pauses in it.
@@ -89,11 +92,19 @@ class March:
         failure: Why it ended early, if it did.
         firings: The events that have fired.
         notes: Remarks for the user.
+        first_peaks: (outputs,) The largest magnitudes that were known once the first window was accepted.
     """
 
     def __init__(
-        self, scheme: Scheme, parameters: Array, start: Array, span: tuple[float, float], accuracy: Accuracy
+        self,
+        scheme: Scheme,
+        parameters: Array,
+        start: Array,
+        span: tuple[float, float],
+        accuracy: Accuracy,
+        earlier: EarlierMarch | None = None,
     ) -> None:
+        """The windows of an `earlier` march over the same span are tried first."""
         origin, self.end = span
         self.scheme = scheme
         self.parameters = parameters
@@ -105,6 +116,11 @@ class March:
         self.timetable = Timetable(scheme.model, parameters, self.end) if has_timetable else None
         self.stepper = Stepper(scheme, parameters, start, origin, self.breakpoints.delays)
         self.controller = StepController(scheme, accuracy, start)
+        self.retracer = None
+        if earlier is not None:
+            self.retracer = Retracer(earlier.piecewise, self.stepper)
+            self.controller.raise_peaks(earlier.first_peaks)
+        self.first_peaks = self.controller.peaks
         self.transitions = Transitions(self.stepper, accuracy.tolerance, self._train_instant)
         self.checks = AcceptanceChecks(scheme, accuracy, self.transitions.locator, self.breakpoints.delays)
         self.approach = Approach(scheme, self.transitions.guards, accuracy.tolerance, origin)
@@ -163,9 +179,13 @@ class March:
     def _advance(self) -> Step:
         """Add one window and act on what happens at its end, or act on a crossing at the present time."""
         stop = self._next_stop()
+        proposal = self.retracer.proposal() if self.retracer else None
+        if proposal:
+            self.length = proposal.length
         aim = self.timetable.aim(self.time, stop, self.length) if self.timetable else stop
         step = self._step_toward(aim)
-        guess = tangency = None
+        guess = proposal.jets if proposal and math.isclose(abs(step.length), self.length, rel_tol=_ALIKE) else None
+        tangency = None
         time_error = 0.0
         rejections = cuts = returns = 0
         while True:
@@ -332,6 +352,8 @@ class March:
     def _accept(self, trial: _Trial, x: Array, rejections: int, shortened: bool) -> None:
         """Append a window and propose the next length. One `shortened` to meet an edge does not hold that back."""
         report = trial.acceptance.guards
+        if not self.states:
+            self.first_peaks = self.controller.peaks
         self.stepper.append(trial.step, x)
         if trial.returning is not None:
             self.breakpoints.propagate(self.time, trial.returning.passes)

@@ -19,6 +19,7 @@ from symode.training.ivp import causes
 from symode.training.ivp.controller import TINY, Accuracy, length_ratio
 from symode.training.ivp.legs import Leg, corrected_leg, march_leg
 from symode.training.ivp.uniqueness import branches
+from symode.training.ivp.warm_start import EarlierSolve
 from symode.training.outcome import Budget, Trained
 
 # The first local tolerance over `tol`. A window's error at its end, which is what spreads, is far below that inside.
@@ -58,7 +59,10 @@ def _width(interval: tuple[float, float] | None) -> float:
 class InitialValueDriver:
     """Solves an initial-value problem at ever higher accuracy, for the loop in `symode.training.solve`."""
 
-    def __init__(self, model: Model, tol: float, budget: Budget, parameters: Array) -> None:
+    def __init__(
+        self, model: Model, tol: float, budget: Budget, parameters: Array, warm: EarlierSolve | None = None
+    ) -> None:
+        """`warm` is what an earlier solve of this model has left. It is used if its parameters were close to these."""
         self.scheme = scheme_for(model, nodes_for(model), True)
         self.tol = tol
         self.budget = budget
@@ -69,7 +73,8 @@ class InitialValueDriver:
         tolerance = min(max(_FIRST_SHARE * tol, _TIGHTEST), _LOOSEST)
         if self.correctable and length_ratio(self.scheme, _BEFORE_CORRECTION / tolerance) > _CORRECTION_COST:
             tolerance = _BEFORE_CORRECTION
-        self.accuracy = Accuracy(tolerance, _FIRST_FLOOR)
+        self._warm = warm if warm is not None and warm.suits(parameters, tol) else None
+        self.accuracy = self._warm.accuracy if self._warm else Accuracy(tolerance, _FIRST_FLOOR)
         self._failed: list[tuple[Trained, ErrorEstimate]] = []
 
     def solve(self) -> Trained:
@@ -77,10 +82,11 @@ class InitialValueDriver:
         scheme = self.scheme
         last_resort = self.accuracy.floor == TINY
         ends = [end for end in scheme.model.system.span if end != scheme.model.origin]
+        earlier = self._warm.marches if self._warm else [None] * len(ends)
         self._adopt(
             [
-                march_leg(scheme, self.parameters, self.start, end, self.accuracy, self.budget, last_resort)
-                for end in ends
+                march_leg(scheme, self.parameters, self.start, end, self.accuracy, self.budget, last_resort, marched)
+                for end, marched in zip(ends, earlier, strict=True)
             ]
         )
         march_failure = next((leg.failure for leg in self._legs if leg.failure), None)
@@ -114,6 +120,7 @@ class InitialValueDriver:
         stopped = any(leg.failure and leg.failure.cause in _LIMITS for leg in self._legs)
         if stopped or self._branching:
             return False
+        self._warm = None
         previous = self.accuracy
         self.accuracy = self._next_accuracy(error if self._completed else math.inf)
         return self.accuracy != previous
@@ -148,6 +155,7 @@ class InitialValueDriver:
             curves = [replace(curve, states=0 * curve.states, jets=0 * curve.jets) for curve in curves]
         network = self.scheme.network(curves)
         reached = [float(curve.edges[side]) for curve in curves for side in (0, -1)]
+        chosen_for = self._warm.parameters if self._warm else self.parameters.copy()
         return Trained(
             network,
             (min(reached), max(reached)),
@@ -157,6 +165,7 @@ class InitialValueDriver:
             notes=tuple(note for leg in self._legs for note in leg.notes),
             firings=tuple(firing for leg in self._legs for firing in leg.firings),
             norm=self._norm,
+            warm_start=EarlierSolve(chosen_for, self.tol, self.accuracy, tuple(leg.marched for leg in self._legs)),
         )
 
     def _best_failure(self, trained: Trained, march_failure: Failure | None) -> Trained:
