@@ -1,17 +1,15 @@
 """The absolute tolerances of an integration, as the size of each state down to which its error is relative."""
 
 import numpy as np
-import sympy as sp
 from numpy.typing import NDArray
 
+from symode.compiler.layout import Indices
 from symode.compiler.runtime.dynamics import Dynamics
-from symode.compiler.runtime.evaluator import Evaluator
 from symode.norm import ErrorNorm
 from symode.reference.difference import given_norm, peaks
 from symode.reference.events import Events
 from symode.reference.result import Guess
 from symode.reference.trajectory import Trajectory
-from symode.system.calculus import partial_derivative
 from symode.system.records import Array
 
 # A scale that makes errors relative at any size, and still leaves room for the tolerance within a double.
@@ -28,6 +26,8 @@ _NEGLIGIBLE = 1e-13
 # A state has decayed once it has been below this fraction of its scale in this many steps.
 _DECAYED = 1e-2
 _DECAYED_STEPS = 3
+# A rate is probed at so many points of a solve.
+_PROBES = 4
 
 
 def scale_from_zero(states: Array) -> float:
@@ -90,19 +90,31 @@ def decayed_states(trajectory: Trajectory, scales: Array) -> NDArray[np.bool_]:
 def regrowing_states(trajectory: Trajectory, scales: Array) -> NDArray[np.bool_]:
     """Find the states (states,) that grow in proportion to themselves from below their scale, as in an epidemic."""
     dynamics = trajectory.dynamics
-    model = dynamics.model
-    regrowing = np.zeros(len(scales), dtype=bool)
-    if dynamics.explicit is None:
-        return regrowing
+    layout = dynamics.layout
     points = trajectory.step_points
-    values = points[model.layout.states]
+    values = points[layout.states]
     small = (np.abs(values) < scales[:, None]) & (values[:, :1] != 0)
-    formulas = (*model.states, *dynamics.explicit.expressions)
-    rates = [formulas[column] for column in model.layout.rates]
-    candidates = np.flatnonzero(small.any(axis=1))
-    homogeneous = [i for i in candidates if rates[i].xreplace({model.states[i]: sp.S.Zero}) == 0]
-    growth_rates = Evaluator([partial_derivative(rates[i], model.states[i]) for i in homogeneous], model.columns)(
-        points
-    )
-    regrowing[homogeneous] = (small[homogeneous] & (growth_rates > 0)).any(axis=1)
-    return regrowing
+    if dynamics.explicit is None or not small.any():
+        return np.zeros(len(scales), dtype=bool)
+    small &= _has_no_source(dynamics, points, np.flatnonzero(small.any(axis=1)))[:, None]
+    is_examined = small.any(axis=0)
+    examined = points[:, is_examined]
+    dynamics.solve(examined)
+    grows = np.sign(examined[layout.rates]) * np.sign(examined[layout.states]) > 0
+    return np.asarray((small[:, is_examined] & grows).any(axis=1))
+
+
+def _has_no_source(dynamics: Dynamics, points: Array, candidates: Indices) -> NDArray[np.bool_]:
+    """Mark the candidates among the states (states,) whose rate is zero wherever they are, near points (columns, n)."""
+    layout = dynamics.layout
+    chosen = points[:, np.linspace(0, points.shape[1] - 1, _PROBES).astype(int)]
+    # (columns, candidates, probes). In the last probe no other state is zero, which could hide a source.
+    probes = np.repeat(chosen[:, None], len(candidates), axis=1)
+    sizes = peaks(points[layout.states])
+    probes[layout.states, :, -1] = (sizes * np.random.default_rng(0).uniform(0.5, 1, len(sizes)))[:, None]
+    each = np.arange(len(candidates))
+    probes[candidates, each] = 0.0
+    dynamics.solve(probes.reshape(len(points), -1))
+    has_none = np.zeros(len(sizes), dtype=bool)
+    has_none[candidates] = ~(np.abs(probes[layout.rates[candidates], each]) > 0).any(axis=1)
+    return has_none

@@ -11,8 +11,7 @@ import sympy as sp
 from mpmath.libmp import dps_to_prec
 
 from symode.errors import ProblemError
-from symode.system import limits
-from symode.system.templates import in_order
+from symode.system import canonical, limits
 
 # Digits of inexact constants: cancellation can take half of them and still leave a full double.
 PRECISION = 40
@@ -80,14 +79,7 @@ def add(terms: Iterable[sp.Expr]) -> sp.Expr:
     for term in terms:
         for part in sp.Add.make_args(term):
             alike.setdefault(part.as_coeff_Mul()[1], []).append(part)
-    parts = [_add_alike(group, rest) for rest, group in alike.items()]
-    are_apart = all(_is_plain(part.as_coeff_Mul()[0]) and not part.is_Add for part in parts)
-    return settle(in_order(sp.Add, parts) if are_apart else sp.Add(*parts))
-
-
-def _is_plain(number: sp.Expr) -> bool:
-    """Tell whether a number is finite and not zero, and so leaves whatever it goes with as it is."""
-    return bool((number.is_Rational or number.is_Float) and number)
+    return settle(canonical.total(_add_alike(group, rest) for rest, group in alike.items()))
 
 
 def _add_alike(terms: list[sp.Expr], rest: sp.Expr) -> sp.Expr:
@@ -95,14 +87,11 @@ def _add_alike(terms: list[sp.Expr], rest: sp.Expr) -> sp.Expr:
     if len(terms) == 1:
         return terms[0]
     coefficients = (term.as_coeff_Mul()[0] for term in terms)
-    return reduce(lambda total, coefficient: shorten(total + coefficient), coefficients) * rest
+    return canonical.product([reduce(lambda total, coefficient: shorten(total + coefficient), coefficients), rest])
 
 
 def subtract(left: sp.Expr, right: sp.Expr) -> sp.Expr:
-    if left.is_Symbol and right.is_Number and right:
-        # Most conditions are of this form.
-        return in_order(sp.Add, [-right, left])
-    return add([left, -right])
+    return add([left, canonical.negative(right)])
 
 
 def multiply(factors: Iterable[sp.Expr]) -> sp.Expr:
@@ -110,20 +99,11 @@ def multiply(factors: Iterable[sp.Expr]) -> sp.Expr:
     others: list[sp.Expr] = []
     for factor in factors:
         number, rest = factor.as_coeff_Mul()
-        coefficient = shorten(coefficient * number)
+        if number is not sp.S.One:
+            coefficient = shorten(coefficient * number)
         if rest is not sp.S.One:
             others.append(rest)
-    coefficient = settle(coefficient)
-    if _is_plain(coefficient) and _are_apart(others):
-        return settle(in_order(sp.Mul, others if coefficient is sp.S.One else [coefficient, *others]))
-    return settle(sp.Mul(coefficient, *others))
-
-
-def _are_apart(factors: list[sp.Expr]) -> bool:
-    """Tell whether SymPy would neither merge these factors nor distribute a number over them."""
-    if len(factors) == 1 and factors[0].is_Add:
-        return False
-    return len(set(factors)) == len(factors) and all(each.is_Symbol or each.is_Add or each is sp.pi for each in factors)
+    return settle(canonical.product([settle(coefficient), *others]))
 
 
 def power(base: sp.Expr, exponent: sp.Expr) -> sp.Expr:
@@ -134,15 +114,19 @@ def power(base: sp.Expr, exponent: sp.Expr) -> sp.Expr:
         return sp.Pow(base if abs(coefficient) == 1 else inexact(coefficient) * rest, exponent)
     if base.is_number:
         return _constant_power(base, exponent)
-    if abs(exponent) > limits.EXPONENT:
+    if abs(float(exponent)) > limits.EXPONENT:
         raise ProblemError(f"this exponent is too large: the limit is {limits.EXPONENT:,}.")
+    if coefficient is sp.S.One:
+        return multiply([canonical.raised(base, exponent)])
     scale = _constant_power(abs(coefficient), exponent)
     if float(scale) == 0:
         raise ProblemError("this power has a factor below the limit of magnitude, 1e-308. Rescale its base.")
-    return multiply([scale, sp.Pow(-rest if coefficient.is_negative else rest, exponent)])
+    return multiply([scale, canonical.raised(-rest if coefficient.is_negative else rest, exponent)])
 
 
 def _constant_power(base: sp.Expr, exponent: sp.Expr) -> sp.Expr:
     if base.is_Rational and exponent.is_Integer and abs(exponent.p) <= _EXACT_BITS:
-        return settle(base**exponent)
+        if base is sp.S.Zero and exponent.p < 0:
+            raise ProblemError(NOT_FINITE)
+        return settle(sp.Rational(*(Fraction(base.p, base.q) ** exponent.p).as_integer_ratio()))
     return settle(inexact(base) ** (exponent if exponent.is_Integer else inexact(exponent)))

@@ -11,6 +11,7 @@ from sympy.core.function import AppliedUndef
 
 from symode.errors import ProblemError
 from symode.system import limits
+from symode.system.canonical import negative, product, raised, total
 from symode.system.growth import Gauge
 from symode.system.records import System, jet
 
@@ -92,14 +93,12 @@ def cancellations() -> Callable[[sp.Expr], sp.Expr]:
 
 def isolate(expression: sp.Expr, symbol: sp.Symbol) -> sp.Expr | None:
     """Solve `expression` = 0 for `symbol`. Return None unless the expression is linear in it."""
-    offset, rest = expression.as_coeff_Add()
-    if rest == symbol:
-        return -offset
-    terms = [term for term in sp.Add.make_args(expression) if symbol in term.free_symbols]
-    coefficient = partial_derivative(sp.Add(*terms), symbol)
+    holding, others = sp.sift(sp.Add.make_args(expression), lambda term: symbol in term.free_symbols, binary=True)
+    coefficient = partial_derivative(total(holding), symbol)
     if coefficient == 0 or symbol in coefficient.free_symbols:
         return None
-    return -expression.xreplace({symbol: sp.S.Zero}) / coefficient
+    rest = total([*others, *(term.xreplace({symbol: sp.S.Zero}) for term in holding if term != symbol)])
+    return product([negative(rest), raised(coefficient, sp.S.NegativeOne)])
 
 
 def split_jet(symbol: sp.Symbol) -> tuple[str, int]:
@@ -142,9 +141,9 @@ class _Differentiator:
         for index, gradient in varying.items():
             outer = _outer_derivative(node, index)
             for symbol, inner in gradient.items():
-                terms.setdefault(symbol, []).append(outer * inner)
-        sums = {symbol: sp.Add(*parts) for symbol, parts in terms.items()}
-        return {symbol: total for symbol, total in sums.items() if total is not sp.S.Zero}
+                terms.setdefault(symbol, []).append(product([outer, inner]))
+        sums = {symbol: total(parts) for symbol, parts in terms.items()}
+        return {symbol: derivative for symbol, derivative in sums.items() if derivative is not sp.S.Zero}
 
     def _of_branches(self, node: sp.Piecewise) -> Gradient:
         branches = [(self(value), condition) for value, condition in node.args]
@@ -182,7 +181,7 @@ class _CheckedDifferentiator(_Differentiator):
         self._terms += terms
         if self._terms > limits.DERIVATIVE_WORK:
             raise ProblemError(f"this derivative is past the limit of {limits.DERIVATIVE_WORK:,} terms.")
-        return {symbol: self._gauge.check(total) for symbol, total in super().chain_rule(node, varying).items()}
+        return {symbol: self._gauge.check(each) for symbol, each in super().chain_rule(node, varying).items()}
 
     def _varies(self, node: sp.Basic) -> bool:
         return not self.seeds.keys().isdisjoint(self._gauge.symbols(node))
@@ -192,12 +191,12 @@ class _RunningErrorBound(_Differentiator):
     """Carries errors through the chain rule in absolute values (Wilkinson's running error analysis)."""
 
     def chain_rule(self, node: sp.Expr, varying: Mapping[int, Gradient]) -> Gradient:
-        terms = [_size(_outer_derivative(node, index)) * error[_DIRECTION] for index, error in varying.items()]
+        terms = [product([_size(_outer_derivative(node, at)), error[_DIRECTION]]) for at, error in varying.items()]
         if node.is_Add and not all(map(_is_monomial, node.args)):
             terms += map(_size, node.args)
         elif isinstance(node, _ZERO_AT_ONE) and not _is_monomial(node.args[0]):
             terms.append(_size(_outer_derivative(node, 0) * node.args[0]))
-        return {_DIRECTION: sp.Add(*terms)} if terms else {}
+        return {_DIRECTION: total(terms)} if terms else {}
 
 
 def _size(expression: sp.Expr) -> sp.Expr:
@@ -219,9 +218,9 @@ def _outer_derivative(node: sp.Expr, index: int) -> sp.Expr:
     argument = node.args[index]
     others = node.args[:index] + node.args[index + 1 :]
     if node.is_Mul:
-        return sp.Mul(*others)
+        return product(others)
     if node.is_Pow:
-        return node * sp.log(node.base) if index else node.exp * node.base ** (node.exp - 1)
+        return node * sp.log(node.base) if index else product([node.exp, raised(node.base, node.exp - 1)])
     if isinstance(node, sp.Abs):
         return sp.sign(argument, evaluate=False)
     if isinstance(node, sp.frac | sp.Mod):

@@ -5,28 +5,17 @@ Their common form is a `Template`. Work that is done on it once holds for them a
 
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property, cmp_to_key, lru_cache
+from functools import cached_property, lru_cache
 from typing import Any, overload
 
 import sympy as sp
 from sympy.core.function import AppliedUndef
 
+from symode.system.canonical import in_order
+
 # Fewer expressions than this are not compared, and fewer like ones are not worth a template.
 _MANY = 64
 _MIN_COPIES = 8
-_CANONICAL = cmp_to_key(sp.Basic.compare)
-
-
-def in_order(operation: type[sp.Add | sp.Mul], parts: Sequence[sp.Basic]) -> sp.Expr:
-    """Form a sum or a product of parts of which only numbers can combine, in SymPy's canonical order.
-
-    This only sorts, and takes a tenth of the time of SymPy's constructors.
-    """
-    numbers = [part for part in parts if part.is_Number]
-    if len(numbers) > 1:
-        return operation(*parts)
-    others = sorted([part for part in parts if not part.is_Number], key=_CANONICAL)
-    return operation._from_args([*numbers, *others], True)
 
 
 def reformed(node: sp.Basic, parts: Sequence[sp.Basic]) -> sp.Basic:

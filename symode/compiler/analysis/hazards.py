@@ -12,6 +12,7 @@ from typing import NamedTuple
 import sympy as sp
 
 from symode.compiler.model import Model
+from symode.system import canonical
 from symode.system.function_table import record_of
 from symode.system.templates import templated
 
@@ -63,7 +64,9 @@ def clamp_roots(node: sp.Basic) -> sp.Basic:
         return node
     if isinstance(node, sp.Piecewise):
         return node.func(*arguments, evaluate=False)
-    return node.func(*arguments)
+    if node.is_Add:
+        return canonical.total(arguments)
+    return canonical.product(arguments) if node.is_Mul else node.func(*arguments)
 
 
 def radicands(expressions: Iterable[sp.Expr], fixed: set[sp.Symbol]) -> list[sp.Expr]:
@@ -153,7 +156,7 @@ def _pulses_of_power(node: sp.Pow, product: sp.Expr) -> Iterator[Pulse]:
     base, exponent = node.args
     if not exponent.is_number:
         yield Pulse(node, exponent * sp.log(base))
-    elif (exponent.is_Integer and 0 <= exponent < _STEEP_POWER) or node.is_number or _is_logistic(base):
+    elif (exponent.is_Integer and 0 <= exponent.p < _STEEP_POWER) or node.is_number or _is_logistic(base):
         return
     elif exponent < 0:
         yield Pulse(product, base, Kind.POLE, float(-exponent))
@@ -164,14 +167,19 @@ def _pulses_of_power(node: sp.Pow, product: sp.Expr) -> Iterator[Pulse]:
 
 
 def _is_root(node: sp.Basic) -> bool:
-    return bool(node.is_Pow and node.exp.is_number and node.exp > 0 and node.exp % 1 != 0 and not node.is_number)
+    if not node.is_Pow or node.exp.is_Integer:
+        return False
+    return bool(node.exp.is_number and node.exp > 0 and node.exp % 1 != 0 and not node.is_number)
 
 
 def _is_logistic(base: sp.Expr) -> bool:
     """Tell whether this is a sum of positive exponentials and numbers. It has no zero, and its terms are watched."""
-    symbols = base.free_symbols
-    terms = (term.as_independent(*symbols, as_Add=False) for term in sp.Add.make_args(base))
-    return all(factor > 0 and (rest == 1 or isinstance(rest, sp.exp)) for factor, rest in terms)
+    for term in sp.Add.make_args(base):
+        numbers, others = sp.sift(sp.Mul.make_args(term), lambda factor: factor.is_number, binary=True)
+        is_exponential = len(others) <= 1 and all(isinstance(factor, sp.exp) for factor in others)
+        if not (is_exponential and sp.Mul(*numbers) > 0):
+            return False
+    return True
 
 
 def _parts(node: sp.Basic, product: sp.Expr | None = None, masked: Masking = lambda e: e) -> Iterator[_Part]:

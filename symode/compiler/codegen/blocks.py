@@ -13,6 +13,7 @@ import sympy as sp
 from symode.compiler.codegen.instructions import real_value
 from symode.compiler.codegen.sums import Sums, Terms, X
 from symode.system.calculus import cancellations, gradients
+from symode.system.canonical import product
 
 
 class Block:
@@ -105,8 +106,8 @@ def _terms(expression: sp.Expr, scale: float = 1.0) -> Iterator[tuple[sp.Expr, f
     for part in sp.Add.make_args(expression):
         factors = sp.Mul.make_args(part)
         numbers = [factor for factor in factors if factor.is_number]
-        term = sp.Mul(*(factor for factor in factors if not factor.is_number)) if numbers else part
-        coefficient = scale * real_value(sp.Mul(*numbers))
+        term = product(factor for factor in factors if not factor.is_number) if numbers else part
+        coefficient = scale * real_value(product(numbers))
         if term.is_Add:
             yield from _terms(term, coefficient)
         else:

@@ -9,6 +9,7 @@ from sympy.logic.boolalg import BooleanFunction
 
 from symode.compiler.codegen.templates import ASSOCIATIVE, template
 from symode.errors import ProblemError
+from symode.system.canonical import product, raised
 
 Target = Literal["numpy", "torch"]
 # The value and the condition of one piece of a `Piecewise`.
@@ -72,6 +73,8 @@ def translate(expressions: Sequence[sp.Basic], arguments: Sequence[sp.Symbol], t
 def real_value(number: sp.Expr) -> float:
     """Return the nearest float, or NaN for what is not real."""
     try:
+        if number.is_Rational:
+            return int(number.p) / int(number.q)
         return float(number if number.is_Number else number.evalf(30))
     except (TypeError, OverflowError):
         return math.nan
@@ -129,18 +132,18 @@ class _Translator:
         numbers = [factor for factor in factors if factor.is_number]
         varying = [factor for factor in factors if not factor.is_number]
         above = [self.value(factor) for factor in varying if not _is_reciprocal(factor)]
-        below = [self.value(factor.base**-factor.exp) for factor in varying if _is_reciprocal(factor)]
+        below = [self.value(raised(factor.base, -factor.exp)) for factor in varying if _is_reciprocal(factor)]
         if numbers:
-            above.insert(0, self.value(sp.Mul(*numbers)))
+            above.insert(0, self.value(product(numbers)))
         return self._emit(Product(above or [Constant(1.0)], below))
 
     def _power(self, base: sp.Expr, exponent: sp.Expr) -> Operand:
         if exponent is sp.S.Half:
             return self._emit(Call("xp.sqrt({0})", [self.value(base)]))
-        if exponent.is_Integer and 2 <= exponent <= 4:
+        if exponent.is_Integer and 2 <= exponent.p <= 4:
             # Products are several times faster than the general power.
             half = exponent // 2
-            return self._emit(Product([self.value(base**half), self.value(base ** (exponent - half))], []))
+            return self._emit(Product([self.value(raised(base, part)) for part in (half, exponent - half)], []))
         return self._emit(Call("xp.pow({0}, {1})", [self._argument(base), self.value(exponent)]))
 
     def _choose(self, branches: tuple[Branch, ...]) -> Operand:
@@ -182,4 +185,4 @@ def _is_negated(term: sp.Expr) -> bool:
 
 
 def _is_reciprocal(factor: sp.Expr) -> bool:
-    return bool(factor.is_Pow and factor.exp.is_Number and factor.exp < 0)
+    return bool(factor.is_Pow and factor.exp.is_Number and factor.exp.is_negative)

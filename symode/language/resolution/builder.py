@@ -43,7 +43,7 @@ from symode.language.syntax.expressions import (
     spelling_of,
 )
 from symode.language.syntax.statements import MeasuredInput, Observations, Unknown, Varied
-from symode.system import arithmetic, complex_numbers, functions
+from symode.system import arithmetic, canonical, complex_numbers, functions
 from symode.system.records import Statement
 
 # The names that are bound locally: the formal arguments of a function, or the variable of an integral.
@@ -218,7 +218,7 @@ class Builder:
             case Sum(terms):
                 return arithmetic.add([self.build(term, scope) for term in terms])
             case Negative(operand):
-                return -self.build(operand, scope)
+                return canonical.negative(self.build(operand, scope))
             case Inverse(operand):
                 return arithmetic.power(self.build(operand, scope), sp.S.NegativeOne)
             case Power():
