@@ -15,6 +15,8 @@ from symode.system.records import Array
 _GRID = 8192
 # Around each centre the search goes on at distances that halve this often, down to the precision of a float.
 _HALVINGS = 50
+# A call costs far more than a further time in it, so a bracket is cut into many parts at once.
+_HALVINGS_AT_ONCE = 5
 # A function with more zeros than this oscillates, and step-size control follows it without help.
 _MOST_ZEROS = 1000
 # Switches are looked for at so many times between two given ones, and narrowed down at about so many in all at once.
@@ -115,7 +117,7 @@ class StatePulses:
 
 
 def _zeros(function: Callable[[Array], Array], row: int, grid: Array) -> Array:
-    """Find by bisection where one row of a function, (n,) times to (rows, n), changes its sign on a grid."""
+    """Find where one row of a function, (n,) times to (rows, n), changes its sign on a grid."""
     side = np.sign(function(grid)[row])
     has_sign = np.abs(side) == 1
     grid = grid[has_sign]
@@ -125,11 +127,13 @@ def _zeros(function: Callable[[Array], Array], row: int, grid: Array) -> Array:
         return np.empty(0)
     low = grid[changes]
     high = grid[changes + 1]
-    for _ in range(_HALVINGS):
-        middle = (low + high) / 2
-        before = np.sign(function(middle)[row]) == side[changes]
-        low = np.where(before, middle, low)
-        high = np.where(before, high, middle)
+    each = np.arange(len(changes))
+    for _ in range(_HALVINGS // _HALVINGS_AT_ONCE):
+        cuts = np.linspace(low, high, 2**_HALVINGS_AT_ONCE + 1, axis=1)
+        is_before = np.sign(function(cuts[:, 1:-1].ravel())[row]).reshape(len(each), -1) == side[changes, None]
+        passed = np.logical_and.accumulate(is_before, axis=1).sum(axis=1)
+        low = cuts[each, passed]
+        high = cuts[each, passed + 1]
     return np.asarray(high)
 
 

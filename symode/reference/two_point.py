@@ -5,6 +5,7 @@ joined by continuity, and each integral becomes one more state.
 A `mesh` is (nodes,) in [0, 1], and `width` is the number of states and integrals.
 """
 
+from bisect import bisect_left
 from dataclasses import dataclass
 from typing import Any
 
@@ -103,8 +104,10 @@ class TwoPointProblem:
         self.lengths = np.diff(self.edges)
         self.n_states = len(model.states)
         self.shape = (len(self.lengths), self.n_states + len(self.integrals), -1)
-        self.first_mesh = self._graded_mesh()
         self.shortest = _SHORTEST * extent_of(system) / np.ptp(system.span)
+        self.first_mesh = self._graded_mesh()
+        # The last mesh that the guess was put on, and its values there.
+        self._started = (np.empty(0), np.empty(0))
 
         # The unknowns of a fit were found from its data, and are not sought again.
         sought = parameters[: 0 if system.experiments else len(system.unknowns)]
@@ -121,8 +124,9 @@ class TwoPointProblem:
             return
         while len(mesh) < _MOST_NODES:
             middles = (mesh[1:] + mesh[:-1]) / 2
-            values = self._start(mesh)[:, : self.n_states]
-            bends = np.abs(self._start(middles)[:, : self.n_states] - (values[..., 1:] + values[..., :-1]) / 2)
+            both = self._start(np.concatenate([mesh, middles]))[:, : self.n_states]
+            values, at_middles = np.split(both, [len(mesh)], axis=2)
+            bends = np.abs(at_middles - (values[..., 1:] + values[..., :-1]) / 2)
             is_bent = (bends > _STRAIGHT * np.abs(values).max(axis=(0, 2), keepdims=True)).any(axis=(0, 1))
             # The widths are to change gradually, out from a layer.
             widths = np.diff(mesh)
@@ -212,9 +216,14 @@ class TwoPointProblem:
         return np.union1d(named, others[distances > _SHORTEST * extent_of(self.model.system)])
 
     def _graded_mesh(self) -> Array:
-        """Make a uniform mesh and, where the span stands for an infinite one, grade it toward the centre."""
+        """Make a uniform mesh, graded toward singular ends and toward the centre of a span that stands for infinity."""
         system = self.model.system
         uniform = np.linspace(0, 1, _FIRST_NODES)
+        ever_nearer = uniform[1] / _GRADING ** np.arange(1, np.log(uniform[1] / self.shortest) / np.log(_GRADING) + 1)
+        if self.dynamics.singular_at(self.edges[0]):
+            uniform = np.union1d(uniform, ever_nearer)
+        if self.dynamics.singular_at(self.edges[-1]):
+            uniform = np.union1d(uniform, 1 - ever_nearer)
         truncation = source_map_of(system).truncation
         if truncation is None:
             return uniform
@@ -226,7 +235,7 @@ class TwoPointProblem:
         is_apart = np.minimum(widths[:-1], widths[1:]) > _SLIVER * np.maximum(widths[:-1], widths[1:])
         return np.union1d(mesh[1:-1][is_apart], [0.0, 1.0])
 
-    def _guessed(self, times: Array) -> Array:
+    def _guessed(self, times: Array, with_highest: bool = True) -> Array:
         """Return points (columns, n) on the given guess, or else on the file's."""
         layout = self.model.layout
         x = self.dynamics.point(times, self.parameters)
@@ -234,17 +243,21 @@ class TwoPointProblem:
             columns, guesses = self.dynamics.guesses
             x[columns] = guesses(x)
         else:
-            for order in range(max(self.model.orders) + 1):
+            for order in range(max(self.model.orders) + with_highest):
                 jets = np.flatnonzero(layout.order_of == order)
                 x[jets] = self.guess(times, order)[layout.variable_of[jets]]
         return np.nan_to_num(x, posinf=0.0, neginf=0.0)
 
     def _start(self, mesh: Array) -> Array:
         """Return the guess on a mesh, (pieces, width, nodes)."""
+        if np.array_equal(mesh, self._started[0]):
+            return self._started[1]
         times = self.times(mesh).ravel()
-        x = self._guessed(times)
+        x = self._guessed(times, with_highest=bool(self.integrals))
         integrals = np.cumsum(np.nan_to_num(self.integrands(x)) * np.diff(times, prepend=times[0]), axis=1)
-        return np.vstack([x[: self.n_states], integrals]).reshape(self.shape[1], -1, len(mesh)).swapaxes(0, 1)
+        values = np.vstack([x[: self.n_states], integrals]).reshape(self.shape[1], -1, len(mesh)).swapaxes(0, 1)
+        self._started = (mesh, values)
+        return values
 
     def _mesh_points(self, mesh: Array, values: Array, sought: Array | None) -> Array:
         """Complete values (pieces, width, nodes) to points (columns, pieces * nodes)."""
@@ -265,16 +278,20 @@ class TwoPointProblem:
 
     def _condition_arguments(self, ends: Array, sought: Array | None) -> Array:
         """Return the samples and the parameters, from the values (pieces, width, 2) at both ends of each piece."""
-        x = self._mesh_points(np.array([0.0, 1.0]), ends, sought)
-        points = np.column_stack([x[:, ::2], x[:, -1]])
-        integrals = np.vstack([ends[:, self.n_states :, 0], ends[-1, self.n_states :, 1]])
+        # (edges, width)
+        at_edges = np.concatenate([ends[..., 0], ends[-1:, :, 1]])
+        edges = self.edges.tolist()
 
         def value(sample: Sample) -> Any:
-            start = np.searchsorted(self.edges, sample.start)
-            if sample.end is None:
-                return points[self.model.layout.column[sample.expression], start]
-            end = np.searchsorted(self.edges, sample.end)
-            return (integrals[end] - integrals[start])[self.integrals.index(sample)]
+            start = bisect_left(edges, sample.start)
+            if sample.end is not None:
+                integral = at_edges[:, self.n_states + self.integrals.index(sample)]
+                return integral[bisect_left(edges, sample.end)] - integral[start]
+            column = self.model.layout.column[sample.expression]
+            if column < self.n_states and column not in self.nonnegative:
+                return at_edges[start, column]
+            x = self._mesh_points(np.array([0.0, 1.0]), ends, sought)
+            return x[column, min(2 * start, x.shape[1] - 1)]
 
         return np.append([value(sample) for sample in self.samples], self.all_parameters(sought))
 

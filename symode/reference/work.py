@@ -66,7 +66,8 @@ def driver_cost(dynamics: Dynamics) -> float:
 def evaluation_cost(dynamics: Dynamics) -> float:
     """Estimate the units of work in one evaluation of a model's rates."""
     jets = dynamics.layout.jets.stop
-    if solver := float_solver(dynamics):
+    # Any evaluation of nonlinear equations may need the damped iteration.
+    if dynamics.linear and (solver := float_solver(dynamics)):
         cost = 1 + solver.operations / _OPERATIONS_PER_UNIT
     elif dynamics.explicit is not None:
         cost = _VECTOR_CALLS + jets / _VECTOR_JETS_PER_UNIT

@@ -14,7 +14,7 @@ _HALVINGS = 40
 # Once the steps have ended, residuals this small beside their terms show a root.
 _ACCEPTABLE = 1e-9
 # After a relative step of this size, quadratic convergence leaves only rounding error.
-_LAST_STEP = 1e-9
+LAST_STEP = 1e-9
 # Relative to the largest unknown, the size below which another is noise; used only once progress has stalled.
 _NOISE = 1e-5
 # Singular values of an equilibrated matrix below this fraction of the largest count as zero.
@@ -60,7 +60,7 @@ def newton(residual: Callable[[Array], Array], jacobian: Callable[[Array], Array
             return None
         inverse = invert(matrix)
         step = inverse @ values
-        if (np.abs(step) <= _LAST_STEP * np.abs(x)).all():
+        if (np.abs(step) <= LAST_STEP * np.abs(x)).all():
             x = x - step
             values = values - matrix @ step
             break

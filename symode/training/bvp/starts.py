@@ -66,12 +66,15 @@ class InitialGuesses:
             if len(guesses) == len(system.variables):
                 return
 
-    def _plain_shapes(self) -> list[sp.Expr]:
+    def _plain_shapes(self) -> Iterator[sp.Expr]:
+        if not self.n_free:
+            yield from (sp.S.Zero, sp.S.One)
         system = self.scheme.model.system
         s = (system.time - system.span[0]) / (system.span[1] - system.span[0])
         # These have no symmetry, and so have a share in every mode, which an eigenvalue problem needs.
-        lopsided = [1 + s - 3 * s**2 / 2, -1 - s + 3 * s**2 / 2, 10 * s * (1 - s) ** 2]
-        return lopsided if self.n_free else [sp.S.Zero, sp.S.One, *lopsided]
+        lopsided = 1 + s - 3 * s**2 / 2
+        yield from (lopsided, -lopsided)
+        yield 10 * s * (1 - s) ** 2
 
     def _normalised(self, piecewise: PiecewiseSolution, parameters: Array) -> PiecewiseSolution:
         """Scale the curve to about the amplitude that an integral condition asks for, which may be decades away."""
