@@ -5,6 +5,7 @@ from typing import Self
 
 import numpy as np
 import torch
+from scipy import sparse
 from torch import Tensor
 
 from symode.system.records import Array
@@ -12,7 +13,6 @@ from symode.training.arrays import noise, to_numpy
 from symode.training.collocation import mesh
 from symode.training.collocation.coupled import CoupledSystem
 from symode.training.collocation.linear_systems import Solve, SquareSystem
-from symode.training.gauss_newton import Correction
 
 # A change within this many times the measured rounding noise cannot be told from it.
 _NOISE_MARGIN = 10.0
@@ -47,11 +47,11 @@ class BoundaryLinearisation(SquareSystem[Tensor]):
         """What changes in the outputs, and then in the parameters, are relative to."""
         sizes = np.append(mesh.output_sizes(self.coupled.scheme, self.piecewise), np.abs(self.parameters))
         sizes = np.maximum(sizes, _STEP_SHARE * self._magnitudes(self._newton_change))
-        _, rounding = self._factorised
+        # A sample of how far rounding alone moves them.
+        _, magnitudes = self._factorised
+        in_rows = magnitudes @ np.abs(to_numpy(self.unknowns)) * noise(self.rows.values.shape)
+        rounding = self._magnitudes(self._solve(in_rows))
         return np.asarray(sizes + np.minimum(rounding * _NOISE_MARGIN / self.tolerance, 1 / _TINY) + _TINY)
-
-    def newton_step(self) -> Correction:
-        return Correction(self._newton_change, self.distance(self._newton_change))
 
     def correction(self, other: Self) -> Tensor:
         return self._newton_change if other is self else self._solve(other.rows.values)
@@ -59,14 +59,20 @@ class BoundaryLinearisation(SquareSystem[Tensor]):
     def distance(self, change: Tensor) -> float:
         return float((self._magnitudes(change) / self.scales).max())
 
+    def improved_by(self, trial: Self) -> bool:
+        remaining = self.distance(self.correction(trial))
+        if remaining <= self.tolerance:
+            # The last step needs no Jacobian of its own.
+            trial._factorised = self._factorised
+        return remaining < self.newton_step().distance
+
     @cached_property
-    def _factorised(self) -> tuple[Solve, Array]:
-        """The solver, and a sample of how far rounding alone moves the outputs and the parameters."""
+    def _factorised(self) -> tuple[Solve, sparse.csr_array]:
+        """The solver, and the magnitudes of the Jacobian."""
         jacobian = self.rows.jacobian()
         square = jacobian if jacobian.shape[1] == self.n_solved else jacobian[:, : self.n_solved]
         solve = self.coupled.factorise(square, self.coupled.scales(self.piecewise, self.parameters)[: self.n_solved])
-        rounding = abs(jacobian) @ np.abs(to_numpy(self.unknowns)) * noise(self.rows.values.shape)
-        return solve, self._magnitudes(self._padded(solve(rounding)))
+        return solve, abs(jacobian)
 
     @cached_property
     def _newton_change(self) -> Tensor:

@@ -69,6 +69,7 @@ class BoundarySolver:
         self.guesses = InitialGuesses(self.scheme, self.edges, self.n_free)
         # The poles that some curve was found to run through, by their position among the model's pulses.
         self._poles: dict[int, Pole] = {}
+        self._coupled: CoupledSystem | None = None
 
     def _first_edges(self) -> Array:
         """Make the coarsest mesh: the breakpoints, and a few edges that are evenly spaced or lead out to a horizon."""
@@ -153,7 +154,7 @@ class BoundarySolver:
             if failure := self.budget.spent():
                 raise Unsolvable(failure)
             self.budget.progress(f"training, {len(piecewise.states):,} windows")
-            coupled = CoupledSystem(scheme, piecewise)
+            coupled = self._coupled_like(piecewise)
             linearise = partial(
                 BoundaryLinearisation,
                 coupled,
@@ -188,6 +189,12 @@ class BoundarySolver:
                 return Candidate(piecewise, parameters) if descent.converged else None
             piecewise = mesh.resample(scheme, mesh.shape_of(scheme, piecewise), edges)
         return None
+
+    def _coupled_like(self, piecewise: PiecewiseSolution) -> CoupledSystem:
+        """Return the equations on the mesh of a curve, which is often that of the last solve."""
+        if self._coupled is None or not np.array_equal(self._coupled.edges, piecewise.edges):
+            self._coupled = CoupledSystem(self.scheme, piecewise)
+        return self._coupled
 
     def _refined_edges(self, curve: Candidate, allowed: Array, tolerance: float) -> Array:
         """Halve the windows whose local errors are above `allowed` (outputs,), and add any switches and pulses."""

@@ -102,6 +102,8 @@ class InitialGuesses:
         one_window = mesh.resample(scheme, mesh.shape_of(scheme, piecewise), piecewise.edges[[0, -1]])
         coupled = CoupledSystem(scheme, one_window)
         rows = coupled.conditions(one_window, parameters)
+        if not (rows.values.any() or piecewise.jets.any()):
+            return piecewise
 
         # The least-squares change in these units has small highest derivatives, and leaves the parameters alone.
         zero = scheme.piecewise(one_window.edges, 0 * one_window.states, 0 * one_window.jets[..., scheme.n_states :])

@@ -152,9 +152,9 @@ class CoupledSystem:
         """The linear map from the unknowns to the state's jumps at the edges that are no junctions."""
         scheme = self.scheme
         windows = np.array([k for k in range(1, self.count) if k not in self.like.junctions], dtype=np.int64)
-        ends = Sampler(scheme, self.edges, windows - 1, np.ones(len(windows))).jet_design
-        is_state = np.arange(ends.shape[0]) % scheme.n_jets < scheme.n_states
-        return self._starting_states(windows) - ends[np.flatnonzero(is_state)]
+        ends = Sampler(scheme, self.edges, windows - 1, np.ones(len(windows)))
+        is_state = np.arange(scheme.n_jets) < scheme.n_states
+        return self._starting_states(windows) - ends.design_of(np.tile(is_state, (len(windows), 1)))
 
     def _junction(self, piecewise: PiecewiseSolution, parameters: Array, window: int) -> Rows:
         """Compare a window's starting state with what its junction makes of the end before it."""
@@ -177,15 +177,16 @@ class CoupledSystem:
             self._integral(piecewise, parameters, sample, integrand)
             for sample, integrand in zip(over_intervals, lowered.integrand_blocks, strict=True)
         ]
-        return stack([at_points, *integrals, Rows(parameters, lambda: self._parameters)])
+        of_parameters = [Rows(parameters, lambda: self._parameters)] if len(parameters) else []
+        return stack([at_points, *integrals, *of_parameters])
 
     @cached_property
     def _point_samples(self) -> sparse.csr_array:
         """The linear map from the unknowns to the conditions' samples at points."""
         points = [sample for sample in self.scheme.lowered.samples if sample.end is None]
-        design = self._at(np.array([sample.start for sample in points])).jet_design
-        column = self.scheme.model.layout.column
-        return design[[i * self.scheme.n_jets + column[sample.expression] for i, sample in enumerate(points)]]
+        jets = np.array([self.scheme.model.layout.column[sample.expression] for sample in points])
+        sampler = self._at(np.array([sample.start for sample in points]))
+        return sampler.design_of(jets[:, None] == np.arange(self.scheme.n_jets))
 
     @cached_property
     def _parameters(self) -> sparse.csr_array:

@@ -6,7 +6,7 @@ from typing import Generic, Self
 
 import numpy as np
 from scipy import sparse
-from scipy.linalg.lapack import dgesv
+from scipy.linalg.lapack import dgesv, dgetrf, dgetrs
 from scipy.sparse.linalg import splu
 
 from symode.system.records import Array
@@ -18,6 +18,8 @@ Solve = Callable[[Array], Array]
 
 # In choosing pivots, a variable that is exactly zero counts as this large.
 LEAST_SIZE = 1e-250
+# Up to this size, a sparse matrix is factorised sooner as a dense one.
+_MOST_DENSE = 160
 
 
 def row_weights(partials: Array, jets: Array) -> Array:
@@ -53,6 +55,9 @@ def factorise(matrix: sparse.csr_array, scales: Array | None = None, turns: Indi
         return no_solution
     # Pivots are chosen by size, so each row is first scaled to its largest term.
     weights = 1 / np.maximum(np.maximum.reduceat(terms, matrix.indptr[:-1]), np.finfo(float).tiny)
+    if matrix.shape[0] <= _MOST_DENSE:
+        factors, pivots, singular = dgetrf(matrix.toarray("F") * weights[:, None], overwrite_a=True)
+        return no_solution if singular else lambda right: dgetrs(factors, pivots, (right.T * weights).T)[0]
     places = slice(None) if turns is None else turns
     columns = matrix.indices if turns is None else turns[matrix.indices]
     scaled = sparse.csr_array((matrix.data * weights.repeat(row_lengths), columns, matrix.indptr), matrix.shape)

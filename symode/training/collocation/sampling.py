@@ -18,7 +18,7 @@ from symode.compiler.runtime.columns import known_columns, lag_histories, of_par
 from symode.compiler.runtime.evaluator import evaluate
 from symode.system.calculus import partial_derivative
 from symode.system.records import Array
-from symode.training.arrays import Indices, to_numpy
+from symode.training.arrays import Indices, Mask, to_numpy
 from symode.training.collocation.piecewise import PiecewiseSolution
 from symode.training.collocation.scheme import Scheme
 
@@ -37,6 +37,8 @@ class Rows(NamedTuple):
 
 def stack(blocks: list[Rows]) -> Rows:
     """Put blocks of rows one below the other."""
+    if len(blocks) == 1:
+        return blocks[0]
     values = np.concatenate([block.values for block in blocks])
     return Rows(values, lambda: sparse.vstack([block.jacobian() for block in blocks], "csr"))
 
@@ -137,14 +139,20 @@ class Sampler:
     @cached_property
     def jet_design(self) -> sparse.csr_array:
         """The design matrix of the jets, (points * jets, unknowns)."""
+        return self.design_of(np.ones((len(self.windows), self.scheme.n_jets), dtype=bool))
+
+    def design_of(self, wanted: Mask) -> sparse.csr_array:
+        """Return the rows of `jet_design` that are `wanted` (points, jets)."""
         scheme = self.scheme
         pattern = scheme.jet_pattern
         half_widths = (self.edges[self.windows + 1] - self.edges[self.windows])[:, None] / 2
         responses = to_numpy(scheme.unit_responses(*self._matrices))[:, pattern.responses]
         entries = responses * (half_widths ** np.arange(pattern.powers.max() + 1))[:, pattern.powers]
         unknowns = self.windows[:, None] * scheme.n_weights + pattern.weights
-        row_ends = np.tile(np.bincount(pattern.jets), len(self.windows)).cumsum()
-        design = sparse.csr_array((entries.ravel(), unknowns.ravel(), np.append(0, row_ends)), self.shape)
+        kept = wanted[:, pattern.jets]
+        row_ends = np.broadcast_to(np.bincount(pattern.jets), wanted.shape)[wanted].cumsum()
+        shape = len(row_ends), self.shape[1]
+        design = sparse.csr_array((entries[kept], unknowns[kept], np.append(0, row_ends)), shape)
         design.eliminate_zeros()
         return design
 
