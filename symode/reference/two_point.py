@@ -107,7 +107,7 @@ class TwoPointProblem:
         self.shortest = _SHORTEST * extent_of(system) / np.ptp(system.span)
         self.first_mesh = self._graded_mesh()
         # The last mesh that the guess was put on, and its values there.
-        self._started = (np.empty(0), np.empty(0))
+        self._started: tuple[Array, Array] = (np.empty(0), np.empty(0))
 
         # The unknowns of a fit were found from its data, and are not sought again.
         sought = parameters[: 0 if system.experiments else len(system.unknowns)]

@@ -90,9 +90,10 @@ def _screen(text: str, source: str) -> None:
         if tag == "externalModelDefinition":
             refuse("this model includes another file, which is never read. Flatten it to one file.")
         for used in (name, *attributes):
-            package = used.removeprefix(_PACKAGE_PREFIX).split("/")[1] if used.startswith(_PACKAGE_PREFIX) else "core"
-            if package.split(" ")[0] not in ("core", *_HARMLESS_PACKAGES) and elements > 1:
-                refuse(f"the SBML package '{package:.40}' is not supported.")
+            if elements > 1 and used.startswith(_PACKAGE_PREFIX):
+                package = used.removeprefix(_PACKAGE_PREFIX).split("/")[1]
+                if package.split(" ")[0] not in ("core", *_HARMLESS_PACKAGES):
+                    refuse(f"the SBML package '{package:.40}' is not supported.")
 
     parser.StartElementHandler = start
     parser.EndElementHandler = lambda _: children.pop()
