@@ -32,6 +32,7 @@ class Surfaces:
     def __init__(self, dynamics: Dynamics) -> None:
         model = dynamics.model
         self.dynamics = dynamics
+        self.layout = self.dynamics.layout
         self.slides = sliding_switches(model)
         self.speeds = Evaluator(concrete([slide.speed for slide in model.slides], model.system), model.columns)
         arguments = [dynamics.arguments.expressions[slide.switch] for slide in self.slides]
@@ -39,7 +40,7 @@ class Surfaces:
 
     def held(self, x: Array) -> list[SlidingSwitch]:
         """List the slides that are going on."""
-        modes = x[self.dynamics.modes]
+        modes = x[self.layout.modes]
         return [slide for slide in self.slides if modes[slide.latch] == 1]
 
     def stored(self, x: Array) -> Array:
@@ -57,7 +58,7 @@ class Surfaces:
         values = self.arguments(x)
         levels = np.where([slide.upper_mode is None for slide in self.slides], np.round(values), 0.0)
         gradients = self.arguments.jacobian(x)
-        rounding = _ROUNDING * (np.abs(gradients) @ np.abs(x[self.dynamics.states]) + np.abs(levels))
+        rounding = _ROUNDING * (np.abs(gradients) @ np.abs(x[self.layout.states]) + np.abs(levels))
         noise = np.abs(gradients) @ state_errors + rounding + np.abs(self.speeds(x)) * self.dynamics.nudge
         on_surface = np.flatnonzero(np.abs(values - levels) <= noise).tolist()
         for slide in self.slides:
@@ -66,10 +67,10 @@ class Surfaces:
 
         # Each choice changes the speeds at the other surfaces, so they are made again until none changes.
         for _ in range(_MOST_SWEEPS):
-            modes = x[self.dynamics.modes].copy()
+            modes = x[self.layout.modes].copy()
             for row in on_surface:
                 self._choose(x, row, values[row], _STILL if self.slides[row] in ended else _ROUNDING)
-            if np.array_equal(modes, x[self.dynamics.modes]):
+            if np.array_equal(modes, x[self.layout.modes]):
                 break
         else:
             raise GaveUp("no motion along the switches is consistent")
@@ -77,17 +78,17 @@ class Surfaces:
         # The state is moved, within its error, to the side that its mode says.
         for row in on_surface:
             slide = self.slides[row]
-            mode = x[self.dynamics.modes][slide.switch]
+            mode = x[self.layout.modes][slide.switch]
             side = np.sign(mode + 0.5 - levels[row] if slide.upper_mode is None else mode - 0.5)
             if side * (values[row] - levels[row]) < 0 and slide not in self.held(x):
                 direction = gradients[row] * (state_errors / state_errors.max()) ** 2
                 miss = levels[row] + side * (rounding[row] + np.finfo(float).tiny) - values[row]
-                x[self.dynamics.states] += direction * miss / (direction @ gradients[row])
+                x[self.layout.states] += direction * miss / (direction @ gradients[row])
 
     def _choose(self, x: Array, row: int, argument: float, still: float) -> None:
         """Set the mode and the latch of one surface by the speeds across it, from below and from above."""
         slide = self.slides[row]
-        present = x[self.dynamics.modes][slide.switch]
+        present = x[self.layout.modes][slide.switch]
         speeds = []
         for upper in (False, True):
             self._set(x, slide, slide.mode_beside(upper, argument), sliding=False)
@@ -103,7 +104,7 @@ class Surfaces:
             self.dynamics.solve(x)
 
     def _set(self, x: Array, slide: SlidingSwitch, mode: float | None, sliding: bool) -> None:
-        modes = x[self.dynamics.modes]
+        modes = x[self.layout.modes]
         modes[slide.latch] = sliding
         x[slide.weight] = 0.5 if sliding else -1.0
         if mode is not None:

@@ -57,6 +57,7 @@ class _Geometry:
         self.model = model
         self.sought = sought
         self.dynamics = Dynamics(model)
+        self.layout = self.dynamics.layout
         self.states = set(model.states)
 
     @cached_property
@@ -72,7 +73,7 @@ class _Geometry:
         if len(keys) == 1 and condition.expression.free_symbols.isdisjoint(sought):
             return {keys[0]: 1.0}
         columns = [sample.symbol for sample in condition.samples] + [p.symbol for p in self.model.system.parameters]
-        point = np.concatenate([np.linspace(0.37, 0.83, len(keys)), self.points[0, self.dynamics.parameters]])
+        point = np.concatenate([np.linspace(0.37, 0.83, len(keys)), self.points[0, self.layout.parameters]])
         keys += sought
         (row,) = Evaluator([condition.expression], columns, len(keys)).rows(point)
         return {keys[j]: entry if np.isfinite(entry) else 1.0 for j, entry in row.items()}
@@ -84,11 +85,11 @@ class _Geometry:
         there = self.points[0].copy()
         dynamics.set_time(there, time)
         local = [condition for condition in system.conditions if time_of(condition) == time]
-        for symbol, value in stated_values(system, local, there[dynamics.parameters]).items():
-            if symbol in dynamics.column:
-                there[dynamics.column[symbol]] = value
+        for symbol, value in stated_values(system, local, there[self.layout.parameters]).items():
+            if symbol in self.layout.column:
+                there[self.layout.column[symbol]] = value
         small = self.points.copy()
-        small[:, dynamics.jets] *= 1e-3
+        small[:, self.layout.jets] *= 1e-3
         for point in (there, *self.points, *small):
             rows = dynamics.constraints.rows(point) + dynamics.equations.rows(point)
             space: RowSpace[int] = RowSpace()
@@ -148,7 +149,7 @@ class _Selection:
         points = [sample for sample in condition.samples if sample.end is None]
         # A derivative above the equations' own order can only be checked.
         sampled = {symbol for sample in condition.samples for symbol in sample.expression.free_symbols}
-        if not sampled <= geometry.dynamics.column.keys():
+        if not sampled <= geometry.dynamics.layout.column.keys():
             return
         for sample in points:
             derived = geometry.model.constraints or sample.expression not in geometry.states

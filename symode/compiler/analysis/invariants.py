@@ -61,8 +61,9 @@ class _Check:
         expressions, switches = smooth(model.system.invariants, model.switches)
         self.model = model if switches == model.switches else replace(model, switches=switches)
         self.dynamics = dynamics_of(self.model)
-        self.invariants = Evaluator(expressions, self.model.columns, self.dynamics.modes.start)
-        self.equations = Evaluator(model.equations, self.model.columns, self.dynamics.modes.start)
+        self.layout = self.dynamics.layout
+        self.invariants = Evaluator(expressions, self.model.columns, self.layout.modes.start)
+        self.equations = Evaluator(model.equations, self.model.columns, self.layout.modes.start)
         self.of_highest = any(not e.free_symbols.isdisjoint(model.highest) for e in expressions)
 
     def points(self) -> Array:
@@ -73,14 +74,14 @@ class _Check:
         if DRIFT in self.model.columns:
             # The user's front stands still.
             points[:, self.model.columns.index(DRIFT)] = 1.0
-        values = stated_values(system, system.conditions, points[0, dynamics.parameters])
+        values = stated_values(system, system.conditions, points[0, self.layout.parameters])
         stated = np.array([bool(values.get(state)) for state in self.model.states], dtype=bool)
         for x in points[_POINTS // 2 :]:
             # A state that starts at zero is sized by its rate: y' becomes sqrt(y y''), as in an oscillation.
             dynamics.settle(x)
-            times = np.abs(x[dynamics.states] / x[dynamics.rates])
+            times = np.abs(x[self.layout.states] / x[self.layout.rates])
             factors = np.sqrt(times[stated].min(initial=np.ptp(system.span)) / times)
-            x[dynamics.states] *= np.where(~stated & np.isfinite(factors) & (factors > 0), factors, 1.0)
+            x[self.layout.states] *= np.where(~stated & np.isfinite(factors) & (factors > 0), factors, 1.0)
 
         forcing = {system.time, *(measured.symbol for measured in system.inputs)}
         if all(forcing.isdisjoint(equation.expression.free_symbols) for equation in system.equations):
@@ -91,7 +92,7 @@ class _Check:
         residuals = np.nan_to_num(dynamics.equations(sweep))
         peaks = np.union1d(residuals.argmin(axis=1), residuals.argmax(axis=1))[:_POINTS]
         forced = np.tile(points[: 2 * _WITNESSES], (len(peaks), 1))
-        dynamics.set_time(forced.T, np.repeat(sweep[dynamics.time, peaks], 2 * _WITNESSES))
+        dynamics.set_time(forced.T, np.repeat(sweep[self.layout.time, peaks], 2 * _WITNESSES))
         return np.vstack([points, forced])
 
     def jumps(self, point: Array) -> Array:
@@ -99,17 +100,19 @@ class _Check:
         dynamics = self.dynamics
         (first, last) = self.model.system.span
         held = sp.Tuple(*self.invariants.expressions).free_symbols
-        moved = np.append(np.arange(dynamics.states.stop), dynamics.time)
+        moved = np.append(np.arange(self.layout.states.stop), self.layout.time)
         largest = np.zeros(self.invariants.shape[0])
-        for column, switch in enumerate(self.model.switches, dynamics.modes.start):
+        for column, switch in enumerate(self.model.switches, self.layout.modes.start):
             if switch.mode not in held:
                 continue
             x = point.copy()
             dynamics.settle(x)
             above = x[column] if switch.staircase else 1.0
-            argument = Evaluator([switch.argument - above * switch.staircase], self.model.columns, dynamics.modes.start)
-            size = np.abs(self.invariants.jacobian(x)[:, dynamics.states]) @ np.abs(x[dynamics.states])
-            if not find_root([argument], x, moved) or not first < x[dynamics.time] < last:
+            argument = Evaluator(
+                [switch.argument - above * switch.staircase], self.model.columns, self.layout.modes.start
+            )
+            size = np.abs(self.invariants.jacobian(x)[:, self.layout.states]) @ np.abs(x[self.layout.states])
+            if not find_root([argument], x, moved) or not first < x[self.layout.time] < last:
                 continue
             sides = np.column_stack([x, x])
             dynamics.set_modes(sides)
@@ -122,7 +125,7 @@ class _Check:
         """Return the invariants at the origin, with the parameters of this point; None if they have no values."""
         x = point.copy()
         try:
-            start = initial_point(self.original, x[self.dynamics.parameters])
+            start = initial_point(self.original, x[self.layout.parameters])
         except Unsolvable:
             return None
         x[: len(start)] = start
@@ -137,10 +140,10 @@ class _Check:
         blocks = [dynamics.equations, dynamics.constraints]
         if levels is not None:
             gaps = [e - level for e, level in zip(self.invariants.expressions, levels.tolist(), strict=True)]
-            blocks.append(Evaluator(gaps, self.model.columns, dynamics.jets.stop))
+            blocks.append(Evaluator(gaps, self.model.columns, self.layout.jets.stop))
         for x in points.copy():
             dynamics.set_modes(x)
-            if levels is not None and not find_root(blocks, x, dynamics.jets, dynamics.set_modes):
+            if levels is not None and not find_root(blocks, x, self.layout.jets, dynamics.set_modes):
                 continue
             if self.model.constraints and not dynamics.project(x):
                 continue
@@ -157,16 +160,15 @@ class _Check:
 
     def _rates(self, x: Array) -> tuple[Array, Array]:
         """Return the time derivative of each column but the modes, and the size of the terms in it."""
-        dynamics = self.dynamics
         # Nothing is known of the rate of a lag or a measured input, so it must not matter.
-        rates = x[: dynamics.modes.start].copy()
-        rates[dynamics.states] = x[dynamics.rates]
-        rates[dynamics.time] = 1.0
-        rates[dynamics.highest] = rates[dynamics.parameters] = 0.0
+        rates = x[: self.layout.modes.start].copy()
+        rates[self.layout.states] = x[self.layout.rates]
+        rates[self.layout.time] = 1.0
+        rates[self.layout.highest] = rates[self.layout.parameters] = 0.0
         sizes = np.abs(rates)
         if self.of_highest:
             matrix = np.nan_to_num(self.equations.jacobian(x))
-            inverse = invert(matrix[:, dynamics.highest])
-            rates[dynamics.highest] = -inverse @ matrix @ rates
-            sizes[dynamics.highest] = np.abs(inverse) @ np.abs(matrix) @ sizes
+            inverse = invert(matrix[:, self.layout.highest])
+            rates[self.layout.highest] = -inverse @ matrix @ rates
+            sizes[self.layout.highest] = np.abs(inverse) @ np.abs(matrix) @ sizes
         return rates, sizes

@@ -89,7 +89,7 @@ class Compiled:
         if self._model.origin is None:
             return system.span
         start, end = self._departure
-        return float(start[self._dynamics.time]), end
+        return float(start[self._dynamics.layout.time]), end
 
     @property
     def y0(self) -> Array:
@@ -99,14 +99,14 @@ class Compiled:
                 "a boundary problem has no initial state: its conditions do not fix one. Use symode.solve.",
                 self._model.conditions[-1].place,
             )
-        return self._departure[0][self._dynamics.states].copy()
+        return self._departure[0][self._dynamics.layout.states].copy()
 
     def rhs(self, t: float, y: ArrayLike) -> Array:
         """Return the states' rates, in the shape of `y`: (states,), or (states, n) with one or n times."""
         y = np.asarray(y, dtype=float)
         if y.ndim == 2:
             return np.column_stack([self.rhs(*pair) for pair in zip(np.broadcast_to(t, y.shape[1]), y.T, strict=True)])
-        return self._solved(t, y)[self._dynamics.rates]
+        return self._solved(t, y)[self._dynamics.layout.rates]
 
     def jac(self, t: float, y: ArrayLike) -> Array:
         """Differentiate `rhs` by `y`: (states, states)."""
@@ -126,10 +126,10 @@ class Compiled:
         if states.shape != (len(self.states),):
             raise ProblemError(f"y must hold the {len(self.states)} states, but has the shape {states.shape}.")
         x = dynamics.point(time, np.empty(0))
-        x[dynamics.states] = states
+        x[dynamics.layout.states] = states
         with np.errstate(all="ignore"):
             if not dynamics.linear:
-                x[dynamics.highest] = self._branch(x)
+                x[dynamics.layout.highest] = self._branch(x)
             dynamics.settle(x)
         if not dynamics.linear and np.isfinite(x).all():
             self._last = x
@@ -145,4 +145,6 @@ class Compiled:
         else:
             start = self._departure[0]
         known = [start] if self._last is None else [start, self._last]
-        return min(known, key=lambda point: abs(point[dynamics.time] - x[dynamics.time]))[dynamics.highest]
+        return min(known, key=lambda point: abs(point[dynamics.layout.time] - x[dynamics.layout.time]))[
+            dynamics.layout.highest
+        ]

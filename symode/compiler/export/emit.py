@@ -203,14 +203,14 @@ def _torch(model: Model) -> str:
 def _scipy(model: Model) -> str:
     system = model.system
     dynamics = dynamics_of(model)
-    rest = model.columns[dynamics.jets.stop : dynamics.modes.start]
+    rest = model.columns[dynamics.layout.jets.stop : dynamics.layout.modes.start]
     explicit = None if dynamics.implicit_switches else dynamics.explicit
     block: Evaluator = explicit or dynamics.equations
     arguments = (*(model.states if explicit else model.jets), *rest)
     constants = {
         "STATES": repr(tuple(map(str, model.states))),
         "HIGHEST": repr(tuple(map(str, model.highest))),
-        "RATES": f"{dynamics.rates.tolist()}  # The derivative of each state, among STATES + HIGHEST.",
+        "RATES": f"{dynamics.layout.rates.tolist()}  # The derivative of each state, among STATES + HIGHEST.",
         "PATTERN": repr(tuple(indices.tolist() for indices in block.pattern)),
         **_shared(system),
     }
@@ -233,16 +233,16 @@ def _scipy(model: Model) -> str:
     if model.origin is None:
         title += "\n\nThis is a boundary problem, so it has no initial state.\n"
     else:
-        start, end = departure(model, start[dynamics.parameters])
-        constants["y0"] = repr(start[dynamics.states].tolist())
-    constants["span"] = repr((float(start[dynamics.time]), end))
+        start, end = departure(model, start[dynamics.layout.parameters])
+        constants["y0"] = repr(start[dynamics.layout.states].tolist())
+    constants["span"] = repr((float(start[dynamics.layout.time]), end))
     if not explicit:
-        constants["LAST"] = f"xp.array({start[dynamics.highest].tolist()})"
+        constants["LAST"] = f"xp.array({start[dynamics.layout.highest].tolist()})"
     if system.lags:
         constants["LAGGED"] = f"{tuple(str(lag.symbol) for lag in system.lags)!r}  # What rhs and jac take as `lagged`."
     if system.events:
         title += "\n\nThe problem's events are left out: rhs holds between them.\n"
     if model.origin is not None and not system.lags and not system.events:
-        sizes = np.abs(start[dynamics.states])
+        sizes = np.abs(start[dynamics.layout.states])
         functions.append(_SCIPY_MAIN.format(atol=float(f"{1e-12 * min(sizes[sizes > 0], default=1.0):.0e}")))
     return _script(title, "numpy", constants, functions)

@@ -26,28 +26,16 @@ _MOST_ENTRIES = 2_000_000
 
 
 class Dynamics:
-    """Solves a model's equations for the highest derivatives. The slices and `time` address the parts of a point."""
+    """Solves a model's equations for the highest derivatives. `layout` addresses the parts of a point."""
 
     def __init__(self, model: Model) -> None:
         system = model.system
         layout = model.layout
         self.model = model
         self.layout = layout
-        # The parts of a point, as `Layout` names them.
-        self.states = layout.states
-        self.highest = layout.highest
-        self.jets = layout.jets
-        self.lags = layout.lags
-        self.parameters = layout.parameters
-        self.time = layout.time
-        self.inputs = layout.inputs
-        self.modes = layout.modes
-        self.column = layout.column
-        self.values = layout.values
-        self.rates = layout.rates
 
-        self.equations = Evaluator(concrete(model.equations, system), model.columns, self.jets.stop)
-        self.constraints = Evaluator(concrete(model.constraints, system), model.columns, self.jets.stop)
+        self.equations = Evaluator(concrete(model.equations, system), model.columns, self.layout.jets.stop)
+        self.constraints = Evaluator(concrete(model.constraints, system), model.columns, self.layout.jets.stop)
         self.arguments = Evaluator(concrete([switch.argument for switch in model.switches], system), model.columns)
         self.staircase = np.array([switch.staircase for switch in model.switches], dtype=bool)
         self.nudge = max(_NUDGE * extent_of(system), 4 * float(np.spacing(np.abs(system.span).max())))
@@ -87,18 +75,18 @@ class Dynamics:
         pairs = zip(system.variables, self.model.orders, strict=True)
         wanted = [(name, k) for name, top in pairs if name in curves for k in range(top + 1)]
         values = Evaluator([partial_derivative(curves[name], system.time, k) for name, k in wanted], self.model.columns)
-        return [self.column[jet(name, k)] for name, k in wanted], values
+        return [self.layout.column[jet(name, k)] for name, k in wanted], values
 
     def point(self, time: float | Array, parameters: Array) -> Array:
         """Make a point, or one for each time, whose jets, lags and modes are still zero."""
-        x = np.zeros((len(self.column), *np.shape(time)))
-        x[self.parameters].T[...] = parameters
+        x = np.zeros((len(self.layout.column), *np.shape(time)))
+        x[self.layout.parameters].T[...] = parameters
         self.set_time(x, time)
         return x
 
     def set_time(self, x: Array, time: float | Array) -> None:
-        x[self.time] = time
-        for j, measured in enumerate(self.model.system.inputs, self.inputs.start):
+        x[self.layout.time] = time
+        for j, measured in enumerate(self.model.system.inputs, self.layout.inputs.start):
             x[j] = np.interp(time, measured.times, measured.values)
 
     def modes_of(self, arguments: Array) -> Array:
@@ -109,14 +97,14 @@ class Dynamics:
         """Set the modes from their arguments. Each pass settles one more level of nesting."""
         for _ in self.model.switches:
             modes = np.nan_to_num(self.modes_of(self.arguments(x)))
-            if np.array_equal(modes, x[self.modes]):
+            if np.array_equal(modes, x[self.layout.modes]):
                 return
-            x[self.modes] = modes
+            x[self.layout.modes] = modes
 
     def solve(self, x: Array) -> None:
         """Set the highest derivatives, NaN if there are none. Those in `x` start the search; modes are held fixed."""
         if self.explicit is not None:
-            x[self.highest] = self.explicit(x)
+            x[self.layout.highest] = self.explicit(x)
         elif x.ndim == 2:
             size = 1 + _MOST_ENTRIES // self.equations.count**2
             for first in range(0, x.shape[1], size):
@@ -125,18 +113,22 @@ class Dynamics:
                     for point in batch.T:
                         self.solve(point)
         elif self.linear:
-            x[self.highest] = 0.0
-            x[self.highest] = -self._invert(self.equations.jacobian(x)[:, self.highest]) @ self.equations(x)
+            x[self.layout.highest] = 0.0
+            x[self.layout.highest] = -self._invert(self.equations.jacobian(x)[:, self.layout.highest]) @ self.equations(
+                x
+            )
         else:
-            x[self.highest] = np.where(np.isfinite(x[self.highest]), x[self.highest], 0.0)
-            if not find_root([self.equations], x, self.highest):
-                x[self.highest] = np.nan
+            x[self.layout.highest] = np.where(np.isfinite(x[self.layout.highest]), x[self.layout.highest], 0.0)
+            if not find_root([self.equations], x, self.layout.highest):
+                x[self.layout.highest] = np.nan
 
     @cached_property
     def _leading(self) -> tuple[list[int], list[int], Evaluator]:
         """The derivatives by the highest derivatives that are not zero: their equations, variables and values."""
-        first = self.highest.start
-        partials = {key: value for key, value in self.equations.partials.items() if first <= key[1] < self.highest.stop}
+        first = self.layout.highest.start
+        partials = {
+            key: value for key, value in self.equations.partials.items() if first <= key[1] < self.layout.highest.stop
+        }
         values = Evaluator(list(partials.values()), self.model.columns)
         return [row for row, _ in partials], [column - first for _, column in partials], values
 
@@ -144,14 +136,14 @@ class Dynamics:
         """Solve linear equations at many points (columns, points) at once, and say whether all have a solution."""
         count = self.equations.count
         rows, columns, values = self._leading
-        x[self.highest] = 0.0
+        x[self.layout.highest] = 0.0
         matrices = np.zeros((x.shape[1], count, count))
         matrices[:, rows, columns] = values(x).T
         try:
-            x[self.highest] = -np.linalg.solve(matrices, self.equations(x).T[..., None])[..., 0].T
+            x[self.layout.highest] = -np.linalg.solve(matrices, self.equations(x).T[..., None])[..., 0].T
         except np.linalg.LinAlgError:
             return False
-        return bool(np.isfinite(x[self.highest]).all())
+        return bool(np.isfinite(x[self.layout.highest]).all())
 
     def settle(self, x: Array) -> None:
         """Set both the modes and the highest derivatives."""
@@ -160,9 +152,9 @@ class Dynamics:
         if not self.implicit_switches:
             return
         for _ in range(len(self.model.switches) + 1):
-            before = x[self.modes].copy()
+            before = x[self.layout.modes].copy()
             self.set_modes(x)
-            if np.array_equal(before, x[self.modes]):
+            if np.array_equal(before, x[self.layout.modes]):
                 return
             self.solve(x)
 
@@ -171,15 +163,15 @@ class Dynamics:
         if self.explicit is not None:
             return self.explicit.jacobian(x)
         matrix = self.equations.jacobian(x)
-        return -self._invert(matrix[:, self.highest]) @ matrix[:, self.states]
+        return -self._invert(matrix[:, self.layout.highest]) @ matrix[:, self.layout.states]
 
     def rate_jacobian(self, x: Array) -> Array:
         """Return the Jacobian (states, states) of the first-order system at a solved point."""
-        return np.vstack([np.eye(self.states.stop), self.sensitivity(x)])[self.rates]
+        return np.vstack([np.eye(self.layout.states.stop), self.sensitivity(x)])[self.layout.rates]
 
     def project(self, x: Array) -> bool:
         """Move the states onto the constraints, and say whether that succeeded."""
-        return find_root([self.constraints], x, self.states)
+        return find_root([self.constraints], x, self.layout.states)
 
     def absorb_impulse(self, x: Array) -> bool:
         """Make the states jump as they must where a switch has moved the constraints, and say whether they can.
@@ -189,15 +181,15 @@ class Dynamics:
         """
         counts = np.array(self.model.differentiations)
         last = np.cumsum(counts)[counts > 0] - 1
-        responses = self._invert(self.equations.jacobian(x)[:, self.highest])[:, counts > 0]
-        directions = np.vstack([np.zeros((self.states.stop, len(last))), responses])[self.rates]
+        responses = self._invert(self.equations.jacobian(x)[:, self.layout.highest])[:, counts > 0]
+        directions = np.vstack([np.zeros((self.layout.states.stop, len(last))), responses])[self.layout.rates]
 
         def after(impulses: Array) -> Array:
-            return np.concatenate([x[self.states] + directions @ impulses, x[self.states.stop :]])
+            return np.concatenate([x[self.layout.states] + directions @ impulses, x[self.layout.states.stop :]])
 
         impulses = newton(
             lambda impulses: self.constraints(after(impulses))[last],
-            lambda impulses: self.constraints.jacobian(after(impulses))[last, self.states] @ directions,
+            lambda impulses: self.constraints.jacobian(after(impulses))[last, self.layout.states] @ directions,
             np.zeros(len(last)),
         )
         if impulses is not None:
@@ -215,7 +207,7 @@ class Dynamics:
 
     @cached_property
     def _is_autonomous(self) -> bool:
-        clocks = self.model.columns[self.time : self.inputs.stop]
+        clocks = self.model.columns[self.layout.time : self.layout.inputs.stop]
         return not any(equation.has(*clocks) for equation in self.equations.expressions)
 
     @cached_property
@@ -225,7 +217,7 @@ class Dynamics:
     def _regular(self, x: Array) -> bool:
         if self.explicit is not None:
             return bool(np.isfinite(self.explicit(x)).all())
-        leading = self.equations.jacobian(x)[:, self.highest]
+        leading = self.equations.jacobian(x)[:, self.layout.highest]
         return bool(np.isfinite(self.equations(x)).all() and leading.any(axis=0).all() and leading.any(axis=1).all())
 
     def _invert(self, matrix: Array) -> Array:

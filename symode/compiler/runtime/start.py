@@ -42,9 +42,9 @@ def first_step(model: Model, x: Array, direction: int) -> Array:
     """Return the point from which an integrator leaves the origin `x`: just beside it, if it is singular."""
     dynamics = dynamics_of(model)
     x = x.copy()
-    if dynamics.singular_at(x[dynamics.time]):
-        x[dynamics.states] += direction * dynamics.nudge * x[dynamics.rates]
-        dynamics.set_time(x, x[dynamics.time] + direction * dynamics.nudge)
+    if dynamics.singular_at(x[dynamics.layout.time]):
+        x[dynamics.layout.states] += direction * dynamics.nudge * x[dynamics.layout.rates]
+        dynamics.set_time(x, x[dynamics.layout.time] + direction * dynamics.nudge)
     return x
 
 
@@ -52,7 +52,7 @@ class _Given:
     """Conditions at the origin: values stated for `columns`, and other `relations` between jets."""
 
     def __init__(self, model: Model, conditions: Sequence[Condition]) -> None:
-        column = dynamics_of(model).column
+        column = model.layout.column
         # No slide is going on yet.
         stated: dict[int, sp.Expr] = {column[slide.weight]: sp.S.NegativeOne for slide in model.slides}
         relations = []
@@ -77,6 +77,7 @@ class _Starter:
         system = model.system
         self.model = model
         self.dynamics = dynamics_of(model)
+        self.layout = self.dynamics.layout
         self.origin = model.origin
         self.inside = self.origin + (1 if self.origin < system.span[1] else -1) * self.dynamics.nudge
         self.where = f"at {system.time} = {self.origin:g}"
@@ -84,8 +85,7 @@ class _Starter:
         hints = [
             condition
             for condition in model.surplus
-            if time_of(condition) == self.origin
-            and all(s.expression in self.dynamics.column for s in condition.samples)
+            if time_of(condition) == self.origin and all(s.expression in self.layout.column for s in condition.samples)
         ]
         self.everything = _Given(model, [*model.conditions, *hints]) if hints else self.needed
 
@@ -93,7 +93,7 @@ class _Starter:
         dynamics = self.dynamics
         x = dynamics.point(self.origin, parameters)
         if self.model.system.lags:
-            x[dynamics.lags] = dynamics.histories(x)
+            x[self.layout.lags] = dynamics.histories(x)
         try:
             return self._consistent(x)
         except Unsolvable:
@@ -102,19 +102,19 @@ class _Starter:
         dynamics.set_time(x, self.inside)
         x = self._consistent(x)
         dynamics.set_time(x, self.origin)
-        x[dynamics.highest][np.array(self.model.orders) > 0] = 0.0
+        x[self.layout.highest][np.array(self.model.orders) > 0] = 0.0
         return x
 
     def _consistent(self, x: Array) -> Array:
         dynamics = self.dynamics
-        parameters = x[self.dynamics.parameters]
+        parameters = x[self.layout.parameters]
         x = x.copy()
         if self.needed.whole_state and dynamics.explicit is not None and not dynamics.implicit_switches:
             x[self.needed.columns] = self.needed.values(parameters)
             self._set_modes(x)
             dynamics.solve(x)
-            if not np.isfinite(x[dynamics.jets]).all():
-                name = self.model.jets[int(np.argmin(np.isfinite(x[dynamics.jets])))]
+            if not np.isfinite(x[self.layout.jets]).all():
+                name = self.model.jets[int(np.argmin(np.isfinite(x[self.layout.jets])))]
                 raise Unsolvable(failures.START_NOT_FINITE.format(name=name, where=self.where))
             return x
 
@@ -133,12 +133,12 @@ class _Starter:
         for position in varying_delays(self.model) if self.model.system.lags else ():
             # So far the solution is one point. What lies before it stands in the equations as the history.
             lag = self.model.system.lags[position]
-            x[self.dynamics.lags.start + position] = x[self.model.layout.jet_column(lag.variable, lag.order)]
+            x[self.layout.lags.start + position] = x[self.model.layout.jet_column(lag.variable, lag.order)]
         if self.model.switches:
-            time = x[self.dynamics.time]
-            x[self.dynamics.time] = self.inside
+            time = x[self.layout.time]
+            x[self.layout.time] = self.inside
             self.dynamics.set_modes(x)
-            x[self.dynamics.time] = time
+            x[self.layout.time] = time
 
     def _roots(self, given: _Given, start: Array) -> list[Array]:
         """Run Newton's method from `start` and, unless one root is enough, from around it. Return the roots."""
@@ -146,7 +146,7 @@ class _Starter:
         free = [self.model.jets[j] for j in given.free]
         switched = any(not switch.argument.free_symbols.isdisjoint(free) for switch in self.model.switches)
         one_is_enough = len(free) > _SEARCH_ALL or (not switched and all(block.linear_in(free) for block in blocks))
-        size = np.abs(start[self.dynamics.jets]).max() or 1.0
+        size = np.abs(start[self.layout.jets]).max() or 1.0
         spreads = [0.0, *_SPREADS, *np.random.default_rng(0).normal(size=(_RANDOM_STARTS, len(free)))]
         roots = []
         for spread in spreads:
@@ -162,7 +162,7 @@ class _Starter:
 
     def _pick(self, roots: list[Array], start: Array, hinted: list[int]) -> Array:
         """Choose the root nearest to the guesses and surplus conditions, which must single it out."""
-        jets = np.array(roots)[:, self.dynamics.jets]
+        jets = np.array(roots)[:, self.layout.jets]
         distances = np.linalg.norm(jets[:, hinted] - start[hinted], axis=1)
         best = int(np.argmin(distances))
         margins = _SAME * np.abs(jets).max(axis=0) + _ROUNDING * (np.abs(jets[best]).max() or 1.0)
