@@ -2,50 +2,51 @@
 
 import numpy as np
 
-from suite.boundary_problems import BOUNDARY
-from suite.default import beside, time_cell, waits
+from suite.boundary_problems import SETS, Boundary
+from suite.default import TIGHT, by_set, first_answers, share_and_errors, time_cell
 from suite.search import race
 from suite.solvers import network, with_solve_bvp
-from suite.tables import ratios, table
+from suite.tables import ratios, table, typical
 from suite.truth import Truth
 from symode.options import DEFAULT_TOL
 
-# The true error at which training alone is compared.
-TIGHT = 1e-8
-# Even, and again geometric for the layer at the left end.
+# Even, and again geometric for a layer at the left end.
 TIMES = np.union1d(np.linspace(0, 1, 2001), np.geomspace(1e-7, 1, 2001))
-# The heading of each column of times.
-HEADINGS = {
-    "default": "`symode.solve(path)`",
-    "equal": "`solve_bvp`, at equal error",
-    "tolerance": f"at {DEFAULT_TOL:.0e}",
-    "training": f"training alone, at {TIGHT:.0e}",
-    "tight": f"`solve_bvp`, at {TIGHT:.0e}",
-}
+
+
+def truth_of(problem: Boundary) -> Truth:
+    return Truth(TIMES, problem.exact(TIMES)[None], 1)
 
 
 def measure(settings):
-    problems = list(filter(settings.wanted, BOUNDARY))
-    default = waits(problems)
-    for problem in problems:
-        truth = Truth(TIMES, problem.exact(TIMES)[None], 1)
+    for problem, row in first_answers(SETS, settings, truth_of):
+        truth = truth_of(problem)
         rival = {"solve_bvp": with_solve_bvp(problem)}
-        whole = beside(rival, problem.text, truth)
-        alone = race({"training": network(problem.text), **rival}, truth, TIGHT)
-        yield {
-            "name": problem.name,
-            "default": default[problem.name],
-            "equal": whole["equal"]["solve_bvp"],
-            "tolerance": whole["tolerance"]["solve_bvp"],
-            "training": alone["training"].seconds_to(TIGHT),
-            "tight": alone["solve_bvp"].seconds_to(TIGHT),
-        }
+        tight = race({"training": network(problem.text), **rival}, truth, TIGHT)
+        row["loose"] = race(rival, truth, DEFAULT_TOL)["solve_bvp"].seconds_to(DEFAULT_TOL)
+        yield row | {name: run.seconds_to(TIGHT) for name, run in tight.items()}
+
+
+def _summary(title, rows):
+    def seconds(key):
+        return [row[key] for row in rows]
+
+    return (
+        f"{title} ({len(rows)})",
+        typical(seconds("default")),
+        ratios(seconds("default"), seconds("solve_bvp")),
+        ratios(seconds("default"), seconds("loose")),
+        typical(seconds("training")),
+        ratios(seconds("training"), seconds("solve_bvp")),
+    )
 
 
 def render(rows):
-    def ratio(ours, theirs):
-        return ratios([row[ours] for row in rows], [row[theirs] for row in rows])
+    whole = ("first answer", "times as long as `solve_bvp`", f"as `solve_bvp`, at {DEFAULT_TOL:.0e}")
+    header = ("problems", *whole, "training alone", "times as long as `solve_bvp`")
+    return f"{table(header, (_summary(*entry) for entry in by_set(rows).items()))}\n\n{share_and_errors(rows)}"
 
-    cells = [(f"`{row['name']}`", *(time_cell(row[key]) for key in HEADINGS)) for row in rows]
-    summary = ("", ratio("default", "equal"), ratio("default", "tolerance"), "", ratio("training", "tight"))
-    return table(("problem", *HEADINGS.values()), [*cells, ("symode takes so many times as long", *summary)])
+
+def details(rows):
+    keys = ("default", "unchecked", "training", "solve_bvp", "loose")
+    return table(("problem", *keys), ((row["name"], *(time_cell(row[key]) for key in keys)) for row in rows))

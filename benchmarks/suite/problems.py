@@ -5,7 +5,7 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 EQUATIONS = Path(__file__).resolve().parents[2] / "equations"
@@ -29,6 +29,7 @@ class Initial:
     floor: float = 0.1
     # The natural frequency, by which the PINN libraries' time is rescaled.
     rate: float = 1.0
+    stiff: bool = False
 
     @property
     def text(self) -> str:
@@ -206,5 +207,5 @@ STIFF = [
 ]
 # fmt: on
 
-SETS = {"the paper's": PAPER, "others, not stiff": NOT_STIFF, "stiff": STIFF}
+SETS = {"the paper's": PAPER, "others, not stiff": NOT_STIFF, "stiff": [replace(each, stiff=True) for each in STIFF]}
 BY_NAME = {problem.name: problem for problems in SETS.values() for problem in problems}

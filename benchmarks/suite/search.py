@@ -2,7 +2,7 @@
 
 import functools
 import math
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -78,7 +78,10 @@ def retimed(solvers: Mapping[str, Solver], runs: Mapping[str, list[Run]]) -> dic
     return {name: [run._replace(seconds=best[name, run]) for run in runs[name]] for name in runs}
 
 
-def race(solvers: Mapping[str, Solver], truth: Truth, target: float) -> dict[str, Run]:
+def race(
+    solvers: Mapping[str, Solver], truth: Truth, target: float, tolerances: Sequence[float] = TOLERANCES
+) -> dict[str, Run]:
     """Return each solver's cheapest run with a true error within the target, or failing that its most accurate."""
-    found = retimed(solvers, {name: candidates(ladder(solve, truth), target) for name, solve in solvers.items()})
+    runs = {name: candidates(ladder(solve, truth, tolerances), target) for name, solve in solvers.items()}
+    found = retimed(solvers, runs)
     return {name: min(runs, key=lambda run: run.seconds, default=NO_RUN) for name, runs in found.items()}

@@ -11,7 +11,7 @@ from scipy.integrate import ODEintWarning, odeint, solve_bvp, solve_ivp
 
 import symode
 from suite.boundary_problems import Boundary
-from suite.problems import STIFF, Initial
+from suite.problems import Initial
 from suite.truth import truth_of
 from symode.compiler.pipeline import analyse
 from symode.options import Options
@@ -126,7 +126,7 @@ def with_odeint(problem: Initial) -> Solver:
 @functools.cache
 def integrators(problem: Initial) -> dict[str, Solver]:
     """Return SciPy's solvers that suit the problem."""
-    methods = ("Radau" if problem in STIFF else "DOP853", "LSODA")
+    methods = ("Radau" if problem.stiff else "DOP853", "LSODA")
     return {method: with_solve_ivp(problem, method) for method in methods} | {"odeint": with_odeint(problem)}
 
 
@@ -140,12 +140,12 @@ def with_solve_bvp(problem: Boundary) -> Solver:
     def jacobian(x, y):
         partials = np.zeros((2, 2, len(x)))
         partials[0, 1] = 1
-        partials[1, 0], partials[1, 1] = problem.slopes(*y)
+        partials[1, 0], partials[1, 1] = problem.slopes(x, *y)
         return partials
 
     def solve(tol):
         found = solve_bvp(
-            lambda x, y: np.array((y[1], problem.force(*y))),
+            lambda x, y: np.array((y[1], problem.force(x, *y))),
             lambda a, b: np.array((a[left] - left_value, b[right] - right_value)),
             mesh,
             np.array(problem.guess(mesh)),

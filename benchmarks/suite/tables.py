@@ -23,6 +23,11 @@ def duration(seconds: float) -> str:
     return f"{figure(seconds)} s" if seconds >= 1 else f"{figure(1e3 * seconds)} ms"
 
 
+def typical(seconds: Sequence[float]) -> str:
+    """Format the geometric mean of times."""
+    return duration(statistics.geometric_mean(seconds))
+
+
 def ratios(ours: Sequence[float], theirs: Sequence[float]) -> str:
     """Format the geometric mean and the range of `ours` / `theirs`, to two digits.
 
