@@ -5,10 +5,12 @@ import pytest
 from test_reference import KINDS, error
 
 from symode.compiler.pipeline import analyse
+from symode.compiler.runtime.dynamics import dynamics_of
 from symode.language import parse
 from symode.reference import WorkLimit, reference_solves
 from symode.reference.bands import band_of
 from symode.reference.driver import Driver
+from symode.reference.floats import float_solver, solve
 
 pytestmark = pytest.mark.filterwarnings("error")
 
@@ -80,3 +82,41 @@ def test_numpy_takes_over_where_floats_overflow():
     found = first_reference("y' = 1/(1 + exp(1e3*(1 - t))); y(0) = 0; t in [0, 2]")
     assert found.method == "LSODA"
     assert found(2.0)[0] == pytest.approx(1, rel=1e-8)
+
+
+@pytest.mark.parametrize("start", [0, 1])
+def test_a_stiff_system_of_many_states_gets_its_jacobian_from_formulas(start, monkeypatch):
+    gaps = []
+    run = Driver.run
+
+    def checked(driver, states, times, work):
+        differences = [np.subtract(driver.rates(states + unit, 0), driver.rates(states, 0)) for unit in np.eye(25)]
+        gaps.append(np.abs(driver.jacobian(states, 0.0) - np.transpose(differences)).max())
+        return run(driver, states, times, work)
+
+    monkeypatch.setattr(Driver, "run", checked)
+    rate = 1e4 if start else -1e4
+    text = f"u[i]' = {rate}*(u[i] - i*t) + i + u[1] - t for i in 1..25; u[i]({start}) = i*{start} for i in 1..25"
+    found = first_reference(text + "; t in [0, 1]")
+    assert found([0.5])[:, 0] == pytest.approx(np.arange(1, 26) / 2, rel=1e-8)
+    assert max(gaps) < 1e-6
+
+
+@pytest.mark.parametrize(
+    ("equation", "root"), [("2*w = x + w/2", 2 / 3), ("(1 + x)*w = 3*x", 1.5), ("w^3 + w = 10*x", 2.0)]
+)
+def test_floats_solve_for_an_algebraic_variable(equation, root):
+    dynamics = dynamics_of(
+        analyse(parse(f"x' = -w; 0 = {equation.replace('=', '- (')}); x(0) = 1; t in [0, 1]").system)
+    )
+    # x, x', w and the time
+    assert float_solver(dynamics).highest(1.0, -2.1, 2.1, 0.0) == pytest.approx([-root, root], rel=1e-14)
+
+
+def test_floats_leave_a_distant_root_to_the_damped_iteration():
+    dynamics = dynamics_of(analyse(parse("x' = -w; 0 = atan(w - x); x(0) = 1; t in [0, 1]").system))
+    point = np.array([1.0, 0.0, 5.0, 0.0])
+    with pytest.raises(ArithmeticError):
+        float_solver(dynamics).highest(*point.tolist())
+    solve(dynamics, point)
+    assert point[1:3] == pytest.approx([-1, 1])

@@ -25,6 +25,8 @@ from symode.system.records import Array
 _LONGEST = 1 / 200
 # A large system is not examined for damped growth. These steps follow every mode unless it is plainly stiff.
 _LONGEST_IF_LARGE = 1 / 1500
+# Up to this many states, a Jacobian by differences is cheaper than by its formulas.
+_MOST_DIFFERENCES = 20
 # The most steps between two outputs. Past an event that is yet to be located, a blow-up is nothing unusual.
 _MOST_STEPS = 5000
 _MOST_STEPS_PAST_EVENT = 300
@@ -133,26 +135,38 @@ class _CompiledLeg(Leg):
         integration = self.integration
         count = len(integration.scales)
         band = band_of(self.dynamics.model) if count > SPARSE else None
+        is_banded = band is not None and 2 * band.width < count
+        on_arrays, jacobian = self._on_arrays()
         return Driver(
-            rates=self._rates(end),
+            rates=self._on_floats(end, on_arrays),
             cost=driver_cost(self.dynamics),
             rtol=integration.rtol,
             atol=integration.rtol * self._scales(),
             longest_step=(self.trajectory.last - self.trajectory.first) * (_LONGEST_IF_LARGE if band else _LONGEST),
             most_steps=_MOST_STEPS_PAST_EVENT if self.searches else _MOST_STEPS,
-            band=band if band and 2 * band.width < count else None,
+            band=band if is_banded else None,
+            jacobian=None if is_banded or count <= _MOST_DIFFERENCES else jacobian,
         )
 
-    def _rates(self, end: float) -> Rates:
-        """Return the rates in the present modes. They serve after the leg has moved on, and count no work."""
-        layout = self.layout
+    def _on_arrays(self) -> tuple[Rates, Rates]:
+        """Return the rates in the present modes, and their Jacobian. They outlast these modes, and count no work."""
         start = self.time
         direction = self.direction
         right_side = RightSide(self.integration.events, self.trajectory, self.x.copy(), WorkLimit(np.inf))
 
-        def on_arrays(states: Array, passed: float) -> Array:
+        def rates(states: Array, passed: float) -> Array:
             return direction * right_side(start + direction * passed, states)
 
+        def jacobian(states: Array, passed: float) -> Any:
+            return direction * right_side.jacobian(start + direction * passed, states, sparse=False)
+
+        return rates, jacobian
+
+    def _on_floats(self, end: float, on_arrays: Rates) -> Rates:
+        """Return the same rates up to the time `end`, computed in Python floats wherever those serve."""
+        layout = self.layout
+        start = self.time
+        direction = self.direction
         solver = float_solver(self.dynamics)
         if solver is None:
             return on_arrays

@@ -49,6 +49,8 @@ class Driver:
     most_steps: int
     # Given for a large system, whose Jacobian is then taken as banded.
     band: Band | None
+    # Gives the Jacobian (states, states) of `rates`. Without it, the solver takes differences.
+    jacobian: Rates | None = None
 
     def run(self, states: Array, times: Array, work: WorkLimit) -> Run:
         """Integrate from `states` at the first of (n,) increasing times: by LSODA or, if that stalls, by VODE."""
@@ -67,9 +69,17 @@ class Driver:
                 work.spend(self.cost * len(calls))
             return rates(states, start + clock)
 
+        def counted_jacobian(states: Array, clock: float) -> Any:
+            assert self.jacobian is not None
+            # With its factorisation, it counts as the differences would.
+            calls.extend([clock] * len(states))
+            return self.jacobian(states, start + clock)
+
+        jacobian = self.jacobian and counted_jacobian
+
         first_call = 0
         with LSODA_LOCK, quiet_solvers(), np.errstate(all="ignore"):
-            table, is_implicit, has_stalled = self._lsoda(counted, states[order], self.atol[order], outputs)
+            table, is_implicit, has_stalled = self._lsoda(counted, jacobian, states[order], self.atol[order], outputs)
             if has_stalled:
                 first_call = len(calls)
                 table = self._vode(counted, states[order], self.atol[order], outputs)
@@ -78,12 +88,15 @@ class Driver:
         step_ends = start + np.unique(np.frombuffer(calls)[first_call:])
         return Run(table[:, self.band.places] if self.band else table, is_implicit, step_ends)
 
-    def _lsoda(self, rates: Rates, states: Array, atol: Array, outputs: Array) -> tuple[Array, NDArray[np.bool_], bool]:
+    def _lsoda(
+        self, rates: Rates, jacobian: Rates | None, states: Array, atol: Array, outputs: Array
+    ) -> tuple[Array, NDArray[np.bool_], bool]:
         """Return the table and `is_implicit` of a run by `odeint`, and whether it has stalled."""
         table, statistics = odeint(
             rates,
             states,
             outputs,
+            Dfun=jacobian,
             full_output=True,
             ml=self.band and self.band.lower,
             mu=self.band and self.band.upper,

@@ -9,14 +9,14 @@ import numpy as np
 import sympy as sp
 from scipy.linalg.lapack import dgesvx
 
-from symode.compiler.codegen.instructions import real_value
 from symode.compiler.runtime.dynamics import Dynamics
 from symode.compiler.runtime.evaluator import Evaluator, Generated
 from symode.compiler.runtime.newton import LAST_STEP, determines, invert
 from symode.system.records import Array
 
-# A mass matrix is written out in full up to this size.
+# A mass matrix is written out in full up to this size, and a constant one is inverted up to the second.
 _MOST_ROWS = 30
+_MOST_CONSTANT_ROWS = 300
 # The calls of NumPy and LAPACK that solve with it take as long as so many operations on floats.
 _SOLVE_OPERATIONS = 200
 # Equations that take more steps than this, or whose steps shrink less, are left to the damped iteration.
@@ -39,16 +39,16 @@ def float_solver(dynamics: Dynamics) -> FloatSolver | None:
         formulas = dynamics.explicit.on_floats
         return formulas and FloatSolver(formulas, _operations(formulas))
     count = dynamics.equations.count
+    columns = dynamics.layout.highest
+    if count <= _MOST_CONSTANT_ROWS and dynamics.constant_mass is not None:
+        return _with_constant_mass(dynamics, dynamics.constant_mass)
     if count > _MOST_ROWS:
         return None
-    columns = dynamics.layout.highest
     partials = dynamics.equations.partials
     # The Jacobian by the highest derivatives (the mass matrix), one column after another.
     mass = [
         partials.get((row, column), sp.S.Zero) for column in range(columns.start, columns.stop) for row in range(count)
     ]
-    if all(entry.is_number for entry in mass):
-        return _with_constant_mass(dynamics, np.reshape([real_value(entry) for entry in mass], (count, count)).T)
     augmented = Evaluator([*mass, *dynamics.equations.expressions], dynamics.model.columns).on_floats
     if augmented is None:
         return None
@@ -96,13 +96,13 @@ def _with_constant_mass(dynamics: Dynamics, mass: Array) -> FloatSolver | None:
         remainders = residuals(*point[: columns.start], *zeros, *point[columns.stop :])
         return negated_inverse.dot(remainders).tolist()  # type: ignore[no-any-return]
 
-    return FloatSolver(highest, _operations(residuals) + _SOLVE_OPERATIONS)
+    return FloatSolver(highest, _operations(residuals) + _SOLVE_OPERATIONS + 2 * len(mass))
 
 
 def solve(dynamics: Dynamics, x: Array) -> None:
     """Do what `Dynamics.solve` does to a point (columns,) or to points (columns, n), in floats where that is faster."""
     solver = float_solver(dynamics)
-    if solver is None or (x.ndim == 2 and dynamics.explicit is not None):
+    if solver is None or (x.ndim == 2 and (dynamics.explicit is not None or dynamics.constant_mass is not None)):
         dynamics.solve(x)
         return
     for point in x.T if x.ndim == 2 else (x,):

@@ -105,6 +105,9 @@ class Dynamics:
         """Set the highest derivatives, NaN if there are none. Those in `x` start the search; modes are held fixed."""
         if self.explicit is not None:
             x[self.layout.highest] = self.explicit(x)
+        elif self.constant_mass is not None:
+            x[self.layout.highest] = 0.0
+            x[self.layout.highest] = -self._constant_inverse @ self.equations(x)
         elif x.ndim == 2:
             size = 1 + _MOST_ENTRIES // self.equations.count**2
             for first in range(0, x.shape[1], size):
@@ -131,6 +134,21 @@ class Dynamics:
         }
         values = Evaluator(list(partials.values()), self.model.columns)
         return [row for row, _ in partials], [column - first for _, column in partials], values
+
+    @cached_property
+    def constant_mass(self) -> Array | None:
+        """The Jacobian (equations, variables) by the highest derivatives, if it is constant."""
+        rows, columns, values = self._leading
+        if not all(value.is_number for value in values.expressions):
+            return None
+        matrix = np.zeros((self.equations.count,) * 2)
+        matrix[rows, columns] = values(np.zeros(self.layout.size))
+        return matrix
+
+    @cached_property
+    def _constant_inverse(self) -> Array:
+        assert self.constant_mass is not None
+        return self._invert(self.constant_mass)
 
     def _solve_together(self, x: Array) -> bool:
         """Solve linear equations at many points (columns, points) at once, and say whether all have a solution."""
@@ -221,7 +239,7 @@ class Dynamics:
         return bool(np.isfinite(self.equations(x)).all() and leading.any(axis=0).all() and leading.any(axis=1).all())
 
     def _invert(self, matrix: Array) -> Array:
-        # A constant mass matrix is inverted once.
+        # A mass matrix often stays the same from call to call.
         key, inverse = self._inverse
         if key != (fresh := matrix.tobytes()):
             inverse = invert(matrix) if np.isfinite(matrix).all() else np.full_like(matrix, np.nan)
