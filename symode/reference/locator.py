@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -25,6 +26,9 @@ _SUBDIVISIONS = 33
 _TURNING_POINT_ROUNDS = 13
 # More points, where they are all evaluated in one vector operation.
 _CHEAP_SUBDIVISIONS = 257
+# Where a guard's values show its zero, it is sampled at these distances from that, and at a few even fractions.
+_AROUND = np.outer([-1, 1], 10.0 ** np.arange(-12, 0)).ravel()
+_SPARSE_FRACTIONS = np.linspace(0, 1, 9)
 # Times that differ by no more than this many units in the last place are one instant.
 _SAME_INSTANT = 8
 
@@ -147,7 +151,7 @@ def _departure(triggers: Triggers, points: Points, guard: int, times: Array, x: 
         return Change(float(times[0]), x[:, 0], {guard: (0.0, side)})
     bracket = slice(not_yet[-1], not_yet[-1] + 2)
     time, _, point = _narrow(
-        triggers.events, points, lambda x: side * triggers.events.guards(x)[guard] > 0, times[bracket], x[:, bracket]
+        triggers.events, points, lambda x: side * triggers.events.guards(x)[guard], times[bracket], x[:, bracket]
     )
     return Change(time, point, {guard: (0.0, side)})
 
@@ -180,21 +184,33 @@ def _dip(triggers: Triggers, points: Points, guard: int, bracket: Array, step: A
 
 
 def _narrow(
-    events: Events, points: Points, has_changed: Callable[[Array], NDArray[np.bool_]], bracket: Array, ends: Array
+    events: Events, points: Points, excess: Callable[[Array], NDArray[Any]], bracket: Array, ends: Array
 ) -> tuple[float, Array, Array]:
-    """Narrow a bracket (2,), with its points (columns, 2), down to rounding. Returns its far end and both points."""
+    """Narrow a bracket (2,), with its points (columns, 2), down to rounding. Returns its far end and both points.
+
+    `excess` maps points (columns, n) to (n,) values that are positive, or true, past the change.
+    """
     resolution = _resolution(*bracket)
     is_costly = _solves_points(events) or (events.need_lags and events.dynamics.model.system.lags)
-    fractions = np.linspace(0, 1, _SUBDIVISIONS if is_costly else _CHEAP_SUBDIVISIONS)
+    even = np.linspace(0, 1, _SUBDIVISIONS if is_costly else _CHEAP_SUBDIVISIONS)
+    values = excess(ends)
     while abs(bracket[1] - bracket[0]) > 2 * resolution:
+        fractions = _around_secant(*values) if values[0] < 0 < values[1] < np.inf else even
         times = bracket[0] + (bracket[1] - bracket[0]) * fractions
         times[-1] = bracket[1]
         # The ends are kept as they were, so that rounding cannot lose the change.
         x = np.column_stack([ends[:, 0], points(times[1:-1]), ends[:, 1]])
-        past = 1 + int(np.append(has_changed(x[:, 1:-1]), True).argmax())
+        values = excess(x)
+        past = 1 + int(np.append(values[1:-1] > 0, True).argmax())
+        values = values[past - 1 : past + 1]
         bracket = times[past - 1 : past + 1]
         ends = x[:, past - 1 : past + 1]
     return float(bracket[1]), ends[:, 0], ends[:, 1].copy()
+
+
+def _around_secant(before: float, after: float) -> Array:
+    """Choose fractions of a bracket that crowd where the line through the values at its ends has its zero."""
+    return np.unique(np.concatenate([_SPARSE_FRACTIONS, (before / (before - after) + _AROUND).clip(0, 1)]))
 
 
 def _solves_points(events: Events) -> bool:
