@@ -226,6 +226,21 @@ class OutputCheck:
             relative = np.where(errors == 0, 0.0, errors / self.scales)
         return np.where(self._poles | np.isnan(relative), np.inf, relative)
 
+    def reducible_error(self) -> float:
+        """Return the largest relative error, but for those at an output's jumps, which no accuracy makes smaller.
+
+        A jump is judged by its time: it is accurate if the samples that fail span less than `tol` of all time.
+        """
+        times = self.samples.times
+        errors = self.relative_errors()
+        for output, own in zip(self.model.system.outputs, errors.T, strict=True):
+            if own.max() > self.tol and output.expression.has(sp.Piecewise, *_STEPS):
+                for low, high in intervals_of(times, own > self.tol):
+                    failing = (low <= times) & (times <= high)
+                    if np.ptp(times[failing]) < self.tol * (times[-1] - times[0]):
+                        own[failing] = 0.0
+        return float(errors.max())
+
     def allow_zeros(self, sizes: Array) -> None:
         """Measure the outputs that have no digits anywhere against the variables that feed them, of these `sizes`.
 

@@ -4,7 +4,7 @@ import math
 import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from typing import Protocol
+from typing import Protocol, runtime_checkable
 
 import numpy as np
 
@@ -81,6 +81,7 @@ class Measured:
         return 0.0 if abs(self.value) <= self.error <= self.negligible < math.inf else math.nan
 
 
+@runtime_checkable
 class WarmStart(Protocol):
     """What a driver leaves for a later solve of the same model."""
 

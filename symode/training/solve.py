@@ -106,8 +106,7 @@ def first_guesses(model: Model) -> Array:
 def driver_for(model: Model, tol: float, budget: Budget, parameters: Array, near: Start | None) -> Driver:
     """Choose the driver for a model on a finite span."""
     if model.origin is None:
-        assert near is None or isinstance(near, Network | Candidate)
-        return BoundaryDriver(model, tol, budget, parameters, near)
+        return BoundaryDriver(model, tol, budget, parameters, None if isinstance(near, WarmStart) else near)
     return InitialValueDriver(model, tol, budget, parameters, near if isinstance(near, EarlierSolve) else None)
 
 
@@ -150,7 +149,7 @@ def _measure_derived(
     check = None
     if model.system.outputs:
         check = _check_outputs(driver, model, trained, tol)
-        errors.append(float(check.relative_errors().max()))
+        errors.append(check.reducible_error())
     return replace(trained, values=values), check, max(errors, default=0.0)
 
 
