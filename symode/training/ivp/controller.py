@@ -1,6 +1,7 @@
 """The step controller: how accurate a window has to be while marching, and how long the next one may be."""
 
 import math
+from collections import deque
 from typing import NamedTuple
 
 import numpy as np
@@ -22,6 +23,8 @@ _NEGLIGIBLE = 1e-5
 # The limits on a window's length over that of the one before.
 _MOST_GROWTH = 8.0
 _MOST_SHRINKAGE = 0.1
+# A trend in the lengths counts for no more than this factor.
+_MOST_TREND = 2.0
 # A local error this small beside its output is rounding, and says nothing of how much longer a window could be. The
 # next one then grows at least by the second factor.
 _ONLY_ROUNDING = 10 * EPS
@@ -74,6 +77,8 @@ class StepController:
         self._only_rounding = False
         # The sizes that `noise` belongs to.
         self._sizes_at_noise: Array | None = None
+        # The lengths that would have met the aim in the last windows since a discontinuity.
+        self._ideal_lengths: deque[float] = deque(maxlen=3)
 
     def _measure_least_sizes(self) -> Array:
         """Return the sizes (outputs,) below which an output's own does not count."""
@@ -130,14 +135,34 @@ class StepController:
         """Say whether a window's local error is at least small beside the largest sizes so far."""
         return bool((self.scheme.local_errors(jets, half_width) <= _NEGLIGIBLE * self.peaks).all())
 
-    def growth(self, error_ratio: float) -> float:
-        """Return the next window's length over that of one that was just accepted."""
+    def growth(self, error_ratio: float, length: float) -> float:
+        """Return the next window's length over the `length` of one that was just accepted."""
         if self._sizes_at_noise is not None:
             # Noise fades with an output that decays.
             self.noise = self.noise * np.fmin(self.sizes / self._sizes_at_noise, 1.0)
         self._sizes_at_noise = self.sizes if np.count_nonzero(self.noise) else None
-        factor = min(self._ideal_factor(error_ratio), _MOST_GROWTH)
-        return max(factor, _BLIND_GROWTH) if self._only_rounding else factor
+        factor = self._ideal_factor(error_ratio)
+        if self._only_rounding or factor >= _MOST_GROWTH:
+            self.forget_trend()
+            return min(max(factor, _BLIND_GROWTH), _MOST_GROWTH)
+        self._ideal_lengths.append(factor * length)
+        return min(factor * self._trend(), _MOST_GROWTH)
+
+    def forget_trend(self) -> None:
+        """Take note of a discontinuity, across which earlier lengths say nothing."""
+        self._ideal_lengths.clear()
+
+    def _trend(self) -> float:
+        """Predict by what factor the ideal length changes next, as Gustafsson's controller does.
+
+        After a stiff transient it grows steadily, and along an oscillation it goes up and down. So the prediction is
+        the smaller of the last two changes if they agree in direction, and otherwise none.
+        """
+        if len(self._ideal_lengths) < 3:
+            return 1.0
+        first, second, third = self._ideal_lengths
+        median = sorted([second / first, third / second, 1.0])[1]
+        return min(max(median, 1 / _MOST_TREND), _MOST_TREND)
 
     def shrinkage(self, error_ratio: float, rejections: int) -> float:
         """Return the same after a rejection. Repeated ones point to a singularity, where the order is low."""

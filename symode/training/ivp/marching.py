@@ -365,7 +365,7 @@ class March:
         if not self.shortest.allows_more_after(trial.step, forced=trial.error_ratio > 1, unresolved=unresolved):
             raise Unsolvable(self._stalled(x))
 
-        growth = self.controller.growth(trial.error_ratio)
+        growth = self.controller.growth(trial.error_ratio, abs(trial.step.length))
         proposal = abs(trial.step.length) * (min(growth, 1.0) if rejections > 1 else growth)
         self.length = max(proposal, self.length) if shortened and growth > 1 else proposal
 
@@ -398,6 +398,7 @@ class March:
         self.length = min(self.length, _GAPS_PER_WINDOW * gap)
         self.breakpoints.propagate(self.time)
         self.approach.arrivals.clear()
+        self.controller.forget_trend()
         if len(self.firings) > count:
             self.conservation.rebase(self.last_columns)
         if self.transitions.stopped:
