@@ -50,6 +50,7 @@ class BlockJacobian:
 
         self._band = Band(self._equations, self._variables, count, scheme.n_nodes)
         self.banded = self._band.pays
+        self.bandwidth = self._band.width
         self._structure: Band | Border | None = self._band if self.banded else None
         if scheme.pools:
             border = Border(self._equations, self._variables, np.isin(np.arange(count), np.concatenate(scheme.pools)))
@@ -114,6 +115,7 @@ class Band:
         offsets = self._rows - self._columns
         blocks_below = int(offsets.max(initial=0))
         blocks_above = -int(offsets.min(initial=0))
+        self.width = blocks_below + 1 + blocks_above
         # The diagonals of numbers on each side, and the rows that LAPACK needs for them and for pivoting.
         self._below = (blocks_below + 1) * size - 1
         self._above = (blocks_above + 1) * size - 1

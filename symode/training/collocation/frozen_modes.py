@@ -22,6 +22,9 @@ Rates = NDArray[np.complex128]
 
 # From this many states on, eigenvalues cost more than a window does, and cheap bounds are tried first.
 MANY_STATES = 40
+# From this many states on, it pays to look for a second-order form. Entries that agree to this share are symmetric.
+_HALVED_FROM = 6
+_SYMMETRIC = 1e-13
 # `slow_rates` are found around the first of these, up to the second. It passes over windows this short beside the span,
 # which lie in the singular start.
 _SHIFT = 2.7
@@ -71,7 +74,18 @@ def exact_rates(scheme: Scheme, x: Array, lengths: Array, resting: Mask) -> Rate
     derivatives = jet_derivatives(scheme, x) * ~resting[:, scheme.owner, None]
     if scheme.model.system.lags:
         return _characteristic_roots(scheme, x, derivatives) * lengths[:, None]
+    if scheme.n_states >= _HALVED_FROM and set(scheme.model.orders) == {2}:
+        by_positions, by_velocities = (derivatives[:, scheme.n_states :, first::2] for first in (0, 1))
+        if not by_velocities.any():
+            return _undamped_rates(by_positions) * lengths[:, None]
     return _eigenvalues(derivatives[:, scheme.successor]) * lengths[:, None]
+
+
+def _undamped_rates(matrices: Array) -> Rates:
+    """Return the rates (points, 2n) of y'' = K y, which are the square roots of the eigenvalues of K (points, n, n)."""
+    is_symmetric = (np.abs(matrices - matrices.mT) <= _SYMMETRIC * np.abs(matrices)).all()
+    roots = np.sqrt(np.linalg.eigvalsh(matrices) + 0j if is_symmetric else _eigenvalues(matrices))
+    return np.hstack([roots, -roots])
 
 
 def slow_rates(scheme: Scheme, x: Array, lengths: Array, resting: Mask) -> Rates:

@@ -55,12 +55,18 @@ class DenseResponses:
 
 
 class LargeResponses:
-    """The step of a large system, whose windows are linearised one at a time to bound the memory."""
+    """The step of a large system, whose windows are factorised one at a time to bound the memory."""
 
     def __init__(self, scheme: Scheme, piecewise: PiecewiseSolution, x: Array) -> None:
         self.scheme = scheme
         self.half_widths = to_numpy(piecewise.half_widths).ravel()
         self.x = x
+        points = x.reshape(-1, x.shape[2])
+        values, entries = scheme.lowered.equations.linearise_sparse(points)
+        self.values = values.reshape(len(x), scheme.n_nodes, -1)
+        self.entries = entries.reshape(len(x), scheme.n_nodes, -1)
+        rounding = scheme.rounding(points).reshape(len(x), scheme.n_rates, PROBES)
+        self.forcing = np.concatenate([values.reshape(len(x), -1, 1), rounding], 2)
         self.steps: list[Array] = []
 
     def end(self, window: int, start: Array) -> Array:
@@ -68,10 +74,9 @@ class LargeResponses:
         scheme = self.scheme
         x = self.x[window]
         equations = LargeWindow(scheme, np.zeros(scheme.n_states), self.half_widths[window], x[:, scheme.n_jets :])
-        iterate = equations.linearise(x)
+        iterate = equations.iterate(x, None, self.values[window], self.entries[window])
         from_start = equations.integrate(start.T, np.zeros((1 + PROBES, scheme.n_rates)))
-        forcing = np.column_stack([iterate.residuals, scheme.rounding(x).reshape(-1, PROBES)])
-        rates = iterate.solve(forcing - equations.block_jacobian.times(iterate.entries, from_start))
+        rates = iterate.solve(self.forcing[window] - equations.block_jacobian.times(iterate.entries, from_start))
         self.steps.append(equations.integrate(start.T, rates.T).transpose(1, 2, 0))
         return np.asarray(self.steps[-1][-1])
 

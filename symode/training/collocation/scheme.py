@@ -49,6 +49,13 @@ def pooled(sizes: Array, pools: list[Indices]) -> Array:
     return sizes
 
 
+def _as_slice(indices: Indices) -> Indices | slice:
+    """Return a slice in place of evenly spaced indices, since NumPy reads and writes one several times faster."""
+    step = indices[1] - indices[0] if len(indices) > 1 else 1
+    is_even = step > 0 and (np.diff(indices) == step).all()
+    return slice(int(indices[0]), int(indices[-1]) + 1, int(step)) if is_even else indices
+
+
 class Scheme:
     """The index tables and operators of one model, for windows of `size` nodes: Radau's if `closed`, else Gauss's.
 
@@ -100,14 +107,14 @@ class Scheme:
         self._integral = to_numpy(self.basis.integral)
         # For each depth from 1 on: its jets, and their derivatives.
         levels = [np.flatnonzero(self.depth == depth) for depth in range(1, orders.max() + 1)]
-        self._levels = [(level, self.successor[level]) for level in levels]
+        self._levels = [(_as_slice(level), _as_slice(self.successor[level])) for level in levels]
 
     def integrate(self, states: Array, rates: Array, half_widths: Array | float) -> Array:
         """Integrate `rates` (windows, nodes, variables) from `states` (windows, states) to (windows, nodes, jets)."""
         jets = np.empty((len(states), self.n_nodes, self.n_jets))
         jets[..., self.n_states :] = rates
         for level, above in self._levels:
-            jets[..., level] = states[:, None, level] + half_widths * (self._integral @ jets.take(above, 2))
+            jets[..., level] = states[:, None, level] + half_widths * (self._integral @ jets[..., above])
         return jets
 
     def piecewise(self, edges: Array, states: Tensor, rates: Tensor) -> PiecewiseSolution:

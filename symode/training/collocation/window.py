@@ -14,13 +14,14 @@ import numpy as np
 import torch
 
 from symode.system.records import Array
-from symode.training.arrays import largest, to_numpy
+from symode.training.arrays import EPS, largest, to_numpy
 from symode.training.collocation.banded import block_jacobian
 from symode.training.collocation.dense import DenseLinearisation, DenseMaps
 from symode.training.collocation.linear_systems import LEAST_SIZE, Solve, SquareSystem, factorise
 from symode.training.collocation.piecewise import PiecewiseSolution
 from symode.training.collocation.sampling import Sampler
 from symode.training.collocation.scheme import PROBES, Scheme
+from symode.training.collocation.split import Allowance, split_jacobian
 from symode.training.gauss_newton import damped_newton, undamped_newton
 
 # A window that needs more steps than this is better made shorter; one that cannot be gets damped steps.
@@ -28,6 +29,13 @@ _STEPS = 10
 _DAMPED_STEPS = 200
 # States that differ by less than this factor need no weights on their equations.
 _GRADED = 1e-8
+# An iterative solve is refined to this share of its solution, or to the second of the variables' rounding.
+_PRECISION = 1e-6
+_ROUNDING_SHARE = 0.01
+# In a Newton step it may leave this share of the step's square, or of the tolerance.
+_FORCING = 0.1
+# After a Newton step of less than this share of the variables, the split matrices serve again.
+_SMALL_STEP = 0.1
 
 
 class Window(ABC):
@@ -38,6 +46,8 @@ class Window(ABC):
     base: Array
     # (columns,): what is added to each column's magnitude when a change in it is judged; infinite where it is not.
     floors: Array
+    # How far from the solution training may end, in that measure.
+    tolerance: float
 
     @abstractmethod
     def linearise(self, x: Array, gap: Array | None = None) -> "Iterate":
@@ -53,6 +63,7 @@ class Window(ABC):
         The guess need not satisfy the integration constraints: a constant state is far better than any polynomial.
         """
         self.floors = floors
+        self.tolerance = tolerance
         guess = self.base.copy()
         guess[:, : self.scheme.n_jets] = start
         if damped:
@@ -92,8 +103,12 @@ class Iterate(SquareSystem[Array]):
     def solve(self, residuals: Array) -> Array:
         """Return the change in the rates that would cause these residuals."""
 
+    def solve_for_step(self, residuals: Array) -> Array:
+        """Do so only as accurately as a Newton step needs it."""
+        return self.solve(residuals)
+
     def correction(self, other: Self) -> Array:
-        change = self.window.from_rates(self.solve(other.residuals))
+        change = self.window.from_rates(self.solve_for_step(other.residuals))
         return change if self.gap is None else change - self.gap
 
     def distance(self, change: Array) -> float:
@@ -133,7 +148,11 @@ class SparseWindow(Window):
     """A window that takes the equations' partial derivatives in sparse form."""
 
     def linearise(self, x: Array, gap: Array | None = None) -> "SparseIterate":
-        return SparseIterate(self, x, gap)
+        return self.iterate(x, gap, *self.scheme.lowered.equations.linearise_sparse(x))
+
+    def iterate(self, x: Array, gap: Array | None, values: Array, entries: Array) -> "SparseIterate":
+        """Linearise at `x`, where the equations have these `values` and partial derivatives."""
+        return SparseIterate(self, x, gap, values, entries)
 
     @abstractmethod
     def factorise(self, entries: Array, sizes: Array) -> Solve:
@@ -143,19 +162,23 @@ class SparseWindow(Window):
 class SparseIterate(Iterate):
     window: SparseWindow
 
-    def __init__(self, window: SparseWindow, x: Array, gap: Array | None) -> None:
+    def __init__(self, window: SparseWindow, x: Array, gap: Array | None, values: Array, entries: Array) -> None:
         self.window = window
         self.x = x
         self.gap = gap
-        values, self.entries = window.scheme.lowered.equations.linearise_sparse(x)
+        self.entries = entries
         self.residuals = values.ravel()
         if gap is not None:
             self.residuals = self.residuals + block_jacobian(window.scheme).times(self.entries, gap[None])[:, 0]
 
     @cached_property
+    def sizes(self) -> Array:
+        """The magnitudes (variables,) in the window."""
+        return np.asarray(np.maximum.reduce(np.abs(self.x)).take(self.window.scheme.values) + LEAST_SIZE)
+
+    @cached_property
     def _solver(self) -> Solve:
-        sizes = np.abs(self.x.take(self.window.scheme.values, 1)).max(0) + LEAST_SIZE
-        return self.window.factorise(self.entries, sizes)
+        return self.window.factorise(self.entries, self.sizes)
 
     def solve(self, residuals: Array) -> Array:
         return self._solver(residuals)
@@ -168,8 +191,19 @@ class LargeWindow(SparseWindow):
         self.scheme = scheme
         self.half = half
         self.block_jacobian = block_jacobian(scheme)
-        (jets,) = self.integrate(state[None], np.zeros((1, scheme.n_rates)))
-        self.base = np.concatenate([jets, known], 1)
+        self._state = state
+        self._known = known
+        self.split = split_jacobian(scheme)
+        # The solver of the split matrices, while they are those of an iterate close to the next.
+        self.approximate: Solve | None = None
+
+    @cached_property
+    def base(self) -> Array:  # type: ignore[override]
+        (jets,) = self.integrate(self._state[None], np.zeros((1, self.scheme.n_rates)))
+        return np.concatenate([jets, self._known], 1)
+
+    def iterate(self, x: Array, gap: Array | None, values: Array, entries: Array) -> SparseIterate:
+        return (SplitIterate if self.split.pays else SparseIterate)(self, x, gap, values, entries)
 
     def integrate(self, states: Array, rates: Array) -> Array:
         """Return the jets (curves, nodes, jets) for starting `states` (curves, states) and `rates` (curves, rates)."""
@@ -182,6 +216,47 @@ class LargeWindow(SparseWindow):
         change = np.zeros(self.base.shape)
         change[:, : self.scheme.n_jets] = self.integrate(np.zeros((1, self.scheme.n_states)), rates[None])[0]
         return change
+
+
+class SplitIterate(SparseIterate):
+    """Solves by the split matrices, and by the LU of the whole window only where their refinement fails."""
+
+    window: LargeWindow
+
+    def solve(self, residuals: Array) -> Array:
+        rounding = _ROUNDING_SHARE * EPS * self.sizes[:, None]
+        return self._refined(residuals, lambda moves: _PRECISION * moves + rounding)
+
+    def solve_for_step(self, residuals: Array) -> Array:
+        window = self.window
+        is_linear = window.scheme.lowered.equations.is_linear
+        floors = (self.sizes + window.floors.take(window.scheme.values))[:, None]
+
+        def allowed(moves: Array) -> Array:
+            # Newton's method leaves about the square of its step anyway, unless the equations are linear.
+            scales = floors + moves
+            distance = 0.0 if is_linear else largest(moves / scales)
+            return _FORCING * max(distance**2, window.tolerance) * scales
+
+        return self._refined(residuals, allowed)
+
+    def distance(self, change: Array) -> float:
+        distance = super().distance(change)
+        if not distance < _SMALL_STEP:
+            self.window.approximate = None
+        return distance
+
+    def _refined(self, residuals: Array, allowed: Allowance) -> Array:
+        window = self.window
+        slopes = window.split.slopes(self.entries, window.half)
+        if window.approximate is None:
+            window.approximate = window.split.factorise(slopes, self.sizes)
+        if window.approximate is not None:
+            rates = window.split.refine(slopes, window.half, window.approximate, residuals, allowed)
+            if rates is not None:
+                return rates
+        window.approximate = None
+        return super().solve(residuals)
 
 
 class DelayWindow(SparseWindow):

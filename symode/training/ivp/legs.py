@@ -25,6 +25,8 @@ _RUNAWAY = 1e3
 _PIECE_NUMBERS = 300_000
 _SHORTEST_PIECE = 8
 _LONGEST_PIECE = 128
+# A row of a sparse Jacobian counts as this many numbers.
+_SPARSE_ROW = 24
 # With delays it waits for this many windows, or for as many as the delays reach back over.
 _DELAYED_PIECE = 200
 # The time for such an estimate is set aside with this margin.
@@ -58,7 +60,8 @@ class Leg:
 
 
 def _piece_size(scheme: Scheme) -> int:
-    return max(_SHORTEST_PIECE, min(_LONGEST_PIECE, _PIECE_NUMBERS // scheme.n_rates**2))
+    numbers = scheme.n_rates * (scheme.n_rates if scheme.dense else _SPARSE_ROW)
+    return max(_SHORTEST_PIECE, min(_LONGEST_PIECE, _PIECE_NUMBERS // numbers))
 
 
 class _PiecewiseTracker:
