@@ -43,9 +43,7 @@ def with_symode(path: str) -> dict:
         problem = symode.read(path, span=span)
         variables = len(problem.system.variables)
         read = time.process_time() - started
-        # So that the report's stages are CPU time too.
-        with mock.patch("time.perf_counter", time.process_time):
-            solution = symode.solve(problem)
+        solution = symode.solve(problem)
     except (symode.ProblemError, symode.NotConverged) as error:
         return {"failure": str(error)}
     solution(np.linspace(*span, OUTPUTS))
@@ -68,7 +66,9 @@ def with_roadrunner(path: str) -> dict:
 
 def first_calls(solver: str, paths: list[str]) -> list[dict]:
     """Solve each model once. Needs a fresh process: both solvers cache what they compile."""
-    return list(map(globals()[solver], [WARM_UP, *paths]))[1:]
+    # Before symode is imported, so that the stages in its report are CPU time too.
+    with mock.patch("time.perf_counter", time.process_time):
+        return list(map(globals()[solver], [WARM_UP, *paths]))[1:]
 
 
 def measure(settings):
