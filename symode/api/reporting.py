@@ -17,7 +17,14 @@ from symode.results.members import choosers
 from symode.results.report import Report, plain
 from symode.results.solution import Solution
 from symode.results.stated import stated_results
+from symode.training.empty_cells import may_jump
 from symode.training.outcome import Trained
+
+# An output has no pole at a time if it is at most the first factor larger there than so many times further away.
+_BOUNDED = 1.2
+_FURTHER = 10.0
+# The share of the span that counts as an instant.
+_INSTANT = 1e-5
 
 
 def reported_solution(
@@ -44,7 +51,7 @@ def reported_solution(
         "exact_error": exact and exact.error,
         "invariants": invariant_entries(members),
         "values": values,
-        "notes": [*_notes(task, trained, verdict), *value_notes],
+        "notes": [*_notes(task, members[0], trained, verdict), *value_notes],
         "warnings": [*trained.warnings, *exact_warnings(exact, verdict, task.tol)],
         "details": details,
     }
@@ -64,21 +71,37 @@ def _reference_entry(check: ReferenceCheck) -> dict[str, Any]:
     }
 
 
-def _notes(task: Task, trained: Trained, verdict: Verdict) -> list[str]:
+def _are_jumps(curve: Curve, name: str, intervals: list[tuple[float, float]]) -> bool:
+    """Tell whether an output's empty cells are only the instants of its jumps, towards which it stays bounded."""
+    stepped = [each.expression for each in curve.system.outputs if each.name == name and may_jump(each.expression)]
+    start, end = curve.span
+    instant = _INSTANT * (end - start)
+    if not stepped or not np.isfinite(instant) or np.ptp(intervals, axis=1).max() > instant:
+        return False
+    beside = np.mean(intervals, 1)[:, None] + instant * np.outer([1, _FURTHER], [-1, 1])[:, None]
+    near, further = np.abs(curve.evaluate(stepped, beside.clip(start, end).ravel())).reshape(2, -1)
+    return bool((near <= _BOUNDED * further).all())
+
+
+def _notes(task: Task, curve: Curve, trained: Trained, verdict: Verdict) -> list[str]:
     system = task.model.system
     notes = [*system.notes, *trained.notes]
     for name, intervals in trained.empty_cells.items():
         # The largest number stands for infinity, which JSON lacks.
         low, high = (end * np.inf if abs(end) == np.finfo(float).max else end for end in intervals[0])
         where = f"near {system.time} = {low:.6g}"
-        if f"{low:.6g}" != f"{high:.6g}":
+        at_jumps = _are_jumps(curve, name, intervals)
+        if f"{low:.6g}" != f"{high:.6g}" and not at_jumps:
             where = f"for {system.time} in [{low:.6g}, {high:.6g}]"
         if len(intervals) > 1:
             where += f" and in {len(intervals) - 1} more place(s)"
-        notes.append(
-            f"the output {name} cannot be had to the tolerance {where} (a pole, 0/0 or lost digits), "
-            "so its cells there are empty."
-        )
+        if at_jumps:
+            notes.append(f"the output {name} switches {where}, and a cell at such an instant is empty.")
+        else:
+            notes.append(
+                f"the output {name} cannot be had to the tolerance {where} (a pole, 0/0 or lost digits), "
+                "so its cells there are empty."
+            )
     notes += verdict.notes
     if task.options.deep and task.options.samples:
         count = len(task.options.samples)

@@ -116,6 +116,11 @@ def sample_expressions(
     return Samples(*map(np.concatenate, zip(*map(sample, batches), strict=True)))
 
 
+def may_jump(expression: sp.Expr) -> bool:
+    """Tell whether an expression holds a step, or has pieces."""
+    return bool(expression.has(sp.Piecewise, *_STEPS))
+
+
 def _subdivided(lows: Array, highs: Array, counts: Indices) -> Array:
     """Return the times that divide each interval into its count of equal parts, with the low ends."""
     owners = np.arange(len(lows)).repeat(counts)
@@ -234,7 +239,7 @@ class OutputCheck:
         times = self.samples.times
         errors = self.relative_errors()
         for output, own in zip(self.model.system.outputs, errors.T, strict=True):
-            if own.max() > self.tol and output.expression.has(sp.Piecewise, *_STEPS):
+            if own.max() > self.tol and may_jump(output.expression):
                 for low, high in intervals_of(times, own > self.tol):
                     failing = (low <= times) & (times <= high)
                     if np.ptp(times[failing]) < self.tol * (times[-1] - times[0]):

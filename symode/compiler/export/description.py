@@ -153,7 +153,9 @@ def _formula(formula: Formula, system: System) -> str:
 def _condition(condition: Condition, system: System) -> str:
     names = _sample_names(condition.samples, system)
     constant, sampled = condition.expression.as_independent(*names, as_Add=True)
-    return f"{_text(sampled.xreplace(names))} = {_text(-constant)}"
+    left, right = _text(sampled.xreplace(names)), _text(-constant)
+    # A fitted initial value is an unknown of the same name.
+    return f"{left} is fitted" if left == right else f"{left} = {right}"
 
 
 def event_heading(event: Event, system: System) -> str:

@@ -75,7 +75,8 @@ def read_petab(path: Path) -> Draft:
     check_size(len(columns) * len(times), place)
     table = ArrayTable(files.measurements.source, tuple(columns), tuple(columns.values()))
     entries.append(Observations(table, by, Place(files.measurements.source)))
-    return Draft((*model.entries(), *entries), title=model.title, source=str(path), included=files.paths)
+    statements = (*model.entries(), *entries)
+    return Draft(statements, title=model.title, source=str(path), included=files.paths, is_imported=True)
 
 
 def _equilibrates(files: Files) -> bool:

@@ -132,7 +132,7 @@ def _system(draft: Draft, builder: Builder, lone: set[str]) -> System:
         definitions = list(form.statements(definitions))
     system = with_tables(builder, draft, system, definitions)
     _refuse_undefined(builder, orders)
-    unused = shown.unused_definitions(builder, system, lone)
+    unused = [] if draft.is_imported else shown.unused_definitions(builder, system, lone)
     return _with_lags_and_notes(builder, replace(system, notes=(*system.notes, *unused)))
 
 

@@ -28,7 +28,7 @@ from symode.language.syntax.statements import Curve, Draft, Entry, Reaction, Rel
 def read_sbml(path: Path, span: tuple[Node, Node]) -> Draft:
     """Return the statements of an SBML model, whose initial values hold at the start of `span`."""
     model = ModelStatements(path, span)
-    return Draft(tuple(model.entries()), title=model.title, source=str(path))
+    return Draft(tuple(model.entries()), title=model.title, source=str(path), is_imported=True)
 
 
 class ModelStatements:

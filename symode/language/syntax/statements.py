@@ -205,6 +205,8 @@ class Draft:
     source: str = ""
     # Further files that the statements were read from.
     included: tuple[Path, ...] = ()
+    # Whether they come from another format, in which a name that nothing uses is no sign of a slip.
+    is_imported: bool = False
 
     def of(self, kind: type[Kind]) -> list[Kind]:
         """Return the statements of one class."""
