@@ -12,7 +12,7 @@ import numpy as np
 from symode import failures
 from symode.api.checks import checked_members
 from symode.api.reference_runner import ReferenceRunner
-from symode.api.reference_samples import Monitor, error_monitor, with_samples
+from symode.api.reference_samples import Monitor, error_monitor, monitored_times, with_samples
 from symode.api.reporting import reported_solution
 from symode.api.task import Listener, Task
 from symode.api.threads import one_thread
@@ -122,7 +122,7 @@ def _model_and_monitor(task: Task, runner: ReferenceRunner) -> tuple[Model, Moni
     device = available_device(options.device)
     if not options.deep or model.system.parameters or not (options.reference or options.samples):
         return model, None
-    reference = runner.solve_before_training()
+    reference = runner.solve_before_training(None if options.samples else monitored_times(model.system.span))
     if options.samples:
         model = with_samples(model, reference, options.samples)
     if reference is None or not options.reference:

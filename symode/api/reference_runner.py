@@ -48,13 +48,17 @@ class ReferenceRunner:
         self.seconds = 0.0
         self._before_training: Reference | None = None
 
-    def solve_before_training(self) -> Reference | None:
-        """Solve a problem that has no parameters, for a deep network to take samples from or be monitored by."""
+    def solve_before_training(self, times: Array | None) -> Reference | None:
+        """Solve a problem that has no parameters, for a deep network to take samples from or be monitored by.
+
+        One quick solve will do for the `times` of a monitor, and has no part in the verdict.
+        """
         started = time.perf_counter()
         work = WorkLimit(self._capped(_WORK))
-        self._before_training = next(reference_solves(self.task.model, np.zeros(0), self.task.tol, work), None)
+        reference = next(reference_solves(self.task.model, np.zeros(0), self.task.tol, work, times=times), None)
+        self._before_training = reference if times is None else None
         self.seconds += time.perf_counter() - started
-        return self._before_training
+        return reference
 
     def check(self, members: list[Curve], trained: Trained) -> ReferenceOutcome:
         """Compare each member with a reference solve."""

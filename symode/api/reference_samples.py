@@ -11,7 +11,7 @@ from symode.compiler.model import Model
 from symode.errors import ProblemError
 from symode.reference import Reference
 from symode.results.arguments import inside
-from symode.system.records import Experiment, Series, jet
+from symode.system.records import Array, Experiment, Series, jet
 
 # As in Baty & Baty (arXiv 2302.12260).
 _MONITORED_POINTS = 1000
@@ -34,9 +34,14 @@ def with_samples(model: Model, reference: Reference | None, samples: Sequence[fl
     return replace(model, system=replace(system, experiments=(Experiment(observed + sampled),)))
 
 
+def monitored_times(span: tuple[float, float]) -> Array:
+    """Return the times at which a monitor compares."""
+    return np.linspace(*span, _MONITORED_POINTS)
+
+
 def error_monitor(reference: Reference, device: torch.device) -> Monitor:
     """Make a monitor of the mean squared difference from the reference. No gradient flows through it."""
-    points = np.linspace(*reference.span, _MONITORED_POINTS)
+    points = monitored_times(reference.span)
     times = torch.tensor(points, device=device)
     truth = torch.tensor(reference(points).T, device=device)
 

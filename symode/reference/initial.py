@@ -82,7 +82,7 @@ def solve_initial(
         work=work,
     )
     offers_lone = times is not None
-    if guess and times is not None:
+    if times is not None:
         with suppress(GaveUp, Unsolvable):
             for quick in quick_references(integration, guess, times, tol, norm):
                 yield quick

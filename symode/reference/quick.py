@@ -36,7 +36,7 @@ _SPARED = 0.4
 
 
 def quick_references(
-    integration: Integration, guess: Guess, times: Array, tol: float, norm: ErrorNorm | None
+    integration: Integration, guess: Guess | None, times: Array, tol: float, norm: ErrorNorm | None
 ) -> Iterator[Reference]:
     """Yield each of ever tighter solves: alone, or with the one before if the two agree within `tol`.
 
@@ -81,11 +81,13 @@ def _suits_driver(events: Events) -> bool:
     return count <= SPARSE or count * min(band_of(model).width, count) ** 2 <= _MOST_OPERATIONS
 
 
-def _for_driver(integration: Integration, guess: Guess, times: Array) -> Integration:
+def _for_driver(integration: Integration, guess: Guess | None, times: Array) -> Integration:
     dynamics = integration.events.dynamics
     breakpoints = integration.breakpoints
     if switches_in_time_alone(integration.events):
         parameters = integration.origin[dynamics.layout.parameters]
         breakpoints = np.union1d(breakpoints, switch_times(dynamics, parameters, np.union1d(times, breakpoints)))
-    scales = guessed_scales(dynamics, integration.origin, integration.scales, guess, times)
+    scales = integration.scales
+    if guess:
+        scales = guessed_scales(dynamics, integration.origin, scales, guess, times)
     return replace(integration, method="LSODA", breakpoints=breakpoints, scales=scales, output_times=times)
