@@ -49,7 +49,8 @@ class Tape:
     """The buffer has a row for each column, then one of ones, one for each operation, and one for each other number.
 
     The expressions' values are in `result_rows`, all among the first `result_height` of its `height` rows. Those
-    whose positions are in `guarded` count as zero where they are not finite.
+    whose positions are in `guarded` count as zero where they are not finite. Operands are gathered in further rows,
+    which bring it to `full_height`.
     """
 
     def __init__(self, expressions: Sequence[sp.Expr], columns: Sequence[sp.Symbol], guarded: Collection[int]) -> None:
@@ -77,8 +78,7 @@ class Tape:
         self.height = len(rows)
         self._column_count = len(columns)
         self._guarded_rows = slice(guarded_start, scratch_start)
-        self._number_rows = [rows[slot] for slot in recorder.numbers.values()]
-        self._numbers = np.array(list(recorder.numbers), float)[:, None]
+        self._other_numbers = np.array(list(recorder.numbers), float)[1:, None]
 
         groups: list[list[int]] = []
         for _, group in groupby(ordered, likeness):
@@ -90,28 +90,47 @@ class Tape:
             operand_rows = np.array([[rows[operand] for operand in operations[s].operands] for s in slots], np.int64)
             function = _function(first.statement, len(first.operands))
             self._batches.append(_Batch(function, rows[slots[0]], operand_rows.T))
+        gathered = (batch.operand_rows.size for batch in self._batches if batch.operand_rows.shape[1] > 1)
+        self.full_height: int = self.height + max(gathered, default=0)
 
     def bind(self, points: int) -> tuple[Array, list[Callable[[], object]], Tensor]:
         """Make a buffer for this many points.
 
         Return its columns (points, columns) to fill, the calls to make, and its results (points, result_height).
         """
-        buffer = np.empty((self.height, points))
-        buffer[self._number_rows] = self._numbers
-        row_tensor = cache(lambda row: torch.from_numpy(buffer[row]))
+        buffer = torch.from_numpy(np.empty((self.full_height, points)))
+        self.write_numbers(buffer)
+        return buffer.numpy()[: self._column_count].T, self.calls_on(buffer), buffer[: self.result_height].T
+
+    def write_numbers(self, buffer: Tensor) -> None:
+        """Fill the rows of the numbers in a `buffer` (full_height, points)."""
+        buffer[self._column_count] = 1.0
+        buffer[self.height - len(self._other_numbers) : self.height].copy_(torch.from_numpy(self._other_numbers))
+
+    def calls_on(self, buffer: Tensor) -> list[Callable[[], object]]:
+        """Return the calls that compute the results in a `buffer` (full_height, points), on any device."""
+        row_tensor = cache(buffer.__getitem__)
         calls: list[Callable[[], object]] = []
         for function, first_row, operand_rows in self._batches:
             count = operand_rows.shape[1]
             if count == 1:
-                tensors = map(row_tensor, [first_row, *operand_rows[:, 0].tolist()])
+                tensors = [row_tensor(row) for row in (first_row, *operand_rows[:, 0].tolist())]
             else:
-                gathered = np.empty((*operand_rows.shape, points))
-                calls.append(partial(buffer.take, operand_rows, 0, gathered, "clip"))
-                tensors = map(torch.from_numpy, [buffer[first_row : first_row + count], *gathered])
+                gathered = buffer[self.height : self.height + operand_rows.size]
+                calls.append(gathering(buffer[: self.height], operand_rows.ravel(), gathered))
+                operands = gathered.view(*operand_rows.shape, buffer.shape[1]).unbind()
+                tensors = [buffer[first_row : first_row + count], *operands]
             calls.append(partial(function, *tensors))
         if len(guarded := buffer[self._guarded_rows]):
-            calls.append(partial(torch.from_numpy(guarded).nan_to_num_, 0.0, 0.0, 0.0))
-        return buffer[: self._column_count].T, calls, torch.from_numpy(buffer[: self.result_height].T)
+            calls.append(partial(guarded.nan_to_num_, 0.0, 0.0, 0.0))
+        return calls
+
+
+def gathering(source: Tensor, rows: NDArray[np.int64], out: Tensor) -> Callable[[], object]:
+    """Return a call that copies these `rows` of `source` to `out`. On the CPU, NumPy's is the quicker."""
+    if source.is_cpu:
+        return partial(source.numpy().take, rows, 0, out.numpy(), "clip")
+    return partial(torch.index_select, source, 0, torch.from_numpy(rows).to(source.device), out=out)
 
 
 class _Recorder:
