@@ -4,7 +4,7 @@ import copy
 from collections.abc import Mapping
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import sympy as sp
@@ -36,6 +36,14 @@ def _as_double(tensor: Tensor) -> Tensor:
     return tensor.detach().to(torch.float64 if tensor.is_floating_point() else tensor.dtype, copy=True)
 
 
+class _Linearised(NamedTuple):
+    """One backward pass gives all first derivatives, and the values with them."""
+
+    points: Tensor
+    values: Tensor
+    slopes: Tensor
+
+
 class ModuleTerm:
     """The SymPy functions for one unknown term and its partial derivatives. They call whichever module is in use."""
 
@@ -46,14 +54,13 @@ class ModuleTerm:
         self._calls: list[partial[Any]] = []
         self._module = torch.nn.Module()
         self._device = torch.device("cpu")
-        # The last points at which the first derivatives were found, and those: one backward pass gives them all.
-        self._slopes: tuple[Tensor, Tensor] | None = None
+        self._last: _Linearised | None = None
 
     def use(self, module: torch.nn.Module) -> None:
         """Call this module from now on. It must be in double precision."""
         self._module = module
         self._device = next((held.device for held in (*module.parameters(), *module.buffers())), torch.device("cpu"))
-        self._slopes = None
+        self._last = None
 
     def check(self) -> None:
         """Raise ProblemError unless the module in use is a function of each point, and of its own weights alone."""
@@ -108,29 +115,30 @@ class ModuleTerm:
         if not isinstance(arguments[0], Tensor):
             tensors = [torch.tensor(argument, dtype=torch.float64) for argument in np.broadcast_arrays(*arguments)]
             return self._evaluate(by, *tensors).numpy(force=True)[()]
-        shape = np.broadcast_shapes(*(argument.shape for argument in arguments))
-        stacked = torch.stack([argument.expand(shape) for argument in arguments], -1)
+        stacked = torch.stack(torch.broadcast_tensors(*arguments), -1)  # type: ignore[no-untyped-call]
         points = stacked.reshape(-1, self.n_arguments).to(self._device)
-        values = self._derivative(points, by) if by else self._module(points)
-        return values.reshape(stacked.shape[:-1]).to(stacked)
+        return self._derivative(points, by).reshape(stacked.shape[:-1]).to(stacked)
 
     def _derivative(self, points: Tensor, by: tuple[int, ...]) -> Tensor:
         keeps_graph = torch.is_grad_enabled() and any(weight.requires_grad for weight in self._module.parameters())
-        is_plain = len(by) == 1 and not keeps_graph
-        if is_plain and self._slopes is not None and torch.equal(self._slopes[0], points):
-            return self._slopes[1][:, by[0]]
+        is_plain = len(by) < 2 and not keeps_graph
+        if is_plain and self._last is not None and torch.equal(self._last.points, points):
+            return self._last.slopes[:, by[0]] if by else self._last.values
+        if not by:
+            values: Tensor = self._module(points)
+            return values
         with torch.inference_mode(False), torch.enable_grad():
             inputs = points if points.requires_grad else points.clone().requires_grad_()
             values = self._module(inputs)
+            found: Tensor = values
             for position in by:
-                if not values.requires_grad:
+                if not found.requires_grad:
                     return torch.zeros_like(points[:, 0])
-                (slopes,) = torch.autograd.grad(values.sum(), inputs, create_graph=not is_plain, materialize_grads=True)
-                values = slopes[:, position]
+                (slopes,) = torch.autograd.grad(found.sum(), inputs, create_graph=not is_plain, materialize_grads=True)
+                found = slopes[:, position]
         if is_plain:
-            self._slopes = points, slopes
-        found: Tensor = values if keeps_graph else values.detach()
-        return found
+            self._last = _Linearised(points, values.detach(), slopes)
+        return found if keeps_graph else found.detach()
 
 
 def with_modules(system: System, terms: Mapping[str, ModuleTerm]) -> System:
