@@ -10,10 +10,13 @@ import torch
 
 import symode
 from symode.compiler.pipeline import analyse
-from symode.training.batch import marching, solve
+from symode.training.batch import checks, marching, solve
 from symode.training.batch.equations import batch_equations
 from symode.training.batch.iterations import Factors, Newton, Picard
+from symode.training.batch.kernel import kernel_for
 from symode.training.batch.solve import solve_batch
+from symode.training.batch.sweeps import Sweep
+from symode.training.collocation.frozen_modes import jacobians
 from symode.training.family import members as family_members
 from symode.training.outcome import Budget
 from symode.training.solve import solve_member
@@ -147,6 +150,51 @@ def test_members_with_too_many_windows_are_worked_through_in_smaller_parts(monke
     parts = batch(model, k[:, None])
     assert len(parts) > 2
     np.testing.assert_allclose(values(model, parts, np.array([10.0]))[:, 0, 0], np.cos(10 * k), atol=1e-8)
+
+
+def count_sweeps(monkeypatch):
+    """Return a list that gets the windows times the sweeps of each run of sweeps."""
+    work = []
+    repeat = Sweep.repeat
+    monkeypatch.setattr(Sweep, "repeat", lambda own, n: work.append(n * own.iterate.shape[2]) or repeat(own, n))
+    return work
+
+
+def test_windows_that_have_settled_are_not_swept_for_the_others(monkeypatch):
+    model = model_of("y' = -k*y; y(0) = 1; t in [0, 1]; vary: k in [0, 1]")
+    work = count_sweeps(monkeypatch)
+    totals = []
+    for hardest in (0.01, 3):
+        batch(model, [[0.01]] * 999 + [[hardest]])
+        totals.append(sum(work))
+        work.clear()
+    assert totals[1] < 1.05 * totals[0]
+
+
+def test_members_that_are_a_little_stiff_are_not_factorised():
+    model = model_of("y' = -k*(y - 1); y(0) = 2; t in [0, 1]; vary: k in [40, 60]")
+    (part,) = batch(model, np.linspace(40, 60, 50)[:, None], tol=1e-3)
+    assert [(pair.method.iteration, pair.fine.present.sum()) for pair in part.pairs] == [(Picard, 50)]
+
+
+@pytest.mark.parametrize("count", [1, 30])
+def test_variables_of_mixed_orders_are_integrated(count):
+    orders = [2, 1, 1, 3, 1, 2, 2]
+    lines = [f"u{i}{chr(39) * order} = a*u{i}; u{i}(0) = 1" for i, order in enumerate(orders)]
+    lines += [f"u{i}{chr(39) * lower}(0) = 1" for i, order in enumerate(orders) for lower in range(1, order)]
+    model = model_of("; ".join(lines) + "; t in [0, 2]; vary: a in [0, 2]")
+    found = values(model, batch(model, np.ones((count, 1))), np.array([1.7]))
+    np.testing.assert_allclose(found, np.exp(1.7), rtol=1e-8)
+
+
+def test_the_bound_on_the_modes_holds():
+    model = model_of("x'' = -a*x*z + x'; z' = a*x^2 - z*x'; x(0)=1; x'(0)=0; z(0)=1; t in [0, 1]; vary: a in [1, 2]")
+    kernel = kernel_for(batch_equations(model), 12)
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(200, model.layout.size)) * 10 ** rng.uniform(-2, 2, (200, model.layout.size))
+    with torch.inference_mode():
+        bounds = checks._spectral_bounds(kernel, x.T[model.layout.states, None], x.T[model.layout.known, None])
+    assert (np.abs(np.linalg.eigvals(jacobians(kernel.scheme, x))).max(1) <= bounds[0] * (1 + 1e-12)).all()
 
 
 def test_a_family_trains_most_of_its_members_in_batches(monkeypatch):

@@ -7,6 +7,7 @@ import pytest
 import torch
 
 import symode
+from symode.training.batch.sweeps import Sweep
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")
 
@@ -59,6 +60,27 @@ def test_a_module_of_the_users_trains_on_the_gpu():
     solution = symode.solve(symode.parse(HARMONIC), network=module, device="cuda", tol=1e-3)
     assert solution(1.0)[0] == pytest.approx(np.cos(3), abs=1e-3)
     assert module[0].weight.device.type == "cpu"
+
+
+@pytest.mark.parametrize("force", ["f(y')", "2^y*besselj(0, t)/atan2(2, y)"])
+def test_a_large_batch_of_a_layer_sweeps_on_the_gpu(force, monkeypatch):
+    devices = set()
+    repeat = Sweep.repeat
+    monkeypatch.setattr(Sweep, "repeat", lambda own, count: devices.add(own.iterate.device.type) or repeat(own, count))
+    torch.manual_seed(0)
+    net = torch.nn.Sequential(torch.nn.Linear(1, 8), torch.nn.Tanh(), torch.nn.Linear(8, 1))
+    terms = {"f": net} if "f(" in force else {}
+    text = f"y'' = -k*y + {force}; k = 1; y(0) = 1; y'(0) = 0; t in [0, 3]"
+    layer = symode.Layer(symode.parse(text + "; fit: f(y')" * len(terms)), ["k", "y(0)"], terms)
+    values = (torch.rand(8000, 2, dtype=torch.float64) + 0.5).requires_grad_()
+    results = []
+    for device in ("cpu", "cuda"):
+        found = layer.to(device)(torch.linspace(0, 3, 7, device=device), values.to(device))
+        assert found.device.type == device
+        gradients = torch.autograd.grad(found.square().sum(), [values, *layer.parameters()])
+        results.append([each.cpu() for each in (found, *gradients)])
+    assert "cuda" in devices
+    torch.testing.assert_close(*results, rtol=1e-5, atol=1e-6)
 
 
 def test_the_module_is_differentiable_on_the_gpu():

@@ -16,6 +16,7 @@ from symode.compiler.runtime.evaluator import evaluate
 from symode.compiler.source_map import STATED_TIME, source_map_of
 from symode.errors import ProblemError
 from symode.language.problem import Problem
+from symode.networks.device import CPU
 from symode.options import DEFAULT_TOL, resolve_options
 from symode.results.arguments import numbers, within
 from symode.results.complex_values import pairs_of
@@ -25,6 +26,8 @@ from symode.training.ensemble.members import Ensemble
 
 # What is made anew when a layer is copied or unpickled.
 _COMPILED = ("_model", "_terms", "_lock", "_last")
+# The kinds of device that a batch may be solved on. It needs double precision, which Apple's GPUs lack.
+_ACCELERATORS = ("cuda",)
 
 
 class Layer(torch.nn.Module):
@@ -103,9 +106,10 @@ class Layer(torch.nn.Module):
         batch_shape = values.shape[:-1]
         inputs = values.reshape(math.prod(batch_shape), len(self.inputs)).to("cpu", torch.float64)
         solved_times = self._solved_times(times)
+        device = values.device if values.device.type in _ACCELERATORS else CPU
 
         with self._lock:
-            ensemble = Ensemble(self._model, inputs.numpy(force=True), self.tol, self._last)
+            ensemble = Ensemble(self._model, inputs.numpy(force=True), self.tol, self._last, device)
             self._last = ensemble
         call = Call(ensemble, self._terms, dict(self.terms), self._lock, batch_shape, self.on_failure == "raise")
         found: Tensor = SolveFunction.apply(call, solved_times, inputs, *call.weights)  # type: ignore[no-untyped-call]

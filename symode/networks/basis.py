@@ -5,6 +5,7 @@ The weights are a linear function of the output's value at s = -1 and its rates 
 those are what training solves for: the value holds exactly, and each Gauss-Newton system is square.
 """
 
+import math
 from functools import cache, cached_property, lru_cache
 
 import numpy as np
@@ -110,6 +111,25 @@ class Basis:
     def integrals(self, s: Tensor) -> Tensor:
         """Return the matrix (points, nodes) from rates at the nodes to the rise between -1 and `s`."""
         return self._modes(s, 0) @ self.to_modes
+
+    def integrals_at_many(self, s: Tensor) -> Tensor:
+        """Return `integrals` in a third of the time. A neuron's rise since s = -1 is one quotient, see `fractions`."""
+        levels, to_modes = self._quotients
+        growth = torch.exp(2 * self.slope * s)
+        terms = levels + growth
+        torch.div(growth - math.exp(-2 * self.slope), terms, out=terms)
+        terms[-1] = s + 1
+        return terms.T @ to_modes @ self.to_modes
+
+    @cached_property
+    def _quotients(self) -> tuple[Tensor, Tensor]:
+        """The quotients' levels (neurons + 1, 1), and the map from the quotients and from s + 1 to the modes."""
+        levels = torch.exp(2 * self.slope * self.centres)
+        to_modes = levels.new_zeros(len(levels) + 1, self.size)
+        to_modes[:-1, 1:] = (2 * levels / (levels + math.exp(-2 * self.slope)))[:, None] * self._modes_to_neurons
+        to_modes[-1, 1:] = -self._mean_rates @ self._modes_to_neurons
+        to_modes[-1, 0] = 1.0
+        return torch.cat([levels, levels.new_ones(1)])[:, None], to_modes
 
     def _matrices(self, positions: NDArray[np.float64]) -> tuple[Tensor, Tensor]:
         s = torch.tensor(positions, dtype=torch.float64)

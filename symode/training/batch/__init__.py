@@ -9,6 +9,8 @@ plainly right. Any member that it doubts is left to a single solve, which has th
 | `equations`  | the highest derivatives as formulas, with their partial derivatives            |
 | `kernel`     | a window's integrals, and their transposes                                     |
 | `iterations` | Picard's and Newton's iteration on a window                                    |
+| `sweeps`     | Picard's sweeps, as torch calls on any device                                  |
+| `workspace`  | the memory in which those calls work                                           |
 | `curves`     | the trained windows of all members, and their values at any times              |
 | `marching`   | choosing the windows                                                           |
 | `checks`     | pulses, poles, domains and modes that the nodes do not show                    |

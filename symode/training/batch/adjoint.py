@@ -5,11 +5,14 @@ The gradient is their product with the equations' partial derivatives. Both solv
 difference between the two estimates its error.
 """
 
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
 
+from symode.networks.basis import shared_basis
 from symode.system.records import Array
+from symode.training.arrays import to_numpy
 from symode.training.batch.curves import Curves
 from symode.training.batch.iterations import Iteration
 from symode.training.batch.kernel import peaks_of
@@ -32,15 +35,21 @@ class Adjoint(NamedTuple):
     multipliers: Array
 
 
-def batch_adjoint(iteration: Iteration, curves: Curves, times: Array, weights: Array, tolerance: float) -> Adjoint:
-    """Differentiate the sum of the variables at increasing `times` (n,), with `weights` (members, n, variables)."""
+def batch_adjoint(
+    iteration: Iteration, curves: Curves, times: Array, weights: Array, tolerance: float, coarse: Adjoint | None = None
+) -> Adjoint:
+    """Differentiate the sum of the variables at increasing `times` (n,), with `weights` (members, n, variables).
+
+    The iteration starts from the multipliers of a `coarse` pass, which had fewer nodes on the same windows.
+    """
     kernel = curves.kernel
+    scheme = kernel.scheme
     equations = kernel.equations
     by_states = equations.by_states
     by_parameters = equations.by_parameters
-    of_first, of_jets = curves.cotangents(weights, times)
+    of_first, of_rates = curves.cotangents(weights, times)
     # (states, members): the derivative by the state at the edge that the pass has come to, and its largest size.
-    costates = np.zeros((kernel.scheme.n_states, curves.count))
+    costates = np.zeros((scheme.n_states, curves.count))
     costate_peaks = np.zeros_like(costates)
     gradient = np.zeros_like(curves.parameters)
     scales = np.zeros_like(gradient)
@@ -52,22 +61,28 @@ def batch_adjoint(iteration: Iteration, curves: Curves, times: Array, weights: A
         jets = curves.jets[..., stage]
         states = jets[kernel.states]
         slopes = by_states.entries(states, windows.known)
-        direct = of_jets[..., stage].copy()
+        direct = np.zeros(jets.shape)
+        direct[scheme.successor[scheme.values]] = of_rates[..., stage] * windows.half_widths
         direct[kernel.states, -1] += costates[:, members]
         kernel.integrate_transposed(direct, windows.half_widths)
-        multipliers = iteration.solve_transposed(windows, jets, slopes, direct[kernel.highest], tolerance)
+        right = direct[kernel.highest]
+        guess = right if coarse is None else _on_nodes(coarse.multipliers[..., stage], scheme.n_nodes)
+        multipliers = iteration.solve_transposed(windows, jets, slopes, right, guess, tolerance)
         all_multipliers[..., stage] = multipliers
 
-        indirect = np.concatenate([by_states.transposed_times(slopes, multipliers), multipliers])
+        indirect = by_states.transposed_times(slopes, multipliers)
         kernel.integrate_transposed(indirect, windows.half_widths)
-        own_costates = of_first[:, stage] + (direct[kernel.states] + indirect[kernel.states]).sum(1)
+        indirect += direct[kernel.states]
+        own_costates = indirect.sum(1)
+        own_costates[scheme.values] += of_first[:, stage]
         costates[:, members] = own_costates
         own_peaks = np.maximum(np.abs(own_costates), _CANCELLED * peaks_of(direct[kernel.states]))
         costate_peaks[:, members] = np.maximum(costate_peaks[:, members], own_peaks)
 
-        entries = by_parameters.entries(states, windows.known)
-        shares = by_parameters.transposed_times(entries, multipliers).sum(1)
-        terms = by_parameters.transposed_times(np.abs(entries), np.abs(multipliers)).sum(1)
+        products = by_parameters.entries(states, windows.known)
+        products *= multipliers.take(by_parameters.rows, 0)
+        shares = by_parameters.transposed_times.summed(products.sum(1))
+        terms = by_parameters.transposed_times.summed(np.abs(products, products).sum(1))
         gradient[:, members] += shares
         scales[:, members] += np.abs(shares) + _CANCELLED * terms
 
@@ -77,6 +92,19 @@ def batch_adjoint(iteration: Iteration, curves: Curves, times: Array, weights: A
         np.add.at(gradient, start_parameters, start_slopes * costates[start_states])
         np.add.at(scales, start_parameters, np.abs(start_slopes) * costate_peaks[start_states])
     return Adjoint(gradient.T, scales.T, all_multipliers)
+
+
+def _on_nodes(multipliers: Array, nodes: int) -> Array:
+    """Interpolate multipliers (variables, nodes, windows) to another count of nodes."""
+    return _transfer(multipliers.shape[1], nodes) @ multipliers
+
+
+@cache
+def _transfer(coarse_nodes: int, fine_nodes: int) -> Array:
+    """Return the matrix (fine, coarse) between multipliers, which are a curve times the weights of the quadrature."""
+    coarse = shared_basis(coarse_nodes, True)
+    fine = shared_basis(fine_nodes, True)
+    return to_numpy(fine.integral[-1, :, None] * coarse.matrices(fine.nodes)[1] / coarse.integral[-1])
 
 
 def resolving_slopes(curves: Curves, tol: float) -> Curves:

@@ -9,13 +9,16 @@ import torch
 from symode.system.records import Array
 from symode.training.arrays import EPS, Indices, Mask, to_numpy
 from symode.training.batch.curves import Curves
-from symode.training.batch.kernel import peaks_of
+from symode.training.batch.kernel import BatchKernel, peaks_of
 from symode.training.collocation.frozen_modes import exact_rates, rate_bounds
 from symode.training.collocation.stability import FOLDS_PER_NODE, demands
 from symode.training.events.features import WindowScan, pulse_suspects
 
 # From this many numbers in their Jacobians on, points are screened by bounds before any eigenvalues are found.
 _SCREENED = 600
+# A window's modes are found at the nodes nearest to these positions, unless this power of the Jacobian bounds them.
+_MODE_POSITIONS = np.array([-0.6, 0.2, 1.0])
+_POWER = 4
 # Cancellation may cost a rate this share of the tolerance.
 _ROUNDING_SHARE = 0.1
 # Windows are checked this many at a time.
@@ -33,8 +36,8 @@ def _columns(curves: Curves, windows: Indices, positions: Array) -> Array:
     return np.concatenate([jets, known]).transpose(1, 2, 0)
 
 
-def _in_parts(curves: Curves) -> list[Indices]:
-    return np.array_split(np.arange(len(curves.members)), 1 + len(curves.members) // _WINDOWS)
+def _in_parts(curves: Curves) -> list[slice]:
+    return [slice(first, first + _WINDOWS) for first in range(0, len(curves.members), _WINDOWS)]
 
 
 def near_singularities(curves: Curves) -> Mask:
@@ -45,11 +48,12 @@ def near_singularities(curves: Curves) -> Mask:
     if not (lowered.pulses or lowered.radicands):
         return found
     powers = curves.kernel.equations.powers
-    for windows in _in_parts(curves):
+    for part in _in_parts(curves):
+        windows = np.arange(len(curves.members))[part]
         x = torch.from_numpy(_columns(curves, windows, np.append(-1.0, scheme.basis.nodes)))
         if powers is not None:
             rows = to_numpy(x).transpose(2, 0, 1)
-            bases, exponents = np.split(powers.at(rows[scheme.model.layout.known])(rows[curves.kernel.states]), 2)
+            bases, exponents = np.split(powers(rows[curves.kernel.states], rows[scheme.model.layout.known]), 2)
             found |= curves.flagged(windows[((bases <= 0) & (exponents < 1)).any((0, 1))])
         if lowered.radicands:
             radicands = to_numpy(lowered.radicand_table(x.flatten(0, 1))).reshape(*x.shape[:2], len(lowered.radicands))
@@ -74,7 +78,7 @@ def loses_digits(curves: Curves, tol: float) -> Mask:
         return np.zeros(curves.count, bool)
     by_window = np.concatenate(
         [
-            peaks_of(program.at(curves.known(windows))(curves.jets[curves.kernel.states][..., windows]))
+            peaks_of(program(curves.jets[curves.kernel.states, :, windows], curves.known(windows)))
             for windows in _in_parts(curves)
         ],
         1,
@@ -83,15 +87,30 @@ def loses_digits(curves: Curves, tol: float) -> Mask:
     return np.asarray((EPS * losses > _ROUNDING_SHARE * tol * sizes).any(1))
 
 
+def _spectral_bounds(kernel: BatchKernel, states: Array, known: Array) -> Array:
+    """Bound the spectral radius of the Jacobian J at each point (nodes, windows), by the norm of a power of |J|."""
+    by_states = kernel.equations.by_states
+    sizes = np.abs(by_states.entries(states, known))
+    image = np.ones(states.shape)
+    for _ in range(_POWER):
+        image = np.concatenate([image, by_states.times(sizes, image)]).take(kernel.scheme.successor, 0)
+    return np.asarray(image.max(0) ** (1 / _POWER))
+
+
 def misses_modes(curves: Curves) -> Mask:
     """Tell which members (members,) have a window that is too long for a mode that grows or rings."""
     scheme = curves.kernel.scheme
     limit = FOLDS_PER_NODE * scheme.n_nodes
-    positions = np.array([-0.6, 0.2, 1.0])
+    nodes = np.abs(scheme.basis.nodes - _MODE_POSITIONS[:, None]).argmin(1)
     found = np.zeros(curves.count, bool)
     for part in _in_parts(curves):
-        x = _columns(curves, part, positions).reshape(-1, scheme.model.layout.size)
-        windows = np.tile(part, len(positions))
+        jets = curves.jets[..., part][:, nodes]
+        times = scheme.times(curves.starts[part], curves.ends[part], scheme.basis.nodes[nodes, None])
+        known = curves.kernel.known_at(times, curves.parameters[:, curves.members[part]])
+        fastest = _spectral_bounds(curves.kernel, jets[curves.kernel.states], known)
+        at, places = np.nonzero(~(2 * curves.half_widths[part] * fastest <= limit))
+        x = np.concatenate([jets[:, at, places], known[:, at, places]]).T.copy()
+        windows = part.start + places
         doubtful = np.arange(len(x))
         if len(x) * scheme.n_states**2 > _SCREENED:
             bounds = rate_bounds(scheme, x, 2 * curves.half_widths[windows])

@@ -103,11 +103,6 @@ class Curves:
         first = torch.from_numpy(self.first.T[windows])
         return PiecewiseSolution(edges, half_widths_of(edges), first, torch.from_numpy(self.jets.T[windows]))
 
-    def on_nodes_of(self, other: BatchKernel) -> Self:
-        """Interpolate to the nodes of another kernel."""
-        jets = self.kernel.interpolate(self.jets, self.first, self.half_widths, other.scheme.basis.nodes)
-        return replace(self, kernel=other, jets=jets)
-
     def halved(self, chosen: Mask | None = None) -> Self:
         """Interpolate to windows of half the length: all, or the `chosen` ones (windows,)."""
         split = np.arange(len(self.members)) if chosen is None else np.flatnonzero(chosen)
@@ -142,41 +137,39 @@ class Curves:
         scheme = self.kernel.scheme
         is_state = rows < scheme.n_states
         states = rows[is_state]
-        rates = self.jets.take(scheme.successor[states], 0).transpose(2, 0, 1) * self.half_widths[:, None, None]
-        first = self.first[states].T
-        highest = self.jets.take(rows[~is_state], 0).transpose(2, 0, 1)
         for windows, moments, positions in self._points(times):
             found = np.empty((len(windows), len(rows)))
             if len(states):
-                rises = np.einsum("prn,pn->pr", rates[windows], to_numpy(scheme.basis.integrals(positions)))
-                found[:, is_state] = first[windows] + rises
+                rises = self._combined(scheme.successor[states], windows, scheme.basis.integrals_at_many(positions))
+                found[:, is_state] = (self.first[states[:, None], windows] + self.half_widths[windows] * rises).T
             if len(states) < len(rows):
-                found[:, ~is_state] = np.einsum("prn,pn->pr", highest[windows], to_numpy(scheme.basis.rates(positions)))
+                found[:, ~is_state] = self._combined(rows[~is_state], windows, scheme.basis.rates(positions)).T
             values[self.members[windows], moments] = found
+
+    def _combined(self, rows: Indices, windows: Indices, factors: torch.Tensor) -> Array:
+        """Sum these `rows` of the jets over the nodes of increasing `windows`, with `factors` (points, nodes)."""
+        reached = self.jets[rows, :, windows[0] : windows[-1] + 1].transpose(2, 0, 1)
+        return np.asarray(np.einsum("prn,pn->rp", reached[windows - windows[0]], to_numpy(factors)))
 
     def cotangents(self, weights: Array, times: Array) -> tuple[Array, Array]:
         """Transpose `fill` for the variables: turn their `weights` (members, n, variables) into those of the windows.
 
-        Returns the cotangents of `first` and of `jets`, in their shapes.
+        Returns the cotangents of their first values (variables, windows), and of their derivatives by s at the nodes
+        (variables, nodes, windows).
         """
         scheme = self.kernel.scheme
         count = scheme.n_variables
-        # The last entry is the weight of the first state.
-        sums = np.zeros((len(self.members), count, scheme.n_nodes + 1))
+        of_first = np.zeros(len(self.members) * count)
+        of_rates = np.zeros((len(self.members) * count, scheme.n_nodes))
         for windows, moments, positions in self._points(times):
-            basis = np.ones((len(windows), scheme.n_nodes + 1))
-            basis[:, :-1] = to_numpy(scheme.basis.integrals(positions))
-            reached = sums[windows[0] : windows[-1] + 1].reshape(-1, scheme.n_nodes + 1)
+            reached = slice(windows[0] * count, (windows[-1] + 1) * count)
             # A column for each point, with its weights in the rows of its window's variables.
             rows = ((windows - windows[0])[:, None] * count + np.arange(count)).ravel()
-            entries = weights[self.members[windows], moments].ravel(), rows, np.arange(0, len(rows) + 1, count)
-            reached += sparse.csc_array(entries, (len(reached), len(windows))) @ basis
-
-        of_first = np.zeros_like(self.first)
-        of_first[scheme.values] = sums[..., -1].T
-        of_jets = np.zeros_like(self.jets)
-        of_jets[scheme.successor[scheme.values]] = sums[..., :-1].transpose(1, 2, 0) * self.half_widths
-        return of_first, of_jets
+            entries = weights[self.members[windows], moments].ravel()
+            matrix = sparse.csc_array((entries, rows, np.arange(0, len(rows) + 1, count)))
+            of_first[reached] += np.bincount(rows, entries)
+            of_rates[reached] += matrix @ to_numpy(scheme.basis.integrals_at_many(positions))
+        return of_first.reshape(-1, count).T, of_rates.reshape(-1, count, scheme.n_nodes).transpose(1, 2, 0)
 
     def _points(self, times: Array) -> Iterator[_Points]:
         """Pair each of the increasing `times` with a window of each member."""
@@ -188,7 +181,9 @@ class Curves:
         total = int(counts.sum())
         for head in range(0, total, _POINTS):
             numbers = np.arange(head, min(head + _POINTS, total))
-            windows = totals.searchsorted(numbers, "right")
+            first, last = totals.searchsorted(numbers[[0, -1]], "right")
+            windows = np.arange(first, last + 1).repeat(counts[first : last + 1])
+            windows = windows[head - totals[first] + counts[first] :][: len(numbers)]
             moments = numbers + offsets[windows]
             positions = (times[moments] - self.starts[windows]) / self.half_widths[windows] - 1
             yield _Points(windows, moments, torch.from_numpy(positions))

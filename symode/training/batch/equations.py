@@ -1,22 +1,24 @@
 """A model in explicit form, highest derivatives = rates(states, parameters, time), lowered for batches."""
 
-import threading
+import math
 from collections.abc import Callable, Sequence
-from functools import cached_property, lru_cache
-from typing import Protocol
+from functools import cached_property, lru_cache, partial
 
 import numpy as np
 import sympy as sp
+import torch
 from scipy import sparse
+from torch import Tensor
 
 from symode.compiler.analysis.probes import stated_value
-from symode.compiler.codegen.tape import Tape
+from symode.compiler.codegen.tape import Tape, gathering
 from symode.compiler.model import Model
 from symode.compiler.runtime.dynamics import dynamics_of
 from symode.compiler.runtime.evaluator import Evaluator
 from symode.system.calculus import cancellations, gradients
 from symode.system.records import Array
 from symode.training.arrays import Indices
+from symode.training.batch.workspace import Calls, Workspace
 
 # Above this many states, a window of one member is work enough for each call.
 _MOST_STATES = 128
@@ -24,48 +26,58 @@ _MOST_STATES = 128
 _MOST_COUPLED = 6
 # A sum over up to this many entries times rows is quicker with a dense matrix.
 _DENSE_SUM = 400
-# From this many points on, a call for each entry costs less than gathering them.
-_MANY_POINTS = 2000
-_KEPT_BUFFERS = 6
-# A column of ones, which gives a constant expression a row of results.
-_ONE = sp.Dummy("one")
+# A call for each entry costs less than gathering them, up to this many entries or from this many points on.
+_FEW_ENTRIES = 6
+_MANY_POINTS = 1000
 
-
-class Formulas(Protocol):
-    """From the states (states, nodes, windows) to the values of expressions, (expressions, nodes, windows)."""
-
-    def __call__(self, states: Array, out: Array | None = None) -> Array: ...
+# From the states (states, nodes, windows) to the values of expressions, (expressions, nodes, windows).
+Formulas = Callable[[Array], Array]
 
 
 class Program:
-    """Expressions of the states and the known columns, on a tape. It must be used in torch's inference mode."""
+    """Expressions of the states and the known columns, on a tape. It must be used in torch's inference mode.
+
+    Attributes:
+        height: The rows of a buffer (height, nodes, windows). The first are the `states`, and then the `known` columns.
+    """
 
     def __init__(self, model: Model, expressions: Sequence[sp.Expr]) -> None:
-        self._n_states = len(model.states)
-        columns = [*model.states, *model.columns[model.layout.known], _ONE]
-        rows = [sp.Mul(each, _ONE, evaluate=False) if each.is_number else each for each in expressions]
-        self._tape = Tape(rows, columns, ())
-        self._result_rows = np.array(self._tape.result_rows, np.intp)
-        self._buffers = lru_cache(_KEPT_BUFFERS)(self._new_buffer)
+        columns = [*model.states, *model.columns[model.layout.known]]
+        self._tape = Tape(expressions, columns, ())
+        self._result_rows = np.array(self._tape.result_rows, np.int64)
+        self.height = self._tape.full_height
+        self.states = slice(len(model.states))
+        self.known = slice(len(model.states), len(columns))
+        self._workspace = Workspace(self.height, lambda buffer: (buffer.numpy(), self._calls(buffer)), self.prepare)
 
-    def at(self, known: Array) -> Formulas:
-        """Fix the `known` columns (known, nodes, windows). The result serves until this is called again."""
-        columns, calls, results = self._buffers(known.shape[1:], threading.get_ident())
-        states_there = columns[: self._n_states]
-        columns[self._n_states : -1] = known
+    def __call__(self, states: Array, known: Array) -> Array:
+        """Evaluate the expressions once, (expressions, nodes, windows)."""
+        return self.at(known, states.shape[1])(states)
 
-        def formulas(states: Array, out: Array | None = None) -> Array:
+    def at(self, known: Array, nodes: int) -> Formulas:
+        """Fix the `known` columns (known, nodes or 1, windows). The result serves until the program is used again."""
+        buffer, calls = self._workspace.at((nodes, known.shape[2]))
+        buffer[self.known] = known
+        states_there = buffer[self.states]
+
+        def formulas(states: Array) -> Array:
             states_there[...] = states
             for call in calls:
                 call()
-            return results.take(self._result_rows, 0, out, "clip")
+            return buffer.take(self._result_rows, 0)
 
         return formulas
 
-    def _new_buffer(self, shape: tuple[int, int], thread: int) -> tuple[Array, list[Callable[[], object]], Array]:
-        columns, calls, results = self._tape.bind(shape[0] * shape[1])
-        columns[:, -1] = 1.0
-        return columns.T.reshape(-1, *shape), calls, results.numpy().T.reshape(-1, *shape)
+    def prepare(self, buffer: Tensor) -> None:
+        """Write the constant rows of a buffer."""
+        self._tape.write_numbers(buffer.flatten(1))
+
+    def calls_on(self, buffer: Tensor, out: Tensor) -> Calls:
+        """Return the calls that set `out` (expressions, nodes, windows) from the columns of a buffer."""
+        return [*self._calls(buffer), gathering(buffer, self._result_rows, out)]
+
+    def _calls(self, buffer: Tensor) -> Calls:
+        return self._tape.calls_on(buffer.flatten(1))
 
 
 class SparseProduct:
@@ -74,29 +86,35 @@ class SparseProduct:
     def __init__(self, sources: Indices, targets: Indices, count: int) -> None:
         entries = len(targets)
         self._sources = sources
+        self._targets = targets
         self._count = count
-        self._pairs = list(zip(sources.tolist(), targets.tolist(), strict=True))
-        self._unreached = np.setdiff1d(np.arange(count), targets)
         sums = sparse.csr_array((np.ones(entries), (targets, np.arange(entries))), (count, entries))
         self._sums = sums.toarray() if count * entries <= _DENSE_SUM else sums
 
-    def __call__(self, entries: Array, factors: Array, out: Array | None = None) -> Array:
+    def __call__(self, entries: Array, factors: Array) -> Array:
         """From `entries` and `factors` (sources, nodes, windows) to (targets, nodes, windows)."""
-        points = factors[0].size
-        out = np.empty((self._count, *factors.shape[1:])) if out is None else out
-        if points < _MANY_POINTS:
-            products = entries * factors.take(self._sources, 0)
-            out[...] = (self._sums @ products.reshape(len(products), points)).reshape(out.shape)
-            return out
-        out[self._unreached] = 0.0
-        begun = set()
-        for entry, (source, target) in zip(entries, self._pairs, strict=True):
-            if target in begun:
-                out[target] += entry * factors[source]
+        return self.summed(entries * factors.take(self._sources, 0))
+
+    def summed(self, terms: Array) -> Array:
+        """Add the terms (entries, ...) of each target, as (targets, ...)."""
+        others = terms.shape[1:]
+        sums: Array = self._sums @ terms.reshape(len(terms), math.prod(others))
+        return sums.reshape(self._count, *others)
+
+    def calls_on(self, entries: Tensor, factors: Tensor, products: Tensor, out: Tensor) -> Calls:
+        """Return the calls that write the product to `out`. They may overwrite `products`, shaped as `entries`."""
+        if len(entries) > _FEW_ENTRIES and math.prod(out.shape[1:]) < _MANY_POINTS:
+            targets = torch.from_numpy(self._targets).to(out.device)
+            gather = gathering(factors, self._sources, products)
+            return [gather, partial(products.mul_, entries), out.zero_, partial(out.index_add_, 0, targets, products)]
+        calls: Calls = []
+        unreached = dict(enumerate(out.unbind()))
+        for entry, source, target in zip(entries.unbind(), self._sources.tolist(), self._targets.tolist(), strict=True):
+            if target in unreached:
+                calls.append(partial(torch.mul, entry, factors[source], out=unreached.pop(target)))
             else:
-                np.multiply(entry, factors[source], out[target])
-                begun.add(target)
-        return out
+                calls.append(partial(out[target].addcmul_, entry, factors[source]))
+        return calls + [row.zero_ for row in unreached.values()]
 
 
 class Partials:
@@ -116,14 +134,14 @@ class Partials:
             for row, rate in enumerate(rates)
             for symbol, derivative in gradient(rate).items()
         }
-        self.rows, self.columns = np.array(list(entries), np.int64).reshape(-1, 2).T
+        self.rows, self.columns = np.array(list(entries), np.int64).reshape(-1, 2).T.copy()
         self._program = Program(model, list(entries.values()))
         self.times = SparseProduct(self.columns, self.rows, len(rates))
         self.transposed_times = SparseProduct(self.rows, self.columns, len(symbols))
 
     def entries(self, states: Array, known: Array) -> Array:
         """Evaluate the entries, (entries, nodes, windows). Zero times infinity counts as zero, as in x^n log(x)."""
-        entries = self._program.at(known)(states)
+        entries = self._program(states, known)
         np.copyto(entries, 0.0, where=np.isnan(entries))
         return entries
 
@@ -137,6 +155,7 @@ class Equations:
         self._parameters = model.columns[model.layout.parameters]
         self.start = Evaluator(start, self._parameters, len(self._parameters))
         self.program = Program(model, rates)
+        self.is_autonomous = not (model.system.inputs or sp.Tuple(*rates).has(model.system.time))
 
     @cached_property
     def by_states(self) -> Partials:

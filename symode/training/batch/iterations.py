@@ -7,23 +7,33 @@ Newton's iteration factorises a dense Jacobian for each member, and so takes sti
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 import numpy as np
+import torch
 from scipy.linalg.lapack import dgetrf, dgetrs
 
+from symode.networks.device import CPU
 from symode.system.records import Array
 from symode.training.arrays import Indices, Mask
 from symode.training.batch.kernel import BatchKernel, peaks_of
+from symode.training.batch.sweeps import Sweep, forward_sweeps, transposed_sweeps
+from symode.training.batch.workspace import Workspace
 from symode.training.collocation.dense import DenseMaps
 from symode.training.collocation.linear_systems import row_weights
 
 # Even where the solution is at rest, this many sweeps are made: they carry a disturbance that is below the tolerance.
 _LEAST_SWEEPS = 8
-_MOST_SWEEPS = 30
-# The transposed equations get no shorter window if they fail, and so more sweeps.
-_MOST_TRANSPOSED_SWEEPS = 80
+_SWEEPS_TO_A_TEST = 4
+_MOST_SWEEPS = 28
+# Windows that get no shorter if they fail have more sweeps.
+_MOST_FINAL_SWEEPS = 80
+# The windows that have not settled go on alone once they are this share of all, if that spares this many numbers.
+_FEW_SHARE = 0.5
+_WORTH_A_COPY = 3000
+# From this many unknowns on, a call's arithmetic on the CPU should outlast its launch on a GPU. This is an estimate.
+_DEVICE_NUMBERS = 2**16
 # Changes this small are rounding.
 _ROUNDING = 3e-14
 # A change this large beside the states will not settle. Newton's first steps may overshoot from a poor guess.
@@ -43,8 +53,12 @@ class WindowBatch(NamedTuple):
     first: Array
     # (windows,)
     half_widths: Array
-    # (known, nodes, windows)
+    # (known, nodes or 1, windows)
     known: Array
+
+    def take(self, windows: Indices) -> "WindowBatch":
+        """Return these windows alone."""
+        return WindowBatch(*(field.take(windows, -1) for field in self))
 
 
 class Solved(NamedTuple):
@@ -58,106 +72,133 @@ class Solved(NamedTuple):
 
 
 class Iteration(ABC):
-    """One way to solve windows. An instance serves one pass over the span."""
+    """One way to solve windows. It may work on the `device`, but takes and returns arrays."""
 
-    def __init__(self, kernel: BatchKernel) -> None:
+    def __init__(self, kernel: BatchKernel, device: torch.device = CPU) -> None:
         self.kernel = kernel
+        self.device = device
 
     @abstractmethod
-    def solve(self, windows: WindowBatch, guess: Array, floors: Array, tolerance: float) -> Solved:
+    def solve(self, windows: WindowBatch, guess: Array, floors: Array, tolerance: float, is_final: bool) -> Solved:
         """Iterate from the jets `guess`, which are overwritten, and need not be the integrals of their rates.
 
-        Changes in the states are relative to their size in the window plus the `floors` (states, windows).
+        Changes in the states are relative to their size in the window plus the `floors` (states, windows). A
+        window `is_final` if no shorter one will be tried after a failure.
         """
 
     @abstractmethod
     def solve_transposed(
-        self, windows: WindowBatch, jets: Array, slopes: Array, right: Array, tolerance: float
+        self, windows: WindowBatch, jets: Array, slopes: Array, right: Array, guess: Array, tolerance: float
     ) -> Array:
         """Solve for the multipliers (variables, nodes, windows) of the equations, or NaN where that fails.
 
         `slopes` are the entries of `by_states` at the solution `jets`, and `right` holds the cotangents of the rates.
+        The `guess` is left as it is.
         """
 
 
 class Picard(Iteration):
-    """Sweeps with no linear solve."""
+    """Sweeps with no linear solve. Once most windows have settled, the others go on without them."""
 
-    def __init__(self, kernel: BatchKernel) -> None:
-        super().__init__(kernel)
-        # Measuring a change costs as much as a sweep, so it starts a little before the last window was done.
-        self._unmeasured = _LEAST_SWEEPS
+    def solve(self, windows: WindowBatch, guess: Array, floors: Array, tolerance: float, is_final: bool) -> Solved:
+        most = _MOST_FINAL_SWEEPS if is_final else _MOST_SWEEPS
+        return self._forward(windows, guess, floors, max(tolerance, _ROUNDING), most, 0)
 
-    def _is_measured(self, sweep: int) -> bool:
-        return sweep >= self._unmeasured and (sweep - self._unmeasured) % 2 == 0
-
-    def _remember(self, sweeps: int) -> None:
-        self._unmeasured = max(_LEAST_SWEEPS, sweeps - 2)
-
-    def solve(self, windows: WindowBatch, guess: Array, floors: Array, tolerance: float) -> Solved:
+    def _forward(
+        self, windows: WindowBatch, jets: Array, floors: Array, tolerance: float, most: int, done: int
+    ) -> Solved:
+        """Improve the `jets` in place, after `done` of at `most` sweeps."""
         kernel = self.kernel
-        formulas = kernel.equations.program.at(windows.known)
-        tolerance = max(tolerance, _ROUNDING)
-        jets = guess
-        states = jets[kernel.states]
-        for sweep in range(1, _MOST_SWEEPS + 1):
-            before = states.copy() if self._is_measured(sweep) else None
-            formulas(states, jets[kernel.highest])
-            kernel.integrate(jets, windows.first, windows.half_widths)
-            if before is not None:
-                sizes = peaks_of(states) + floors
-                distances = (peaks_of(before - states) / sizes).max(0)
-                if not ((distances > tolerance) & (sizes.max(0) < 1 / _TINY)).any():
-                    break
-        self._remember(sweep)
+        sweep = self._sweep(forward_sweeps(kernel), jets[kernel.highest])
+        sweep.load(jets[kernel.states], windows.known, windows.first, windows.half_widths)
+        for count in _batches_of_sweeps(done, most):
+            changes, sizes = sweep.repeat(count)
+            done += count
+            sizes += floors
+            distances = (changes / sizes).max(0)
+            left = np.flatnonzero((distances > tolerance) & (sizes.max(0) < 1 / _TINY))
+            if _are_few(left, jets[kernel.highest]):
+                break
+        sweep.store(jets[kernel.states], jets[kernel.highest])
+        converged = distances <= tolerance
         # After k sweeps over r radians, the change is about r^k / k!.
-        radians = np.where(distances > _ROUNDING, (distances * math.factorial(sweep)) ** (1 / sweep), 0.0)
-        return Solved(jets, distances <= tolerance, radians)
+        radians = np.where(distances > _ROUNDING, (distances * math.gamma(done + 1)) ** (1 / done), 0.0)
+        if len(left) and done < most:
+            rest = self._forward(windows.take(left), jets.take(left, -1), floors[:, left], tolerance, most, done)
+            jets[..., left], converged[left], radians[left] = rest
+        return Solved(jets, converged, radians)
 
     def solve_transposed(
-        self, windows: WindowBatch, jets: Array, slopes: Array, right: Array, tolerance: float
+        self, windows: WindowBatch, jets: Array, slopes: Array, right: Array, guess: Array, tolerance: float
     ) -> Array:
-        kernel = self.kernel
-        by_states = kernel.equations.by_states
-        tolerance = max(tolerance, _ROUNDING)
-        cotangents = np.empty(jets.shape)
-        multipliers = cotangents[kernel.highest]
-        multipliers[...] = right
-        for sweep in range(1, _MOST_TRANSPOSED_SWEEPS + 1):
-            before = multipliers.copy() if self._is_measured(sweep) else None
-            by_states.transposed_times(slopes, multipliers, cotangents[kernel.states])
-            multipliers[...] = right
-            kernel.integrate_transposed(cotangents, windows.half_widths)
-            if before is not None:
-                sizes = peaks_of(multipliers)
-                unsettled = (peaks_of(multipliers - before) > tolerance * sizes + _ROUNDING * sizes.max(0)).any(0)
-                if not unsettled.any():
-                    break
-        self._remember(sweep)
-        multipliers[..., unsettled] = np.nan
+        multipliers = guess.copy()
+        self._transposed(multipliers, slopes, right, windows.half_widths, tolerance=max(tolerance, _ROUNDING), done=0)
         return multipliers
+
+    def _transposed(self, multipliers: Array, *given: Array, tolerance: float, done: int) -> None:
+        """Improve the `multipliers` in place. `given` has the other inputs of the transposed sweeps."""
+        sweep = self._sweep(transposed_sweeps(self.kernel), multipliers)
+        sweep.load(multipliers, *given)
+        for count in _batches_of_sweeps(done, _MOST_FINAL_SWEEPS):
+            changes, sizes = sweep.repeat(count)
+            done += count
+            left = np.flatnonzero((changes > tolerance * sizes + _ROUNDING * sizes.max(0)).any(0))
+            if _are_few(left, multipliers):
+                break
+        sweep.store(multipliers)
+        if done >= _MOST_FINAL_SWEEPS:
+            multipliers[..., left] = np.nan
+        elif len(left):
+            rest = [array.take(left, -1) for array in (multipliers, *given)]
+            self._transposed(*rest, tolerance=tolerance, done=done)
+            multipliers[..., left] = rest[0]
+
+    def _sweep(self, workspace: Workspace[Sweep], unknowns: Array) -> Sweep:
+        return workspace.at(unknowns.shape[1:], self.device if unknowns.size >= _DEVICE_NUMBERS else CPU)
+
+
+def _batches_of_sweeps(done: int, most: int) -> Iterator[int]:
+    """Yield how many sweeps to make before each test of convergence, which costs as much as one."""
+    while done < most:
+        count = max(_LEAST_SWEEPS - done, _SWEEPS_TO_A_TEST)
+        yield count
+        done += count
+
+
+def _are_few(left: Indices, unknowns: Array) -> bool:
+    """Tell whether no windows are `left` to settle, or so few that it pays to copy them out of the `unknowns`."""
+    count = unknowns.shape[-1]
+    spared = unknowns[..., 0].size * (count - len(left))
+    return not len(left) or (len(left) <= _FEW_SHARE * count and spared >= _WORTH_A_COPY)
 
 
 class Factors:
     """The factorised Jacobian of each window. LAPACK called for one at a time is as quick as torch's batched form."""
 
-    def __init__(self, kernel: BatchKernel, count: int) -> None:
+    def __init__(self, kernel: BatchKernel, half_widths: Array) -> None:
+        scheme = kernel.scheme
         self.kernel = kernel
-        self._weights = np.empty((count, kernel.scheme.n_rates))
+        self._half_widths = half_widths[:, None, None]
+        self._maps = DenseMaps(scheme, self._half_widths)
+        self._partials = np.zeros((len(half_widths), scheme.n_nodes, scheme.n_variables, scheme.n_jets))
+        self._partials[..., kernel.highest] = np.eye(scheme.n_variables)
+        self._weights = np.empty((len(half_widths), scheme.n_rates))
         self._factors: dict[int, tuple[Array, Array]] = {}
 
-    def update(self, chosen: Indices, jets: Array, slopes: Array, half_widths: Array) -> None:
-        """Factorise the `chosen` windows anew. The other arguments have all windows."""
+    def update(self, jets: Array, slopes: Array, chosen: Indices | None = None) -> None:
+        """Factorise anew: all windows, or the `chosen` ones. The other arguments have all."""
         scheme = self.kernel.scheme
         by_states = self.kernel.equations.by_states
-        partials = np.zeros((len(chosen), scheme.n_nodes, scheme.n_variables, scheme.n_jets))
-        partials[..., scheme.n_states :] = np.eye(scheme.n_variables)
-        partials[..., by_states.rows, by_states.columns] = -slopes.T[chosen]
-        weights = row_weights(partials, peaks_of(jets).T[chosen, None])
-        partials *= weights
-        self._weights[chosen] = weights.reshape(len(chosen), -1)
-        jacobians = DenseMaps(scheme, half_widths[chosen, None, None]).chain(partials)
-        for window, jacobian in zip(chosen.tolist(), jacobians.reshape(len(chosen), -1, scheme.n_rates), strict=True):
+        count = len(self._weights)
+        is_all = chosen is None or len(chosen) == count
+        own = slice(None) if chosen is None or is_all else chosen
+        partials = self._partials[own]
+        partials[..., by_states.rows, by_states.columns] = -slopes.T[own]
+        weights = row_weights(partials, jets.T[own])
+        self._weights[own] = weights.reshape(len(partials), -1)
+        maps = self._maps if is_all else DenseMaps(scheme, self._half_widths[own])
+        jacobians = maps.chain(partials * weights).reshape(len(partials), -1, scheme.n_rates)
+        for window, jacobian in zip(np.arange(count)[own].tolist(), jacobians, strict=True):
             self._factors[window] = dgetrf(jacobian)[:2]
 
     def solve(self, chosen: Indices, right: Array) -> Array:
@@ -188,13 +229,13 @@ class Factors:
 class Newton(Iteration):
     """Newton's steps. Each member keeps its Jacobian for as long as its steps shrink quickly."""
 
-    def solve(self, windows: WindowBatch, guess: Array, floors: Array, tolerance: float) -> Solved:
+    def solve(self, windows: WindowBatch, guess: Array, floors: Array, tolerance: float, is_final: bool) -> Solved:
         kernel = self.kernel
         by_states = kernel.equations.by_states
-        formulas = kernel.equations.program.at(windows.known)
+        formulas = kernel.equations.program.at(windows.known, kernel.scheme.n_nodes)
         tolerance = max(tolerance, _ROUNDING)
         count = len(windows.half_widths)
-        factors = Factors(kernel, count)
+        factors = Factors(kernel, windows.half_widths)
         jets = guess
         states = jets[kernel.states]
         pending = np.ones(count, bool)
@@ -204,10 +245,11 @@ class Newton(Iteration):
 
         for step in range(_MOST_STEPS):
             before = states.copy()
-            residuals = jets[kernel.highest] - formulas(before)
             if outdated.any():
                 slopes = by_states.entries(before, windows.known)
-                factors.update(outdated.nonzero()[0], jets, slopes, windows.half_widths)
+                factors.update(jets, slopes, outdated.nonzero()[0])
+            # After the slopes, since a module's values come with those.
+            residuals = jets[kernel.highest] - formulas(before)
             if not step:
                 # The residuals are extrapolated from the guess to the integrals of its rates.
                 kernel.integrate(jets, windows.first, windows.half_widths)
@@ -226,9 +268,8 @@ class Newton(Iteration):
         return Solved(jets, converged)
 
     def solve_transposed(
-        self, windows: WindowBatch, jets: Array, slopes: Array, right: Array, tolerance: float
+        self, windows: WindowBatch, jets: Array, slopes: Array, right: Array, guess: Array, tolerance: float
     ) -> Array:
-        count = len(windows.half_widths)
-        factors = Factors(self.kernel, count)
-        factors.update(np.arange(count), jets, slopes, windows.half_widths)
+        factors = Factors(self.kernel, windows.half_widths)
+        factors.update(jets, slopes)
         return factors.solve_transposed(right)

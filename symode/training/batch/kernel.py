@@ -1,5 +1,6 @@
 """A collocation scheme for arrays that have the windows on their last axis, one window for each member."""
 
+from collections.abc import Iterator
 from functools import lru_cache
 
 import numpy as np
@@ -15,6 +16,8 @@ class BatchKernel:
 
     Attributes:
         states, highest: The rows of the jets that are the states, and the rates.
+        integral: (nodes, nodes) From rates at the nodes to the rise at the nodes, for a half-width of 1.
+        levels: Rows of the states, with the rows of their derivatives. Those are rates, or states of an earlier level.
     """
 
     def __init__(self, equations: Equations, size: int) -> None:
@@ -23,15 +26,18 @@ class BatchKernel:
         self.scheme = scheme
         self.states = slice(scheme.n_states)
         self.highest = slice(scheme.n_states, scheme.n_jets)
-        self._integral = to_numpy(scheme.basis.integral)
-        self._integral_transposed = self._integral.T.copy()
+        self.integral = to_numpy(scheme.basis.integral)
         self._weakest = to_numpy(scheme.basis.weakest)
-        # For each depth from 1 on: its jets, and their derivatives.
-        levels = [np.flatnonzero(scheme.depth == depth) for depth in range(1, scheme.depth.max() + 1)]
-        self._levels = [(_as_slice(level), _as_slice(scheme.successor[level])) for level in levels]
+        depths = [np.flatnonzero(scheme.depth == depth) for depth in range(1, scheme.depth.max() + 1)]
+        self.levels = [level for rows in depths for level in _as_slices(rows, scheme.successor[rows])]
 
     def known(self, starts: Array, ends: Array, parameters: Array) -> Array:
-        """Return the known columns (known, nodes, windows) at the nodes. `parameters` is (parameters, windows)."""
+        """Return the known columns (known, nodes, windows) at the nodes. `parameters` is (parameters, windows).
+
+        If the equations do not depend on time, one node stands for all.
+        """
+        if self.equations.is_autonomous:
+            return self.known_at(ends[None], parameters)
         return self.known_at(self.scheme.times(starts, ends, self.scheme.basis.nodes[:, None]), parameters)
 
     def known_at(self, times: Array, parameters: Array) -> Array:
@@ -52,23 +58,23 @@ class BatchKernel:
 
     def integrate(self, jets: Array, first: Array, half_widths: Array) -> None:
         """Set the states in `jets` from its rates and from the `first` states (states, windows)."""
-        for level, above in self._levels:
+        for level, above in self.levels:
             rows = jets[level]
-            np.matmul(self._integral, jets[above], rows)
+            np.matmul(self.integral, jets[above], rows)
             rows *= half_widths
             rows += first[level, None]
-            if not isinstance(level, slice):
-                jets[level] = rows
 
     def integrate_transposed(self, cotangents: Array, half_widths: Array) -> None:
         """Pass the `cotangents` (jets, nodes, windows) of each state on to its derivative, in place.
 
-        Those of the rates are then complete, and those of a first state are the sum of its row over the nodes.
+        Those of the rates are then complete, and those of a first state are the sum of its row over the nodes. Where
+        only that sum is wanted, the rows of the rates may be left out.
         """
-        for level, above in reversed(self._levels):
-            passed = self._integral_transposed @ cotangents[level]
-            passed *= half_widths
-            cotangents[above] += passed
+        for level, above in reversed(self.levels):
+            if above.start < len(cotangents):
+                passed = self.integral.T @ cotangents[level]
+                passed *= half_widths
+                cotangents[above] += passed
 
     def local_errors(self, jets: Array, half_widths: Array) -> Array:
         """Estimate the states' local errors (states, windows), as `Scheme.local_errors` does."""
@@ -84,8 +90,13 @@ class BatchKernel:
     def interpolate(self, jets: Array, first: Array, half_widths: Array, positions: Array) -> Array:
         """Return the jets (jets, positions, windows) at the same `positions` s in every window."""
         integrals, rates = map(to_numpy, self.scheme.basis.matrices(positions))
-        states = first[:, None] + half_widths * (integrals @ jets.take(self.scheme.successor, 0))
-        return np.concatenate([states, rates @ jets[self.highest]])
+        found = np.empty((len(jets), len(positions), len(half_widths)))
+        np.matmul(rates, jets[self.highest], found[self.highest])
+        for level, above in self.levels:
+            np.matmul(integrals, jets[above], found[level])
+        found[self.states] *= half_widths
+        found[self.states] += first[:, None]
+        return found
 
 
 def peaks_of(values: Array) -> Array:
@@ -94,11 +105,15 @@ def peaks_of(values: Array) -> Array:
     return peaks
 
 
-def _as_slice(rows: Indices) -> Indices | slice:
-    """Return evenly spaced rows as a slice, which NumPy takes without a copy."""
-    steps = set(np.diff(rows).tolist()) or {1}
-    step = steps.pop()
-    return rows if steps or step < 1 else slice(int(rows[0]), int(rows[-1]) + 1, step)
+def _as_slices(rows: Indices, others: Indices) -> Iterator[tuple[slice, slice]]:
+    """Cut two increasing lists of rows into pieces that are evenly spaced in both, and so need no copy."""
+    pairs = np.column_stack([rows, others])
+    while len(pairs):
+        steps = np.diff(pairs, axis=0) if len(pairs) > 1 else np.ones((1, 2), np.int64)
+        count = min(1 + int((steps == steps[0]).all(1).cumprod().sum()), len(pairs))
+        own, other = map(slice, pairs[0].tolist(), (pairs[count - 1] + 1).tolist(), steps[0].tolist())
+        yield own, other
+        pairs = pairs[count:]
 
 
 kernel_for = lru_cache(maxsize=16)(BatchKernel)

@@ -35,9 +35,11 @@ _MOST_WINDOWS = 5000
 _SHORTEST = 1e-9
 # It may be this many windows behind the pace that would keep it within that limit.
 _SPARE_WINDOWS = 100
-# It is stiff if the iteration limits this many windows in which it changes by less than this share of its size.
+# It is stiff if the iteration limits this many windows in which it changes by less than this share of its size, and
+# which are below this share of the way that is left. Over a shorter way, sweeps cost less than factorisations.
 _STIFF_WINDOWS = 4
 _CALM = 0.1
+_STIFF_SHARE = 0.02
 # A member follows its windows of an earlier march while its states are within this share of those then.
 _NEAR = 0.2
 # The most numbers in the windows of one march.
@@ -106,7 +108,7 @@ class BatchMarch:
         self._exponent = math.log(length_ratio(kernel.scheme, math.e))
         self._accepted: list[_Accepted] = []
 
-        rates = kernel.equations.program.at(kernel.known_at(self.time[None], parameters))(start[:, None])
+        rates = kernel.equations.program(start[:, None], kernel.known_at(self.time[None], parameters))
         # (jets, members): where each member stands.
         self._last = np.concatenate([start, rates[:, 0]])
         # The first window lets the quickest state change by about its own size.
@@ -162,7 +164,7 @@ class BatchMarch:
         windows = WindowBatch(first, lengths / 2, kernel.known(starts, ends, self.parameters[:, members]))
         peaks = self._peaks[:, members]
         floors = floors_of(kernel, peaks, accuracy)
-        solved = self.iteration.solve(windows, guess, floors, _ITERATION_SHARE * accuracy.tolerance)
+        solved = self.iteration.solve(windows, guess, floors, _ITERATION_SHARE * accuracy.tolerance, is_final=False)
 
         sizes = peaks_of(solved.jets[kernel.states])
         allowed = accuracy.tolerance * (sizes + floors)
@@ -227,6 +229,7 @@ class BatchMarch:
         radians = np.where(solved.converged, solved.radians, 0.0)
         longest = 2 * windows.half_widths * _RADIANS / radians
         limited = (longest < self.length[members]) & (radians > _RADIANS / 2)
+        limited &= longest < _STIFF_SHARE * (self.end - self.time[members])
         if limited.any():
             changes = peaks_of(solved.jets[self.kernel.states] - windows.first[:, None])
             self._stiff_windows[members] += limited & (changes <= _CALM * sizes).all(0)
@@ -244,23 +247,38 @@ class BatchMarch:
         return curves.reordered(complete[curves.ranks[complete].argsort(kind="stable")])
 
 
-def solve_again(iteration: Iteration, guess: Curves, start: Array, accuracy: Accuracy, tolerance: float) -> Curves:
-    """Solve on the windows of `guess` from the states `start`, iterating to `tolerance`. A member that fails is NaN."""
+def solve_again(
+    iteration: Iteration, guess: Curves, start: Array, accuracy: Accuracy, tolerance: float
+) -> tuple[Curves, Array]:
+    """Solve on the windows of `guess`, with the iteration's nodes, from the states `start` and to `tolerance`.
+
+    Also returns each member's distance (members,) from its guess, with each variable on its own scale. A member that
+    fails is NaN.
+    """
     kernel = iteration.kernel
+    values = kernel.scheme.values
     state = start.copy()
     peaks = np.abs(start)
-    first = np.empty_like(guess.first)
-    jets = np.empty_like(guess.jets)
+    misses, sizes = np.zeros((2, len(values), guess.count))
+    jets = np.empty((len(guess.jets), kernel.scheme.n_nodes, len(guess.members)))
+    curves = replace(guess, kernel=kernel, first=np.empty_like(guess.first), jets=jets)
     for stage in guess.stages:
         members = guess.members[stage]
-        first[:, stage] = state[:, members]
-        shifted = guess.jets[..., stage].copy()
-        peaks[:, members] = np.maximum(peaks[:, members], peaks_of(shifted[kernel.states]))
-        shifted[kernel.states] += (first[:, stage] - guess.first[:, stage])[:, None]
-        windows = WindowBatch(first[:, stage], guess.half_widths[stage], guess.known(stage))
-        solved = iteration.solve(windows, shifted, floors_of(kernel, peaks[:, members], accuracy), tolerance)
+        curves.first[:, stage] = state[:, members]
+        windows = curves.windows(stage)
+        shifted = guess.kernel.interpolate(
+            guess.jets[..., stage], guess.first[:, stage], windows.half_widths, kernel.scheme.basis.nodes
+        )
+        guessed = shifted.take(values, 0)
+        own_peaks = peaks[:, members] = np.maximum(peaks[:, members], peaks_of(shifted[kernel.states]))
+        shifted[kernel.states] += (windows.first - guess.first[:, stage])[:, None]
+        solved = iteration.solve(windows, shifted, floors_of(kernel, own_peaks, accuracy), tolerance, is_final=True)
         if not solved.converged.all():
             solved.jets[..., ~solved.converged] = np.nan
         jets[..., stage] = solved.jets
         state[:, members] = solved.jets[kernel.states, -1]
-    return replace(guess, first=first, jets=jets)
+
+        found = solved.jets.take(values, 0)
+        sizes[:, members] = np.maximum(sizes[:, members], peaks_of(found))
+        misses[:, members] = np.maximum(misses[:, members], peaks_of(found - guessed))
+    return curves, np.where(misses == 0, 0.0, misses / sizes).max(0)

@@ -12,13 +12,14 @@ from typing import NamedTuple, Self
 import numpy as np
 import torch
 
+from symode.networks.device import CPU
 from symode.system.records import Array
 from symode.training.arrays import EPS, Indices, Mask, noise
 from symode.training.batch.checks import loses_digits, misses_modes, near_singularities
 from symode.training.batch.curves import Curves
 from symode.training.batch.equations import Equations
 from symode.training.batch.iterations import Iteration, Newton, Picard
-from symode.training.batch.kernel import kernel_for, peaks_of
+from symode.training.batch.kernel import BatchKernel, kernel_for
 from symode.training.batch.marching import BatchMarch, TooLarge, solve_again
 from symode.training.ivp.controller import Accuracy
 from symode.training.outcome import Budget
@@ -42,6 +43,7 @@ HALVINGS = 2
 _LEAST_GAIN = 0.5
 # A part has about this many numbers at the nodes of one stage, which makes the cost of each call small beside its work.
 _PART_NUMBERS = 2**17
+_DEVICE_PART_NUMBERS = 2**19
 # Calls cost more than factorisations do, up to this many members times the square of the variables.
 _FEW = 40
 # Earlier windows serve this many solves. After that they may be shorter than the members need.
@@ -49,10 +51,15 @@ _MOST_REUSES = 20
 
 
 class Method(NamedTuple):
-    """An iteration, with the nodes of the first and of the second solve."""
+    """An iteration, with the nodes of the first and of the second solve, and the device that it may use."""
 
     iteration: type[Iteration]
     nodes: tuple[int, int]
+    device: torch.device = CPU
+
+    def on(self, kernel: BatchKernel) -> Iteration:
+        """Return the iteration for one of the two solves."""
+        return self.iteration(kernel, self.device)
 
 
 PICARD = Method(Picard, (12, 16))
@@ -69,16 +76,18 @@ class Pair:
     accuracy: Accuracy
     coarse: Curves
     fine: Curves
+    # (members,): how far apart they are, with each variable on its own scale.
+    distances: Array
 
     @classmethod
     def completing(cls, method: Method, accuracy: Accuracy, coarse: Curves, parameters: Array) -> Self:
         """Make the second solve, for the members' true `parameters`."""
         equations = coarse.kernel.equations
         kernel = kernel_for(equations, method.nodes[1])
-        guess = replace(coarse.on_nodes_of(kernel), parameters=parameters)
+        guess = replace(coarse, parameters=parameters)
         tolerance = _SECOND_SHARE * accuracy.tolerance
-        fine = solve_again(method.iteration(kernel), guess, equations.start(parameters), accuracy, tolerance)
-        return cls(method, accuracy, coarse, fine)
+        fine, distances = solve_again(method.on(kernel), guess, equations.start(parameters), accuracy, tolerance)
+        return cls(method, accuracy, coarse, fine, distances)
 
     def of(self, kept: Mask) -> Self:
         """Return the solves of the `kept` members (members,)."""
@@ -88,18 +97,12 @@ class Pair:
         """Solve both again, on the windows of a refined copy of the first solve."""
         start = _disturbed(guess.kernel.equations.start(self.fine.parameters))
         tolerance = _SECOND_SHARE * self.accuracy.tolerance
-        coarse = solve_again(self.method.iteration(guess.kernel), guess, start, self.accuracy, tolerance)
+        coarse, _ = solve_again(self.method.on(guess.kernel), guess, start, self.accuracy, tolerance)
         return self.completing(self.method, self.accuracy, coarse, self.fine.parameters)
 
     def errors(self) -> Array:
         """Estimate each member's error (members,), with each variable on its own scale. It is NaN for a failed one."""
-        fine = self.fine
-        values = fine.kernel.scheme.values
-        misses = self.coarse.on_nodes_of(fine.kernel).jets[values] - fine.jets[values]
-        differences = fine.largest(peaks_of(misses))
-        sizes = fine.largest(peaks_of(fine.jets[values]))
-        relative = np.where(differences == 0, 0.0, differences / sizes).max(1)
-        return np.where(fine.present, SAFETY * relative + _EVALUATION, np.nan)
+        return np.where(self.fine.present, SAFETY * self.distances + _EVALUATION, np.nan)
 
 
 @dataclass(frozen=True, eq=False)
@@ -128,14 +131,22 @@ class Part:
 
 
 def solve_batch(
-    equations: Equations, parameters: Array, tol: float, budget: Budget, earlier: Sequence[Part] = (), first: int = 0
+    equations: Equations,
+    parameters: Array,
+    tol: float,
+    budget: Budget,
+    earlier: Sequence[Part] = (),
+    first: int = 0,
+    device: torch.device = CPU,
 ) -> Iterator[Part]:
     """Solve for each row of `parameters` (members, parameters) from the `first` on, in parts of bounded size.
 
-    If the `earlier` parts had as many members, each starts from its own windows and curves there.
+    If the `earlier` parts had as many members, each starts from its own windows and curves there. Picard's sweeps
+    over many members run on the `device`.
     """
     count = len(parameters)
-    largest = max(1, _PART_NUMBERS // (len(equations.model.jets) * PICARD.nodes[0]))
+    numbers = _PART_NUMBERS if device == CPU else _DEVICE_PART_NUMBERS
+    largest = max(1, numbers // (len(equations.model.jets) * PICARD.nodes[0]))
     is_alike = bool(earlier) and earlier[-1].rows.stop == count
     warm_parts = {part.rows.start: part for part in earlier if is_alike and part.reuses < _MOST_REUSES}
     while first < count:
@@ -143,14 +154,20 @@ def solve_batch(
         parts_left = math.ceil((count - first) / largest)
         rows = warm.rows if warm else slice(first, first + math.ceil((count - first) / parts_left))
         try:
-            yield solve_part(equations, parameters, rows, tol, budget, warm)
+            yield solve_part(equations, parameters, rows, tol, budget, warm, device)
             first = rows.stop
         except TooLarge:
             largest = max(1, (rows.stop - first) // 4)
 
 
 def solve_part(
-    equations: Equations, parameters: Array, rows: slice, tol: float, budget: Budget, warm: Part | None = None
+    equations: Equations,
+    parameters: Array,
+    rows: slice,
+    tol: float,
+    budget: Budget,
+    warm: Part | None,
+    device: torch.device,
 ) -> Part:
     """Solve these rows by the cheapest method first, and those that it leaves by the next. Raises TooLarge."""
     own = np.ascontiguousarray(parameters[rows].T)
@@ -161,15 +178,18 @@ def solve_part(
     accuracy = Accuracy(min(_LOCAL_SHARE * tol, _LOOSEST), _FLOOR)
     earlier = {pair.method: pair.coarse for pair in reversed(warm.pairs if warm else [])}
     left = np.ones(len(errors), bool)
+    picard = PICARD._replace(device=device)
     # Overflow and NaN are how a member fails.
     with torch.inference_mode(), np.errstate(all="ignore"):
         start = _disturbed(equations.start(own))
         for is_last in (False, True):
             is_few = left.sum() * len(equations.rates) ** 2 <= _FEW
-            method = NEWTON_FOR_FEW if is_few else NEWTON if is_last else PICARD
-            if not left.any() or (not is_last and (is_few or (earlier and PICARD not in earlier))):
+            method = NEWTON_FOR_FEW if is_few else NEWTON if is_last else picard
+            if not left.any() or (
+                not is_last and (is_few or (earlier and all(own.iteration is Newton for own in earlier)))
+            ):
                 continue
-            iteration = method.iteration(kernel_for(equations, method.nodes[0]))
+            iteration = method.on(kernel_for(equations, method.nodes[0]))
             march = BatchMarch(iteration, _disturbed(own), start, equations.model.system.span[1], earlier.get(method))
             coarse = march.run(left, accuracy, budget)
             if coarse.present.any():

@@ -37,8 +37,8 @@ def batch_tangents(curves: Curves, state: Array, columns: Indices) -> tuple[Arra
     for stage in curves.stages:
         members = curves.members[stage]
         slopes = all_slopes[..., stage]
-        factors = Factors(kernel, len(members))
-        factors.update(np.arange(len(members)), curves.jets[..., stage], slopes, curves.half_widths[stage])
+        factors = Factors(kernel, curves.half_widths[stage])
+        factors.update(curves.jets[..., stage], slopes)
         first[:, stage] = state[:, members]
         own = np.zeros((*curves.jets.shape[:2], len(members), count))
         # To the integrals, each direction is one more window.

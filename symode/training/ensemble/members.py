@@ -24,7 +24,8 @@ from symode.training.solve import first_guesses
 # Solutions are kept for the backward pass and the next call up to this many numbers. The others are solved again.
 _KEPT_NUMBERS = 20_000_000
 # The transposed equations are iterated to these shares of the tolerance, on the coarse and on the fine windows.
-_TRANSPOSED_SHARES = (0.1, 1e-3)
+_COARSE_SHARE = 0.1
+_FINE_SHARE = 1e-3
 _LOOSEST = 1e-3
 # A member that is solved alone starts from an earlier solution whose inputs were within this share of its own.
 _NEAR = 0.1
@@ -48,10 +49,13 @@ class Ensemble:
         failures: Why each member that has no solution has none. `values` fills this in.
     """
 
-    def __init__(self, model: Model, inputs: Array, tol: float, earlier: "Ensemble | None" = None) -> None:
-        """Members start from the windows and the curves of those in the same rows of `earlier`."""
+    def __init__(
+        self, model: Model, inputs: Array, tol: float, earlier: "Ensemble | None", device: torch.device
+    ) -> None:
+        """Members start from those in the same rows of `earlier`. A large batch does its sweeps on the `device`."""
         self.model = model
         self.tol = tol
+        self._device = device
         self.failures: dict[int, Failure] = {}
         self._n_unknowns = len(model.system.unknowns)
         self._parameters = np.hstack([np.tile(first_guesses(model), (len(inputs), 1)), inputs])
@@ -94,7 +98,8 @@ class Ensemble:
             return
         yield from self._parts
         first = self._parts[-1].rows.stop if self._parts else 0
-        for part in solve_batch(self._equations, self._parameters, self.tol, Budget(), self._earlier_parts, first):
+        earlier = self._earlier_parts
+        for part in solve_batch(self._equations, self._parameters, self.tol, Budget(), earlier, first, self._device):
             if self._keeps(part.size):
                 self._parts.append(part)
             yield part
@@ -157,10 +162,8 @@ class Ensemble:
             if halvings:
                 coarse_curves = resolving_slopes(pair.coarse, self.tol) if halvings == 1 else pair.coarse.halved()
                 pair = pair.solved_on(coarse_curves)
-            coarse, fine = (
-                self._adjoint(pair, curves, request, share)
-                for curves, share in zip((pair.coarse, pair.fine), _TRANSPOSED_SHARES, strict=True)
-            )
+            coarse = self._adjoint(pair, pair.coarse, request, _COARSE_SHARE, None)
+            fine = self._adjoint(pair, pair.fine, request, _FINE_SHARE, coarse)
             agree = np.abs(fine.gradient - coarse.gradient) <= AGREEMENT * self.tol * fine.scales
             passed = pair.fine.present & (agree & np.isfinite(fine.scales))[:, request.wanted].all(1)
             if request.pullback is not None and passed.any():
@@ -172,14 +175,17 @@ class Ensemble:
             total.inputs[rows][passed] = fine.gradient[passed]
             is_left[rows] &= ~passed
 
-    def _adjoint(self, pair: Pair, curves: Curves, request: Request, share: float) -> Adjoint:
-        iteration = pair.method.iteration(curves.kernel)
-        return batch_adjoint(iteration, curves, request.times, request.cotangents, share * min(self.tol, _LOOSEST))
+    def _adjoint(self, pair: Pair, curves: Curves, request: Request, share: float, coarse: Adjoint | None) -> Adjoint:
+        iteration = pair.method.on(curves.kernel)
+        tolerance = share * min(self.tol, _LOOSEST)
+        return batch_adjoint(iteration, curves, request.times, request.cotangents, tolerance, coarse)
 
 
 def _multipliers(curves: Curves, adjoint: Adjoint, chosen: Mask) -> Multipliers:
     """Gather the nodes of the `chosen` members."""
     windows = np.flatnonzero(chosen[curves.members])
-    columns = np.concatenate([curves.jets[..., windows], curves.known(windows)])
+    jets = curves.jets[..., windows]
+    known = curves.known(windows)
+    columns = np.concatenate([jets, np.broadcast_to(known, (len(known), *jets.shape[1:]))])
     values = adjoint.multipliers[..., windows]
     return Multipliers(curves.kernel.equations.rates, *(part.reshape(len(part), -1).T for part in (columns, values)))
