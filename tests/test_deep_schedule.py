@@ -1,5 +1,7 @@
 """The parts of the deep network's default schedule, each of which another could otherwise cover for."""
 
+from unittest import mock
+
 import numpy as np
 import pytest
 import torch
@@ -42,6 +44,29 @@ def test_an_uncorrected_step_solves_the_damped_normal_equations(width, monkeypat
     jacobian, residuals = here.evaluation.jacobian(), here.evaluation.residuals
     normal = jacobian.T @ jacobian + 0.1 * torch.eye(jacobian.shape[1], dtype=torch.float64)
     torch.testing.assert_close(here.marquardt_step(0.1).change, torch.linalg.solve(normal, jacobian.T @ residuals))
+
+
+@pytest.mark.parametrize("width", [3, 30], ids=["primal", "dual"])
+def test_a_correction_solves_again_for_what_the_linear_model_missed(width, monkeypatch):
+    monkeypatch.setattr(marquardt, "_MAX_CORRECTIONS", 1)
+    here = linearisation(width)
+    loss, weights = here.evaluation.loss, here.evaluation.weights
+    jacobian = here.evaluation.jacobian()
+    inverse = torch.linalg.solve(jacobian.T @ jacobian + torch.eye(len(weights), dtype=torch.float64), jacobian.T)
+    plain = inverse @ here.evaluation.residuals
+    corrected = inverse @ (loss(weights - plain).residuals + jacobian @ plain)
+    assert loss(weights - corrected).value < loss(weights - plain).value
+    torch.testing.assert_close(here.marquardt_step(1.0).change, corrected)
+
+
+def test_the_weights_that_a_step_ends_on_are_not_evaluated_again():
+    start = linearisation(30).evaluation
+    counted = mock.Mock(wraps=start.loss)
+    evaluate = marquardt.remembering(counted)
+    change = LossLinearisation(evaluate, start.weights).marquardt_step(1e-3).change
+    before = counted.call_count
+    assert evaluate(start.weights - change).value == start.loss(start.weights - change).value
+    assert counted.call_count == before
 
 
 def test_corrections_for_curvature_lower_the_loss(monkeypatch):

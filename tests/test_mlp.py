@@ -55,7 +55,8 @@ def test_derivatives_by_the_weights(activation, pinned, order):
     at, weights = network.at(TIMES, order), network.weights.detach()
     cotangent = torch.randn(order + 1, len(TIMES), 2, dtype=torch.float64, generator=torch.Generator().manual_seed(2))
     rows = torch.autograd.functional.jacobian(lambda w: (at(w).jets * cotangent).sum((0, 2)), weights)
-    torch.testing.assert_close(at(weights).jacobian(cotangent), rows)
+    points = torch.tensor([2, 0, 0, 1])
+    torch.testing.assert_close(at(weights).jacobian(cotangent[:, points], points), rows[points])
     torch.testing.assert_close(at(weights).gradient(cotangent), rows.sum(0))
 
 
@@ -102,6 +103,7 @@ def test_a_wrapped_module_agrees_with_the_closed_form():
     own, other = (n.at(TIMES, 2)(n.flat_weights().detach()) for n in (network, wrapped))
     torch.testing.assert_close(other.jets, own.jets)
     # The two order their weights differently, which J Jᵀ and the gradient's length do not see.
-    rows, other_rows = own.jacobian(own.jets), other.jacobian(own.jets)
+    points = torch.tensor([2, 0, 0, 1])
+    rows, other_rows = (each.jacobian(own.jets[:, points], points) for each in (own, other))
     torch.testing.assert_close(other_rows @ other_rows.T, rows @ rows.T)
     torch.testing.assert_close(other.gradient(own.jets).norm(), own.gradient(own.jets).norm())

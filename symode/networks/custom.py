@@ -52,7 +52,9 @@ class Custom(DeepNetwork):
             values, pull_back, *_ = torch.func.vjp(lambda weights: jets(weights, times), weights)
             by_time = torch.func.vmap(torch.func.grad(at_one_time), (None, 0, 1))
             return ForwardPass(
-                values, lambda cotangent: pull_back(cotangent)[0], lambda cotangent: by_time(weights, times, cotangent)
+                values,
+                lambda cotangent: pull_back(cotangent)[0],
+                lambda cotangent, points: by_time(weights, times[points], cotangent),
             )
 
         return forward

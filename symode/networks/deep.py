@@ -22,8 +22,9 @@ class ForwardPass(NamedTuple):
     jets: Tensor
     # From a cotangent shaped as `jets` to its vector-Jacobian product, (weights,).
     gradient: Callable[[Tensor], Tensor]
-    # The same, time by time and not summed, (n, weights).
-    jacobian: Callable[[Tensor], Tensor]
+    # The same, row by row and not summed: from a cotangent (orders, rows, variables) and the position (rows,) of each
+    # row among the times, to (rows, weights).
+    jacobian: Callable[[Tensor, Tensor], Tensor]
 
 
 # From the flat weights to the forward pass at fixed times.
@@ -103,7 +104,7 @@ class DeepNetwork(Network):
             return ForwardPass(
                 shift + torch.stack([leibniz(gate, jets, k) for k in range(order + 1)]),
                 lambda cotangent: inner.gradient(pull_product(gate, cotangent)),
-                lambda cotangent: inner.jacobian(pull_product(gate, cotangent)),
+                lambda cotangent, points: inner.jacobian(pull_product([g[points] for g in gate], cotangent), points),
             )
 
         return constrained

@@ -78,25 +78,29 @@ class MLP(DeepNetwork):
             jets = inputs[-1] @ output_matrix
             jets[0].add_(output_bias)
 
-            def backwards(cotangent: Tensor) -> Iterator[tuple[Tensor, Tensor]]:
+            def backwards(
+                cotangent: Tensor, inputs: list[Tensor], slopes: list[Jet]
+            ) -> Iterator[tuple[Tensor, Tensor]]:
                 """Yield each layer's input and its output's cotangent, (orders, n, neurons), from last to first."""
                 cotangent = cotangent * scale
                 for i in range(len(layers) - 1, 0, -1):
                     yield inputs[i], cotangent
                     cotangent = pull_product(slopes[i - 1], cotangent @ layers[i][0].T)
-                yield first_input, cotangent
+                yield inputs[0], cotangent
 
             def gradient(cotangent: Tensor) -> Tensor:
                 parts = []
-                for layer_input, pulled in backwards(cotangent):
+                for layer_input, pulled in backwards(cotangent, inputs, slopes):
                     by_bias = pulled[0].sum(0)
                     by_matrix = torch.mm(layer_input.flatten(0, 1).T, pulled.flatten(0, 1))
                     parts += [by_bias, by_matrix.view(-1)]
                 return torch.cat(parts[::-1])
 
-            def jacobian(cotangent: Tensor) -> Tensor:
+            def jacobian(cotangent: Tensor, points: Tensor) -> Tensor:
+                row_inputs = [layer_input.index_select(1, points) for layer_input in inputs]
+                row_slopes: list[Jet] = [[entry.index_select(0, points) for entry in slope] for slope in slopes]
                 parts = []
-                for layer_input, pulled in backwards(cotangent):
+                for layer_input, pulled in backwards(cotangent, row_inputs, row_slopes):
                     by_bias = pulled[0]
                     by_matrix = torch.bmm(layer_input.permute(1, 2, 0), pulled.transpose(0, 1))
                     parts += [by_bias, by_matrix.flatten(1)]

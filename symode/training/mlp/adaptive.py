@@ -42,7 +42,7 @@ _TRIALS_PER_PATIENCE = 12
 _ACCEPTABLE_EXCESS = 2.0
 _HOPELESS_EXCESS = 20.0
 # Each of the final rounds aims to cut the residual by this factor.
-_FINAL_REDUCTION = 10.0
+_FINAL_REDUCTION = 5.0
 
 # Growing. The first extension in radians, and the share of the span below which extending is given up.
 _FIRST_EXTENSION = 2.0

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from symode.networks.deep import DeepNetwork, ForwardFunction
+from symode.networks.deep import DeepNetwork
 from symode.training.mlp.scales import Scales
 from symode.training.mlp.terms import Terms
 
@@ -82,11 +82,6 @@ class Loss:
     def __call__(self, weights: Tensor) -> "Evaluation":
         return Evaluation(self, weights)
 
-    @cached_property
-    def forward_by_row(self) -> ForwardFunction:
-        """The network with a time of its own for each row."""
-        return self.network.at(self.times[self.rows.point], self.terms.order)
-
     def breakdown(self, evaluation: "Evaluation") -> dict[str, float]:
         """Return the mean square of each term that is present, before weighting, and the weighted total of those."""
         squares = (evaluation.raw * self._scaling).square() * self._share
@@ -150,10 +145,12 @@ class Evaluation:
 
     def jacobian(self) -> Tensor:
         """Differentiate the residuals by the weights, (residuals, weights)."""
-        rows = self.loss.forward_by_row(self.weights).jacobian(self._cotangent(self._partials))
-        if self._by_readings is not None:
-            rows = _combine_readings(rows, self._by_readings)
-        return rows.mul_(self.loss.factors[:, None])
+        factors = self.loss.factors[:, None]
+        points = self.loss.rows.point
+        if self._by_readings is None:
+            return self._forward_pass.jacobian(self._cotangent(self._partials * factors), points)
+        rows = self._forward_pass.jacobian(self._cotangent(self._partials), points)
+        return _combine_readings(rows, self._by_readings).mul_(factors)
 
     def changes(self, typical_jets: Tensor) -> Tensor:
         """Bound the change of each raw residual when every jet changes by its typical size."""

@@ -1,5 +1,7 @@
 """Levenberg-Marquardt steps for a network with more weights than residuals, or fewer."""
 
+from collections import deque
+from collections.abc import Callable
 from functools import cached_property
 from typing import Self
 
@@ -7,7 +9,7 @@ import torch
 from torch import Tensor
 
 from symode.training.gauss_newton import Correction
-from symode.training.mlp.loss import Loss
+from symode.training.mlp.loss import Evaluation, Loss
 
 # Corrections of a step for the curvature of the residuals. Each costs one forward pass, against a Gram matrix a step.
 _MAX_CORRECTIONS = 8
@@ -17,10 +19,25 @@ _WORTHWHILE_SHARE = 0.8
 _PANEL_ROWS = 48
 
 
+def remembering(loss: Loss) -> Callable[[Tensor], Evaluation]:
+    """Keep the last two evaluations of a loss. The weights that a step ends on were one of its last two trials."""
+    recent: deque[Evaluation] = deque(maxlen=2)
+
+    def evaluate(weights: Tensor) -> Evaluation:
+        for evaluation in recent:
+            if torch.equal(evaluation.weights, weights):
+                return evaluation
+        recent.append(loss(weights))
+        return recent[-1]
+
+    return evaluate
+
+
 class LossLinearisation:
     """A loss at some weights, as `levenberg_marquardt` asks for it."""
 
-    def __init__(self, loss: Loss, weights: Tensor) -> None:
+    def __init__(self, loss: Callable[[Tensor], Evaluation], weights: Tensor) -> None:
+        self._loss = loss
         self.evaluation = loss(weights)
 
     @cached_property
@@ -34,7 +51,7 @@ class LossLinearisation:
         The first correction is geodesic acceleration (Transtrum & Sethna, arXiv 1201.5885): it solves again for what
         the linear model missed. Repeating it with the same factorisation accounts for the higher orders too.
         """
-        loss = self.evaluation.loss
+        loss = self._loss
         weights = self.evaluation.weights
         jacobian, gram, is_dual = self._normal_equations
         damped = gram.clone()
@@ -44,16 +61,17 @@ class LossLinearisation:
             # A step of zero is no improvement, so the loop raises the damping.
             return Correction(torch.zeros_like(weights), self.max_residual)
 
-        def solve(residuals: Tensor) -> Tensor:
-            right_side = residuals if is_dual else residuals @ jacobian
+        def solve(residuals: Tensor, explained: Tensor) -> tuple[Tensor, Tensor]:
+            """Return a change, and the part of the right side that it explains, which is `gram` times the solution."""
+            right_side = explained + (residuals if is_dual else residuals @ jacobian)
             forward = torch.linalg.solve_triangular(factor, right_side[:, None], upper=False)
             solution: Tensor = torch.linalg.solve_triangular(factor.T, forward, upper=True)[:, 0]
-            return solution @ jacobian if is_dual else solution
+            return solution @ jacobian if is_dual else solution, right_side.sub(solution, alpha=damping)
 
-        change = solve(self.evaluation.residuals)
+        change, explained = solve(self.evaluation.residuals, gram.new_zeros(()))
         reached = loss(weights - change)
         for _ in range(_MAX_CORRECTIONS):
-            corrected = solve(torch.addmv(reached.residuals, jacobian, change))
+            corrected, explained = solve(reached.residuals, explained)
             trial = loss(weights - corrected)
             worthwhile = trial.value < _WORTHWHILE_SHARE * reached.value
             if trial.value < reached.value:

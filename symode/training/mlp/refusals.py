@@ -35,8 +35,10 @@ def _refuse_module(model: Model, options: Options) -> None:
     try:
         network = Custom(module)
         forward_pass = network.at(times, max(model.orders))(network.flat_weights())
-        backward = forward_pass.jacobian if options.optimizer == "gauss-newton" else forward_pass.gradient
-        backward(forward_pass.jets)
+        if options.optimizer == "gauss-newton":
+            forward_pass.jacobian(forward_pass.jets, torch.arange(len(times)))
+        else:
+            forward_pass.gradient(forward_pass.jets)
         one_by_one = torch.cat([network(time) for time in times])
     except (RuntimeError, TypeError, ValueError, AttributeError, IndexError) as error:
         raise ProblemError(

@@ -17,7 +17,7 @@ from symode.training.gauss_newton import Descent, levenberg_marquardt
 from symode.training.mlp.history import History, Monitor
 from symode.training.mlp.judge import Judge, Judgement
 from symode.training.mlp.loss import Evaluation, Loss
-from symode.training.mlp.marquardt import LossLinearisation
+from symode.training.mlp.marquardt import LossLinearisation, remembering
 from symode.training.mlp.setup import Setup
 from symode.training.outcome import Budget, Trained
 
@@ -100,7 +100,7 @@ class Run:
             self._work += cost
             return stop(reached)
 
-        linearise = partial(LossLinearisation, loss)
+        linearise = partial(LossLinearisation, remembering(loss))
         return levenberg_marquardt(linearise, weights, tolerance=None, max_steps=trials, damping=damping, stop=accepted)
 
     def assess(self, evaluation: Evaluation) -> Judgement:
