@@ -3,6 +3,7 @@
 | module                               | job                                                                  |
 |--------------------------------------|----------------------------------------------------------------------|
 | `locator`, `zeros`, `chebyshev`      | find where in a window a guard crosses its level                     |
+| `timetable`, `rhythm`                | forecast a crossing, so that a window can aim at it                  |
 | `approach`                           | follow a guard to a level that it reaches without crossing           |
 | `guards`, `triggers`, `transitions`  | act at an instant: take new sides, decide what fires, apply the jumps |
 | `sliding`, `zeno`                    | deal with switches that chatter, and events that pile up             |

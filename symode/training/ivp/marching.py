@@ -23,7 +23,9 @@ from symode.training.collocation.window import Window
 from symode.training.events.approach import Approach
 from symode.training.events.breakpoints import Breakpoints
 from symode.training.events.delays import LaggedTimes, Return
+from symode.training.events.guards import PRECISION
 from symode.training.events.locator import TOGETHER, Crossing
+from symode.training.events.rhythm import Rhythm
 from symode.training.events.timetable import Timetable
 from symode.training.events.timing import front_length
 from symode.training.events.transitions import Transitions
@@ -47,6 +49,8 @@ _SHORT_MARCH = 8
 # A window is cut at a crossing at most this often, and until the crossing is this share of the tolerance from its end.
 _CUTS = 4
 _CROSSING_SHARE = 0.01
+# The misses of many crossings add up, so up to this many cuts try for a smaller one.
+_SHARPENING_CUTS = 2
 # After this many rejections in a row, the rounding noise is measured; after this many, training is damped.
 _REJECTIONS_FOR_NOISE = 2
 _REJECTIONS_FOR_DAMPING = 4
@@ -115,6 +119,7 @@ class March:
         has_timetable = scheme.model.switches and origin < self.end
         self.timetable = Timetable(scheme.model, parameters, self.end) if has_timetable else None
         self.stepper = Stepper(scheme, parameters, start, origin, self.breakpoints.delays)
+        self.rhythm = Rhythm(self.stepper)
         self.controller = StepController(scheme, accuracy, start)
         self.retracer = None
         if earlier is not None:
@@ -179,12 +184,7 @@ class March:
     def _advance(self) -> Step:
         """Add one window and act on what happens at its end, or act on a crossing at the present time."""
         stop = self._next_stop()
-        proposal = self.retracer.proposal() if self.retracer else None
-        if proposal:
-            self.length = proposal.length
-        aim = self.timetable.aim(self.time, stop, self.length) if self.timetable else stop
-        step = self._step_toward(aim)
-        guess = proposal.jets if proposal and math.isclose(abs(step.length), self.length, rel_tol=_ALIKE) else None
+        aim, step, guess = self._first_try(stop)
         tangency = None
         time_error = 0.0
         rejections = cuts = returns = 0
@@ -221,10 +221,12 @@ class March:
                     return step
                 miss = abs(cut - 1)
                 time_error = report.crossing.error * abs(step.length) / 2
-                arrived = to_crossing == step or miss < _CROSSING_SHARE * self.accuracy.tolerance
+                arrived = to_crossing == step or miss < self._allowed_miss(step, cuts)
                 arrived |= abs(to_crossing.length - step.length) < 8 * EPS * abs(step.end) and miss < _CROSSING_SHARE**3
                 if arrived or cuts >= _CUTS or (cut > 1 and step.end == stop):
                     self._accept(trial, x, rejections, shortened)
+                    if arrived and self._is_timed_by_state(report.crossing):
+                        self.rhythm.record(step.length - to_crossing.length)
                     # A crossing just beyond the end is left for the next window to find.
                     self._transition(report.crossing if arrived or cut < 1 else None, self._drift(x, miss), time_error)
                     return step
@@ -243,6 +245,18 @@ class March:
         stop = self.breakpoints.following(self.time)
         return min(stop, self.approach.next_time(self.time)) if self.approach.arrivals else stop
 
+    def _first_try(self, stop: float) -> tuple[float, Step, Array | None]:
+        """Return the time to aim at, the step toward it, and a guess of its jets (nodes, jets) if there is one."""
+        proposal = self.retracer.proposal() if self.retracer else None
+        if proposal:
+            self.length = proposal.length
+        aim = self.rhythm.aim(self.timetable.aim(self.time, stop, self.length) if self.timetable else stop)
+        step = self._step_toward(aim)
+        guess = self.rhythm.guess(step)
+        if guess is None and proposal and math.isclose(abs(step.length), self.length, rel_tol=_ALIKE):
+            guess = proposal.jets
+        return aim, step, guess
+
     def _step_toward(self, stop: float) -> Step:
         """Return the next step. Two that reach the stop share the way, so that no sliver is left."""
         length = max(self.length, self.shortest.length)
@@ -252,6 +266,20 @@ class March:
         if remaining <= _STRETCH * length:
             return self.stepper.step_to(stop)
         return self.stepper.step_of(self.breakpoints.sign * min(length, remaining / 2))
+
+    def _allowed_miss(self, step: Step, cuts: int) -> float:
+        """Return how far in s a crossing may be from the end of a window, for it to be taken there."""
+        allowed = _CROSSING_SHARE * self.accuracy.tolerance
+        if cuts >= _SHARPENING_CUTS:
+            return allowed
+        # In time, a miss is weighed against the gap since the last crossing, and that gap's share of the span.
+        gap = step.end - self.rhythm.latest
+        share = abs(gap / step.length * gap / (self.end - self.edges[0]))
+        return min(max(share * allowed, PRECISION), allowed)
+
+    def _is_timed_by_state(self, crossing: Crossing) -> bool:
+        uses = self.scheme.lowered.guard_uses
+        return crossing.timer is not None and bool(uses[crossing.timer, : self.scheme.model.layout.lags.stop].any())
 
     def _after_rejection(self, trial: _Trial, stop: float, rejections: int) -> Step:
         """Return a shorter step. Raises Unsolvable if there is none."""
