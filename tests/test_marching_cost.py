@@ -5,12 +5,14 @@ import pytest
 
 import symode
 from symode.compiler.pipeline import analyse
-from symode.training.collocation import frozen_modes
+from symode.compiler.runtime.start import initial_jets
+from symode.training.collocation import frozen_modes, global_error
 from symode.training.collocation.banded import BlockJacobian
 from symode.training.collocation.scheme import scheme_for
-from symode.training.collocation.window import LargeWindow, SparseIterate, SplitIterate
-from symode.training.ivp import tightening
-from symode.training.ivp.controller import StepController
+from symode.training.collocation.window import LargeWindow, SparseIterate, SplitIterate, Window
+from symode.training.ivp import legs, tightening
+from symode.training.ivp.controller import Accuracy, StepController
+from symode.training.outcome import Budget
 
 
 def calls_of(monkeypatch, owner, name):
@@ -85,3 +87,45 @@ def test_an_output_that_jumps_at_an_event_asks_for_no_second_march(monkeypatch):
     solution = symode.solve(symode.parse(text))
     assert len(marches) == 1
     assert list(solution.outputs([0.69, 0.7])["out"]) == [1, 5]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "y' = 2*y(t - 2)/(1 + y(t - 2)^6) - y; history: y = 0.5; t in [0, 60]",
+        "y'' = -sin(y(t - 0.01)) - 0.1*y'(t - 0.03); history: y = 2; t in [0, 90]",
+        "y' = -y + y'(t - 1)/2 - z(t - 0.6)^3; z' = y; history: y = 1; history: z = cos(t); t in [0, 8]",
+        "y' = 1 + y(t - 0.7)^2; history: y = 0; when y + y(t - 0.7) > 2: y = y(t - 0.7)^2 - 2; t in [0, 12]",
+    ],
+)
+def test_with_delays_the_estimate_by_a_sweep_is_that_by_one_sparse_solve(text, monkeypatch):
+    monkeypatch.setattr(legs, "_DELAYED_PIECE", 7)
+    model = analyse(symode.parse(text).system)
+    scheme = scheme_for(model, 12, True)
+    none = np.zeros(0)
+    arguments = scheme, none, initial_jets(model, none), model.system.span[1], Accuracy(1e-5, 1e-3), Budget(), False
+    sparse_solves = calls_of(monkeypatch, global_error, "_coupled_steps")
+    with np.errstate(all="ignore"):
+        swept = legs.march_leg(*arguments).estimate
+        assert not sparse_solves
+        monkeypatch.setattr(global_error, "_MOST_DENSE_NUMBERS", 0)
+        coupled = legs.march_leg(*arguments).estimate
+    assert len(sparse_solves) > 1
+    assert coupled.errors.max() > 1e-9
+    np.testing.assert_allclose(swept.errors - swept.rounding, coupled.errors - coupled.rounding, rtol=1e-3, atol=1e-12)
+
+
+@pytest.mark.parametrize(
+    ("text", "period", "trainings"),
+    [
+        ("y'' = -sign(y); y(0) = 0.5; y'(0) = 0", 4.0, 2),
+        ("y' = 1 + y^2; y(0) = 0; when y > 1: y = 0", np.pi / 4, 2),
+        ("y' = u - y; u' = 0; y(0) = 0.5; u(0) = 1; when y > 0.9: u = 0; when y < 0.4: u = 1", np.log(13.5), 4),
+    ],
+)
+def test_windows_end_on_regular_crossings_without_being_cut(text, period, trainings, monkeypatch):
+    """Each crossing takes one training, and each event one more, of a window of no length."""
+    calls = calls_of(monkeypatch, Window, "train")
+    solution = symode.solve(symode.parse(f"{text}; t in [0, {100.05 * period}]"), reference=False)
+    assert len(calls) < 125 * trainings
+    assert solution(100.02 * period)[0] == pytest.approx(solution(0.02 * period)[0], abs=1e-7)

@@ -18,7 +18,8 @@ _NOISE = np.random.default_rng(0).normal(size=4099) * (EPS / 2)
 
 def to_numpy(tensor: Tensor) -> Array:
     """Return the tensor's values as an array, which shares their memory if they are on the CPU."""
-    return tensor.numpy(force=True)
+    # Forcing takes three times as long, even where it has nothing to do.
+    return tensor.numpy() if tensor.is_cpu and not tensor.requires_grad else tensor.numpy(force=True)
 
 
 def largest(values: Array) -> float:

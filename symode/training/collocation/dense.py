@@ -88,6 +88,7 @@ class DenseLinearisation:
         if gap is not None:
             values = values + np.vecdot(partials, gap[..., None, :jets])
         self.residuals = values.reshape(rows)
+        self._table = table
 
         self.weights = None
         if weighted:
@@ -102,6 +103,11 @@ class DenseLinearisation:
         """Return the weighted derivatives by the starting states, (..., rows, states)."""
         derivatives: Array = self._partials @ self._maps.by_state
         return derivatives.reshape(*self.residuals.shape, self._maps.scheme.n_states)
+
+    def by_lags(self) -> Array:
+        """Return the weighted derivatives by the lagged values, (..., nodes, equations, lags)."""
+        partials: Array = self._table[..., 1:][..., self._maps.scheme.model.layout.lags]
+        return partials if self.weights is None else partials * self.weights.reshape(*partials.shape[:-1], 1)
 
     def solve(self, residuals: Array) -> Array:
         """Return the change in one window's rates (rates,) that would cause `residuals`; NaN if it is singular."""

@@ -19,8 +19,9 @@ from symode.training.collocation.coupled import CoupledSystem
 from symode.training.collocation.estimate import ErrorEstimate
 from symode.training.collocation.linear_systems import LEAST_SIZE
 from symode.training.collocation.piecewise import PiecewiseSolution, half_widths_of
-from symode.training.collocation.responses import DenseResponses, LargeResponses
+from symode.training.collocation.responses import DelayResponses, DenseResponses, LargeResponses
 from symode.training.collocation.saltation import saltation_map
+from symode.training.collocation.sampling import Sampler
 from symode.training.collocation.scheme import PROBES, Scheme, pooled
 from symode.training.collocation.stability import UnresolvedModes
 from symode.training.events.timing import split_time_errors
@@ -35,6 +36,8 @@ _EVALUATION = 8 * EPS
 _DERIVATIVE_EVALUATION = 100 * EPS
 # A window this short beside its time is halved by its width, not by its edges.
 _BRIEF = 1e-10
+# With delays, the dense Jacobians of a piece may have this many numbers.
+_MOST_DENSE_NUMBERS = 10_000_000
 
 
 class Halved(NamedTuple):
@@ -196,6 +199,42 @@ def estimate_coupled(
     return estimate, _SAFETY * np.abs(steps[coupled.n_weights :]).max(1)
 
 
+def _sweep(
+    scheme: Scheme,
+    fine: PiecewiseSolution,
+    parameters: Array,
+    responses: DenseResponses | LargeResponses,
+    carried: Array | None,
+    first: int = 0,
+) -> Array:
+    """Carry the step through the windows from `first` on, which `responses` has linearised.
+
+    `carried` is the step at the start of that window; None at the origin. Returns it for all their starts, (windows,
+    states, 1 + PROBES).
+    """
+    n_states = scheme.n_states
+    states = to_numpy(fine.states)[first:]
+    count = len(states)
+    # At first, what each window's start differs by from the end before it, and the rounding there.
+    starts = np.empty((count, n_states, 1 + PROBES))
+    starts[0, :, 0] = 0
+    starts[1:, :, 0] = states[1:] - to_numpy(fine.jets)[first:-1, -1, :n_states]
+    starts[..., 1:] = states[..., None] * noise((count, n_states, PROBES))
+    if carried is not None:
+        starts[0] = carried
+
+    end = responses.end(0, starts[0])
+    for window in range(1, count):
+        if first + window in fine.junctions:
+            state, derivatives = saltation_map(scheme, fine, first + window, parameters)
+            starts[window, :, 0] = states[window] - state
+            starts[window] += derivatives[:, : len(end)] @ end
+        else:
+            starts[window] += end[:n_states]
+        end = responses.end(window, starts[window])
+    return starts
+
+
 class DelayEstimator:
     """Takes that step for a march with delays, piece after piece. No window depends on a later one."""
 
@@ -216,10 +255,27 @@ class DelayEstimator:
         fine = halved.fine
         coupled = CoupledSystem(scheme, fine)
         earlier = self._steps[-2 * repeated * scheme.n_weights :] if repeated else None
-        self._steps = _coupled_steps(coupled, self.parameters, 0, earlier)
+        # The last of the repeated halves is swept again, for the step at its end.
+        first = max(2 * repeated - 1, 0)
+        nodes = Sampler.nodes(scheme, fine.edges, first) if first else coupled.nodes
+        x = to_numpy(nodes.columns(fine, self.parameters)).reshape(len(fine.states) - first, scheme.n_nodes, -1)
+        if scheme.dense and not scheme.lowered.varying_delays and len(x) * scheme.n_rates**2 <= _MOST_DENSE_NUMBERS:
+            self._steps = self._swept_steps(fine, nodes, x, earlier)
+        else:
+            self._steps = _coupled_steps(coupled, self.parameters, 0, earlier)
         estimate = _estimate_from_step(scheme, piecewise, self.parameters, halved, _in_jets(coupled, self._steps))
-        x = to_numpy(coupled.nodes.columns(fine, self.parameters)).reshape(len(fine.states), scheme.n_nodes, -1)
-        return _with_hidden_errors(estimate.part(repeated), self.modes, fine.part(2 * repeated), x[2 * repeated :])
+        new = fine.part(2 * repeated)
+        return _with_hidden_errors(estimate.part(repeated), self.modes, new, x[-len(new.states) :])
+
+    def _swept_steps(self, fine: PiecewiseSolution, nodes: Sampler, x: Array, earlier: Array | None) -> Array:
+        """Return what `_coupled_steps` does, window by window. `x` are the columns at the `nodes` of the last ones."""
+        scheme = self.scheme
+        first = len(fine.states) - len(x)
+        known = np.reshape([] if earlier is None else earlier, (-1, scheme.n_weights, 1 + PROBES))
+        responses = DelayResponses(scheme, fine.part(first), x, *nodes.lag_rows(self.parameters), known[:first])
+        carried = None if earlier is None else known[first, scheme.n_rates :]
+        _sweep(scheme, fine, self.parameters, responses, carried, first)
+        return responses.all_steps.reshape(-1, 1 + PROBES)
 
 
 class MarchingEstimator:
@@ -243,7 +299,10 @@ class MarchingEstimator:
         times = scheme.times(fine.edges[:-1, None], fine.edges[1:, None], scheme.basis.nodes)
         assert fine.modes is not None
         x = np.concatenate([to_numpy(fine.jets), scheme.known(times, self.parameters, fine.modes[:, None])], 2)
-        state_steps, jet_steps = self._sweep(fine, x)
+        responses = (DenseResponses if scheme.dense else LargeResponses)(scheme, fine, x)
+        state_steps = _sweep(scheme, fine, self.parameters, responses, self._carried)
+        jet_steps = responses.jets(state_steps)
+        self._carried = state_steps[-2]
         self._steps.append((fine, state_steps[..., 0], jet_steps[..., 0].copy()))
 
         estimate = _estimate_from_step(scheme, piecewise, self.parameters, halved, jet_steps).part(first)
@@ -267,33 +326,3 @@ class MarchingEstimator:
             torch.cat([part.jets for part in parts]),
             np.concatenate([part.modes for part in parts]),
         )
-
-    def _sweep(self, fine: PiecewiseSolution, x: Array) -> tuple[Array, Array]:
-        """Carry the step from window to window.
-
-        Returns it for the starts (windows, states, 1 + PROBES) and for the jets (windows, nodes, jets, 1 + PROBES).
-        """
-        scheme = self.scheme
-        n_states = scheme.n_states
-        states = to_numpy(fine.states)
-        count = len(states)
-        # At first, what each window's start differs by from the end before it, and the rounding there.
-        starts = np.empty((count, n_states, 1 + PROBES))
-        starts[0, :, 0] = 0
-        starts[1:, :, 0] = states[1:] - to_numpy(fine.jets)[:-1, -1, :n_states]
-        starts[..., 1:] = states[..., None] * noise((count, n_states, PROBES))
-        if self._carried is not None:
-            starts[0] = self._carried
-
-        responses = (DenseResponses if scheme.dense else LargeResponses)(scheme, fine, x)
-        end = responses.end(0, starts[0])
-        for window in range(1, count):
-            if window in fine.junctions:
-                state, derivatives = saltation_map(scheme, fine, window, self.parameters)
-                starts[window, :, 0] = states[window] - state
-                starts[window] += derivatives[:, : scheme.n_jets] @ end
-            else:
-                starts[window] += end[:n_states]
-            end = responses.end(window, starts[window])
-        self._carried = starts[-2]
-        return starts, responses.jets(starts)

@@ -7,7 +7,7 @@ asks for each window's `end` in turn, and then for the `jets` of all.
 import numpy as np
 
 from symode.system.records import Array
-from symode.training.arrays import to_numpy
+from symode.training.arrays import Indices, to_numpy
 from symode.training.collocation.dense import DenseLinearisation, DenseMaps
 from symode.training.collocation.linear_systems import solve_dense
 from symode.training.collocation.piecewise import PiecewiseSolution
@@ -22,7 +22,7 @@ class DenseResponses:
         """Linearise at the columns `x` (windows, nodes, columns)."""
         self.scheme = scheme
         self.maps = DenseMaps(scheme, to_numpy(piecewise.half_widths))
-        linearisation = DenseLinearisation(self.maps, x, None, weighted=True)
+        self.linearisation = linearisation = DenseLinearisation(self.maps, x, None, weighted=True)
         assert linearisation.weights is not None
         self.jacobians = linearisation.jacobians
         self.by_state = linearisation.by_state()
@@ -52,6 +52,46 @@ class DenseResponses:
         from_rates = self.maps.from_rates(by_side).transpose(1, 2, 3, 0)
         from_starts = self.maps.by_state.reshape(windows, nodes * jets, states) @ starts
         return np.asarray(from_starts.reshape(from_rates.shape) + from_rates)
+
+
+class DelayResponses(DenseResponses):
+    """The step of a small system with constant delays, in which earlier windows' steps force the later ones.
+
+    Attributes:
+        all_steps: (earlier windows + windows, weights, sides) The step in the weights.
+    """
+
+    def __init__(
+        self, scheme: Scheme, piecewise: PiecewiseSolution, x: Array, sources: Indices, rows: Array, earlier: Array
+    ) -> None:
+        """`earlier` (windows, weights, sides) is the step in the windows before `piecewise`.
+
+        `sources` and `rows` are the `Sampler.lag_rows` of the nodes, and count the windows from the first of those.
+        """
+        super().__init__(scheme, piecewise, x)
+        count, nodes, _ = x.shape
+        self.all_steps = np.concatenate([earlier, np.zeros_like(self.steps)])
+        self.steps = self.all_steps[len(earlier) :]
+        self.sources = sources.reshape(count, nodes, -1)
+        self.rows = rows.reshape(count, nodes, -1, 1, scheme.n_weights)
+        self.by_lags = self.linearisation.by_lags()
+
+        # Where a window looks back into itself, the lags belong to its own Jacobian.
+        is_own = self.sources == len(earlier) + np.arange(count)[:, None, None]
+        chosen = np.flatnonzero(is_own.any((1, 2)))
+        own = self.by_lags[chosen] @ (self.rows[chosen, :, :, 0] * is_own[chosen, ..., None])
+        own = own.reshape(len(chosen), scheme.n_rates, scheme.n_weights)
+        self.jacobians[chosen] += own[..., : scheme.n_rates]
+        self.by_state[chosen] += own[..., scheme.n_rates :]
+
+    def end(self, window: int, start: Array) -> Array:
+        """Return the step (jets + lags, sides) at a window's end, given the step (states, sides) at its start."""
+        # The window's own step is still zero.
+        lags = (self.rows[window] @ self.all_steps.take(self.sources[window], 0))[:, :, 0]
+        self.forcing[window] -= (self.by_lags[window] @ lags).reshape(self.scheme.n_rates, -1)
+        jets = super().end(window, start)
+        last_lags = self.rows[window, -1] @ self.all_steps.take(self.sources[window, -1], 0)
+        return np.concatenate([jets, last_lags[:, 0]])
 
 
 class LargeResponses:

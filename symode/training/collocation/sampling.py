@@ -26,6 +26,8 @@ from symode.training.collocation.scheme import Scheme
 _SIDE = 1e-9
 # The step in s of the central difference for the rate of a highest derivative.
 _RATE_STEP = 1e-5
+# The neurons are evaluated at this many points at once, so that intermediate results stay in the processor's cache.
+_BATCH = 1024
 
 
 class Rows(NamedTuple):
@@ -53,20 +55,20 @@ class _LaggedPoints(NamedTuple):
 
 
 class Sampler:
-    """Fixed points of a mesh: each has one of the `windows`, and a position s in it."""
+    """Fixed points of a mesh: each has one of the `windows`, or all have the same, and a position s in it."""
 
-    def __init__(self, scheme: Scheme, edges: Array, windows: Indices, positions: Array) -> None:
+    def __init__(self, scheme: Scheme, edges: Array, windows: Indices | int, positions: Array) -> None:
         self.scheme = scheme
         self.edges = edges
-        self.windows = windows
         self.positions = positions
+        # What to index the windows' arrays with. One number is several times faster than its repetitions.
+        self._own = windows
+        self.windows = np.array([windows]).repeat(len(positions)) if isinstance(windows, int) else windows
         self.times = scheme.times(edges[windows], edges[windows + 1], positions)
-        # A tiny step in time toward the middle of each point's window.
-        self.sides = -_SIDE * positions * (edges[windows + 1] - edges[windows])
         self._n_weights = (len(edges) - 1) * scheme.n_weights
-        self._n_parameters = len(scheme.model.system.parameters)
+        self._n_parameters = scheme.model.layout.time - scheme.model.layout.parameters.start
         # That of `jet_design`.
-        self.shape = (len(windows) * scheme.n_jets, self._n_weights + self._n_parameters)
+        self.shape = (len(positions) * scheme.n_jets, self._n_weights + self._n_parameters)
         # The delays that were last asked for, and where they look back to.
         self._lagged: tuple[list[float], dict[int, _LaggedPoints]] = [], {}
 
@@ -74,6 +76,10 @@ class Sampler:
     def at(cls, scheme: Scheme, edges: Array, times: Array, sides: Array | float = 0.0) -> Self:
         """Place points at `times` on increasing edges. Each takes the window that holds its time plus its side."""
         windows = np.searchsorted(edges[1:-1], times + sides, "right")
+        if len(windows) and not np.count_nonzero(windows != windows[0]):
+            window = int(windows[0])
+            start, end = edges[window : window + 2].tolist()
+            return cls(scheme, edges, window, 2 * (times - start) / (end - start or 1) - 1)
         lengths = edges[windows + 1] - edges[windows]
         return cls(scheme, edges, windows, 2 * (times - edges[windows]) / np.where(lengths, lengths, 1) - 1)
 
@@ -81,27 +87,39 @@ class Sampler:
     def nodes(cls, scheme: Scheme, edges: Array, first: int = 0) -> Self:
         """Place points at the collocation nodes of the windows from `first` on."""
         windows = np.arange(first, len(edges) - 1)
-        sampler = cls(scheme, edges, windows.repeat(scheme.n_nodes), np.tile(scheme.basis.nodes, len(windows)))
-        integrals = np.tile(to_numpy(scheme.basis.integral), (len(windows), 1))
-        rates = np.tile(np.eye(scheme.n_nodes), (len(windows), 1))
+        integrals, rates = to_numpy(scheme.basis.integral), np.eye(scheme.n_nodes)
+        if len(windows) == 1:
+            sampler = cls(scheme, edges, first, scheme.basis.nodes)
+        else:
+            sampler = cls(scheme, edges, windows.repeat(scheme.n_nodes), np.tile(scheme.basis.nodes, len(windows)))
+            integrals, rates = np.tile(integrals, (len(windows), 1)), np.tile(rates, (len(windows), 1))
         sampler._matrices = torch.from_numpy(integrals), torch.from_numpy(rates)
         return sampler
 
+    @property
+    def sides(self) -> Array:
+        """A tiny step in time (points,) toward the middle of each point's window."""
+        return np.asarray(self.positions * (_SIDE * (self.edges[self._own] - self.edges[self._own + 1])))
+
     def jets(self, piecewise: PiecewiseSolution) -> Tensor:
         """Interpolate the jets, (points, jets)."""
+        return torch.from_numpy(self._jets(piecewise))
+
+    def _jets(self, piecewise: PiecewiseSolution) -> Array:
         integrals, rates = self._matrices
-        if len(self.windows) and (self.windows == self.windows[0]).all():
-            states, jets, half_widths = (part[self.windows[0]] for part in piecewise.arrays())
-            return torch.from_numpy(self.scheme.interpolate(states, jets, half_widths, integrals, rates))
-        states, jets, half_widths = (part[self.windows] for part in piecewise.arrays())
-        found = self.scheme.interpolate(states, jets, half_widths, integrals[:, None], rates[:, None])
-        return torch.from_numpy(found[:, 0])
+        states, jets, half_widths = piecewise.arrays()
+        own = self._own
+        if isinstance(own, int):
+            return self.scheme.interpolate(states[own], jets[own], half_widths[own], integrals, rates)
+        return self.scheme.interpolate(states[own], jets[own], half_widths[own], integrals[:, None], rates[:, None])[
+            :, 0
+        ]
 
     def columns(self, piecewise: PiecewiseSolution, parameters: Array) -> Tensor:
         """Evaluate the arguments of the model's blocks, (points, columns)."""
-        modes = 0.0 if piecewise.modes is None else piecewise.modes[self.windows]
-        known = torch.from_numpy(self.scheme.known(self.times, parameters, modes))
-        x = torch.cat([self.jets(piecewise), *self._lags(piecewise, parameters), known], 1)
+        modes = 0.0 if piecewise.modes is None else piecewise.modes[self._own]
+        known = self.scheme.known(self.times, parameters, modes)
+        x = torch.from_numpy(np.concatenate([self._jets(piecewise), *self._lags(piecewise, parameters), known], 1))
         self._set_varying_lags(piecewise, x)
         if self.scheme.model.switches and piecewise.modes is None:
             settle_modes(self.scheme, x)
@@ -176,6 +194,23 @@ class Sampler:
             self._design_varying_lags(piecewise, parameters, lags)
         return self._design_with(lags)
 
+    def lag_rows(self, parameters: Array) -> tuple[Indices, Array]:
+        """Return the rows of `design` for lags of constant delays, each of which lies within one window's weights.
+
+        The result is those windows (points, lags), and the rows (points, lags, weights), which are zero in the history.
+        """
+        scheme = self.scheme
+        pattern = scheme.jet_pattern
+        lagged_points = self._lagged_points(parameters).values()
+        rows = np.zeros((len(self.windows), len(lagged_points), scheme.n_weights))
+        for position, (sampler, jet, times) in enumerate(lagged_points):
+            own = pattern.jets == jet
+            half_widths = np.diff(self.edges)[sampler.windows, None] / 2
+            responses = to_numpy(scheme.unit_responses(*sampler._matrices))[:, pattern.responses[own]]
+            gains = half_widths**scheme.exponents * (times >= scheme.model.system.span[0])[:, None]
+            rows[:, position, pattern.weights[own]] = responses * gains[:, pattern.powers[own]]
+        return np.stack([lagged.sampler.windows for lagged in lagged_points], 1), rows
+
     def _varying_points(self, x: Tensor, position: int) -> _LaggedPoints:
         """Find where one lag whose delay varies looks back to, from the columns `x`. Its `times` are not clipped."""
         layout = self.scheme.model.layout
@@ -213,7 +248,11 @@ class Sampler:
 
     @cached_property
     def _matrices(self) -> tuple[Tensor, Tensor]:
-        return self.scheme.basis.matrices(self.positions)
+        if len(self.positions) <= _BATCH:
+            return self.scheme.basis.matrices(self.positions)
+        batches = np.array_split(self.positions, 1 + len(self.positions) // _BATCH)
+        integrals, rates = zip(*map(self.scheme.basis.matrices, batches), strict=True)
+        return torch.cat(integrals), torch.cat(rates)
 
     def _lagged_points(self, parameters: Array) -> dict[int, _LaggedPoints]:
         """Find where each lag of a constant delay looks back to, by its position."""
@@ -221,31 +260,32 @@ class Sampler:
         lags = {i: lag for i, lag in enumerate(model.system.lags) if i not in self.scheme.lowered.varying_delays}
         delays = of_parameters(model.system, [lag.delay for lag in lags.values()], parameters)
         if delays != self._lagged[0]:
+            sides = self.sides
             points = {
                 position: _LaggedPoints(
-                    Sampler.at(self.scheme, self.edges, np.maximum(self.times - delay, self.edges[0]), self.sides),
+                    Sampler.at(self.scheme, self.edges, np.maximum(self.times - delay, self.edges[0]), sides),
                     model.layout.jet_column(lag.variable, lag.order),
-                    self.times - delay + self.sides,
+                    self.times - delay + sides,
                 )
                 for (position, lag), delay in zip(lags.items(), delays, strict=True)
             }
             self._lagged = delays, points
         return self._lagged[1]
 
-    def _lags(self, piecewise: PiecewiseSolution, parameters: Array) -> list[Tensor]:
+    def _lags(self, piecewise: PiecewiseSolution, parameters: Array) -> list[Array]:
         """Evaluate each lag's column, (points, 1), from the solution or its history; zero where the delay varies."""
         system = self.scheme.model.system
         if not system.lags:
             return []
-        columns = [torch.zeros(len(self.windows), 1, dtype=torch.float64)] * len(system.lags)
+        columns = [np.zeros((len(self.windows), 1))] * len(system.lags)
         for position, lagged in self._lagged_points(parameters).items():
-            history = lag_histories(system)[position]
-            column = lagged.sampler.jets(piecewise)[:, lagged.jet, None]
+            column = lagged.sampler._jets(piecewise)[:, lagged.jet, None]
             in_history = lagged.times < system.span[0]
-            if in_history.any():
+            if np.count_nonzero(in_history):
+                history = lag_histories(system)[position]
                 times = torch.as_tensor(lagged.times - self.sides)
                 before = evaluate([history], known_columns(system, times, parameters))
-                column = torch.where(torch.as_tensor(in_history)[:, None], before, column)
+                column = np.where(in_history[:, None], to_numpy(before), column)
             columns[position] = column
         return columns
 

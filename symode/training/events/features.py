@@ -65,7 +65,7 @@ class WindowScan:
 
     def at(self, positions: Array) -> Tensor:
         """Evaluate the columns, (positions, columns)."""
-        sampler = Sampler(self.scheme, self.piecewise.edges, np.full(len(positions), self.window), positions)
+        sampler = Sampler(self.scheme, self.piecewise.edges, int(self.window), positions)
         return sampler.columns(self.piecewise, self.parameters)
 
     @cached_property
@@ -80,7 +80,7 @@ class WindowScan:
 
     def time(self, position: float) -> float:
         """Return the time at a position."""
-        start, end = self.piecewise.edges[self.window : self.window + 2]
+        start, end = self.piecewise.edges[self.window : self.window + 2].tolist()
         return float(start + (end - start) * (position + 1) / 2)
 
     def delayed_edges(self, delays: list[float]) -> Array:

@@ -119,7 +119,7 @@ class Stepper:
 
     def scan(self, step: Step, x: Array) -> WindowScan:
         """Return a view between the nodes of a next window with the columns `x`, (nodes or 1, columns)."""
-        jets = np.broadcast_to(x[:, : self.scheme.n_jets], (self.scheme.n_nodes, self.scheme.n_jets))
+        jets = x[:, : self.scheme.n_jets].repeat(self.scheme.n_nodes // len(x), 0)
         piecewise = self._with_next(step, jets)
         return WindowScan(self.scheme, piecewise, len(piecewise.states) - 1, self.parameters)
 
