@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import Any
 
 import sympy as sp
 import torch
@@ -16,16 +15,21 @@ from symode.compiler.pipeline import analyse
 from symode.compiler.runtime.modules import ModuleTerm, double_copy, with_modules
 from symode.compiler.source_map import source_map_of
 from symode.errors import ProblemError, listing, suggestion
-from symode.language.inputs import in_users_words, unbounded, with_inputs
+from symode.language.inputs import ScalarInput, in_users_words, unbounded, with_inputs
 from symode.language.problem import Problem
 from symode.system.records import System
 
 
 def layer_model(
-    problem: Problem, inputs: Sequence[Any], modules: Mapping[str, torch.nn.Module]
+    problem: Problem, inputs: Sequence[ScalarInput], modules: Mapping[str, torch.nn.Module]
 ) -> tuple[Model, dict[str, ModuleTerm]]:
-    """Analyse the problem with the `inputs` as its varied constants. Returns the model and its terms, by name."""
-    names = [str(key) for key in inputs]
+    """Analyse the problem with the `inputs` as its varied constants. Returns the model and its terms, by name.
+
+    The imaginary parts of the complex inputs come after all real parts.
+    """
+    keys = [each.key for each in inputs]
+    complex_keys = [each.key for each in inputs if each.is_complex]
+    names = [str(key) for key in keys]
     for name in names:
         if names.count(name) > 1:
             raise ProblemError(f"the input {name:.40} is listed twice.")
@@ -33,8 +37,8 @@ def layer_model(
             raise ProblemError(f"the span of {name} cannot be an input. Set it with problem.override.")
     if not problem.resolved.has_fixed_span:
         raise ProblemError("a layer cannot differentiate a problem with a free end or an infinite span.")
-    system = with_inputs(problem, inputs).resolved
-    if len(system.varied) > len(inputs):
+    system = with_inputs(problem, keys, complex_keys).resolved
+    if len(system.varied) > len(keys) + len(complex_keys):
         varied = system.varied[0]
         raise ProblemError(f"'{varied.name}' has no value. List it among the inputs, or override it.", varied.place)
     if system.unknowns and (problem.resolved.experiments or len(system.conditions) <= sum(system.orders)):
@@ -45,13 +49,13 @@ def layer_model(
     _refuse_spectrum(problem.resolved)
 
     terms = _terms(system, modules)
-    typical = [problem.resolved.constants.get(name) for name in names]
+    typical = [problem.resolved.constants.get(name) for name in names] + [None] * len(complex_keys)
     # A layer gives the variables alone.
     system = replace(system, varied=unbounded(system.varied, typical), outputs=(), values=(), plots=(), exact=())
     try:
         model = analyse(with_modules(system, terms))
     except ProblemError as error:
-        raise in_users_words(error, inputs) from None
+        raise in_users_words(error, [*keys, *complex_keys]) from None
     _refuse_undifferentiable(model, terms)
     return model, terms
 
@@ -91,8 +95,6 @@ def _refuse_undifferentiable(model: Model, terms: Mapping[str, ModuleTerm]) -> N
     source_map = source_map_of(system)
     if source_map.truncation is not None:
         raise ProblemError("a layer cannot differentiate a problem on an infinite span. End the span at a number.")
-    if system.kernels.error:
-        raise ProblemError(f"{APPROXIMATED_KERNEL} cannot be differentiated by a layer.", system.memories[0].place)
     for unknown in system.unknowns:
         if unknown.symbol in sp.Tuple(source_map.solved_time, *source_map.values).free_symbols or clock_of(model):
             raise ProblemError("a layer cannot differentiate a cycle, or a problem with a free end.", unknown.place)

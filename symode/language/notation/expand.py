@@ -8,9 +8,11 @@ import sympy as sp
 
 from symode.errors import Place, ProblemError
 from symode.language.notation import array_functions
+from symode.language.notation.arrays import entries_of
 from symode.language.notation.budget import Budget
 from symode.language.notation.declarations import Declarations
 from symode.language.notation.entries import Entries, Reference
+from symode.language.notation.expander import Expander
 from symode.language.notation.repetition import repetition
 from symode.language.notation.sharing import Sharing
 from symode.language.notation.statements import written_out
@@ -19,6 +21,7 @@ from symode.language.syntax.expressions import (
     Call,
     Comprehension,
     Index,
+    Node,
     Subscript,
     Vector,
     is_plain_name,
@@ -44,6 +47,11 @@ class Expansion:
     # The variables that stand for long sums.
     sums: frozenset[str] = frozenset()
     short_forms: Mapping[Place, str] = field(default_factory=dict)
+    expander: Expander | None = None
+
+    def scalars_of(self, node: Node) -> list[Node]:
+        """Write out a formula of the draft's names, row by row if it is an array."""
+        return entries_of(self.expander.value(node, {})) if self.expander else [node]
 
     def written(self, entry: Entry) -> Entry:
         """Return the written statement that one of scalars comes from."""
@@ -142,7 +150,8 @@ def _expansion(draft: Draft) -> Expansion:
     )
     _check_size(entries)
     scalars = replace(draft, entries=tuple(entries))
-    return Expansion(scalars, origins, expander.references, expander.entries, frozenset(sharing.sums), short_forms)
+    sums = frozenset(sharing.sums)
+    return Expansion(scalars, origins, expander.references, expander.entries, sums, short_forms, expander)
 
 
 def _has_notation(entry: Entry) -> bool:
