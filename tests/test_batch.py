@@ -171,6 +171,12 @@ def test_windows_that_have_settled_are_not_swept_for_the_others(monkeypatch):
     assert totals[1] < 1.05 * totals[0]
 
 
+def test_a_member_that_needs_many_windows_does_not_keep_the_others_marching():
+    model = model_of("y'' = -k^2*y; y(0) = 1; y'(0) = 0; t in [0, 10]; vary: k in [1, 2]")
+    (part,) = batch(model, [[1.0]] * 99 + [[30.0]])
+    assert [(pair.method.iteration, pair.fine.present.sum()) for pair in part.pairs] == [(Picard, 99), (Newton, 1)]
+
+
 def test_members_that_are_a_little_stiff_are_not_factorised():
     model = model_of("y' = -k*(y - 1); y(0) = 2; t in [0, 1]; vary: k in [40, 60]")
     (part,) = batch(model, np.linspace(40, 60, 50)[:, None], tol=1e-3)

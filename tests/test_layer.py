@@ -295,6 +295,13 @@ def test_a_second_derivative_is_refused():
         (gradient + values).sum().backward()
 
 
+@pytest.mark.parametrize("transform", [torch.func.grad, torch.func.vmap])
+def test_the_transforms_of_torch_func_are_refused(transform):
+    layer = layer_of(DECAY, ["k"])
+    with pytest.raises(symode.ProblemError, match=r"torch\.autograd"):
+        transform(lambda values: layer([1.0], values).sum())(torch.ones(2, 1))
+
+
 def test_a_layer_can_be_copied_pickled_and_shared_by_threads():
     layer = layer_of(FRICTION, ["k"], {"f": network(2)})
     expected = layer([1.0], [2.0])

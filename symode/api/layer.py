@@ -169,6 +169,8 @@ def _as_tensor(value: Any, name: str) -> Tensor:
     if isinstance(value, list | tuple) and any(isinstance(each, Tensor) for each in value):
         raise ProblemError(f"{name} must be one tensor, not a list of them. Join them with torch.stack.")
     if isinstance(value, Tensor):
+        if torch.func.debug_unwrap(value) is not value:
+            raise ProblemError("a layer cannot go in torch.func.grad or vmap. Use torch.autograd, and a batch.")
         return value if value.is_floating_point() or value.is_complex() else value.to(torch.float64)
     with contextlib.suppress(TypeError, ValueError, RuntimeError):
         if np.iscomplexobj(value):

@@ -112,14 +112,14 @@ class Basis:
         """Return the matrix (points, nodes) from rates at the nodes to the rise between -1 and `s`."""
         return self._modes(s, 0) @ self.to_modes
 
-    def integrals_at_many(self, s: Tensor) -> Tensor:
-        """Return `integrals` in a third of the time. A neuron's rise since s = -1 is one quotient, see `fractions`."""
+    def integrals_at_many(self, s: Tensor) -> NDArray[np.float64]:
+        """Return `integrals` in a sixth of the time. A neuron's rise since s = -1 is one quotient, see `fractions`."""
         levels, to_modes = self._quotients
         growth = torch.exp(2 * self.slope * s)
         terms = levels + growth
         torch.div(growth - math.exp(-2 * self.slope), terms, out=terms)
         terms[-1] = s + 1
-        return terms.T @ to_modes @ self.to_modes
+        return np.asarray(terms.numpy().T @ to_modes.numpy() @ self.to_modes.numpy())
 
     @cached_property
     def _quotients(self) -> tuple[Tensor, Tensor]:

@@ -143,13 +143,14 @@ class Curves:
                 rises = self._combined(scheme.successor[states], windows, scheme.basis.integrals_at_many(positions))
                 found[:, is_state] = (self.first[states[:, None], windows] + self.half_widths[windows] * rises).T
             if len(states) < len(rows):
-                found[:, ~is_state] = self._combined(rows[~is_state], windows, scheme.basis.rates(positions)).T
+                rates = to_numpy(scheme.basis.rates(positions))
+                found[:, ~is_state] = self._combined(rows[~is_state], windows, rates).T
             values[self.members[windows], moments] = found
 
-    def _combined(self, rows: Indices, windows: Indices, factors: torch.Tensor) -> Array:
+    def _combined(self, rows: Indices, windows: Indices, factors: Array) -> Array:
         """Sum these `rows` of the jets over the nodes of increasing `windows`, with `factors` (points, nodes)."""
         reached = self.jets[rows, :, windows[0] : windows[-1] + 1].transpose(2, 0, 1)
-        return np.asarray(np.einsum("prn,pn->rp", reached[windows - windows[0]], to_numpy(factors)))
+        return np.asarray(np.einsum("prn,pn->rp", reached.take(windows - windows[0], 0), factors))
 
     def cotangents(self, weights: Array, times: Array) -> tuple[Array, Array]:
         """Transpose `fill` for the variables: turn their `weights` (members, n, variables) into those of the windows.
@@ -168,7 +169,7 @@ class Curves:
             entries = weights[self.members[windows], moments].ravel()
             matrix = sparse.csc_array((entries, rows, np.arange(0, len(rows) + 1, count)))
             of_first[reached] += np.bincount(rows, entries)
-            of_rates[reached] += matrix @ to_numpy(scheme.basis.integrals_at_many(positions))
+            of_rates[reached] += matrix @ scheme.basis.integrals_at_many(positions)
         return of_first.reshape(-1, count).T, of_rates.reshape(-1, count, scheme.n_nodes).transpose(1, 2, 0)
 
     def _points(self, times: Array) -> Iterator[_Points]:

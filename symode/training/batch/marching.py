@@ -35,6 +35,8 @@ _MOST_WINDOWS = 5000
 _SHORTEST = 1e-9
 # It may be this many windows behind the pace that would keep it within that limit.
 _SPARE_WINDOWS = 100
+# It is far behind if it has not come this share of the way when nearly all others have arrived.
+_FAR_BEHIND = 0.5
 # It is stiff if the iteration limits this many windows in which it changes by less than this share of its size, and
 # which are below this share of the way that is left. Over a shorter way, sweeps cost less than factorisations.
 _STIFF_WINDOWS = 4
@@ -122,10 +124,10 @@ class BatchMarch:
             self._positions[earlier.ranks, earlier.members] = np.arange(len(earlier.ranks))
             self._following = earlier.present.copy()
 
-    def run(self, chosen: Mask, accuracy: Accuracy, budget: Budget, max_tries: float = np.inf) -> Curves:
+    def run(self, chosen: Mask, accuracy: Accuracy, budget: Budget, max_tries: float = np.inf, few: int = 0) -> Curves:
         """March the `chosen` members (members,), and return those that get to the end. Raises TooLarge.
 
-        No member tries more than `max_tries` windows.
+        No member tries more than `max_tries` windows. Once only a `few` are on their way, those far behind are dropped.
         """
         active = np.flatnonzero(chosen & np.isfinite(self._last).all(0))
         numbers = 0
@@ -135,6 +137,8 @@ class BatchMarch:
             if numbers > _MOST_NUMBERS and len(active) > 1:
                 raise TooLarge
             active = active[self._goes_on(active)]
+            if len(active) <= few:
+                active = active[self._done(active) >= _FAR_BEHIND]
         return self._curves()
 
     @property
@@ -142,11 +146,14 @@ class BatchMarch:
         """The windows that the slowest member has tried."""
         return len(self._accepted)
 
+    def _done(self, members: Indices) -> Array:
+        """Return the share of the way that each has come."""
+        return np.asarray((self.time[members] - self._origin) / (self.end - self._origin))
+
     def _goes_on(self, members: Indices) -> Mask:
         time = self.time[members]
         moving = (self.length[members] > _SHORTEST * np.abs(time)) & (self._rejections[members] < _MOST_REJECTIONS)
-        done = (time - self._origin) / (self.end - self._origin)
-        affordable = self._ranks[members] < _SPARE_WINDOWS + _MOST_WINDOWS * done
+        affordable = self._ranks[members] < _SPARE_WINDOWS + _MOST_WINDOWS * self._done(members)
         affordable &= self._stiff_windows[members] < _STIFF_WINDOWS
         return np.asarray((time < self.end) & moving & affordable)
 

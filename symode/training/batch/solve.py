@@ -46,6 +46,8 @@ _PART_NUMBERS = 2**17
 _DEVICE_PART_NUMBERS = 2**19
 # Calls cost more than factorisations do, up to this many members times the square of the variables.
 _FEW = 40
+# At most one member in this many is a straggler.
+_STRAGGLERS = 10
 # Earlier windows serve this many solves. After that they may be shorter than the members need.
 _MOST_REUSES = 20
 
@@ -178,12 +180,13 @@ def solve_part(
     accuracy = Accuracy(min(_LOCAL_SHARE * tol, _LOOSEST), _FLOOR)
     earlier = {pair.method: pair.coarse for pair in reversed(warm.pairs if warm else [])}
     left = np.ones(len(errors), bool)
+    few = _FEW // len(equations.rates) ** 2
     picard = PICARD._replace(device=device)
     # Overflow and NaN are how a member fails.
     with torch.inference_mode(), np.errstate(all="ignore"):
         start = _disturbed(equations.start(own))
         for is_last in (False, True):
-            is_few = left.sum() * len(equations.rates) ** 2 <= _FEW
+            is_few = left.sum() <= few
             method = NEWTON_FOR_FEW if is_few else NEWTON if is_last else picard
             if not left.any() or (
                 not is_last and (is_few or (earlier and all(own.iteration is Newton for own in earlier)))
@@ -191,7 +194,8 @@ def solve_part(
                 continue
             iteration = method.on(kernel_for(equations, method.nodes[0]))
             march = BatchMarch(iteration, _disturbed(own), start, equations.model.system.span[1], earlier.get(method))
-            coarse = march.run(left, accuracy, budget)
+            # A few that need many more windows than the others are quicker by a method of their own.
+            coarse = march.run(left, accuracy, budget, few=0 if is_last else min(few, len(left) // _STRAGGLERS))
             if coarse.present.any():
                 found, beyond_help = _settle(Pair.completing(method, accuracy, coarse, own), errors, tol)
                 pairs += found
