@@ -222,3 +222,12 @@ def test_a_start_that_the_time_axis_cannot_resolve_is_refused():
     with pytest.raises(symode.ProblemError, match="starts at 0"):
         symode.solve(symode.parse(text.format(0.3)))
     assert symode.solve(symode.parse(text.format(0.8)), reference=False)(5.0)[0] == pytest.approx(1, abs=1e-6)
+
+
+@pytest.mark.parametrize("order", [1.9, 1.99])
+def test_an_oscillator_of_an_order_near_two_is_met_within_the_estimate(order):
+    solution = solved(f"caputo(y, {order}) = -y; y(0) = 1; y'(0) = 0; t in [0, 40]")
+    times = np.linspace(30, 40, 8)
+    with mpmath.workdps(40):
+        truth = mittag_leffler(mpmath.mpf(order), [-(mpmath.mpf(time) ** order) for time in times])
+    assert np.abs(solution(times)[0] - truth).max() < solution.report.error_estimate / 2

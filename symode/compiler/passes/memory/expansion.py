@@ -149,9 +149,11 @@ class Expander:
         outside = self._order_of_equations(memory)
 
         def smoothing(value: float) -> float:
+            # The lumped modes have the right mass but no delay, which even the smoothest solution feels.
+            of_lumping = 2 - value
             if leads:
-                return order - 1 + value if order else 1 / 2
-            return max(outside + 1 - value, _EXPONENTS[0])
+                return min(order - 1 + value if order else 1 / 2, of_lumping)
+            return min(max(outside + 1 - value, _EXPONENTS[0]), of_lumping)
 
         exponents = self._exponents(exponent)
         margin = _FIT_MARGIN if exponent.has(*(unknown.symbol for unknown in self.unknowns)) else 1.0
