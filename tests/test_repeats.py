@@ -66,14 +66,20 @@ def test_a_repeated_solution_is_like_a_fresh_one(tmp_path):
         assert pickle.loads(pickle.dumps(each.problem)).system.constants["k"] == 4
 
 
-def test_a_boundary_problem_starts_from_the_last_curve(monkeypatch):
-    text = "y'' = a*y^3; a = 1; y(0) = 1; y(1) = 0.5; x in [0, 1]"
+def test_a_linear_boundary_problem_starts_from_the_last_curve(monkeypatch):
+    text = "y'' = a*y/(1 + x)^2; a = 1; y(0) = 1; y(1) = 0.5; x in [0, 1]"
     problem = repeated(text, {"a": 2.0}, reference=False)
     starts = []
     solve_member = train.solve_member
     monkeypatch.setattr(train, "solve_member", lambda *given: starts.append(given[-1]) or solve_member(*given))
     assert symode.solve(problem, overrides={"a": 2.0})(0.5)[0] == pytest.approx(1 / 1.5)
     assert [start is not None for start in starts] == [True]
+
+
+def test_the_calls_before_do_not_choose_among_several_solutions():
+    problem = symode.parse("y'' + exp(y) = 0; y(0) = 0; y(1) = 0; x in [0, 1]; g = 4; guess: y = g*sin(pi*x)")
+    heights = [symode.solve(problem, overrides={"g": 4 * 0.92**n}, reference=False)(0.5)[0] for n in range(12)]
+    assert [heights[0], heights[-1]] == pytest.approx([4.0914672, 0.1405392], rel=1e-6)
 
 
 @pytest.mark.parametrize(

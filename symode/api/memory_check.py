@@ -3,6 +3,7 @@
 The reference solve integrates the hidden variables that stand for these terms, and so shares any fault of theirs.
 """
 
+from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
@@ -24,7 +25,9 @@ _RULES = (roots_legendre(10), roots_legendre(6))
 # Panels span this many of the times that resolve the curve, and are halved so often toward the ends and the present.
 _STRIDE = 4
 _HALVINGS = 120
-_HISTORY_PANELS = 200
+_HISTORY_PANELS = 100
+# An infinite history is cut off after so many spans.
+_MOST_SPANS = 1e6
 # What the innermost panel misses is a geometric series, unless their ratio is above this.
 _MOST_RATIO = 0.999
 # A term is no result, and may be off by this many times the tolerance, as a derivative may.
@@ -70,23 +73,16 @@ def _quadrature(curve: Curve, memory: Memory, edges: Array, moment: float) -> tu
         for limit in (memory.lower, memory.upper)
     ]
     low, high = sorted(limits)
-    # The time is counted from the point of the interval that is nearest to the present, where a kernel may be singular.
-    centre = min(max(moment, low), high)
     totals = np.zeros(len(_RULES))
     size = 0.0
-    for side, length in ((-1.0, centre - low), (1.0, high - centre)):
-        if not length:
-            continue
-        length = min(length, 1e6 * (curve.span[1] - curve.span[0]))
+    for anchor, side, length in _parts(low, high, moment, _MOST_SPANS * (curve.span[1] - curve.span[0])):
         halved = length * 0.5 ** np.arange(_HALVINGS)
-        cuts = np.concatenate(
-            [side * (edges - centre), halved, length - halved[1:40], np.linspace(0, length, _HISTORY_PANELS)]
-        )
+        cuts = np.concatenate([side * (edges - anchor), halved, np.linspace(0, length, _HISTORY_PANELS)])
         cuts = np.unique(cuts[(cuts >= halved[-1]) & (cuts <= length)])
         halves = np.diff(cuts)[:, None] / 2
         for rule, (nodes, weights) in enumerate(_RULES):
             offsets = side * (cuts[:-1, None] + halves * (nodes + 1))
-            values = _integrand(curve, memory, moment, centre, offsets.ravel()).reshape(offsets.shape)
+            values = _integrand(curve, memory, moment, anchor, offsets.ravel()).reshape(offsets.shape)
             panels = (values * halves) @ weights
             ratio = panels[0] / panels[1] if panels[1] else 0.0
             totals[rule] += panels.sum() + (panels[0] * ratio / (1 - ratio) if ratio < _MOST_RATIO else np.nan)
@@ -94,14 +90,26 @@ def _quadrature(curve: Curve, memory: Memory, edges: Array, moment: float) -> tu
     return float(np.sign(limits[1] - limits[0]) * totals[0]), float(abs(totals[0] - totals[1])), size
 
 
-def _integrand(curve: Curve, memory: Memory, moment: float, centre: float, offsets: Array) -> Array:
-    """Evaluate the integrand of the present `moment`, at the times `centre + offsets` (n,)."""
+def _parts(low: float, high: float, moment: float, longest: float) -> Iterator[tuple[float, float, float]]:
+    """Cut an interval into parts, each as the time that it is counted from, its direction and its length.
+
+    Those times are the present, where a kernel may be singular, and the ends, where the solution may be.
+    """
+    centre = min(max(moment, low), high)
+    for side, end in ((-1.0, max(low, centre - longest)), (1.0, min(high, centre + longest))):
+        if half := abs(end - centre) / 2:
+            yield centre, side, half
+            yield end, -side, half
+
+
+def _integrand(curve: Curve, memory: Memory, moment: float, anchor: float, offsets: Array) -> Array:
+    """Evaluate the integrand of the present `moment`, at the times `anchor + offsets` (n,)."""
     system = curve.system
     since = sp.Symbol("[time since]", real=True)
     # With the time since as a symbol of its own, t - s keeps its digits where it is tiny.
     integrand = memory.integrand.xreplace({present(system.time): system.time + since})
-    times = centre + offsets
-    values = {system.time: times, since: (moment - centre) - offsets, **parameter_columns(system, curve.parameters)}
+    times = anchor + offsets
+    values = {system.time: times, since: (moment - anchor) - offsets, **parameter_columns(system, curve.parameters)}
     expansions = {other.symbol: other.expansion for other in system.memories}
     histories = {history.name: history.expression for history in system.histories}
     lags = {lag.symbol: (lag.variable, lag.order, lag.delay) for lag in system.lags}

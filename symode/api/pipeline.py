@@ -111,8 +111,7 @@ def _start(task: Task) -> tuple[Array | None, Network | None]:
     """Return the parameters and the curve that a repeated solve starts from."""
     if task.given is None:
         return None, None
-    eigenvalues = first_guesses(task.model) if task.given.eigenvalues is None else task.given.eigenvalues
-    return np.append(eigenvalues, task.given.values), task.given.near
+    return np.append(first_guesses(task.model), task.given.values), task.given.near
 
 
 def _model_and_monitor(task: Task, runner: ReferenceRunner) -> tuple[Model, Monitor | None]:

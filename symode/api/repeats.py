@@ -18,7 +18,7 @@ import numpy as np
 import sympy as sp
 
 from symode.api.task import Given, Listener, Task, prepare, stated
-from symode.compiler.analysis.eigenproblem import eigenproblem_of
+from symode.compiler.analysis.eigenproblem import eigenproblem_of, is_linear
 from symode.compiler.analysis.periodicity import clock_of
 from symode.compiler.model import Model
 from symode.compiler.pipeline import analyse
@@ -108,10 +108,14 @@ class Loop:
         return trained
 
     def remember(self, values: Array, solution: "Solution") -> None:
-        """Keep a boundary problem's solution for the next call to start from."""
+        """Keep a boundary problem's solution for the next call to start from, if it can have no other.
+
+        Among several, a start would pick the nearest, and a call's result would depend on the calls before it.
+        """
         curve = solution.curve
-        if curve.model.origin is None and solution.report.converged and solution.report.network == "windows":
-            self.last = Given(values, curve.network, curve.parameters[: len(self.first.model.system.unknowns)])
+        is_usable = curve.model.origin is None and solution.report.converged and solution.report.network == "windows"
+        if is_usable and not curve.system.unknowns and is_linear(curve.model):
+            self.last = Given(values, curve.network)
 
 
 def _needs_numbers(model: Model) -> bool:

@@ -35,8 +35,6 @@ class Given:
 
     values: Array
     near: "Network | None" = None
-    # The unknowns, as they were found with it.
-    eigenvalues: Array | None = None
 
 
 @dataclass(frozen=True)

@@ -10,6 +10,7 @@ from symode.networks.network import Network, hold
 from symode.networks.windows import Windows
 
 _TENSORS = ("centre", "joins", "shown", "slopes", "powers")
+_KINK = 0.1
 
 
 class Tailed(Network):
@@ -57,6 +58,15 @@ class Tailed(Network):
         for lower in range(1, order):
             factors = factors * (powers - lower)
         return factors * ratios ** (powers - order)
+
+    def without_kinks(self) -> Self:
+        """Go on in a straight line wherever a tail leaves its join at quite another slope than the windows have."""
+        joins = torch.where(self.joins.isfinite(), self.joins, self.centre)
+        own = self.windows.derivative(joins, 1) * (joins - self.centre)[:, None]
+        is_kinked = (self.slopes != 0) & ~torch.isclose(self.slopes, own, rtol=_KINK, atol=0.0)
+        slopes = torch.where(is_kinked, own, self.slopes)
+        powers = torch.where(is_kinked, 1.0, self.powers)
+        return type(self)(self.windows, self.centre, self.joins, self.shown, slopes, powers)
 
     def sample_times(self) -> Tensor:
         return self.windows.sample_times()

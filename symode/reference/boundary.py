@@ -11,7 +11,7 @@ from symode.failures import Unsolvable
 from symode.norm import ErrorNorm
 from symode.reference.difference import own_error
 from symode.reference.poles import refuse_poles
-from symode.reference.result import AIM, GaveUp, Guess, Reference
+from symode.reference.result import AIM, UNRELATED, GaveUp, Guess, Reference
 from symode.reference.two_point import RESOLVED, Collocated, TwoPointProblem
 from symode.reference.work import WorkLimit
 from symode.system.records import Array
@@ -35,9 +35,16 @@ def solve_boundary(
     resolved = _resolve(problem)
     # A pole shows as a place that no mesh resolves.
     if guess and (resolved is None or not resolved.is_smooth):
-        refuse_poles(problem.guessed_rates, problem.inner_times(np.linspace(0, 1, _POLE_SEARCH_NODES)))
+        grids = problem.inner_times(np.linspace(0, 1, _POLE_SEARCH_NODES))
+        # At a singular end the pole is the equations' own, and magnifies the rounding of any curve.
+        if problem.dynamics.singular_at(problem.edges[0]):
+            grids[0, 0] = grids[0, 1]
+        if problem.dynamics.singular_at(problem.edges[-1]):
+            grids[-1, -1] = grids[-1, -2]
+        refuse_poles(problem.guessed_rates, grids)
     reference = resolved and _halve(problem, resolved, tol, norm)
-    if reference:
+    # Beside a singular end, solves that have nothing in common show SciPy's limit, and not the problem's.
+    if reference and not (reference.accuracy > UNRELATED and any(map(problem.dynamics.singular_at, problem.edges))):
         yield reference
 
 

@@ -1,5 +1,6 @@
 """The solution over a smooth stretch of time: a table from one run of a compiled driver, and more on request."""
 
+from contextlib import suppress
 from itertools import pairwise
 
 import numpy as np
@@ -37,6 +38,8 @@ class Stretch:
         self._polynomials: dict[float, Array] = {}
         self._start = times[0]
         self._direction = np.sign(times[-1] - times[0])
+        # Further times may together take as much work as the first run may.
+        self._further_work = WorkLimit(work.remaining)
         passed = self._passed(times)
         self._table, is_implicit, step_ends = driver.run(states, passed, work)
         gaps = len(self._table) - 1
@@ -99,9 +102,10 @@ class Stretch:
     def _continued(self, row: int, passed: Array) -> Array:
         """Integrate anew from a row of the table to (n,) later times. Returns (n, states), NaN where that fails."""
         times = np.concatenate([self._rows[row : row + 1], passed])
-        table = self._driver.run(self._table[row], times, WorkLimit(np.inf)).table
-        states = np.full((len(passed), table.shape[1]), np.nan)
-        states[: len(table) - 1] = table[1:]
+        states = np.full((len(passed), self._table.shape[1]), np.nan)
+        with suppress(GaveUp):
+            table = self._driver.run(self._table[row], times, self._further_work).table
+            states[: len(table) - 1] = table[1:]
         return states
 
     def _crowded_times(self, step_ends: Array) -> Array:

@@ -4,16 +4,18 @@ import contextlib
 import copy
 from collections.abc import Callable
 from dataclasses import replace
+from itertools import islice
 
 import numpy as np
 from torch import Tensor
 
+from symode.compiler.analysis.conditions import other_choices
 from symode.compiler.analysis.eigenproblem import eigenproblem_of
 from symode.compiler.analysis.periodicity import clock_of
 from symode.compiler.model import Model
 from symode.compiler.runtime.start import initial_jets
 from symode.compiler.source_map import source_map_of
-from symode.failures import Unsolvable
+from symode.failures import Cause, Unsolvable
 from symode.networks.device import CPU, available_device, on_device
 from symode.networks.network import Network
 from symode.options import Options
@@ -28,6 +30,8 @@ Watch = Callable[[Callable[[Tensor], Tensor]], float]
 
 # The solution that judges a deep network's values is trained to this share of the tolerance.
 _JUDGE_SHARE = 0.01
+# A boundary problem with surplus conditions is tried with at most so many other choices among them.
+_MOST_CHOICES = 4
 
 
 def lower(model: Model, options: Options) -> None:
@@ -120,4 +124,9 @@ def _train_alone(
         from symode.training.infinite.solve import solve_infinite
 
         return solve_infinite(InfiniteDriver(model, tol, budget, parameters))
-    return solve_member(model, tol, budget, parameters, near)
+    trained = solve_member(model, tol, budget, parameters, near)
+    if model.origin is None and trained.failure and trained.failure.cause in (Cause.NOT_UNIQUE, Cause.NO_SOLUTION):
+        for other in islice(other_choices(model), _MOST_CHOICES):
+            if (retried := solve_member(other, tol, budget, parameters)).failure is None:
+                return replace(retried, learned_model=other)
+    return trained

@@ -33,21 +33,35 @@ def sort_conditions(model: Model) -> Model:
     for condition in ordered:
         by_time.setdefault(time_of(condition), []).append(condition)
 
-    def sorted_model(origin: float | None, chosen: Sequence[Condition]) -> Model:
-        taken = set(map(id, chosen))
-        conditions = tuple(c for c in system.conditions if id(c) in taken)
-        surplus = tuple(c for c in system.conditions if id(c) not in taken)
-        return replace(model, origin=origin, conditions=conditions, surplus=surplus)
-
     for time, conditions in by_time.items():
         if time is not None and not sought and len(conditions) >= freedom:
             selection = _Selection(geometry, freedom, local=True)
             if selection.offer(conditions):
-                return sorted_model(time, selection.chosen)
+                return _sorted_model(model, time, selection.chosen)
     selection = _Selection(geometry, freedom + len(sought), local=False)
     if not selection.offer(ordered):
         raise _missing(selection, freedom)
-    return sorted_model(None, selection.chosen)
+    return _sorted_model(model, None, selection.chosen)
+
+
+def other_choices(model: Model) -> Iterator[Model]:
+    """Yield a boundary problem with each surplus condition in place of each chosen one, the last first.
+
+    Only a solve shows whether a choice leaves a mode free, as two slopes do with the level of u'' = f.
+    """
+    geometry = _Geometry(model, () if model.system.experiments else model.system.unknowns)
+    for surplus in model.surplus:
+        for dropped in reversed(model.conditions):
+            selection = _Selection(geometry, len(model.conditions), local=False)
+            if selection.offer([surplus, *(kept for kept in model.conditions if kept is not dropped)]):
+                yield _sorted_model(model, None, selection.chosen)
+
+
+def _sorted_model(model: Model, origin: float | None, chosen: Sequence[Condition]) -> Model:
+    taken = set(map(id, chosen))
+    conditions = tuple(c for c in model.system.conditions if id(c) in taken)
+    surplus = tuple(c for c in model.system.conditions if id(c) not in taken)
+    return replace(model, origin=origin, conditions=conditions, surplus=surplus)
 
 
 class _Geometry:

@@ -118,8 +118,8 @@ class BoundaryDriver:
                 self.typical = search.typical_sizes(curve.parameters, self.typical)
                 return curve
             raise Unsolvable(failures.NO_END)
-        if self.near is None and not self.solver.n_free and zero_solves(model) and not is_linear(model):
-            curve = self._other_than_zero()
+        if not self.solver.n_free and zero_solves(model) and not is_linear(model):
+            curve = self._nonzero_near() or self._other_than_zero()
         else:
             curve = self.solver.rough_solution(self.parameters, self.near)
         if curve.piecewise.jets.any():
@@ -135,9 +135,17 @@ class BoundaryDriver:
         low, high = near.joins.tolist()
         further = [edge for edge in self.solver.edges.tolist() if not low < edge < high]
         edges = np.unique([*self.scheme.model.system.span, *near.windows.starts[1:].tolist(), *further])
-        start = Candidate(mesh.resample(self.scheme, mesh.shape_along(self.scheme, near), edges), self.parameters)
+        shape = mesh.shape_along(self.scheme, near.without_kinks())
+        start = Candidate(mesh.resample(self.scheme, shape, edges), self.parameters)
         curve = self.solver.solve_from(start, self.tolerance)
         return curve if curve and curve.resolved else None
+
+    def _nonzero_near(self) -> Candidate | None:
+        """Follow the branch of the last solution, unless that is zero or leads to zero."""
+        if not isinstance(self.near, Network):
+            return None
+        start = Candidate(self.solver.coarsened(mesh.shape_along(self.scheme, self.near)), self.parameters)
+        return away_from_zero(self.solver, start) if size_of(start) else None
 
     def _other_than_zero(self) -> Candidate:
         """Look for a solution that is not zero, from the user's guess or else by a search, and note the outcome."""

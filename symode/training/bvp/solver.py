@@ -93,9 +93,12 @@ class BoundarySolver:
             if curve := self.solve_from(start, ROUGH, max_edges=self.max_edges):
                 return curve
         opposite = None
-        for tried, start in enumerate(self.guesses(parameters)):
+        continued = 0
+        for start in self.guesses(parameters):
             # Continuation would leave the mode that an eigenvalue problem starts near.
-            if curve := self._from_guess(start, may_continue=not self.n_free and tried < _CONTINUED_STARTS):
+            may_continue = not start.is_mode and continued < _CONTINUED_STARTS
+            continued += may_continue
+            if curve := self._from_guess(start, may_continue):
                 # An unknown that has changed its sign may have a twin on the side of its start.
                 if (curve.parameters * parameters >= 0).all():
                     return curve

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import sympy as sp
@@ -40,6 +40,8 @@ class Candidate:
     parameters: Array
     # Whether every window is as accurate as was asked.
     resolved: bool = False
+    # Whether it is a start that stands for an eigenfunction.
+    is_mode: bool = False
 
 
 @dataclass(frozen=True)
@@ -54,27 +56,31 @@ class InitialGuesses:
         """Yield the user's guess, with one plain shape after another for the variables that it leaves out."""
         system = self.scheme.model.system
         guesses = {guess.name: guess.expression for guess in system.guesses}
-        for plain in self._plain_shapes():
+        for plain, is_mode in self._plain_shapes():
             curves = dict.fromkeys(system.variables, plain) | guesses
             shape = mesh.shape_from(self.scheme, curves, parameters)
             piecewise = mesh.partition(self.scheme, shape, self.edges, REMESH, _MOST_WINDOWS)
-            if self.n_free:
+            if is_mode:
                 start = Candidate(self._normalised(piecewise, parameters), parameters)
-                yield start if guesses else self._inverse_iteration(start)
+                yield replace(start if guesses else self._inverse_iteration(start), is_mode=True)
             else:
                 yield Candidate(piecewise if guesses else self._meeting_conditions(piecewise, parameters), parameters)
             if len(guesses) == len(system.variables):
                 return
 
-    def _plain_shapes(self) -> Iterator[sp.Expr]:
+    def _plain_shapes(self) -> Iterator[tuple[sp.Expr, bool]]:
+        """Yield each shape, and whether it stands for an eigenfunction, as it does first if there is an unknown."""
+        constants = [(sp.S.Zero, False), (sp.S.One, False)]
         if not self.n_free:
-            yield from (sp.S.Zero, sp.S.One)
+            yield from constants
         system = self.scheme.model.system
         s = (system.time - system.span[0]) / (system.span[1] - system.span[0])
         # These have no symmetry, and so have a share in every mode, which an eigenvalue problem needs.
         lopsided = 1 + s - 3 * s**2 / 2
-        yield from (lopsided, -lopsided)
-        yield 10 * s * (1 - s) ** 2
+        for shape in (lopsided, -lopsided, 10 * s * (1 - s) ** 2):
+            yield shape, bool(self.n_free)
+        if self.n_free:
+            yield from constants
 
     def _normalised(self, piecewise: PiecewiseSolution, parameters: Array) -> PiecewiseSolution:
         """Scale the curve to about the amplitude that an integral condition asks for, which may be decades away."""

@@ -186,7 +186,7 @@ class InfiniteDriver:
         near = None
         parameters = self.parameters
         # A short span may have forced the curve onto a branch that the user's guess or start does not mean.
-        if self.solutions and (self._change < _SAME_BRANCH or not self._is_guided):
+        if self.solutions and (self._change < _SAME_BRANCH or not self._is_guided or self._has_met_starts()):
             last = self.solutions[-1]
             near = last.network if last(last.times).any() else None
             parameters = last.trained.parameters
@@ -198,6 +198,13 @@ class InfiniteDriver:
             # They say how the branch was chosen.
             trained = replace(trained, notes=self.solutions[-1].trained.notes)
         return Truncated(model, driver, trained)
+
+    def _has_met_starts(self) -> bool:
+        """Tell whether the last solution has its unknowns near the user's starts, and no guess asks for more."""
+        system = self.model.system
+        starts = np.array([np.nan if unknown.start is None else unknown.start for unknown in system.unknowns])
+        found = self.solutions[-1].trained.parameters[: len(starts)]
+        return not system.guesses and np.allclose(found, starts, rtol=_SAME_BRANCH, atol=0.0)
 
     def _after_failure(self) -> None:
         """Take a shorter step from the last solution. Without one, the span may have been too short to hold any."""

@@ -21,6 +21,8 @@ from symode.training.outcome import Budget
 
 # How far the start is moved, relative to itself or, where it is zero, twice over relative to the solution.
 _NUDGE = 1e-15
+# The nearer to 1 the power of a root, the smaller a nudge must be for the other solution to outgrow it.
+_SMALLER_NUDGES = (1e-30, 1e-60, 1e-120)
 # A gap that keeps this share of its size, when the nudge is squared, does not come from the nudge.
 _KEPT = 0.1
 # The position s in the first window at which a singular start is examined.
@@ -103,6 +105,11 @@ def branches(
             return True
         # A variable that stays at zero has no scale. Another solution shows as a gap that a smaller nudge leaves too.
         is_left = (sizes[scheme.values] == 0) & (gaps > _NUDGE**2)
-        if is_left.any() and (gaps_after(sign * _NUDGE**2) > _KEPT * gaps)[is_left].any():
-            return True
+        if not is_left.any():
+            continue
+        for nudge in _SMALLER_NUDGES:
+            smaller_gaps = gaps_after(sign * nudge)
+            if (smaller_gaps > _KEPT * gaps)[is_left].any():
+                return True
+            gaps = smaller_gaps
     return False

@@ -15,7 +15,7 @@ from symode import failures
 from symode.compiler.analysis.eigenproblem import Eigenproblem
 from symode.failures import Unsolvable
 from symode.system.records import Array
-from symode.training.arrays import Indices, to_numpy
+from symode.training.arrays import Indices, Mask, to_numpy
 from symode.training.bvp.solver import BoundarySolver
 from symode.training.bvp.starts import Candidate
 from symode.training.collocation import mesh
@@ -36,6 +36,8 @@ _MOST_ROWS = 4000
 _MODES_PER_WINDOW = 3
 # An eigenvalue this many times further from the shift than the nearest is infinite but for rounding.
 _INFINITE = 1e11
+# A mode that is below this share of its size at every node is none of the equations.
+_AT_NODES = 0.05
 # An imaginary part below this share is rounding, or two real eigenvalues that the mesh does not yet tell apart.
 _REAL = 1e-6
 # This many times the largest eigenvalue is far out. A rate whose real part is below the second share is an oscillation.
@@ -126,7 +128,24 @@ class ModeFinder:
             raise Unsolvable(failures.FREE_MODE)
         inverses, vectors = np.linalg.eig(b[rows] @ responses / sizes[:, None])
         finite = np.abs(inverses) * _INFINITE > np.abs(inverses).max()
-        return (self._shift - 1 / inverses[finite]).astype(complex), (responses @ vectors[:, finite]).astype(complex)
+        values = (self._shift - 1 / inverses[finite]).astype(complex)
+        weights = (responses @ vectors[:, finite]).astype(complex)
+        kept = ~self._is_spurious(coupled, weights)
+        return values[kept], weights[:, kept]
+
+    def _is_spurious(self, coupled: CoupledSystem, weights: Complex) -> Mask:
+        """Mark the modes (weights, n) that vanish at all nodes, but not between the windows.
+
+        On a ring, Gauss's nodes admit such a sawtooth at any mesh. Elsewhere it stands for a layer at an end.
+        """
+        scheme = self.scheme
+        is_ring = any(len({sample.start for sample in each.samples}) > 1 for each in scheme.model.conditions)
+        if not is_ring:
+            return np.zeros(weights.shape[1], dtype=bool)
+        values = scheme.values[scheme.values < scheme.n_states]
+        jets = (coupled.nodes.jet_design[:, : coupled.n_weights] @ weights).reshape(-1, scheme.n_jets, weights.shape[1])
+        states = weights.reshape(coupled.count, scheme.n_weights, -1)[:, scheme.n_rates :]
+        return np.asarray(np.abs(jets[:, values]).max((0, 1)) < _AT_NODES * np.abs(states[:, values]).max((0, 1)))
 
     def _unknowns(self, values: Complex) -> Array:
         """Return the value of the unknown for each mu; NaN where there is none."""

@@ -1,0 +1,47 @@
+"""Textbook problems on which one plausible shortcut gives a wrong answer, or none."""
+
+import numpy as np
+import pytest
+from scipy import optimize, special
+
+import symode
+
+
+def solved(text, **options):
+    return symode.solve(symode.parse(text), **options)
+
+
+def test_the_periodic_modes_of_mathieus_equation():
+    text = "y'' + (a - 2*cos(2*x))*y = 0; y(0) = y(pi); y'(0) = y'(pi); x in [0, pi]; fit: a; set: modes = 3"
+    found = [mode.report.parameters["a"]["value"] for mode in solved(text, reference=False).modes]
+    assert found == pytest.approx([special.mathieu_a(0, 1), special.mathieu_b(2, 1), special.mathieu_a(2, 1)], rel=1e-6)
+
+
+def test_falkner_and_skans_flow_separates_at_the_published_pressure_gradient():
+    text = "f''' + f*f'' + b*(1 - f'^2) = 0; f(0) = 0; f'(0) = 0; f''(0) = 0; f'(inf) = 1; fit: b = -0.2; x in [0, inf]"
+    assert solved(text, reference=False).report.parameters["b"]["value"] == pytest.approx(-0.1988377, rel=1e-6)
+
+
+@pytest.mark.parametrize(
+    "conditions", ["u'(0) = 0; u'(2) = 0", "u(0) = u(2); u'(0) = u'(2)"], ids=["Neumann", "periodic"]
+)
+def test_a_mean_sets_the_level_that_the_other_conditions_leave_free(conditions):
+    solution = solved(f"u'' = cos(pi*x); {conditions}; integrate(u, (x, 0, 2)) = 0; x in [0, 2]")
+    assert solution([0.0, 0.7])[0] == pytest.approx(-np.cos([0, 0.7 * np.pi]) / np.pi**2, rel=1e-6)
+
+
+def test_a_reference_that_a_singular_end_defeats_vetoes_nothing():
+    plate = "w'''' + 2/r*w''' - w''/r^2 + w'/r^3 = 64; w'(0) = 0; w'''(0) = 0; w(1) = 0; w'(1) = 0; r in [0, 1]"
+    assert solved(plate, max_seconds=2)([0.0, 0.5])[0] == pytest.approx([1, 0.5625], rel=1e-6)
+
+
+def test_a_root_of_a_power_near_one_branches_too():
+    with pytest.raises(symode.NotConverged, match="not unique"):
+        solved("y' = y^0.95; y(0) = 0; t in [0, 1]", reference=False)
+
+
+def test_a_layer_leaves_zero_where_a_rod_buckles():
+    layer = symode.Layer(symode.parse("y'' + P*sin(y) = 0; P = 1; y(0) = 0; y(1) = 0; x in [0, 1]"), ["P"])
+    heights = [abs(layer([0.5], [load]).item()) for load in (9.6, 10.2)]
+    modulus = optimize.brentq(lambda m: 2 * special.ellipk(m) - np.sqrt(10.2), 0, 0.9)
+    assert heights == pytest.approx([0, 2 * np.arcsin(np.sqrt(modulus))], abs=1e-6)
