@@ -109,6 +109,11 @@ BRANCHING = Failure(
     "branch off there",
     "start a little away from that point",
 )
+BRANCHING_LATER = Failure(
+    Cause.NOT_UNIQUE,
+    "the solution is not unique: the equations are singular at {moment}, and other solutions branch off there",
+    "end the span before that",
+)
 
 # Marching.
 

@@ -45,3 +45,21 @@ def test_a_layer_leaves_zero_where_a_rod_buckles():
     heights = [abs(layer([0.5], [load]).item()) for load in (9.6, 10.2)]
     modulus = optimize.brentq(lambda m: 2 * special.ellipk(m) - np.sqrt(10.2), 0, 0.9)
     assert heights == pytest.approx([0, 2 * np.arcsin(np.sqrt(modulus))], abs=1e-6)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "x*y' = 4*y; y(-1) = 1; x in [-1, 1]",
+        "y' = 4*y/x; y(1) = 1; x in [-1.3, 1]",
+        "x^2*y'' - 4*x*y' + 6*y = 0; y(-1) = 1; y'(-1) = 0; x in [-1, 1.2]",
+    ],
+)
+def test_solutions_branch_at_a_singular_point_on_the_way(text):
+    with pytest.raises(symode.NotConverged, match=r"not unique.* x = 0,"):
+        solved(text, reference=False)
+
+
+def test_a_singular_point_that_only_a_kink_could_leave_is_passed():
+    solution = solved("cos(t)*y' + sin(t)*y = 1; y(0) = 1; t in [0, 3]", reference=False)
+    assert solution(3.0)[0] == pytest.approx(np.sin(3) + np.cos(3), rel=1e-6)

@@ -10,7 +10,8 @@ import torch
 from scipy import sparse
 from torch import Tensor
 
-from symode.compiler.analysis.probes import stated_value
+from symode.compiler.analysis.probes import generic_parameters, stated_value
+from symode.compiler.analysis.singular_times import singular_times
 from symode.compiler.codegen.tape import Tape, gathering
 from symode.compiler.model import Model
 from symode.compiler.runtime.dynamics import dynamics_of
@@ -204,6 +205,8 @@ def explicit_equations(model: Model) -> Equations | None:
         return None
     rates = _explicit_rates(model)
     if rates is None or dynamics_of(model).singular_at(system.span[0]):
+        return None
+    if singular_times(model, generic_parameters(system)):
         return None
     return Equations(model, rates, [stated[state] for state in model.states])
 

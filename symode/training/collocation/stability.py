@@ -177,13 +177,13 @@ class UnresolvedModes:
             self._frequency = 0.0
 
 
-def vanishing_mode(scheme: Scheme, x: Array, distance: float) -> bool:
+def vanishing_mode(scheme: Scheme, x: Array, distance: float, least: float = 0.0) -> bool:
     """Say whether a mode grows out of nothing at a singular start, as t does in y' = y/t, unseen by the conditions.
 
     `x` (1, columns) lies this small signed distance from the start. Modes there go as powers of the distance, whose
-    exponents are the eigenvalues of the system in Fuchs's form.
+    exponents are the eigenvalues of the system in Fuchs's form. Only an exponent above `least` counts.
     """
     powers = scheme.depth[: scheme.n_states] - 1.0
     scales = distance**powers
     fuchs = distance * jacobians(scheme, x)[0] * scales / scales[:, None] - np.diag(powers)
-    return bool(np.abs(fuchs).max() < _FUCHSIAN and np.linalg.eigvals(fuchs).real.max() > 1 / _FUCHSIAN)
+    return bool(np.abs(fuchs).max() < _FUCHSIAN and np.linalg.eigvals(fuchs).real.max() > least + 1 / _FUCHSIAN)

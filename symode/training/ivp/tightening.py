@@ -18,7 +18,7 @@ from symode.training.events.timing import front_length
 from symode.training.ivp import causes
 from symode.training.ivp.controller import TINY, Accuracy, length_ratio
 from symode.training.ivp.legs import Leg, corrected_leg, march_leg
-from symode.training.ivp.uniqueness import branches
+from symode.training.ivp.uniqueness import branches, branching_time
 from symode.training.ivp.warm_start import EarlierSolve
 from symode.training.outcome import Budget, Trained
 
@@ -96,12 +96,19 @@ class InitialValueDriver:
         self._completed = march_failure is None
         self._branching = False
         if self._completed and self._error <= self.tol:
-            self._branching = any(
-                branches(scheme, self.parameters, self.start, leg.piecewise, self.accuracy, self.tol, self.budget)
-                for leg in self._legs
-            )
-            return replace(trained, error=math.inf, failure=failures.BRANCHING) if self._branching else trained
+            failure = next(filter(None, map(self._other_solutions, self.curves())), None)
+            self._branching = failure is not None
+            return replace(trained, error=math.inf, failure=failure) if failure else trained
         return self._best_failure(trained, march_failure)
+
+    def _other_solutions(self, curve: PiecewiseSolution) -> Failure | None:
+        """Say where other solutions branch off one leg, if any do."""
+        if branches(self.scheme, self.parameters, self.start, curve, self.accuracy, self.tol, self.budget):
+            return failures.BRANCHING
+        time = branching_time(self.scheme, self.parameters, curve)
+        if time is None:
+            return None
+        return failures.BRANCHING_LATER.format(moment=f"{self.scheme.model.system.time} = {time:.6g}")
 
     def error_bounds(self, times: Array, order: int) -> Array:
         """Return bounds (n, variables) on the errors of a derivative of the solution that `solve` last returned."""

@@ -1,4 +1,7 @@
-"""Whether other solutions leave from the same start. No residual shows that, and no linearised error either."""
+"""Whether other solutions leave from the same start, or from a singular point on the way.
+
+No residual shows that, and no linearised error either.
+"""
 
 from functools import lru_cache
 
@@ -6,6 +9,7 @@ import numpy as np
 import sympy as sp
 import torch
 
+from symode.compiler.analysis.singular_times import singular_times
 from symode.compiler.model import Model
 from symode.compiler.runtime.dynamics import dynamics_of
 from symode.compiler.runtime.lowered import Lowered, Table
@@ -27,6 +31,8 @@ _SMALLER_NUDGES = (1e-30, 1e-60, 1e-120)
 _KEPT = 0.1
 # The position s in the first window at which a singular start is examined.
 _NEAR_START = -1 + 1e-6
+# A singular point on the way is examined from this share of the march beyond it.
+_PAST_SINGULAR = 1e-8
 
 
 @lru_cache(maxsize=8)
@@ -61,6 +67,26 @@ def _takes_root_of_zero(lowered: Lowered, x: torch.Tensor) -> bool:
         return True
     bases, exponents = to_numpy(_open_powers(lowered)(x)).reshape(2, -1)
     return bool(((bases == 0) & (exponents > 0) & (exponents < 1)).any())
+
+
+def branching_time(scheme: Scheme, parameters: Array, piecewise: PiecewiseSolution) -> float | None:
+    """Find a singular point on the way at which other solutions branch off, as C x^4 do in x y' = 4 y.
+
+    They count if they have no kink there: their highest derivatives must vanish too.
+    """
+    if not _holds_time(scheme.model):
+        return None
+    edges = piecewise.edges
+    direction = int(np.sign(edges[-1] - edges[0])) or 1
+    distance = _PAST_SINGULAR * (edges[-1] - edges[0])
+    for time in singular_times(scheme.model, parameters)[::direction]:
+        window = int(np.searchsorted(direction * edges, direction * (time + distance))) - 1
+        if 0 <= window < len(edges) - 1:
+            position = 2 * (time + distance - edges[window]) / (edges[window + 1] - edges[window]) - 1
+            x = WindowScan(scheme, piecewise, window, parameters).at(np.array([position]))
+            if vanishing_mode(scheme, to_numpy(x), distance, least=1.0):
+                return time
+    return None
 
 
 def branches(
