@@ -63,3 +63,31 @@ def test_solutions_branch_at_a_singular_point_on_the_way(text):
 def test_a_singular_point_that_only_a_kink_could_leave_is_passed():
     solution = solved("cos(t)*y' + sin(t)*y = 1; y(0) = 1; t in [0, 3]", reference=False)
     assert solution(3.0)[0] == pytest.approx(np.sin(3) + np.cos(3), rel=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("T' = 3*u - 0.1*(T - 5); u = (T < 20); T(0) = 10; t in [0, 50]; e = 100*u(50)", 50),
+        ("v' = f; f = -2*sign(v - sin(t)); v(0) = 0; t in [0, 3]; e = f(2)", np.cos(2)),
+        ("y' = 1; y(0) = 0; t in [0, 3]; u = Piecewise((y, t < 1), (0, True)); e = u(2) + u(0.5) + 0*y(1)", 0.5),
+        ("z' = 1j*z; z(0) = 1; t in [0, 3]; u = Piecewise((z, re(z) > 0), (0, True)); e = im(u(1))", np.sin(1)),
+    ],
+)
+def test_a_switch_at_a_point_has_its_value_on_a_slide_too(text, expected):
+    assert solved(text, reference=False).report.values["e"]["value"] == pytest.approx(expected, rel=1e-6)
+
+
+def test_a_number_on_a_jump_does_not_pass_for_zero():
+    values = solved("y' = 1; y(0) = 0; t in [0, 3]; n = floor(y(2)) - 1; z = y(2) - 2").report.values
+    assert (values["n"]["value"], values["z"]["value"]) == (None, 0)
+
+
+def test_cars_follow_a_given_leader_with_a_delay():
+    text = "v[i]' = v[i-1](t - 1) - v[i](t - 1) for i in 1..2; v[0] = t; history: v[i] = 0 for i in 1..2; t in [0, 1]"
+    assert solved(text)(1.0) == pytest.approx([-0.5, 0], abs=1e-9)
+
+
+def test_an_equation_between_two_sines_closes_a_linkage():
+    solution = solved("a' = 1; a(0) = 0.2; sin(a) = 2*sin(b); guess: b = 0; t in [0, 1]")
+    assert solution(1.0)[1] == pytest.approx(np.arcsin(np.sin(1.2) / 2), rel=1e-6)

@@ -133,7 +133,11 @@ class Readout:
 
         value = float(self.at_samples(formula, numbers[None])[0])
         error = self._largest_change(formula, numbers, np.append(errors, parameter_errors)) + EPS * abs(value)
-        negligible = self._largest_change(formula, numbers, self.tol * np.append(sizes, np.abs(self.parameters)))
+        allowed = self.tol * np.append(sizes, np.abs(self.parameters))
+        negligible = self._largest_change(formula, numbers, allowed)
+        # On a jump, smaller errors change the number just as much, and it is no zero.
+        if self._largest_change(formula, numbers, allowed / 100) > negligible / 2:
+            negligible = 0.0
         return Measured(value, error if np.isfinite(error) else np.inf, negligible)
 
     def _inherited_error(self, sample: Sample, rule: Quadrature, bounds: Bounds) -> float:

@@ -360,6 +360,8 @@ class Builder:
         quantities = self.quantities
         definition = self.roles.definitions.get(node.name)
         is_function_of_time = definition is not None and isinstance(definition.left, Call)
+        # In v[i-1](t - 1), the entry v[0] may be given where the others are variables.
+        is_function_of_time |= self.roles.is_beside_variables(node.name) and quantities.is_fixed(quantities.time - time)
         is_known = self.gauge.symbols(value) <= {quantities.time, *quantities.parameters}
         if is_function_of_time and is_known and not time.is_infinite:
             return self.gauge.substitute(value, {quantities.time: time})
@@ -387,8 +389,8 @@ class Builder:
         if varies and self.quantities.is_fixed(argument):
             return f"{message} The point of a condition must be a known constant, or an unknown end of the span."
         if varies and argument.has(self.quantities.time):
-            time = self.roles.time
-            return f"{message} A delay needs a 'history:', and a function of time is defined as f({time}) = ..."
+            delay = "" if self.roles.has_history else " A delay needs a 'history:'."
+            return f"{message}{delay} A function of time is defined as f({self.roles.time}) = ..."
         return message
 
     def _apply(self, node: Call, arguments: list[sp.Expr]) -> sp.Expr:

@@ -14,6 +14,8 @@ from symode.system.growth import Gauge
 from symode.system.records import Lag, Memory, Sample, jet
 from symode.system.times import number_text, standard_time
 
+_JUMPS = (sp.Heaviside, sp.sign, sp.floor, sp.ceiling, sp.Piecewise)
+
 
 class Quantities:
     """Every name that is not declared is taken for a variable, and noted in `seen`, until the equations are counted."""
@@ -30,6 +32,8 @@ class Quantities:
         self.samples: dict[sp.Symbol, Sample] = {}
         # The exact time of each sample at a point.
         self.points: dict[sp.Symbol, sp.Expr] = {}
+        # For a step function of samples at one point, the sample of that function. On a slide, only this has a value.
+        self.jumps: dict[sp.Basic, sp.Symbol] = {}
         # What has been differentiated by a variable, which may yet turn out to be complex.
         self.partials: list[tuple[sp.Expr, sp.Symbol, Place]] = []
         # The ends of the span, once they are built.
@@ -112,11 +116,26 @@ class Quantities:
             return expression
         varying = self._select(expression, self._varies)
         if self.is_point(time):
-            return self.gauge.substitute(expression, {s: self.point(s, time) for s in varying})
+            at_point = {symbol: self.point(symbol, time) for symbol in varying}
+            self._note_jumps(expression, at_point, time)
+            return self.gauge.substitute(expression, at_point)
         delay = subtract(self.time, time)
         if not self.is_fixed(delay) and not (may_vary and self.is_lagged_time(time)):
             return None
         return self.gauge.substitute(expression, {s: self._delayed(s, delay, place) for s in varying})
+
+    def _note_jumps(self, expression: sp.Basic, at_point: dict[sp.Symbol, sp.Symbol], time: sp.Expr) -> None:
+        """Give each outermost step function of a state a sample of its own, for `jumps`."""
+        if not expression.has(*_JUMPS):
+            return
+        there = self.gauge.substitute(expression, at_point) if isinstance(expression, _JUMPS) else None
+        if isinstance(there, _JUMPS) and self.states(expression):
+            symbol = sp.Symbol(f"({expression})({_time_text(time)}) ", real=True)
+            self.samples[symbol] = Sample(symbol, expression, self._located(time))
+            self.jumps[there] = symbol
+        else:
+            for part in expression.args:
+                self._note_jumps(part, at_point, time)
 
     def integral(self, integrand: sp.Expr, start: sp.Expr, end: sp.Expr) -> sp.Expr:
         """Return the sample that stands for an integral over time between constant limits."""

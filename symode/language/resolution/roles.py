@@ -112,6 +112,12 @@ class Roles:
                 return name
         return ""
 
+    def is_beside_variables(self, name: str) -> bool:
+        """Tell whether a name is a defined entry of an array of which other entries are variables."""
+        stem, bracket, _ = name.partition("[")
+        is_entry = bool(bracket) and name in self.definitions
+        return is_entry and any(other.startswith(stem + bracket) for other in self.differentiated)
+
     def arguments(self, name: str) -> tuple[str, ...]:
         """Return the formal arguments of a definition; none for `f(t) = ...`, which is `f`."""
         target = self.definitions[name].left
@@ -280,7 +286,9 @@ class Roles:
             argument in self._valued,
             argument not in map(name_of, walk(relation.right)),
         ]
-        return sum(signs_of_condition) < 2
+        # sin(a) = sin(b) would define the sine by itself.
+        is_identity = target.name in functions.NAMES and target.name in map(name_of, walk(relation.right))
+        return sum(signs_of_condition) < 2 and not is_identity
 
     def _looks_like_variable(self, name: str) -> bool:
         return name in self.differentiated or name in self.bare

@@ -103,6 +103,7 @@ def plots(builder: Builder, draft: Draft, span: tuple[float, float]) -> tuple[Pl
 def _formula(builder: Builder, name: str, expression: sp.Expr, span: tuple[float, float], place: Place) -> Formula:
     with placed(place):
         builder.gauge.keep(expression)
+    expression = expression.xreplace(builder.quantities.jumps)
     samples = []
     for symbol in builder.quantities.samples_in(expression):
         sample = builder.quantities.samples[symbol]
