@@ -91,3 +91,15 @@ def test_cars_follow_a_given_leader_with_a_delay():
 def test_an_equation_between_two_sines_closes_a_linkage():
     solution = solved("a' = 1; a(0) = 0.2; sin(a) = 2*sin(b); guess: b = 0; t in [0, 1]")
     assert solution(1.0)[1] == pytest.approx(np.arcsin(np.sin(1.2) / 2), rel=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("text", "words"),
+    [
+        ("x'^2 + x^2 = 1; x(0) = 0; guess: x = t; t in [0, 3]", "singular at t = 1.5707"),
+        ("y' = y^3; y(1e9) = 1; t in [1e9, 1e9 + 2]", r"y blows up near t = 1000000000\.[45]"),
+    ],
+)
+def test_only_what_grows_is_said_to_blow_up(text, words):
+    with pytest.raises(symode.NotConverged, match=words):
+        solved(text, reference=False)

@@ -11,13 +11,17 @@ from symode.training.collocation.scheme import Scheme
 # A variable blows up if it has grown by the first factor within the second times the length of the last window.
 _POLE_GROWTH = 1.3
 _POLE_DISTANCE = 1e6
+# Where the whole march is no longer than that, it must have grown by this factor since its first window.
+_GROWTH_FROM_START = 20.0
 # Squares overflow past this.
 _HUGE = 1e150
 
 
 def moment(scheme: Scheme, time: float) -> str:
-    """Write a time as messages show it: "t = 1.5"."""
-    return f"{scheme.model.system.time} = {time:.6g}"
+    """Write a time as messages show it: "t = 1.5". Far from zero, it gets the digits that place it in the span."""
+    system = scheme.model.system
+    further = int(np.log10(max(abs(time) / np.ptp(system.span), 1.0)))
+    return f"{system.time} = {time:.{6 + further}g}"
 
 
 def stalled(scheme: Scheme, piecewise: PiecewiseSolution | None, time: float, in_domain: bool) -> Failure:
@@ -30,7 +34,7 @@ def stalled(scheme: Scheme, piecewise: PiecewiseSolution | None, time: float, in
         growth = np.where(latest > _HUGE, np.inf, latest / np.maximum(before, np.finfo(float).tiny))
         for pool in scheme.pools:
             growth[pool] = 0.0
-        if growth.max() > _POLE_GROWTH:
+        if growth.max() > (_POLE_GROWTH if far.any() else _GROWTH_FROM_START):
             name = scheme.model.system.variables[int(growth.argmax())]
             return failures.BLOWS_UP.format(name=name, moment=moment(scheme, time))
     if not in_domain:
