@@ -10,7 +10,7 @@ from symode.training.collocation import frozen_modes, global_error
 from symode.training.collocation.banded import BlockJacobian
 from symode.training.collocation.scheme import scheme_for
 from symode.training.collocation.window import LargeWindow, SparseIterate, SplitIterate, Window
-from symode.training.ivp import legs, tightening
+from symode.training.ivp import legs, tightening, uniqueness
 from symode.training.ivp.controller import Accuracy, StepController
 from symode.training.outcome import Budget
 
@@ -129,3 +129,16 @@ def test_windows_end_on_regular_crossings_without_being_cut(text, period, traini
     solution = symode.solve(symode.parse(f"{text}; t in [0, {100.05 * period}]"), reference=False)
     assert len(calls) < 125 * trainings
     assert solution(100.02 * period)[0] == pytest.approx(solution(0.02 * period)[0], abs=1e-7)
+
+
+def test_a_power_above_the_first_of_a_zero_start_is_not_marched_again(monkeypatch):
+    repeats = calls_of(monkeypatch, uniqueness, "March")
+    solution = symode.solve(symode.parse("x' = 1; y' = x^2.5; x(0) = 0; y(0) = 0; t in [0, 1]"))
+    assert solution(1.0)[1] == pytest.approx(1 / 3.5)
+    assert not repeats
+
+
+@pytest.mark.parametrize("equation", ["y' = y^0.5", "y' = (y^1.5 + y^2)^0.5", "y*y' = y^1.5"])
+def test_a_start_that_branches_is_still_refused(equation):
+    with pytest.raises((symode.NotConverged, symode.ProblemError)):
+        symode.solve(symode.parse(f"{equation}; y(0) = 0; t in [0, 1]"), reference=False)

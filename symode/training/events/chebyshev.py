@@ -16,6 +16,7 @@ REACH = 1.001
 NEGLIGIBLE = 1e-13
 
 _ORDERS = np.arange(_DEGREE + 1)
+_AT_START = (-1.0) ** _ORDERS
 _UNITS = np.eye(_DEGREE + 1)
 _FROM_SAMPLES = np.linalg.inv(chebyshev.chebvander(POSITIONS, _DEGREE)).T
 _DERIVATIVE = np.pad(chebyshev.chebder(_UNITS), ((0, 1), (0, 0)))
@@ -38,6 +39,11 @@ def value(series: Array, positions: ArrayLike) -> Array:
     """Evaluate a series at positions of any shape."""
     values: Array = eval_chebyt(_ORDERS, np.asarray(positions)[..., None]) @ series
     return values
+
+
+def at_start(series: Array) -> float:
+    """Evaluate a series at the position -1."""
+    return float(_AT_START.dot(series))
 
 
 def derivative(series: Array) -> Array:

@@ -86,7 +86,7 @@ class Guards:
             # In a block, one guard that is not finite spoils the others.
             values = to_numpy(lowered.guard_table(torch.from_numpy(points)))
             magnitudes = np.abs(values)
-        offsets = np.abs(values[0] - np.round(values[0]) * self.stairs)
+        offsets = np.abs(values[0] - np.rint(values[0]) * self.stairs)
         spreads = np.abs(values[1] - values[0])
         slack = spreads + ROUNDING * magnitudes[0] + self.precision * self.peaks + UNDERFLOW
         return Reading(values[0], offsets, spreads, (offsets <= slack) & np.isfinite(offsets))
@@ -178,7 +178,7 @@ class Guards:
         self.residues = np.where(kept, self.residues, 2 * np.where(now.at_level, now.offsets, 0.0))
 
     def _sides_of(self, reading: Reading) -> Array:
-        values = np.nan_to_num(reading.values)
+        values = reading.values if np.isfinite(reading.values).all() else np.nan_to_num(reading.values)
         off_level = np.where(self.stairs, np.floor(values), (np.sign(values) + 1) / 2)
-        on_level = np.where(self.stairs, np.round(values), np.where(self.of_trigger, LANDED, AT_LEVEL))
+        on_level = np.where(self.stairs, np.rint(values), np.where(self.of_trigger, LANDED, AT_LEVEL))
         return np.where(reading.at_level, on_level, off_level)

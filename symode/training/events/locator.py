@@ -261,7 +261,7 @@ class EventLocator:
         """Return the side that a guard moves to from its level, or that it has if it stays there."""
         guards = self.guards
         level = self._first_level(index, trace)
-        slope = float(chebyshev.value(chebyshev.derivative(trace.series), -1.0))
+        slope = chebyshev.at_start(chebyshev.derivative(trace.series))
         if abs(slope) > _SLOPE_NOISE * trace.slack and index not in self.carried:
             return guards.side_of(index, level + math.copysign(0.5, slope))
 

@@ -15,6 +15,8 @@ _CLEAR = 100.0
 _TURNING = 6.0
 # The rounding error of a series' slope, relative to its slack.
 _SLOPE_ROUNDING = 0.03
+# A guard is looked at after these shares of the way from one root to the next.
+_BETWEEN = np.array([[0.1], [0.5], [0.9]])
 
 
 class Trace(NamedTuple):
@@ -42,12 +44,12 @@ def crossings(trace: Trace, level: float, outward: int, starts_on_level: bool) -
     A crossing counts only if the guard then goes further than its slack.
     """
     # Dividing out a zero at the start keeps the next one sharp, however close it is.
-    shifted = chebyshev.minus(trace.series, float(chebyshev.value(trace.series, -1.0)) if starts_on_level else level)
+    shifted = chebyshev.minus(trace.series, chebyshev.at_start(trace.series) if starts_on_level else level)
     roots = chebyshev.zeros(chebyshev.secant(trace.series) if starts_on_level else shifted)
     if not len(roots):
         return []
-    next_roots = np.append(roots[1:], chebyshev.REACH)
-    between = chebyshev.value(shifted, roots + (next_roots - roots) * np.array([[0.1], [0.5], [0.9]]))
+    next_roots = np.array([*roots[1:], chebyshev.REACH])
+    between = chebyshev.value(shifted, roots + (next_roots - roots) * _BETWEEN)
     found = []
     for root, values in zip(roots.tolist(), between.T, strict=True):
         if (outward * values).max() > trace.slack:
@@ -81,7 +83,7 @@ def grazes(trace: Trace, band: float) -> list[Graze]:
 
 def _may_graze(samples: Array) -> bool:
     """Return whether the samples turn, inside or at an end, within one of their steps from zero."""
-    steps = np.diff(samples)
+    steps = samples[1:] - samples[:-1]
     sizes = np.abs(steps)
     turns = steps[1:] * steps[:-1] <= 0
     if (turns & (np.abs(samples[1:-1]) < np.maximum(sizes[1:], sizes[:-1]))).any():

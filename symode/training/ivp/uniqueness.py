@@ -89,6 +89,30 @@ def branching_time(scheme: Scheme, parameters: Array, piecewise: PiecewiseSoluti
     return None
 
 
+@lru_cache(maxsize=8)
+def _has_only_mild_roots(model: Model) -> bool:
+    """Tell whether every fractional power is above the first, as with most Hill coefficients, and so has a slope."""
+    powers = sp.Tuple(*model.equations).atoms(sp.Pow)
+    exponents = [power.exp for power in powers if not power.base.is_number]
+    return all(exponent.is_Integer or (exponent.is_Number and exponent > 1) for exponent in exponents)
+
+
+def _is_regular(scheme: Scheme, x: Array) -> bool:
+    """Tell whether the equations determine the highest derivatives smoothly, at the columns `x` (1, columns)."""
+    table = scheme.lowered.equations.table(x)[0]
+    leading = table[:, 1:][:, scheme.model.layout.highest]
+    return bool(np.isfinite(table).all() and np.linalg.slogdet(leading).sign)
+
+
+def _may_lack_slope(scheme: Scheme, x: Array) -> bool:
+    """Tell whether Picard's theorem may fail at the columns `x` (1, columns), for a root of zero."""
+    model, lowered = scheme.model, scheme.lowered
+    if not (lowered.radicands or lowered.pulses) or not _takes_root_of_zero(lowered, torch.from_numpy(x)):
+        return False
+    is_plain = not model.switches and dynamics_of(model).linear
+    return not (is_plain and _has_only_mild_roots(model) and _is_regular(scheme, x))
+
+
 def branches(
     scheme: Scheme,
     parameters: Array,
@@ -106,10 +130,7 @@ def branches(
         scan = WindowScan(scheme, piecewise, 0, parameters)
         if vanishing_mode(scheme, to_numpy(scan.at(np.array([_NEAR_START]))), scan.time(_NEAR_START) - origin):
             return True
-    lowered = scheme.lowered
-    if not (lowered.radicands or lowered.pulses) or scheme.model.system.lags:
-        return False
-    if not _takes_root_of_zero(lowered, torch.from_numpy(x)):
+    if scheme.model.system.lags or not _may_lack_slope(scheme, x):
         return False
 
     # A root of zero has no slope to linearise, so the march is repeated from starts just to either side.
