@@ -24,7 +24,7 @@ from symode.training.fit.unknowns import Unknowns
 from symode.training.outcome import Budget, Trained
 
 # The entries of a fit's report that a prediction's standard errors and learned terms rest on.
-_INHERITED = ("degrees_of_freedom", "rank", "terms")
+_INHERITED = ("degrees_of_freedom", "quantile", "rank", "terms")
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from symode.results.curve import Curve
-from symode.results.fits import t_quantile, value_stderr
+from symode.results.fits import interval_quantile, value_stderr
 from symode.system.records import Formula
 from symode.training.outcome import Measured
 
@@ -39,7 +39,10 @@ def value_entries(
             if not np.isfinite(value):
                 notes.append(_why_empty(name, found))
             elif "degrees_of_freedom" in details:
-                entries[name] |= _statistics(curve, formula, value, details, tol)
+                stderr = value_stderr(curve, formula, details, tol)
+                entries[name] |= _statistics(value, stderr, details)
+                if stderr is not None and not np.isfinite(stderr):
+                    notes.append(f"the standard error of {name} cannot be found accurately, and is left empty.")
     return entries, notes
 
 
@@ -52,11 +55,10 @@ def _experiment_name(curve: Curve, formula: Formula) -> str:
     return ",".join(setting.text(value) for setting, value in pairs if setting.name in needed)
 
 
-def _statistics(curve: Curve, formula: Formula, value: float, details: Mapping[str, Any], tol: float) -> dict[str, Any]:
-    stderr = value_stderr(curve, formula, details, tol)
-    if not np.isfinite(stderr):
+def _statistics(value: float, stderr: float | None, details: Mapping[str, Any]) -> dict[str, Any]:
+    if stderr is None or not np.isfinite(stderr):
         return {"stderr": None, "ci95": None}
-    half_width = t_quantile(details) * stderr
+    half_width = interval_quantile(details) * stderr
     return {"stderr": stderr, "ci95": [value - half_width, value + half_width]}
 
 

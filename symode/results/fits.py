@@ -1,7 +1,8 @@
 """What a fit offers beyond its curves: their standard errors, the residuals, and the draws of its posterior."""
 
+import warnings
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import sympy as sp
@@ -10,11 +11,16 @@ from torch import Tensor
 from symode.compiler.runtime.evaluator import Evaluator
 from symode.errors import ProblemError
 from symode.networks.fitted import Fitted
+from symode.reference.difference import peaks
 from symode.results.arguments import inside
 from symode.results.curve import Curve
 from symode.results.formulas import readout_of
+from symode.results.invariants import size_of_terms
 from symode.results.report import Report
 from symode.system.records import Array, Formula, Series
+
+if TYPE_CHECKING:
+    from symode.training.fit.inference.bands import Propagation
 
 # A number is not determined if a unit step that the data leave free changes it by this share of its standard error.
 _FREE_SHARE = 0.1
@@ -57,42 +63,71 @@ def _settings(curve: Curve) -> Tensor:
     return curve.tensor(curve.parameters[len(curve.parameters) - len(curve.system.settings) :])
 
 
-def t_quantile(details: Mapping[str, Any]) -> float:
-    """Return the number of standard errors in half of a 95% interval, by Student's t and a report's details."""
+def interval_quantile(details: Mapping[str, Any]) -> float:
+    """Return the number of standard errors in half of a 95% interval, from a report's details."""
+    if "quantile" in details:
+        return float(details["quantile"])
     from scipy import special
 
+    # The intervals of the first release were all by Student's t.
     freedom = details.get("degrees_of_freedom") or 0.0
     return float(special.stdtrit(freedom if freedom > 0.5 else np.inf, 0.975))
 
 
-def _deviations(curve: Curve, expressions: Sequence[sp.Expr], times: Array) -> Array:
-    """Return the changes (expressions, times, directions) that one standard error in each direction makes."""
-    from symode.training.fit.inference.bands import curve_deviations
+def _propagation(curve: Curve) -> "Propagation | None":
+    """Prepare the delta method, if the covariance of the unknowns is known."""
+    from symode.training.fit.inference.bands import Propagation
 
     root = covariance_root(curve)
     if not (root.size and np.isfinite(root).all()):
-        return np.full((len(expressions), len(times), root.shape[1]), np.nan)
+        return None
     assert isinstance(curve.network, Fitted)
-    own = curve.network.chain(_settings(curve))
-    return curve_deviations(curve.model, own, curve.parameters, root, expressions, times)
+    return Propagation(curve.model, curve.network.chain(_settings(curve)), curve.parameters, root)
+
+
+def _sizes(curve: Curve, expressions: Sequence[sp.Expr]) -> Array:
+    """Return the largest magnitude of each expression's terms, (expressions,)."""
+    with np.errstate(all="ignore"):
+        return peaks(curve.evaluate([size_of_terms(expression) for expression in expressions], curve.times()))
 
 
 def standard_errors(curve: Curve, expressions: Sequence[sp.Expr], times: Array) -> Array:
     """Propagate the uncertainty of the unknowns to expressions, (expressions, times); NaN where it is not known."""
-    return np.asarray(np.linalg.norm(_deviations(curve, expressions, times), axis=-1))
+    propagation = _propagation(curve)
+    if propagation is None:
+        return np.full((len(expressions), len(times)), np.nan)
+    with np.errstate(all="ignore"):
+        has_value = np.isfinite(curve.evaluate(expressions, times))
+    sizes = np.where(has_value, _sizes(curve, expressions)[:, None], np.nan)
+    return np.asarray(np.linalg.norm(propagation.along_curve(expressions, times, sizes), axis=-1))
 
 
-def value_stderr(curve: Curve, formula: Formula, details: Mapping[str, Any], tol: float) -> float:
-    """Find the standard error of a number of the solution by the delta method; NaN if the data do not determine it."""
-    root = covariance_root(curve)
+def warn_of_missing_errors(curve: Curve, expressions: Sequence[sp.Expr], times: Array, errors: Array) -> None:
+    """Say so if any of these standard errors (expressions, times) is NaN, though its expression has a value."""
+    if np.isfinite(errors).all() or _propagation(curve) is None:
+        return
+    with np.errstate(all="ignore"):
+        missing = times[(np.isnan(errors) & np.isfinite(curve.evaluate(expressions, times))).any(0)]
+    if len(missing):
+        where = f"{len(missing)} of the times, from {curve.system.time} = {missing[0]:g}"
+        warnings.warn(f"a standard error cannot be found accurately, and is NaN, at {where}.", RuntimeWarning, 2)
+
+
+def value_stderr(curve: Curve, formula: Formula, details: Mapping[str, Any], tol: float) -> float | None:
+    """Find the standard error of a number of the solution by the delta method.
+
+    It is None if the data do not determine the number, and NaN if it cannot be found accurately.
+    """
+    propagation = _propagation(curve)
+    if propagation is None:
+        return None
     readout = readout_of(curve, tol)
     rules = [readout.rule(sample) for sample in formula.samples]
-    deviations = []
-    for sample, rule in zip(formula.samples, rules, strict=True):
-        times, positions = np.unique(rule.times, return_inverse=True)
-        weights = np.bincount(positions.ravel(), rule.weights.ravel())
-        deviations.append(weights @ _deviations(curve, [sample.expression], times)[0])
-    deviations += list(root)
+    deviations = [
+        propagation.of_sample(sample, rule, _sizes(curve, [sample.expression])[0])
+        for sample, rule in zip(formula.samples, rules, strict=True)
+    ]
+    deviations += list(covariance_root(curve))
 
     symbols = [*(sample.symbol for sample in formula.samples), *(each.symbol for each in curve.system.parameters)]
     numbers = np.array([*(rule.total for rule in rules), *curve.parameters])
@@ -100,7 +135,7 @@ def value_stderr(curve: Curve, formula: Formula, details: Mapping[str, Any], tol
     # The directions that the data leave free come last. Models of the first release do not say how many there are.
     determined = details.get("rank", len(changes))
     stderr = float(np.linalg.norm(changes[:determined]))
-    return stderr if np.linalg.norm(changes[determined:]) <= _FREE_SHARE * stderr else np.nan
+    return None if np.linalg.norm(changes[determined:]) > _FREE_SHARE * stderr else stderr
 
 
 def residuals(

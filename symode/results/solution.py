@@ -23,7 +23,7 @@ from symode.results.complex_values import ComplexModule, Pairs, pairs_of
 from symode.results.curve import Curve
 from symode.results.events import event_table, table_at_events
 from symode.results.files import FilePath, replacing
-from symode.results.fits import posterior_draws, standard_errors, t_quantile
+from symode.results.fits import interval_quantile, posterior_draws, standard_errors, warn_of_missing_errors
 from symode.results.formulas import formulas_along, member_values, outputs_along, with_formulas
 from symode.results.learned import LearnedTerm, learned_terms
 from symode.results.members import choosers, member_grid, members
@@ -174,7 +174,12 @@ class Solution:
     def _errors(self, curve: Curve, expressions: Sequence[Any], times: ArrayLike, constants: Constants) -> Array:
         def values(flat: Array, chosen: Array) -> Array:
             distinct, which = np.unique(flat, return_inverse=True)
-            return np.array([standard_errors(curve.member(row), expressions, distinct)[:, which] for row in chosen])
+            found = []
+            for member in map(curve.member, chosen):
+                errors = standard_errors(member, expressions, distinct)
+                warn_of_missing_errors(member, expressions, distinct, errors)
+                found.append(errors[:, which])
+            return np.array(found)
 
         return self._shaped(values, len(expressions), times, constants)
 
@@ -257,7 +262,7 @@ class Solution:
         system = self.curve.model.system
         expressions = stated_expressions(system) | {output.name: output.expression for output in system.outputs}
         errors = np.moveaxis(self._errors(self.curve, list(expressions.values()), times, chosen), -2, 0)
-        quantile = t_quantile(self.report.details)
+        quantile = interval_quantile(self.report.details)
         added = {}
         for name, error in zip(expressions, errors, strict=True):
             added[f"{name}_stderr"] = np.where(np.isnan(columns[name]), np.nan, error)

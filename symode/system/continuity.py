@@ -11,6 +11,12 @@ from symode.system.growth import Gauge
 
 # Constants have 40 digits, so a gap this small beside either side is rounding error.
 _ROUNDING = 1e-30
+_STEPS = (sp.Heaviside, sp.sign, sp.Piecewise, sp.floor, sp.ceiling, sp.frac, sp.Mod, sp.atan2)
+
+
+def may_jump(expression: sp.Basic) -> bool:
+    """Tell whether an expression holds a function that jumps."""
+    return bool(expression.has(*_STEPS))
 
 
 def is_continuous(expression: sp.Expr, varying: Collection[sp.Symbol], gauge: Gauge) -> bool:

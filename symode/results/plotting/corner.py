@@ -9,7 +9,7 @@ from matplotlib.ticker import MaxNLocator
 
 from symode.errors import ProblemError, listing
 from symode.results.curve import Curve
-from symode.results.fits import fitted_unknowns, posterior_draws, t_quantile
+from symode.results.fits import fitted_unknowns, interval_quantile, posterior_draws
 from symode.results.plotting.style import literal, new_figure
 from symode.results.report import Report
 from symode.system.records import Array
@@ -72,7 +72,7 @@ def _draw_marginal(
     else:
         assert best is not None
         assert root is not None
-        scores = np.linspace(-1, 1, 200) * max(_REACH, t_quantile(report.details))
+        scores = np.linspace(-1, 1, 200) * max(_REACH, interval_quantile(report.details))
         axes.plot(best + np.linalg.norm(root) * scores, np.exp(-(scores**2) / 2))
         interval = report.parameters[name]["ci95"]
     axes.axvspan(*interval, color="0.5", alpha=0.12, lw=0)

@@ -13,7 +13,7 @@ from matplotlib.typing import ColorType
 
 from symode.results.comparison import Comparison
 from symode.results.curve import Curve
-from symode.results.fits import residuals, standard_errors, t_quantile
+from symode.results.fits import interval_quantile, residuals, standard_errors
 from symode.results.learned import LearnedTerm, learned_terms
 from symode.results.plotting.evidence import evidence_panels
 from symode.results.plotting.layout import stated_layout
@@ -75,7 +75,9 @@ def plot_fit(curve: Curve, report: Report, comparisons: Sequence[Comparison], gr
     curves = [fit.curve for fit in fits]
     planes = [partial(draw_plane, plane, curves, report, timeline.times) for plane in layout.planes]
 
-    terms = [partial(_draw_term, term, t_quantile(report.details)) for term in learned_terms(curve, report).values()]
+    terms = [
+        partial(_draw_term, term, interval_quantile(report.details)) for term in learned_terms(curve, report).values()
+    ]
     evidence = evidence_panels(fits[0].curve, report, comparisons if terms else (), timeline, portrait=False)
     # A prediction has none.
     has_data = any(fit.experiment.series for fit in fits)
@@ -118,7 +120,7 @@ def _lines(fits: Sequence[_Fit], formulas: Sequence[Formula], report: Report, ti
     lines = []
     for position, (curve, experiment) in enumerate(fits if formulas else ()):
         values = traces(curve, report, formulas, times)
-        bands = t_quantile(report.details) * standard_errors(curve, expressions, band_times)
+        bands = interval_quantile(report.details) * standard_errors(curve, expressions, band_times)
         settings = curve.system.describe(experiment)
         for i, name in enumerate(names):
             label = name if len(fits) == 1 else settings

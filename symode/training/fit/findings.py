@@ -30,6 +30,8 @@ class Statistics:
     # By two names of unknowns.
     correlation: Mapping[str, Mapping[str, float]]
     degrees_of_freedom: float
+    # The half-width of a 95% interval, in standard errors.
+    quantile: float
     # The number of directions among the unknowns that are determined. They come first in the root of the covariance.
     rank: int
 

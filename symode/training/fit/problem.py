@@ -68,6 +68,10 @@ class FitProblem:
     rough_sigmas: Array | None = None
     # Whether a free level stands in for each scale of noise that is a formula of its own unknowns.
     is_concentrated: bool = False
+    # The share of its largest size so far, below which a marched variable is no longer followed in relative terms.
+    floor: float = 1e-3
+    # The share of the way by which a stop may come before the last observation. The curve is extrapolated that far.
+    overshoot: float = 0.0
     checkpoint: Checkpoint = field(default_factory=Checkpoint)
 
     @classmethod

@@ -82,11 +82,11 @@ def _march(
     start, end = model.system.span
     last = last_time(problem, experiment)
     span = start, last if last > start else end
-    march = March(scheme, parameters, initial_jets(model, parameters), span, Accuracy(accuracy, 1e-3))
+    march = March(scheme, parameters, initial_jets(model, parameters), span, Accuracy(accuracy, problem.floor))
     for _ in march.windows(problem.budget):
         if len(march.states) > window_limit:
             raise Unsolvable(failures.MORE_DETAIL_THAN_DATA)
-    if march.failure or march.time < last:
+    if march.failure or march.time < last - problem.overshoot * (last - start):
         raise Unsolvable(march.failure or failures.STOPS_BEFORE_DATA)
     return Trajectory(scheme, march.piecewise(), experiment)
 

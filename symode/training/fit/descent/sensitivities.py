@@ -1,6 +1,7 @@
 """Forward sensitivities: the derivatives of the predictions by the unknowns, along solutions of the equations."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -9,15 +10,16 @@ import sympy as sp
 from symode.compiler.analysis.probes import stated_value
 from symode.compiler.model import Model
 from symode.compiler.runtime.columns import lag_histories
-from symode.system.records import Array, jet
+from symode.system.continuity import may_jump
+from symode.system.records import Array, Sample, jet
 from symode.training.arrays import Mask
 from symode.training.collocation.piecewise import PiecewiseSolution
 from symode.training.fit.descent import forward
 from symode.training.fit.descent.trajectory import Trajectory
 from symode.training.fit.problem import FitProblem
 
-# The step of a central difference in a time, relative to that time or to the span, and the accuracy of its solutions.
-_TIME_STEP = 1e-6
+# The step of a central difference, relative to the unknown or to the span, and the accuracy of its solutions.
+_STEP = 1e-6
 _DIFFERENCE_ACCURACY = 1e-11
 # Two one-sided differences that disagree by this share of the predictions have a jump between them.
 _JUMP = 1e-3
@@ -86,25 +88,47 @@ def sensitivities(problem: FitProblem, trajectories: Sequence[Trajectory], unkno
     """Return the predictions of solutions, (predictions,), and their Jacobian, (predictions, unknowns)."""
     found = tangent(problem, trajectories, [trajectory.piecewise for trajectory in trajectories], unknowns)
     origins = problem.unknowns.origins
-    for origin in np.unique(origins[_times_of_jumps(problem) & (problem.low < problem.high)]).tolist():
-        # The copies of one unknown move together, since no experiment has two of them.
-        slopes = _central_difference(problem, trajectories, unknowns, origins == origin)
+    for origin in np.unique(origins[_beyond_tangent(problem) & (problem.low < problem.high)]).tolist():
+        slopes = central_difference(problem, trajectories, unknowns, origin, partial(forward.predict, problem))
         found.jacobian[np.arange(len(slopes)), problem.slots[problem.observed.owners, origin]] = slopes
     return found.corrected_predictions, found.jacobian
 
 
 def jumps_move(problem: FitProblem) -> bool:
     """Say whether the edges that a solution needs may depend on the unknowns."""
-    has_triggers = any(event.trigger is not None for event in problem.model.system.events)
-    return bool(problem.model.switches or has_triggers or _times_of_jumps(problem).any())
+    return _has_guards(problem.model) or bool(_beyond_tangent(problem).any())
+
+
+def integrand_jumps_move(problem: FitProblem, sample: Sample) -> bool:
+    """Say whether a sample is an integral that may gain or lose a strip, as a jump moves with the unknowns."""
+    return sample.is_integral and (
+        may_jump(sample.expression) or _has_guards(problem.model) or bool(_times_of_jumps(problem).any())
+    )
+
+
+def _has_guards(model: Model) -> bool:
+    return bool(model.switches) or any(event.trigger is not None for event in model.system.events)
+
+
+def _beyond_tangent(problem: FitProblem) -> Mask:
+    """Say which unknowns move a jump in a way that the tangent does not show.
+
+    It shows only how the state passes a guard. Any unknown may move such a jump where a delay brings it back, or where
+    a condition integrates over it.
+    """
+    model = problem.model
+    is_echoed = bool(model.system.lags) and _has_guards(model) and _lags_jump(model)
+    samples = [sample for condition in model.surplus for sample in condition.samples]
+    return _times_of_jumps(problem) | (is_echoed or any(integrand_jumps_move(problem, own) for own in samples))
 
 
 def _times_of_jumps(problem: FitProblem) -> Mask:
-    """Say which unknowns move a jump in a way that the tangent does not show: as an event's time, or as a delay."""
+    """Say which unknowns set the time of a jump: as an event's time, as a delay, or in a history."""
     system = problem.model.system
     times = [time for event in system.events for time in (event.at, event.every) if time is not None]
     if system.lags and _lags_jump(problem.model):
         times += [lag.delay for lag in system.lags]
+        times += filter(may_jump, lag_histories(system))
     return problem.occurring_in(times)
 
 
@@ -115,7 +139,7 @@ def _lags_jump(model: Model) -> bool:
     histories = lag_histories(system)
     if system.events or not set(lagged) <= set(model.states):
         return True
-    if sp.Tuple(*histories).has(sp.Piecewise, sp.Heaviside, sp.sign, sp.floor, sp.Mod):
+    if any(map(may_jump, histories)):
         return True
     initial_values = dict(filter(None, map(stated_value, model.conditions)))
     return not all(
@@ -124,19 +148,26 @@ def _lags_jump(model: Model) -> bool:
     )
 
 
-def _central_difference(
-    problem: FitProblem, trajectories: Sequence[Trajectory], unknowns: Array, moving: Mask
+def central_difference(
+    problem: FitProblem,
+    trajectories: Sequence[Trajectory],
+    unknowns: Array,
+    origin: int,
+    predict: Callable[[Sequence[Trajectory], Array], Array],
 ) -> Array:
-    """Differentiate the predictions by the time of a jump, (predictions,)."""
+    """Differentiate what solutions and their unknowns `predict` by one of the model's unknowns, by solving again."""
+    # The copies of one unknown move together, since no experiment has two of them.
+    moving = problem.unknowns.origins == origin
+    size = np.maximum(np.abs(unknowns), problem.sizes.unknowns)[moving].max()
     start, end = problem.model.system.span
-    step = _TIME_STEP * min(end - start, np.maximum(np.abs(unknowns), problem.sizes.unknowns)[moving].max())
+    step = _STEP * (min(size, end - start) if _times_of_jumps(problem)[moving].any() else size)
 
     def predictions_after(shift: float) -> Array:
         moved = unknowns + shift * moving
         solutions = [forward.solve(problem, own.experiment, moved, _DIFFERENCE_ACCURACY, own) for own in trajectories]
-        return forward.predict(problem, solutions, moved)
+        return predict(solutions, moved)
 
-    here = forward.predict(problem, trajectories, unknowns)
+    here = predict(trajectories, unknowns)
     ahead = predictions_after(step) - here
     behind = here - predictions_after(-step)
     # An observation that the jump passes over changes on one side only, and by far more than any slope.

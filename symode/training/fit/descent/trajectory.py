@@ -15,6 +15,7 @@ from symode.compiler.runtime.lowered import Lowered
 from symode.networks.windows import Windows
 from symode.norm import ErrorNorm
 from symode.system.calculus import split_jet, time_derivative
+from symode.system.continuity import may_jump
 from symode.system.records import Array, Experiment, Sample
 from symode.training.arrays import Mask, to_numpy
 from symode.training.collocation import mesh
@@ -22,10 +23,13 @@ from symode.training.collocation.coupled import CoupledSystem
 from symode.training.collocation.piecewise import PiecewiseSolution
 from symode.training.collocation.sampling import Rows, Sampler, stack
 from symode.training.collocation.scheme import Scheme
+from symode.training.quadrature import Quadrature
+from symode.training.values import Readout
 
 # Longer series are taken in pieces of this many rows, and their matrices are not kept, which bounds the memory.
 _PIECE = 4096
 _GAUSS_NODES, _GAUSS_WEIGHTS = np.polynomial.legendre.leggauss(16)
+_QUADRATURE_TOL = 1e-9
 
 
 def _in_columns(model: Model, expression: sp.Expr) -> sp.Expr:
@@ -122,17 +126,33 @@ class Trajectory:
         return Rows(values[0], lambda: sparse.csr_array(partials[0]) @ arguments.jacobian())
 
     def _sample(self, sample: Sample, curve: PiecewiseSolution, parameters: Array) -> Rows:
-        """Evaluate a value at a point, or an integral by Gauss's rule on each window."""
-        times = np.array([sample.start])
-        weights = np.ones(1)
-        if sample.end is not None:
-            edges = np.unique(np.clip(curve.edges, sample.start, sample.end))
-            half_widths = np.diff(edges)[:, None] / 2
-            times = (edges[:-1, None] + half_widths * (_GAUSS_NODES + 1)).ravel()
-            weights = (half_widths * _GAUSS_WEIGHTS).ravel()
-        rows = self.sampler(times).rows(observation_block(self.scheme.lowered, sample.expression), curve, parameters)
+        """Evaluate a value at a point, or an integral. Its Jacobian takes any jumps of the integrand as fixed."""
+        if sample.end is None:
+            sampler = self.sampler(np.array([sample.start]))
+            weights = np.ones(1)
+        else:
+            times, weights = self._quadrature(sample, curve, parameters)
+            sampler = (
+                Sampler.at(self.scheme, curve.edges, times) if may_jump(sample.expression) else self.sampler(times)
+            )
+        rows = sampler.rows(observation_block(self.scheme.lowered, sample.expression), curve, parameters)
         total = sparse.csr_array(weights[None])
         return Rows(total @ rows.values, lambda: total @ rows.jacobian())
+
+    def _quadrature(self, sample: Sample, curve: PiecewiseSolution, parameters: Array) -> tuple[Array, Array]:
+        """Return the times and weights (n,) of Gauss's rule on each window, or of an adaptive one for jumps inside."""
+        if may_jump(sample.expression):
+            rule = self.adaptive_rule(sample, curve, parameters)
+            return rule.times.ravel(), rule.weights.ravel()
+        edges = np.unique(np.clip(curve.edges, sample.start, sample.end))
+        half_widths = np.diff(edges)[:, None] / 2
+        return (edges[:-1, None] + half_widths * (_GAUSS_NODES + 1)).ravel(), (half_widths * _GAUSS_WEIGHTS).ravel()
+
+    def adaptive_rule(self, sample: Sample, curve: PiecewiseSolution, parameters: Array) -> Quadrature:
+        """Integrate along a curve on this mesh, so accurately that differences of the results have digits left."""
+        network = self.scheme.network([curve])
+        times = np.union1d(to_numpy(network.sample_times()), [sample.start, sample.end or 0.0])
+        return Readout(self.scheme.model, network.derivative, parameters, times, _QUADRATURE_TOL).rule(sample)
 
     def local_errors(self) -> Array:
         """Return each window's largest local error, relative to the size of its output, (windows,)."""

@@ -104,7 +104,7 @@ def _end(uncertainty: Uncertainty, problem: FitProblem, index: int, sign: int) -
 
 
 def profile_intervals(uncertainty: Uncertainty) -> tuple[Intervals, list[str]]:
-    """Find, by name, the values of each unknown that an F test at 95% does not reject. Return them and any warnings."""
+    """Find, by name, the values of each unknown that a test at 95% does not reject. Return them and any warnings."""
     problem = uncertainty.problem
     intervals: Intervals = {}
     warnings: list[str] = []

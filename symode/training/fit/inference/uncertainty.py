@@ -94,8 +94,9 @@ class Uncertainty:
 
     @cached_property
     def quantile(self) -> float:
-        """The half-width of a 95% interval, in standard errors."""
-        return float(special.stdtrit(self.degrees_of_freedom if self.has_freedom else np.inf, 0.975))
+        """The half-width of a 95% interval, in standard errors: by Student's t if the noise is estimated."""
+        is_estimated = self.problem.objective.estimates_spread and self.has_freedom
+        return float(special.stdtrit(self.degrees_of_freedom if is_estimated else np.inf, 0.975))
 
     @property
     def rejected_rise(self) -> float:
@@ -127,7 +128,7 @@ class Uncertainty:
         return estimates
 
     def statistics(self) -> Statistics:
-        return Statistics(self._correlation(), self.degrees_of_freedom, self.root.shape[1])
+        return Statistics(self._correlation(), self.degrees_of_freedom, self.quantile, self.root.shape[1])
 
     def goodness(self) -> Goodness:
         """Count every unknown, determined or not. A weight of a learned term counts as far as it is not shrunk."""
