@@ -12,6 +12,7 @@ import torch
 from torch import cos, exp, sin, sqrt
 
 import symode
+from symode.compiler.runtime import modules
 from symode.training.ensemble import members
 
 DECAY = "y' = -k*y; k = 1; y(0) = 1; t in [0, 3]"
@@ -207,6 +208,16 @@ def test_the_weights_of_a_module_get_their_gradient(more):
 
     assert len(names) == 4
     assert torch.autograd.gradcheck(solve, (tensor([[1.0], [2.0]]), *net.parameters()), fast_mode=True)
+
+
+def test_a_module_gets_many_points_in_parts(monkeypatch):
+    values = torch.linspace(1, 2, 50, dtype=torch.float64)[:, None].requires_grad_()
+    results = []
+    for points in (10_000, 100):
+        monkeypatch.setattr(modules, "_CPU_POINTS", points)
+        layer = layer_of(FRICTION, ["k"], {"f": network(2).double()})
+        results.append(torch.autograd.grad(layer([1.0], values).sum(), [values, *layer.parameters()]))
+    torch.testing.assert_close(*results)
 
 
 def test_a_linear_module_in_single_precision_matches_the_closed_form():

@@ -21,7 +21,7 @@ from symode.training.ensemble.gradient import Request
 from symode.training.ensemble.members import Ensemble, Gradients
 
 # The modules' gradients are summed over this many points at a time.
-_POINTS = 16_384
+_POINTS = 8192
 
 
 class Call:

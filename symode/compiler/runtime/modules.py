@@ -19,6 +19,8 @@ from symode.system.traversal import map_expressions
 # A module is tried on this many points, and on the first few of them alone, which may differ by this much.
 _PROBES = 5
 _ROUNDING = 1e-10
+# On the CPU a module gets this many points at a time, so that its hidden layers stay in the cache.
+_CPU_POINTS = 4096
 
 
 def double_copy(module: torch.nn.Module) -> torch.nn.Module:
@@ -124,21 +126,26 @@ class ModuleTerm:
         is_plain = len(by) < 2 and not keeps_graph
         if is_plain and self._last is not None and torch.equal(self._last.points, points):
             return self._last.slopes[:, by[0]] if by else self._last.values
+        parts = points.split(_CPU_POINTS) if points.is_cpu else [points]  # type: ignore[no-untyped-call]
         if not by:
-            values: Tensor = self._module(points)
-            return values
-        with torch.inference_mode(False), torch.enable_grad():
-            inputs = points if points.requires_grad else points.clone().requires_grad_()
-            values = self._module(inputs)
-            found: Tensor = values
-            for position in by:
-                if not found.requires_grad:
-                    return torch.zeros_like(points[:, 0])
-                (slopes,) = torch.autograd.grad(found.sum(), inputs, create_graph=not is_plain, materialize_grads=True)
-                found = slopes[:, position]
+            return torch.cat([self._module(part) for part in parts])
+        pairs = [self._differentiated(part, by, not is_plain) for part in parts]
+        values, slopes = map(torch.cat, zip(*pairs, strict=True))
         if is_plain:
             self._last = _Linearised(points, values.detach(), slopes)
-        return found if keeps_graph else found.detach()
+        return slopes[:, by[-1]] if keeps_graph else slopes[:, by[-1]].detach()
+
+    def _differentiated(self, points: Tensor, by: tuple[int, ...], create_graph: bool) -> tuple[Tensor, Tensor]:
+        """Return the values, and the gradient (points, arguments) of their derivative by all but the last of `by`."""
+        with torch.inference_mode(False), torch.enable_grad():
+            inputs = points if points.requires_grad else points.clone().requires_grad_()
+            found = values = self._module(inputs)
+            for position in by:
+                if not found.requires_grad:
+                    return values, torch.zeros_like(points)
+                (slopes,) = torch.autograd.grad(found.sum(), inputs, create_graph=create_graph, materialize_grads=True)
+                found = slopes[:, position]
+        return values, slopes
 
 
 def with_modules(system: System, terms: Mapping[str, ModuleTerm]) -> System:
