@@ -35,6 +35,16 @@ def of_many_members(device):
     return lambda: solution(np.linspace(*solution.span, 1000), constants=constants)
 
 
+def of_a_layer(device):
+    problem = symode.parse("y'' = -k*y + f(y, y'); fit: f(y, y'); k = 1; y(0) = 1; y'(0) = 0; t in [0, 10]")
+    torch.manual_seed(0)
+    net = torch.nn.Sequential(torch.nn.Linear(2, 32), torch.nn.Tanh(), torch.nn.Linear(32, 1))
+    layer = symode.Layer(problem, ["k", "y(0)"], {"f": net}).to(device)
+    times = torch.linspace(0, 10, 20, device=device)
+    values = (torch.rand(MEMBERS, 2) + 0.5).to(device).requires_grad_()
+    return lambda: layer(times, values).square().sum().backward()
+
+
 WORK = {
     "`mlp` on `duffing`, defaults": training("duffing"),
     "`mlp`, 10 Gauss-Newton steps, width 96, 1,000 points": training("duffing", width=96, collocation=1000, steps=10),
@@ -43,6 +53,7 @@ WORK = {
     ),
     f"`duffing` at {TIMES:,} times": at_many_times,
     f"`damped_family`, {MEMBERS:,} members at 1,000 times": of_many_members,
+    f"a `Layer` with a neural term, {MEMBERS:,} members, with gradients": of_a_layer,
 }
 
 

@@ -53,6 +53,11 @@ def _epidemic(xp, f, s, i, r, b, g):
     return -infections, infections - recoveries, recoveries
 
 
+def _brusselator(xp, f, x, y, a, b):
+    conversion = b * x - x * x * y
+    return a - x - conversion, conversion
+
+
 def _robertson(xp, f, x, y, z, a, b, c):
     slow = a * x - c * y * z
     fast = b * y * y
@@ -98,6 +103,22 @@ PROBLEMS = {
         2,
         lambda xp, f, x, y, z, s, r, b: (s * (y - x), x * (r - z) - y, x * y - b * z),
         lambda *_: (1, 1, 1),
+        3,
+    ),
+    "Brusselator": Problem(
+        "x' = a + x^2*y - (b + 1)*x; y' = b*x - x^2*y; x(0) = 1.5; y(0) = 3",
+        {"a": 1, "b": 3},
+        20,
+        _brusselator,
+        lambda *_: (1.5, 3),
+        2,
+    ),
+    "rigid body": Problem(
+        "x' = -a*y*z; y' = b*x*z; z' = -c*x*y; x(0) = 1; y(0) = 0; z(0) = 0.9",
+        {"a": 2, "b": 1.25, "c": 0.5},
+        10,
+        lambda xp, f, x, y, z, a, b, c: (-a * y * z, b * x * z, -c * x * y),
+        lambda *_: (1, 0, 0.9),
         3,
     ),
     "Robertson": Problem(

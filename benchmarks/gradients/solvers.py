@@ -1,4 +1,4 @@
-"""Each solver as a function from a tolerance to the gradient of the sum of the variables' squares.
+"""Each solver as a function from a tolerance and the inputs to the gradient of the sum of the variables' squares.
 
 The gradient has a row for each member, by the logarithm of each input; or one row, by the neural term's weights.
 """
@@ -11,14 +11,14 @@ import torch
 import symode
 from gradients.problems import Problem, network
 
-Solver = Callable[[float], np.ndarray]
+Solver = Callable[[float, np.ndarray], np.ndarray]
 # Diffrax needs a limit on its steps. With this many checkpoints, its backward pass seldom has to repeat one.
 MOST_STEPS = 2048
 CHECKPOINTS = 512
 
 
-def _through_torch(problem: Problem, values: np.ndarray, net: torch.nn.Module, solve: Callable) -> Solver:
-    def gradient(tol: float) -> np.ndarray:
+def _through_torch(problem: Problem, net: torch.nn.Module, solve: Callable) -> Solver:
+    def gradient(tol: float, values: np.ndarray) -> np.ndarray:
         inputs = torch.tensor(values, requires_grad=not problem.neural)
         loss = solve(inputs, tol).square().sum()
         if problem.neural:
@@ -32,28 +32,24 @@ def _start(problem: Problem, inputs: torch.Tensor) -> torch.Tensor:
     return torch.stack([state + inputs.new_zeros(len(inputs)) for state in problem.start(*inputs.T)], 1)
 
 
-def with_symode(problem: Problem, values: np.ndarray, warm: bool = False) -> Solver:
-    """With `warm`, each call follows one whose inputs were a thousandth away, as in a training loop."""
+def with_symode(problem: Problem, warm: bool = False) -> Solver:
+    """Unless it is `warm`, a call knows nothing of the last one's windows."""
     net = network()
     constants = "".join(f"; {name} = {value}" for name, value in problem.inputs.items())
     stated = symode.parse(f"{problem.text}{constants}; t in [0, {problem.end}]")
     layer = symode.Layer(stated, list(problem.inputs), {"f": net} if problem.neural else None)
     times = torch.tensor(problem.times)
-    earlier = {}
 
     def solve(inputs: torch.Tensor, tol: float) -> torch.Tensor:
         layer.tol = tol
-        if warm and tol not in earlier:
+        if not warm:
             layer._last = None
-            layer(times, 1.001 * inputs.detach())
-            earlier[tol] = layer._last
-        layer._last = earlier.get(tol)
         return layer(times, inputs)
 
-    return _through_torch(problem, values, net, solve)
+    return _through_torch(problem, net, solve)
 
 
-def with_torchdiffeq(problem: Problem, values: np.ndarray, method: str) -> Solver:
+def with_torchdiffeq(problem: Problem, method: str) -> Solver:
     """Backpropagates through the steps, which is quicker and more accurate than its adjoint."""
     from torchdiffeq import odeint
 
@@ -71,29 +67,28 @@ def with_torchdiffeq(problem: Problem, values: np.ndarray, method: str) -> Solve
         start = _start(problem, inputs).T.contiguous()
         return odeint(rates, start, times, rtol=tol, atol=tol, method=method, options=options)[:, : problem.variables]
 
-    return _through_torch(problem, values, net, solve)
+    return _through_torch(problem, net, solve)
 
 
-def with_torchode(problem: Problem, values: np.ndarray) -> Solver:
+def with_torchode(problem: Problem) -> Solver:
     """Tsit5, with no gradient through the choice of steps."""
     import torchode
 
     net = network()
-    times = torch.tensor(problem.times).repeat(len(values), 1)
+    times = torch.tensor(problem.times)
 
     def solve(inputs: torch.Tensor, tol: float) -> torch.Tensor:
         constants = inputs.T.contiguous().unbind()
         term = torchode.ODETerm(lambda _, y: torch.stack(problem.rates(torch, net, *y.unbind(1), *constants), 1))
         controller = torchode.IntegralController(atol=tol, rtol=tol, term=term)
         solver = torchode.AutoDiffAdjoint(torchode.Tsit5(term), controller, backprop_through_step_size_control=False)
-        return solver.solve(torchode.InitialValueProblem(_start(problem, inputs), t_eval=times)).ys[
-            ..., : problem.variables
-        ]
+        stated = torchode.InitialValueProblem(_start(problem, inputs), t_eval=times.repeat(len(inputs), 1))
+        return solver.solve(stated).ys[..., : problem.variables]
 
-    return _through_torch(problem, values, net, solve)
+    return _through_torch(problem, net, solve)
 
 
-def with_diffrax(problem: Problem, values: np.ndarray, method: str) -> Solver:
+def with_diffrax(problem: Problem, method: str) -> Solver:
     """Compiled, and mapped over the members. The tolerance is an argument, so one compilation serves all."""
     import diffrax
     import jax
@@ -130,9 +125,8 @@ def with_diffrax(problem: Problem, values: np.ndarray, method: str) -> Solver:
 
     compiled = jax.jit(jax.grad(loss, int(problem.neural)))
 
-    def gradient(tol: float) -> np.ndarray:
+    def gradient(tol: float, values: np.ndarray) -> np.ndarray:
         found = compiled(values, weights, np.float64(tol))
         return np.concatenate([np.ravel(part) for part in found])[None] if problem.neural else np.array(found) * values
 
-    gradient(1e-3)
     return gradient
