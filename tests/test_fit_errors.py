@@ -5,6 +5,7 @@ import pytest
 from scipy import optimize, stats
 
 import symode
+from symode.training.fit.descent.transform import ParameterTransform
 from symode.training.fit.inference import bands
 
 TIMES = np.linspace(0.1, 7.9, 20)
@@ -146,3 +147,38 @@ def test_only_estimated_noise_widens_intervals_by_students_t(noise, quantile, tm
     row = solution.predict({"y(0)": 1}, reference=False).table([3.0], bands=True).iloc[0]
     widths = [np.ptp(slope["ci95"]), np.ptp(slope["profile95"]), np.ptp(end["ci95"]) / 4, (row.y_high - row.y_low) / 3]
     assert widths == pytest.approx([2 * quantile * slope["stderr"]] * 4, rel=2e-3)
+
+
+def test_a_value_at_a_fitted_time_is_had_as_its_refusal_advises():
+    with pytest.raises(symode.ProblemError, match=r"known constant.*'at t = T: c = y'"):
+        symode.parse(DECAY + "c = y(k)")
+    solution, stderr = fitted(DECAY + "c = 0; at t = k: c = y; kept = c(8)", decay, [0.6])
+    assert solution.report.values["kept"]["stderr"] == pytest.approx(stderr(lambda k: decay(k, k)), rel=1e-3)
+
+
+def test_a_likelihood_that_levels_off_has_no_posterior_until_it_is_confined():
+    times = np.arange(1.0, 8)
+    values = noisy(np.exp(-1.6 * times), 0.01)
+    text = "y' = -k*y; y(0) = 1; t in [0, 8]; noise: y ~ normal(0.05); fit: k in [0, {}]"
+    with pytest.raises(symode.NotConverged, match="nothing confines k"):
+        solve(text.format("inf"), times, values, posterior=True)
+    rates = np.linspace(0, 5, 2001)
+    density = stats.norm.pdf(np.exp(-np.outer(rates, times)), values, 0.05).prod(1)
+    found = solve(text.format(5), times, values, posterior=True).report.posterior["k"]
+    assert found["mean"] == pytest.approx(np.average(rates, weights=density), abs=0.1 * found["sd"])
+
+
+def test_a_step_reaches_the_least_absolute_deviations_where_their_sum_is_nearly_level():
+    # The weighted median of these three is the last, and between the last two the slope is only -0.01.
+    weights = np.array([1.0, 2.0, 3.01])
+    points = np.array([-0.5, 0.1, 1.0])
+    transform = ParameterTransform(np.ones(1), np.ones(1), np.array([-np.inf]), np.array([np.inf]))
+    change = transform.step_with_kinks(np.zeros((1, 1)), np.zeros(1), weights[:, None], -weights * points, 1e-12)
+    assert change == pytest.approx([1.0], abs=1e-5)
+
+
+def test_a_tie_names_the_start_only_if_there_is_one():
+    text = "y' = a^2; y(0) = 0; t in [0, 8]; fit: a{} in [-5, 5]"
+    for start, words in ((" = 2", "nearest to the start"), ("", "an arbitrary choice")):
+        (warning,) = solve(text.format(start), TIMES, noisy(TIMES, 0.02), starts=16).report.warnings
+        assert words in warning

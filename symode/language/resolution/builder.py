@@ -387,7 +387,12 @@ class Builder:
     def _not_a_function(self, name: str, argument: sp.Expr, varies: bool) -> str:
         message = f"'{name}' is not a function. To multiply, write {name}*(...)."
         if varies and self.quantities.is_fixed(argument):
-            return f"{message} The point of a condition must be a known constant, or an unknown end of the span."
+            time = self.roles.time
+            return (
+                f"the point in {name}(...) must be a known constant, or an unknown end of the span. For the value at a "
+                f"time T that is fitted or varied, keep it in a constant: c = 0, then 'at {time} = T: c = {name}', "
+                f"and read c at the end of the span. To multiply, write {name}*(...)."
+            )
         if varies and argument.has(self.quantities.time):
             delay = "" if self.roles.has_history else " A delay needs a 'history:'."
             return f"{message}{delay} A function of time is defined as f({self.roles.time}) = ..."

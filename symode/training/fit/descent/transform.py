@@ -14,6 +14,8 @@ _MIN_LINEAR_RANGE = 1e-30
 _MAX_ACTIVE_SETS = 20
 # How far from zero an absolute value is rounded off, in one round after another.
 _ROUNDINGS = np.geomspace(1.0, 1e-8, 60)
+# In one round, a slope keeps at least this share of its distance from -1 and from 1.
+_LEAST_ROOM = 0.6
 
 
 class ParameterTransform:
@@ -72,16 +74,23 @@ class ParameterTransform:
     ) -> Array:
         """Do as `bounded_step`, with twice the sum of |kinks + kink_jacobian @ change| added to what is minimised.
 
-        Each absolute value is replaced by the parabola that touches it at the last solution, and is rounded off
-        less each time (iteratively reweighted least squares).
+        The absolute values are rounded off less each time, and each round is a primal-dual Newton step. Reweighted
+        least squares would creep wherever their sum is nearly level.
         """
         if not len(kinks):
             return self.bounded_step(jacobian, residuals, damping)
         change = np.zeros(len(self.unknowns))
+        # The slope of each absolute value, which is the dual variable.
+        duals = np.zeros(len(kinks))
         for rounding in _ROUNDINGS:
-            weights = np.hypot(kinks + kink_jacobian @ change, rounding) ** -0.5
-            all_rows = np.vstack([jacobian, weights[:, None] * kink_jacobian])
-            change = self.bounded_step(all_rows, np.append(residuals, weights * kinks), damping)
+            shifts = kink_jacobian @ change
+            magnitudes = np.hypot(kinks + shifts, rounding)
+            slopes = (kinks + shifts) / magnitudes
+            roots = np.sqrt((1 - duals * slopes) / magnitudes)
+            all_rows = np.vstack([jacobian, roots[:, None] * kink_jacobian])
+            change = self.bounded_step(all_rows, np.append(residuals, slopes / roots - roots * shifts), damping)
+            wanted = slopes + roots**2 * (kink_jacobian @ change - shifts)
+            duals = np.clip(wanted, _LEAST_ROOM * (duals + 1) - 1, 1 - _LEAST_ROOM * (1 - duals))
         return change
 
     def sparse_step(self, jacobian: sparse.csr_array, residuals: Array, damping: float) -> Array:

@@ -24,6 +24,10 @@ _MAX_STRIDE = 2.5
 _MAX_ADVANCE = 2.0
 # An interval is open if it goes on to this many times the unknown's size.
 _OPEN = 1e4
+# A plateau that far out would hold a hundredth of the posterior, unless the deviance has risen by this.
+_NEGLIGIBLE_PLATEAU = 2 * np.log(100 * _OPEN)
+# None is looked for where the linearised deviance rises that far within this share of the unknown's size.
+_LINEAR_SHARE = 0.2
 
 Intervals = dict[str, tuple[float, float] | None]
 
@@ -61,8 +65,9 @@ def _secant(a: _ProfilePoint, b: _ProfilePoint) -> float:
     return a.offset + (b.offset - a.offset) * (1 - a.rise) / (b.rise - a.rise) if b.rise > a.rise else np.inf
 
 
-def _end(uncertainty: Uncertainty, problem: FitProblem, index: int, sign: int) -> float:
-    """Find one end of an interval by the secant method. It is the bound if the data set none, and NaN if not found."""
+def _end(uncertainty: Uncertainty, index: int, sign: int, rejected_rise: float) -> float:
+    """Find where the deviance has risen so far, by secants. It is the bound if it never does, and NaN if not found."""
+    problem = uncertainty.problem
     optimum = near = uncertainty.optimum
     transform = optimum.transform
     direction = sign * (np.arange(len(optimum.unknowns)) == index)
@@ -85,7 +90,7 @@ def _end(uncertainty: Uncertainty, problem: FitProblem, index: int, sign: int) -
             continue
 
         excess = max(refitted.deviance - optimum.deviance, 0.0)
-        point = _ProfilePoint(offset, float(np.sqrt(excess / uncertainty.rejected_rise)))
+        point = _ProfilePoint(offset, float(np.sqrt(excess / rejected_rise)))
         if abs(point.rise - 1) < _CLOSE:
             return float(moved[index])
         if point.rise < 1:
@@ -103,15 +108,30 @@ def _end(uncertainty: Uncertainty, problem: FitProblem, index: int, sign: int) -
     return np.nan
 
 
+def on_plateaus(uncertainty: Uncertainty) -> list[str]:
+    """Name the unknowns without priors whose likelihood levels off toward an infinite bound. Raises OutOfBudget."""
+    problem = uncertainty.problem
+    reaches = np.sqrt(_NEGLIGIBLE_PLATEAU) * uncertainty.standard_errors / uncertainty.optimum.transform.units
+    names = []
+    for index, unknown in enumerate(problem.unknowns.listed):
+        if unknown.prior or reaches[index] < _LINEAR_SHARE:
+            continue
+        open_sides = [sign for sign, bound in ((-1, unknown.low), (1, unknown.high)) if np.isinf(bound)]
+        if any(np.isinf(_end(uncertainty, index, sign, _NEGLIGIBLE_PLATEAU)) for sign in open_sides):
+            names.append(unknown.name)
+    return names
+
+
 def profile_intervals(uncertainty: Uncertainty) -> tuple[Intervals, list[str]]:
     """Find, by name, the values of each unknown that a test at 95% does not reject. Return them and any warnings."""
     problem = uncertainty.problem
+    rise = uncertainty.rejected_rise
     intervals: Intervals = {}
     warnings: list[str] = []
     for index, name in enumerate(uncertainty.names):
         problem.budget.progress(f"profiling {name}", index / len(uncertainty.names))
         try:
-            ends = _end(uncertainty, problem, index, -1), _end(uncertainty, problem, index, 1)
+            ends = _end(uncertainty, index, -1, rise), _end(uncertainty, index, 1, rise)
         except OutOfBudget as failure:
             warnings.append(f"the profiles from {name} on are missing: {failure}.")
             break

@@ -69,8 +69,9 @@ def _other_optima(uncertainty: Uncertainty, others: Sequence[Optimum]) -> str | 
     if not descriptions:
         return None
     subject = "another optimum fits" if len(descriptions) == 1 else "other optima fit"
+    choice = "the nearest to the start" if uncertainty.problem.has_start.any() else "an arbitrary choice"
     return (
-        f"{subject} the data equally well: {'; '.join(descriptions)}. The one reported is the nearest to the start, "
+        f"{subject} the data equally well: {'; '.join(descriptions)}. The one reported is {choice}, "
         "and its intervals do not allow for any other. Choose with starts or bounds."
     )
 

@@ -12,6 +12,7 @@ from symode.system.records import Array
 from symode.training.fit.descent.iterate import Iterate
 from symode.training.fit.findings import Posterior
 from symode.training.fit.inference.other_optima import Optimum
+from symode.training.fit.inference.profiles import on_plateaus
 from symode.training.fit.inference.uncertainty import Uncertainty
 from symode.training.fit.posterior.chains import Chains, Mixture, drifts, effective_draws
 from symode.training.fit.posterior.density import Coordinates, Density
@@ -68,6 +69,8 @@ def sample_posterior(uncertainty: Uncertainty, optima: Sequence[Optimum], seed: 
     coordinates = Coordinates(problem.low, problem.high, np.min([own[:, :count].std(0) for own in spreads], 0))
     clouds = [np.hstack([coordinates.of(own[:, :count]), np.log(own[:, count:])]) for own in spreads]
     try:
+        if names := on_plateaus(uncertainty):
+            return Sampled(None, failures.IMPROPER_POSTERIOR.format(names=listing(names)))
         density = Density(optimum, coordinates)
         effort = _BATCHED if density.is_batched else _ONE_BY_ONE
         chains = Chains(density, Mixture(clouds, np.ones(len(clouds))), effort.chains, random)
