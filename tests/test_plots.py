@@ -122,3 +122,31 @@ def test_a_fit_says_when_it_shows_only_some_experiments(tmp_path):
     (tmp_path / "model.txt").write_text("y' = k; y(0) = a; t in [0, 1]; fit: k = 1; data: runs.csv by a")
     figure = symode.solve(tmp_path / "model.txt", reference=False, starts=1).plot()
     assert figure.axes[0].get_legend().get_title().get_text() == "10 of 11 experiments"
+
+
+def test_lognormal_data_get_a_logarithmic_axis_and_censored_cells_their_own_marker():
+    data = {"t": [0, 1, 2, 3, 4], "y": [">0.9", 0.5, 0.1, 0.06, "<0.03"]}
+    text = "y' = -k*y; y(0) = 1; t in [0, 12]; fit: k = 1; noise: y ~ lognormal"
+    axes = plot(text, data=data, reference=False, starts=1).axes[0]
+    assert axes.get_yscale() == "log"
+    drawn = {line.get_marker(): list(line.get_xdata()) for line in axes.lines[1:] if len(line.get_xdata())}
+    assert drawn == {"^": [0], "o": [1, 2, 3], "v": [4]}
+    assert axes.collections[0].get_paths()[0].vertices[:, 1].min() > 0
+
+
+def test_modes_differ_in_colour_and_are_named_by_their_eigenvalues():
+    axes = plot("y'' = -E*y; y(0) = 0; y(pi) = 0; x in [0, pi]; fit: E; set: modes = 3", reference=False).axes[0]
+    assert [text.get_text() for text in axes.get_legend().texts] == ["1: E = 1", "2: E = 4", "3: E = 9"]
+    assert len({line.get_color() for line in axes.lines}) == 3
+
+
+def test_the_title_of_a_failure_gives_its_cause():
+    with pytest.raises(symode.NotConverged) as caught:
+        plot("h'' = -10; h(0) = 1; h'(0) = 0; t in [0, 5]; when h = 0: h' = -h'/10", reference=False)
+    assert caught.value.solution.plot().get_suptitle().startswith("not converged: events pile up at t = 0.5465")
+
+
+def test_the_reference_is_not_drawn_from_time_zero_on_a_logarithmic_axis():
+    axes = plot("y' = (1 - y)^2; y(0) = 0; t in [0, 1e5]").axes[0]
+    assert axes.get_xscale() == "log"
+    assert axes.lines[1].get_xdata().min() > 0

@@ -12,10 +12,18 @@ from symode.results.curve import Curve
 from symode.results.plotting.evidence import Panel, evidence_panels
 from symode.results.plotting.layout import Layout, Strip, default_layout, stated_layout
 from symode.results.plotting.maps import draw_map, draw_snapshot
-from symode.results.plotting.members import MAX_MEMBERS, Member, draw_members
+from symode.results.plotting.members import MAX_MEMBERS, Member, draw_members, draw_modes
 from symode.results.plotting.page import annotate, new_page
 from symode.results.plotting.planes import draw_plane
-from symode.results.plotting.style import MAX_LINES, draw_points, label_axes, literal, spans_decades, thinned
+from symode.results.plotting.style import (
+    MAX_LINES,
+    draw_series,
+    label_axes,
+    literal,
+    name_markers,
+    spans_decades,
+    thinned,
+)
 from symode.results.plotting.timeline import Timeline, timeline_of
 from symode.results.plotting.traces import noise_share, output_formulas, traces, variable_formulas
 from symode.results.report import Report
@@ -36,7 +44,7 @@ def plot_curves(
 ) -> Figure:
     """Draw the members that `grid`, (members, varied), holds. A problem that is no family has one empty row.
 
-    The `modes` of a spectrum are drawn as members are, by their eigenvalues.
+    The `modes` of a spectrum are drawn together, as members are.
     """
     system = curve.system
     curves = [mode for mode in modes if mode.span == curve.span]
@@ -75,7 +83,8 @@ def _plot_members(
     figure, panels = new_page(system.title, report, len(formulas), evidence, planes)
     if formulas:
         members = [Member(tuple(each.parameters), times, traces(each, report, formulas, times)) for each in curves]
-        draw_members(panels, members, [each.name for each in formulas], [each.name for each in system.parameters])
+        draw = draw_members if system.varied else draw_modes
+        draw(panels, members, [each.name for each in formulas], [each.name for each in system.parameters])
     return figure, panels
 
 
@@ -113,7 +122,7 @@ def _draw_strips(
         values = traces(curve, report, strip.formulas, timeline.times)
         _draw_lines(axes, dict(zip(names, values, strict=True)), colours, timeline)
         if comparisons:
-            _draw_truth(axes, names, comparisons[0], in_legend=not drawn)
+            _draw_truth(axes, names, comparisons[0], timeline, in_legend=not drawn)
         _draw_data(axes, [series for series in data if series.name in names], colours)
         _limit_range(axes, names, values, report)
         annotate(axes, report, in_legend=not drawn)
@@ -146,16 +155,21 @@ def _limit_range(axes: Axes, names: Sequence[str], values: Array, report: Report
             axes.set_ylim(max(bottom, 2 * low - high), min(top, 2 * high - low))
 
 
-def _draw_truth(axes: Axes, names: Sequence[str], comparison: Comparison, *, in_legend: bool) -> None:
+def _draw_truth(
+    axes: Axes, names: Sequence[str], comparison: Comparison, timeline: Timeline, *, in_legend: bool
+) -> None:
     """Draw a comparison as a broad pale band under the curves, where the solution is seen to leave it if it does."""
     label = literal(comparison.label) if in_legend else None
+    # Time zero is infinitely far along a logarithmic axis, so a line from there would be drawn level.
+    shown = comparison.times > (0 if timeline.logarithmic else -np.inf)
     for name in names:
         if name in comparison.names:
-            truth = comparison.truth[comparison.names.index(name)]
-            axes.plot(thinned(comparison.times), thinned(truth), color="0.82", lw=4, zorder=1, label=label)
+            truth = comparison.truth[comparison.names.index(name), shown]
+            axes.plot(thinned(comparison.times[shown]), thinned(truth), color="0.82", lw=4, zorder=1, label=label)
             label = None
 
 
 def _draw_data(axes: Axes, data: Sequence[Series], colours: Mapping[str, str]) -> None:
-    for i, series in enumerate(data):
-        draw_points(axes, series.times, series.values, colours[series.name], "data" if i == 0 else None)
+    for series in data:
+        draw_series(axes, series, colours[series.name])
+    name_markers(axes, data)

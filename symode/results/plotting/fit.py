@@ -24,19 +24,25 @@ from symode.results.plotting.style import (
     MAX_PANELS,
     SHADES,
     draw_points,
+    draw_series,
     group_by_magnitude,
     label_axes,
     literal,
+    name_markers,
     spans_decades,
     thinned,
 )
 from symode.results.plotting.timeline import timeline_of
 from symode.results.plotting.traces import observed_formulas, output_formulas, traces, variable_formulas
 from symode.results.report import Report
+from symode.system.distributions import LOGARITHMIC
 from symode.system.records import Array, Experiment, Formula
 
 # A band is smooth, and costs a solve for its times.
 _BAND_TIMES = 600
+# A logarithmic axis ends at this share of the least datum, and a band on it is no wider than this factor.
+_BELOW_DATA = 0.05
+_WIDEST_FACTOR = 1e30
 # Points along the argument of a learned term, and along each side of the map of one with two.
 _TERM_POINTS = 200
 _TERM_MAP_POINTS = 60
@@ -88,10 +94,9 @@ def plot_fit(curve: Curve, report: Report, comparisons: Sequence[Comparison], gr
         _draw_lines(axes, own_lines, timeline.times, in_legend=len(fits) == 1 or is_first)
         annotate(axes, report, in_legend=is_first)
         if is_first:
-            # These two are empty, and only make entries of the legend.
-            if has_data:
-                draw_points(axes, np.zeros(0), np.zeros(0), "0.3", "data")
-            if any(line.band.max() > 0 for line in own_lines):
+            name_markers(axes, [series for fit in fits for series in fit.experiment.series])
+            if any((line.band > 0).any() for line in own_lines):
+                # This is empty, and only makes an entry of the legend.
                 axes.fill_between([], [], [], color="0.5", alpha=0.3, lw=0, label="95% band")
         label_axes(axes, y=group[0] if len(group) == 1 else "", legend_beside=True)
         if is_first and len(fits) < len(grid) and (legend := axes.get_legend()):
@@ -148,19 +153,33 @@ def _draw_lines(axes: Axes, lines: Sequence[_Line], times: Array, *, in_legend: 
         axes.plot(times, line.values, color=line.colour, lw=1.3, label=literal(line.label) if in_legend else None)
         for series in line.experiment.series:
             if series.name == line.name:
-                draw_points(axes, series.times, series.values, line.colour)
-                data.append(series.values)
-    if all(spans_decades(values) for values in data or [line.values[1:] for line in lines]):
+                draw_series(axes, series, line.colour)
+                data.append(series)
+    if data and all(series.distribution in LOGARITHMIC or spans_decades(series.values) for series in data):
+        axes.set_yscale("log")
+        # A curve that starts from zero must not squeeze the data.
+        least = min(series.values.min() for series in data)
+        axes.set_ylim(bottom=max(axes.get_ylim()[0], _BELOW_DATA * least))
+    elif not data and all(spans_decades(line.values[1:]) for line in lines):
         axes.set_yscale("log")
 
     # A band may widen the axis by a quarter each way, so that a wide one shows as such without squeezing the data.
     low, high = axes.get_ylim()
     for line in lines:
-        axes.fill_between(times, line.values - line.band, line.values + line.band, color=line.colour, alpha=0.2, lw=0)
+        axes.fill_between(times, *_band_edges(line, axes.get_yscale()), color=line.colour, alpha=0.2, lw=0)
     if axes.get_yscale() == "linear":
         margin = (high - low) / 4
         low, high = np.clip(axes.get_ylim(), low - margin, high + margin)
     axes.set_ylim(low, high)
+
+
+def _band_edges(line: _Line, scale: str) -> tuple[Array, Array]:
+    """Apply the delta method to what the axis shows. On a logarithmic one, a band then stays above zero."""
+    if scale == "linear":
+        return line.values - line.band, line.values + line.band
+    with np.errstate(all="ignore"):
+        factors = np.minimum(np.exp(line.band / np.abs(line.values)), _WIDEST_FACTOR)
+    return line.values / factors, line.values * factors
 
 
 def _draw_residuals(axes: Axes, fits: Sequence[_Fit], lines: Sequence[_Line], report: Report) -> None:

@@ -1,7 +1,7 @@
 """Many curves in the same panels: the members of a family or of a sweep."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -10,7 +10,7 @@ from matplotlib.colors import LogNorm, Normalize, to_rgba
 from matplotlib.lines import Line2D
 
 from symode.results.members import is_logarithmic
-from symode.results.plotting.style import SHADES, label_axes, literal, spans_decades, thinned
+from symode.results.plotting.style import MAX_LINES, SHADES, label_axes, literal, spans_decades, thinned
 from symode.system.records import Array
 
 # More curves than this are one smear.
@@ -62,6 +62,21 @@ def draw_members(
         if any(map(spans_decades, rows)) and not any((values <= 0).any() for values in rows):
             axes.set_yscale("log")
         label_axes(axes, y=name, columns=_NAMED_WIDTHS + 1)
+
+
+def draw_modes(
+    panels: Sequence[Axes], modes: Sequence[Member], variables: Sequence[str], constants: Sequence[str]
+) -> None:
+    """Draw the modes of a spectrum. They are told apart by their numbers, since eigenvalues may crowd together."""
+    if len(modes) > MAX_LINES:
+        numbered = [replace(mode, constants=(number,)) for number, mode in enumerate(modes, 1)]
+        draw_members(panels, numbered, variables, ["mode"])
+        return
+    for row, (axes, name) in enumerate(zip(panels, variables, strict=False)):
+        for number, mode in enumerate(modes, 1):
+            label = None if row else literal(f"{number}: {constants[0]} = {mode.constants[0]:.5g}")
+            axes.plot(mode.abscissae, mode.values[row], lw=_PLAIN_WIDTH, color=f"C{number - 1}", label=label)
+        label_axes(axes, y=name, legend_beside=True)
 
 
 def colour_bar(panels: Sequence[Axes], values: Array, name: str) -> Array:

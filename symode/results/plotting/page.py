@@ -27,8 +27,7 @@ def new_page(
     blocks = [(panels, height) for panels, height in ((planes, _PLANE_HEIGHT), (evidence, _EVIDENCE_HEIGHT)) if panels]
     heights = [_MARGIN_HEIGHT + _PANEL_HEIGHT * strip_count] if strip_count else []
     heights += [height * math.ceil(len(panels) / _COLUMNS) for panels, height in blocks]
-    estimate = "" if report.error_estimate is None else f", estimated error {report.error_estimate:.1e}"
-    figure = new_figure(title, report.status + estimate, sum(heights))
+    figure = new_figure(title, _verdict(report), sum(heights))
     areas = list(figure.subfigures(len(heights), squeeze=False, height_ratios=heights)[:, 0])
     strips = list(areas.pop(0).subplots(strip_count, sharex=True, squeeze=False)[:, 0]) if strip_count else []
     for area, (panels, _) in zip(areas, blocks, strict=True):
@@ -36,6 +35,13 @@ def new_page(
         for position, draw in enumerate(panels, 1):
             draw(area.add_subplot(rows, math.ceil(len(panels) / rows), position))
     return figure, strips
+
+
+def _verdict(report: Report) -> str:
+    """Write the status with its ground: the estimated error, or why that does not settle it."""
+    if not report.converged:
+        return textwrap.shorten(report.message.partition("; ")[0], _MESSAGE_CHARACTERS, placeholder="…")
+    return report.status + ("" if report.error_estimate is None else f", estimated error {report.error_estimate:.1e}")
 
 
 def message_page(title: str, report: Report) -> Figure:

@@ -7,7 +7,7 @@ from matplotlib.axes import Axes
 
 from symode.results.curve import Curve
 from symode.results.plotting.layout import Plane
-from symode.results.plotting.members import Member, draw_members
+from symode.results.plotting.members import Member, draw_members, draw_modes
 from symode.results.plotting.style import MAX_LINES, label_axes, literal
 from symode.results.plotting.traces import traces
 from symode.results.report import Report
@@ -59,7 +59,9 @@ def _draw_for_members(axes: Axes, plane: Plane, curves: Sequence[Curve], report:
             axes.plot(x, y, "o-" if len(system.parameters) == first_chooser + 1 else "o", ms=4, lw=1)
             continue
         for curve, (x, y) in zip(curves, values, strict=True):
-            members.append(Member(tuple(curve.parameters[first_chooser:]), x, y[None]))
-    if members:
+            members.append(Member(tuple(curve.parameters[first_chooser:]) or tuple(curve.parameters), x, y[None]))
+    if members and not system.parameters[first_chooser:]:
+        draw_modes([axes], members, [""], [parameter.name for parameter in system.parameters])
+    elif members:
         names = [parameter.name for parameter in system.parameters[first_chooser:]]
         draw_members([axes], members, [""], names)

@@ -1,7 +1,7 @@
 """What all plots share: the figure, labels, markers, and the choice of scales and panels."""
 
 import io
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -14,7 +14,7 @@ from matplotlib.typing import ColorType
 from numpy.typing import NDArray
 
 from symode.results.text import printable
-from symode.system.records import Array
+from symode.system.records import Array, Series
 
 # For lines: viridis without its palest yellow, which is lost on white.
 SHADES = ListedColormap(colormaps["viridis"](np.linspace(0, 0.85, 256)))
@@ -35,6 +35,8 @@ _MAX_VERTICES = 20_000
 # Observations are large rings up to the first number, small rings up to the second, and then a haze of dots.
 _MAX_LARGE_RINGS = 100
 _MAX_RINGS = 300
+# The marker and its name, by the side of its limit that a cell lies on.
+_MARKERS = {0: ("o", "data"), -1: ("v", "below limit"), 1: ("^", "above limit")}
 
 
 class _NotebookFigure(Figure):
@@ -86,13 +88,30 @@ def tick_times(axes: Axes, start: float, end: float, most: int | None = None) ->
         axes.ticklabel_format(axis="x", useOffset=False)
 
 
-def draw_points(axes: Axes, times: Array, values: Array, colour: ColorType, label: str | None = None) -> None:
+def draw_series(axes: Axes, series: Series, colour: ColorType) -> None:
+    """Draw a column of data. A censored cell is a triangle at its limit, which points to where the value lies."""
+    sides = np.zeros(len(series.times)) if series.censoring is None else series.censoring
+    for side in np.unique(sides).astype(int).tolist():
+        draw_points(axes, series.times[sides == side], series.values[sides == side], colour, side=side)
+
+
+def name_markers(axes: Axes, data: Sequence[Series]) -> None:
+    """Add an entry to the legend for each kind of marker that these data have."""
+    sides = {int(side) for series in data for side in ([0] if series.censoring is None else set(series.censoring))}
+    for side, (_, label) in _MARKERS.items():
+        if side in sides:
+            draw_points(axes, np.zeros(0), np.zeros(0), "0.3", label, side)
+
+
+def draw_points(
+    axes: Axes, times: Array, values: Array, colour: ColorType, label: str | None = None, side: int = 0
+) -> None:
     """Draw observations, with markers that suit their number."""
-    if len(times) > _MAX_RINGS:
+    if len(times) > _MAX_RINGS and not side:
         axes.plot(times, values, ".", color=colour, ms=2, alpha=0.3, rasterized=True, zorder=1.5, label=label)
     else:
         size = 4.5 if len(times) <= _MAX_LARGE_RINGS else 3
-        axes.plot(times, values, "o", color=colour, ms=size, mfc="white", zorder=1.5, label=label)
+        axes.plot(times, values, _MARKERS[side][0], color=colour, ms=size, mfc="white", zorder=1.5, label=label)
 
 
 def thinned(items: NDArray[Any], most: int = _MAX_VERTICES) -> NDArray[Any]:
