@@ -35,7 +35,8 @@ _ROUGH_ACCURACY = 1e-3
 _ROUGH_NODES = 8
 # A window with this many rates costs as much as the calls for one round of windows, or as a step for one candidate.
 _RATES_OF_UNIT_EFFORT = 150
-# The most numbers at the points of one evaluation, which bounds the memory.
+# The most points of one evaluation, so that they stay in the cache, and the most numbers at them.
+_POINTS = 8192
 _MAX_NUMBERS = 2**22
 
 
@@ -68,18 +69,28 @@ def _readings(problem: FitProblem) -> list[_Readings]:
     return readings
 
 
-class _Points:
-    """Some times, each on the curve of one of the `members`, which must all be present."""
+class _Locator:
+    """Finds the window in which a member's curve has a time. The members must all be present."""
 
-    def __init__(self, curves: Curves, members: Indices, times: Array) -> None:
-        self._scheme = curves.kernel.scheme
+    def __init__(self, curves: Curves) -> None:
         # Complex numbers sort by their real part first.
         keys = curves.members + 1j * curves.starts
-        order = keys.argsort()
-        self._windows = order[keys[order].searchsorted(members + 1j * times, "right") - 1]
+        self._order = keys.argsort()
+        self._keys = keys[self._order]
+
+    def __call__(self, members: Indices, times: Array) -> Indices:
+        return self._order[self._keys.searchsorted(members + 1j * times, "right") - 1]
+
+
+class _Points:
+    """Some times, each in one of the `windows`."""
+
+    def __init__(self, curves: Curves, windows: Indices, times: Array) -> None:
+        self._scheme = curves.kernel.scheme
+        self._windows = windows
         self._half_widths = curves.half_widths[self._windows]
         self._positions = torch.from_numpy((times - curves.starts[self._windows]) / self._half_widths - 1)
-        self._integrals = to_numpy(self._scheme.basis.integrals(self._positions)).T * self._half_widths
+        self._integrals = to_numpy(self._scheme.basis.integrals_at_many(self._positions))
 
     def jet(self, first: Array, jets: Array, row: int) -> Array:
         """Evaluate one jet of the curves, (points,), or of their tangents, (points, directions)."""
@@ -88,7 +99,8 @@ class _Points:
             rates = to_numpy(scheme.basis.rates(self._positions))
             return np.asarray(np.einsum("np...,pn->p...", jets[row].take(self._windows, 1), rates))
         slopes = jets[scheme.successor[row]].take(self._windows, 1)
-        return np.asarray(first[row, self._windows] + np.einsum("np...,np->p...", slopes, self._integrals))
+        rises = np.einsum("np...,pn->...p", slopes, self._integrals) * self._half_widths
+        return np.asarray(first[row].take(self._windows, 0) + rises.T)
 
 
 class Marched(NamedTuple):
@@ -251,23 +263,36 @@ class Batch:
             for symbols in (readings.expression.free_symbols for readings in self.readings)
         ]
 
+    @cached_property
+    def _groups(self) -> list[list[int]]:
+        """The positions of the expressions that are read at the same times, and so share their points."""
+        groups: dict[tuple[bytes, bytes], list[int]] = {}
+        for index, readings in enumerate(self.readings):
+            groups.setdefault((readings.experiments.tobytes(), readings.times.tobytes()), []).append(index)
+        return list(groups.values())
+
     def _columns(self, leg: Leg, curves: Curves) -> Iterator[tuple[int, tuple[Indices, Indices], _Points, Array]]:
         """Yield pieces of a leg's readings: which expression, the candidates and readings, the points, the columns."""
         problem = self.problem
         layout = problem.model.layout
         present = curves.present.reshape(-1, len(problem.experiments))
-        size = _MAX_NUMBERS // (layout.size + _NODES_FOR_FEW)
-        for index, (_, owners, times, _, _) in enumerate(self.readings):
+        size = min(_POINTS, _MAX_NUMBERS // (layout.size + _NODES_FOR_FEW))
+        locate = _Locator(curves)
+        for group in self._groups:
+            _, owners, times, _, _ = self.readings[group[0]]
+            rows = sorted({row for index in group for row in self._jets[index]})
             is_inside = (times >= leg.start) & ((times < leg.end) | (leg is self.legs[-1]))
             all_candidates, all_readings = np.nonzero(present[:, owners] & is_inside)
             for head in range(0, len(all_readings), size):
                 candidates = all_candidates[head : head + size]
                 readings = all_readings[head : head + size]
                 members = candidates * present.shape[1] + owners[readings]
-                points = _Points(curves, members, times[readings])
-                x = np.zeros((len(members), layout.size))
-                known = curves.kernel.known_at(times[None, readings], curves.parameters[:, members])
-                x[:, layout.known] = known[:, 0].T
-                for row in self._jets[index]:
-                    x[:, row] = points.jet(curves.first, curves.jets, row)
-                yield index, (candidates, readings), points, x
+                points = _Points(curves, locate(members, times[readings]), times[readings])
+                x = np.zeros((layout.size, len(members)))
+                x[layout.known] = curves.kernel.known_at(times[None, readings], curves.parameters.take(members, 1))[
+                    :, 0
+                ]
+                for row in rows:
+                    x[row] = points.jet(curves.first, curves.jets, row)
+                for index in group:
+                    yield index, (candidates, readings), points, x.T

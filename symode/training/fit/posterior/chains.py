@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple, Self
 
 import numpy as np
-from scipy import special, stats
+from scipy import special
 
 from symode.system.records import Array
 
@@ -37,21 +37,23 @@ class Mixture:
             np.linalg.qr((cloud - mean) / np.sqrt(len(cloud)), "r") + 1e-12 * np.diag(cloud.std(0))
             for cloud, mean in zip(clouds, self._means, strict=True)
         ]
-        self._standard = stats.multivariate_t(np.zeros(size), df=_MIN_FREEDOM + size)
+        self._size = size
+        self._freedom = _MIN_FREEDOM + size
 
     def sample(self, count: int, random: np.random.Generator) -> Array:
-        points = np.reshape(self._standard.rvs(count, random), (count, -1))
+        points = random.normal(size=(count, self._size))
+        points /= np.sqrt(random.chisquare(self._freedom, (count, 1)) / self._freedom)
         modes = random.choice(len(self.shares), count, p=self.shares)
         for index, (mean, root) in enumerate(zip(self._means, self._roots, strict=True)):
             points[modes == index] = mean + points[modes == index] @ root
         return points
 
     def by_mode(self, points: Array) -> Array:
-        """Return the logarithm of each mode's part in the density, (modes, points)."""
+        """Return the logarithm of each mode's part in the density, up to one constant, (modes, points)."""
         parts = []
         for share, mean, root in zip(self.shares, self._means, self._roots, strict=True):
             standardised = np.linalg.solve(root.T, (points - mean).T).T
-            log_densities = np.reshape(self._standard.logpdf(standardised), -1)
+            log_densities = -(self._freedom + self._size) / 2 * np.log1p((standardised**2).sum(1) / self._freedom)
             parts.append(np.log(share) + log_densities - np.log(np.abs(root.diagonal())).sum())
         return np.array(parts)
 
@@ -150,10 +152,14 @@ def drifts(values: Array) -> Array:
     for quantity in (values, np.abs(values - np.median(values, (0, 1)))):
         early, late = np.array_split(_normal_scores(quantity), 2)
         changes = late.mean(0) - early.mean(0)
-        found.append(np.abs(changes.mean(0)) / stats.sem(changes))
+        found.append(np.abs(changes.mean(0)) / changes.std(0, ddof=1) * np.sqrt(len(changes)))
     return np.asarray(np.nan_to_num(np.max(found, 0), nan=np.inf))
 
 
 def _normal_scores(values: Array) -> Array:
-    ranks = stats.rankdata(values.reshape(-1, values.shape[-1]), axis=0)
-    return np.asarray(special.ndtri((ranks - 0.5) / len(ranks)).reshape(values.shape))
+    """Replace each quantity's values by the normal quantiles of their ranks. Equal values share their mean rank."""
+    scores = []
+    for column in values.reshape(-1, values.shape[-1]).T:
+        _, positions, counts = np.unique(column, return_inverse=True, return_counts=True)
+        scores.append(special.ndtri((counts.cumsum() - counts / 2) / len(column))[positions])
+    return np.column_stack(scores).reshape(values.shape)
