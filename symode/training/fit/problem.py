@@ -22,9 +22,9 @@ from symode.training.fit.scaling import Sizes, natural_sizes
 from symode.training.fit.unknowns import Unknowns
 from symode.training.outcome import Budget
 
-# The weights of a learned term cancel each other. Only linear steps preserve that, so theirs are linear up to this
-# many times their size.
-_LINEAR_RANGE_OF_WEIGHTS = 1e3
+# The weights of a learned term cancel each other. Only linear steps preserve that, so theirs are linear, in units of
+# at least this many times their size.
+_UNIT_OF_WEIGHTS = 1e3
 
 
 class OutOfBudget(Unsolvable):
@@ -215,8 +215,8 @@ class FitProblem:
     def transform(self, unknowns: Array, noticeable: Array) -> ParameterTransform:
         """Choose the coordinates of a step. They are linear within the change in each unknown that the data notice."""
         natural = self.sizes.unknowns
-        linear_ranges = np.where(self.is_term_weight, _LINEAR_RANGE_OF_WEIGHTS * natural, np.fmin(noticeable, natural))
-        return ParameterTransform(unknowns, linear_ranges, self.low, self.high)
+        linear_ranges = np.where(self.is_term_weight, _UNIT_OF_WEIGHTS * natural, np.fmin(noticeable, natural))
+        return ParameterTransform(unknowns, linear_ranges, self.low, self.high, self.is_term_weight)
 
     def impossible(self, outputs: Array) -> Failure:
         """Name the first observation that has no likelihood at these outputs."""

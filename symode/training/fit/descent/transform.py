@@ -5,6 +5,7 @@ from scipy import sparse
 from scipy.optimize import lsq_linear
 
 from symode.system.records import Array
+from symode.training.arrays import Mask
 from symode.training.collocation.linear_systems import factorise
 
 # No step changes an unknown by more than this many factors of e.
@@ -21,12 +22,15 @@ _LEAST_ROOM = 0.6
 class ParameterTransform:
     """The coordinates u = asinh(unknown / linear range) about some values of the unknowns.
 
-    They are linear near zero and logarithmic beyond, so an unknown can cross decades and still change its sign. All
-    arrays have the shape (unknowns,).
+    They are linear near zero and logarithmic beyond, so an unknown can cross decades and still change its sign. Where
+    `is_linear`, the tangent at these values takes their place. All arrays have the shape (unknowns,).
     """
 
-    def __init__(self, unknowns: Array, linear_ranges: Array, low: Array, high: Array) -> None:
+    def __init__(
+        self, unknowns: Array, linear_ranges: Array, low: Array, high: Array, is_linear: Mask | bool = False
+    ) -> None:
         self.unknowns = unknowns
+        self._is_linear = is_linear
         self.low = low
         self.high = high
         self.linear_ranges = np.maximum(linear_ranges, _MIN_LINEAR_RANGE * (np.abs(unknowns) + _MIN_LINEAR_RANGE))
@@ -38,12 +42,14 @@ class ParameterTransform:
 
     def change_to(self, unknowns: Array) -> Array:
         """Return the change in u that leads to these values."""
-        return np.asarray(np.arcsinh(unknowns / self.linear_ranges) - self._u)
+        change = np.arcsinh(unknowns / self.linear_ranges) - self._u
+        return np.where(self._is_linear, (unknowns - self.unknowns) / self.units, change)
 
     def moved(self, change: Array) -> Array:
         """Return the unknowns after a change in u. One that reaches a bound lies exactly on it."""
         # The difference of two sinh as a product, which keeps the digits of a small change.
         moved = self.unknowns + 2 * self.linear_ranges * np.cosh(self._u + change / 2) * np.sinh(change / 2)
+        moved = np.where(self._is_linear, self.unknowns + self.units * change, moved)
         moved = np.where(change >= self._to_high, self.high, moved)
         moved = np.where(change <= self._to_low, self.low, moved)
         return np.asarray(np.clip(moved, self.low, self.high))

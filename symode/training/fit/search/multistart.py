@@ -169,7 +169,7 @@ class Search:
     def _finish_best(self) -> None:
         """Take the best result on to its optimum, if its attempt ran out of work or was one of a batch."""
         best = self._optima.best
-        while best and best not in self._finished and not (best.trajectories and best.distance < _FINISHED):
+        while best and not self._is_finished(best):
             try:
                 optimum = self._finish(best)
                 self._finished.add(optimum)
@@ -178,6 +178,13 @@ class Search:
                 self._problem.check_budget()
                 self._optima.results.remove(best)
             best = self._optima.best
+
+    def _is_finished(self, result: Iterate) -> bool:
+        if result in self._finished:
+            return True
+        # Shooting would only crawl with the many weights of a learned term.
+        is_near = result.is_stationary if self._problem.is_term_weight.any() else result.distance < _FINISHED
+        return bool(result.trajectories) and is_near
 
     def _finish(self, result: Iterate) -> Iterate:
         if result.trajectories:
