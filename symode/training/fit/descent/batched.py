@@ -90,7 +90,7 @@ class _Points:
         self._windows = windows
         self._half_widths = curves.half_widths[self._windows]
         self._positions = torch.from_numpy((times - curves.starts[self._windows]) / self._half_widths - 1)
-        self._integrals = to_numpy(self._scheme.basis.integrals_at_many(self._positions))
+        self._integrals = self._scheme.basis.integrals_at_many(self._positions)
 
     def jet(self, first: Array, jets: Array, row: int) -> Array:
         """Evaluate one jet of the curves, (points,), or of their tangents, (points, directions)."""
