@@ -88,7 +88,11 @@ def _march(
             raise Unsolvable(failures.MORE_DETAIL_THAN_DATA)
     if march.failure or march.time < last - problem.overshoot * (last - start):
         raise Unsolvable(march.failure or failures.STOPS_BEFORE_DATA)
-    return Trajectory(scheme, march.piecewise(), experiment)
+    curve = march.piecewise()
+    if march.time < last:
+        # The instant of the stop has no length to extrapolate from.
+        curve = curve.part(0, int(np.searchsorted(curve.edges, march.time)))
+    return Trajectory(scheme, curve, experiment)
 
 
 def _solve_boundary(

@@ -96,7 +96,7 @@ def sensitivities(problem: FitProblem, trajectories: Sequence[Trajectory], unkno
 
 def jumps_move(problem: FitProblem) -> bool:
     """Say whether the edges that a solution needs may depend on the unknowns."""
-    return _has_guards(problem.model) or bool(_beyond_tangent(problem).any())
+    return bool(problem.model.switches) or _has_guards(problem.model) or bool(_beyond_tangent(problem).any())
 
 
 def integrand_jumps_move(problem: FitProblem, sample: Sample) -> bool:
@@ -107,19 +107,24 @@ def integrand_jumps_move(problem: FitProblem, sample: Sample) -> bool:
 
 
 def _has_guards(model: Model) -> bool:
-    return bool(model.switches) or any(event.trigger is not None for event in model.system.events)
+    """Say whether a switch or an event waits for anything but a known time."""
+    system = model.system
+    known = {system.time, *(own.symbol for own in (*system.inputs, *system.tabled, *system.settings))}
+    has_triggers = any(event.trigger is not None for event in system.events)
+    return has_triggers or not all(switch.argument.free_symbols <= known for switch in model.switches)
 
 
 def _beyond_tangent(problem: FitProblem) -> Mask:
     """Say which unknowns move a jump in a way that the tangent does not show.
 
-    It shows only how the state passes a guard. Any unknown may move such a jump where a delay brings it back, or where
-    a condition integrates over it.
+    It shows only how a marched state passes a guard. Any unknown may move such a jump in a boundary problem, where a
+    delay brings it back, or where a condition integrates over it.
     """
     model = problem.model
     is_echoed = bool(model.system.lags) and _has_guards(model) and _lags_jump(model)
-    samples = [sample for condition in model.surplus for sample in condition.samples]
-    return _times_of_jumps(problem) | (is_echoed or any(integrand_jumps_move(problem, own) for own in samples))
+    is_in_boundary_problem = not problem.is_initial_value and _has_guards(model)
+    is_integrated = any(integrand_jumps_move(problem, own) for condition in model.surplus for own in condition.samples)
+    return _times_of_jumps(problem) | (is_echoed or is_in_boundary_problem or is_integrated)
 
 
 def _times_of_jumps(problem: FitProblem) -> Mask:
