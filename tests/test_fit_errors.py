@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+import torch
 from scipy import optimize, stats
 
 import symode
@@ -72,6 +73,18 @@ MOVING_JUMPS = {
         [0.29],
         lambda a: (1 + (8 * a - 2) ** 2 / 2) / a,
     ),
+    "boundary problem": (
+        "y'' = -Heaviside(t - L); y(0) = 0; y(8) = 0; t in [0, 8]; fit: L = 4; A = integrate(y'', (t, 0, 8))",
+        lambda t, lag: (8 - lag) ** 2 * t / 16 - np.maximum(t - lag, 0) ** 2 / 2,
+        [3.0],
+        lambda lag: lag - 8,
+    ),
+    "condition": (
+        "y' = -y/2; integrate(y*(t > L), (t, 0, 8)) = 10; t in [0, 8]; fit: L = 1; A = y(0)",
+        lambda t, lag: 5 * np.exp(-t / 2) / (np.exp(-lag / 2) - np.exp(-4)),
+        [1.2],
+        lambda lag: 5 / (np.exp(-lag / 2) - np.exp(-4)),
+    ),
     "echo": (
         "x' = a; z' = 0; y' = z(t - 1); x(0) = 0; y(0) = 0; z(0) = 0; history: z = 0; when x = 1: z = 1; t in [0, 8];"
         "fit: a = 0.4; A = integrate(y', (t, 0, 8))",
@@ -102,6 +115,39 @@ def test_the_time_above_a_threshold_constrains_a_fit():
     (rate,), covariance = optimize.curve_fit(lambda t, k: np.exp(k * (4 - t)), TIMES, values, [0.6])
     assert found["value"] == pytest.approx(rate, rel=1e-4)
     assert found["stderr"] == pytest.approx(np.sqrt(covariance[0, 0]), rel=1e-2)
+
+
+@pytest.mark.parametrize(
+    ("text", "slope"),
+    [
+        # The jump is at an edge of the first mesh.
+        ("y' = -y; 2*integrate(y*(t > a + 0.4), (t, 0, 8)) = 2", np.exp(-1) / (np.exp(-1) - np.exp(-8)) ** 2),
+        # y(0) = 1 + 10a
+        ("y' = -a*y; integrate(y*(y > 1), (t, 0, 8)) = 10; guess: y = 7*exp(-0.6*t)", 10.0),
+        # y(0) = 9 - a, since y' jumps with the switch
+        ("y' = Heaviside(t - a); y(0) - integrate(y', (t, 0, 8)) = 1", -1.0),
+    ],
+)
+def test_a_layer_counts_the_jumps_that_move_in_the_integral_of_a_condition(text, slope):
+    layer = symode.Layer(symode.parse(f"{text}; a = 0.6; t in [0, 8]"), ["a"])
+    values = torch.tensor([[0.6]], dtype=torch.float64, requires_grad=True)
+    layer(torch.zeros(1, dtype=torch.float64), values).sum().backward()
+    assert values.grad.item() == pytest.approx(slope, rel=1e-5)
+
+
+def test_a_layer_differentiates_a_switch_that_lies_on_an_edge_of_the_mesh():
+    layer = symode.Layer(symode.parse("y'' = -Heaviside(t - a); y(0) = 0; y(8) = 0; a = 1; t in [0, 8]"), ["a"])
+    values = torch.tensor([[3.0]], dtype=torch.float64, requires_grad=True)
+    layer(torch.ones(1, dtype=torch.float64), values).sum().backward()
+    # y(1) = (8 - a)^2/16
+    assert values.grad.item() == pytest.approx(-5 / 8, rel=1e-5)
+
+
+def test_bands_reach_a_stop_at_a_fitted_time():
+    text = "y' = -k*y; y(0) = 0; at t = L: y += 10; when t > L + 9: stop; t in [0, 20]; fit: k = 0.5, L = 1.5"
+    solution, stderr = fitted(text, lambda t, k, lag: (t > lag) * decay(t - lag, k), [0.3, 1.4])
+    end = solution.span[1]
+    assert solution.stderr([end])[0] == pytest.approx(stderr(lambda k, lag: decay(end - lag, k)), rel=1e-3)
 
 
 def test_bands_reach_a_stop():

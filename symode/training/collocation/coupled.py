@@ -110,6 +110,18 @@ class CoupledSystem:
             blocks.append(point.rows(lowered.constraints, piecewise, parameters))
         return stack(blocks or [Rows(np.zeros(0), lambda: self._selection(np.zeros(0, np.int64)))])
 
+    @property
+    def condition_rows(self) -> Indices:
+        """The positions among `rows` of the model's conditions."""
+        first = self.n_weights - self.scheme.n_states
+        return np.arange(first, first + self.scheme.lowered.conditions.count)
+
+    def by_integrals(self, piecewise: PiecewiseSolution, parameters: Array) -> Array:
+        """Differentiate the model's conditions by the integrals in them, (conditions, integrals)."""
+        lowered = self.scheme.lowered
+        partials = lowered.conditions.linearise(self._condition_arguments(piecewise, parameters).values[None])[1][0]
+        return np.asarray(partials[:, len(lowered.samples) - len(lowered.integrands) : len(lowered.samples)])
+
     def rounding(self, piecewise: PiecewiseSolution, parameters: Array, jacobian: sparse.csr_array) -> Array:
         """Sample the rounding error in `rows`, as (rows, PROBES)."""
         magnitudes = abs(jacobian) @ np.abs(to_numpy(self.pack(piecewise, parameters)))

@@ -36,7 +36,7 @@ class GuardAtEdge(NamedTuple):
     gradient: Array
 
 
-class _Edge:
+class Edge:
     """The solution on both sides of the edge at the start of a window.
 
     Attributes:
@@ -84,7 +84,7 @@ def guard_at_edge(scheme: Scheme, piecewise: PiecewiseSolution, window: int, par
     """Linearise the guard of the junction at the start of `window`."""
     index = piecewise.junctions[window].guard
     assert index is not None
-    return _Edge(scheme, piecewise, window, parameters).guard(index)
+    return Edge(scheme, piecewise, window, parameters).guard(index)
 
 
 def _jumped(scheme: Scheme, events: tuple[int, ...], x: Array) -> tuple[Array, Array]:
@@ -109,7 +109,7 @@ class Passage(NamedTuple):
     rate_jump: Array
 
 
-def _passage(edge: _Edge, piecewise: PiecewiseSolution, window: int) -> Passage:
+def _passage(edge: Edge, piecewise: PiecewiseSolution, window: int) -> Passage:
     scheme = edge.scheme
     events = piecewise.junctions.get(window, Junction()).events
     states, derivatives = _jumped(scheme, events, edge.before)
@@ -121,7 +121,7 @@ def _passage(edge: _Edge, piecewise: PiecewiseSolution, window: int) -> Passage:
 
 def passage(scheme: Scheme, piecewise: PiecewiseSolution, window: int, parameters: Array) -> Passage:
     """Linearise the passage into `window`, which need not have a junction."""
-    return _passage(_Edge(scheme, piecewise, window, parameters), piecewise, window)
+    return _passage(Edge(scheme, piecewise, window, parameters), piecewise, window)
 
 
 def saltation_map(scheme: Scheme, piecewise: PiecewiseSolution, window: int, parameters: Array) -> tuple[Array, Array]:
@@ -131,7 +131,7 @@ def saltation_map(scheme: Scheme, piecewise: PiecewiseSolution, window: int, par
     and the state differs by that time times the jump in its rate (the saltation term). The shapes are (states,) and
     (states, jets + lags + parameters).
     """
-    edge = _Edge(scheme, piecewise, window, parameters)
+    edge = Edge(scheme, piecewise, window, parameters)
     state, derivatives, rate_jump = _passage(edge, piecewise, window)
     index = piecewise.junctions[window].guard
     guard = None if index is None else edge.guard(index)

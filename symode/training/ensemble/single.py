@@ -30,6 +30,7 @@ from symode.training.collocation.sampling import Sampler
 from symode.training.collocation.scheme import Scheme
 from symode.training.ensemble.gradient import AGREEMENT, Multipliers, Request, weights_gradient
 from symode.training.ensemble.moving_edges import MovingEdges
+from symode.training.ensemble.moving_strips import strips_jacobian
 from symode.training.outcome import Budget, WarmStart
 from symode.training.solve import solve_with_driver
 from symode.training.steadiness import unsteadiness
@@ -161,6 +162,11 @@ def _forward_in_time(single: Single) -> PiecewiseSolution:
     if model.origin is not None:
         edges = np.unique(np.concatenate([curve.edges for curve in single.curves]))
         piecewise = mesh.resample(scheme, mesh.shape_along(scheme, single.network), edges)
+    # A halving and a switch may have put two edges a rounding apart, and what is between them is on neither side.
+    kept = np.diff(piecewise.edges) > mesh.SHORTEST / 4 * np.abs(piecewise.edges[1:])
+    if not kept.all():
+        edges = piecewise.edges[np.append(True, kept)]
+        piecewise = scheme.piecewise(edges, piecewise.states[kept], piecewise.jets[kept][..., scheme.n_states :])
     if not model.switches:
         return piecewise
 
@@ -188,6 +194,7 @@ class _Linearisation:
         self.coupled = coupled = CoupledSystem(scheme, piecewise)
         jacobian = coupled.rows(piecewise, parameters).jacobian()
         jacobian = jacobian + MovingEdges(coupled, piecewise, parameters).jacobian(jacobian.shape)
+        jacobian = jacobian + strips_jacobian(coupled, piecewise, parameters, jacobian.shape)
         # Eigenvalues are solved for with the weights.
         size = jacobian.shape[0]
         self._square = sparse.csr_array(jacobian[:, :size])

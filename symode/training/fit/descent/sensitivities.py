@@ -109,7 +109,11 @@ def integrand_jumps_move(problem: FitProblem, sample: Sample) -> bool:
 def _has_guards(model: Model) -> bool:
     """Say whether a switch or an event waits for anything but a known time."""
     system = model.system
-    known = {system.time, *(own.symbol for own in (*system.inputs, *system.tabled, *system.settings))}
+    known = {
+        system.time,
+        *(own.symbol for own in system.inputs),
+        *(own.symbol for own in system.tabled + system.settings),
+    }
     has_triggers = any(event.trigger is not None for event in system.events)
     return has_triggers or not all(switch.argument.free_symbols <= known for switch in model.switches)
 
@@ -123,7 +127,8 @@ def _beyond_tangent(problem: FitProblem) -> Mask:
     model = problem.model
     is_echoed = bool(model.system.lags) and _has_guards(model) and _lags_jump(model)
     is_in_boundary_problem = not problem.is_initial_value and _has_guards(model)
-    is_integrated = any(integrand_jumps_move(problem, own) for condition in model.surplus for own in condition.samples)
+    samples = [sample for condition in (*model.conditions, *model.surplus) for sample in condition.samples]
+    is_integrated = any(integrand_jumps_move(problem, sample) for sample in samples)
     return _times_of_jumps(problem) | (is_echoed or is_in_boundary_problem or is_integrated)
 
 
