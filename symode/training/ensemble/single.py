@@ -166,7 +166,8 @@ def _forward_in_time(single: Single) -> PiecewiseSolution:
     kept = np.diff(piecewise.edges) > mesh.SHORTEST / 4 * np.abs(piecewise.edges[1:])
     if not kept.all():
         edges = piecewise.edges[np.append(True, kept)]
-        piecewise = scheme.piecewise(edges, piecewise.states[kept], piecewise.jets[kept][..., scheme.n_states :])
+        windows = torch.as_tensor(kept)
+        piecewise = scheme.piecewise(edges, piecewise.states[windows], piecewise.jets[windows, :, scheme.n_states :])
     if not model.switches:
         return piecewise
 
