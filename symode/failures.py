@@ -213,6 +213,12 @@ NO_LIMIT = Failure(
     "keeps changing",
     "there may be none, or it may approach its limit too slowly; check the conditions at infinity",
 )
+LIMIT_DECIDES_NOTHING = Failure(
+    Cause.NOT_UNIQUE,
+    "the problem has no unique solution: the solutions nearby all tend to the same limit, so a condition at {end} "
+    "determines nothing",
+    "replace it by a condition at a finite point, or give any unknown constant a value",
+)
 DRIFTS = Failure(
     Cause.NO_SOLUTION,
     "no solution joins the two limits: a wave between them exists only if it travels",
@@ -222,6 +228,12 @@ NEVER_SETTLES = Failure(
     Cause.TOO_DETAILED,
     "up to {end}, the solution neither comes to rest nor grows as a power, so it cannot be given for all times",
     "give the span a finite end",
+)
+LOST_BEFORE_SETTLING = Failure(
+    Cause.PRECISION,
+    "up to {end}, the solution neither comes to rest nor grows as a power, and double precision cannot follow it much "
+    "further to the tolerance",
+    "give the span a finite end, or raise tol",
 )
 
 # Spectra.
@@ -233,6 +245,17 @@ COMPLEX_MODE = Failure(
     Cause.NO_SOLUTION,
     "among the modes asked for is a pair with complex eigenvalues",
     "ask for fewer, or state the problem with complex numbers and find that pair from a start",
+)
+IN_CONTINUUM = Failure(
+    Cause.NO_SOLUTION,
+    "there is no such mode: toward {end} the solutions oscillate for ever, so the spectrum there is continuous, and a "
+    "state that seems bound is a resonance",
+    "give the span a finite end to find the resonance",
+)
+NO_LOWEST_MODE = Failure(
+    Cause.NO_SOLUTION,
+    "there is no lowest mode: ever shorter windows hold ever lower ones, as where a potential falls as -1/r^2",
+    "end the span short of the singular point",
 )
 OTHER_MODE = Failure(Cause.NO_SOLUTION, "training went from this mode to another", "give it a start and a `guess:`")
 

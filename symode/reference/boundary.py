@@ -32,6 +32,7 @@ def solve_boundary(
     problem = TwoPointProblem(model, parameters, work, guess, max(_NEWTON * tol, _LEAST_RESIDUAL))
     if guess:
         problem.follow_thin_layers()
+        problem.freeze_dead_tails()
     resolved = _resolve(problem)
     # A pole shows as a place that no mesh resolves.
     if guess and (resolved is None or not resolved.is_smooth):

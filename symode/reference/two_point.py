@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 from scipy.integrate import solve_bvp
 
+from symode.compiler.analysis.eigenproblem import eigenproblem_of
 from symode.compiler.model import Model
 from symode.compiler.runtime.dynamics import dynamics_of
 from symode.compiler.runtime.evaluator import Evaluator
@@ -45,6 +46,8 @@ _SLIVER = 1e-3
 _CONDITIONS_HOLD = 1e-8
 # A state this small beside the largest is scaled as that one is.
 _NEGLIGIBLE = 1e-13
+# A mode has died out where it is below this share of its size.
+_DEAD = 1e-10
 # In units of work: one call for the rates, and each unknown in it with its share of the factorisation.
 _CALL_COST = 10
 _UNKNOWN_COST = 0.01
@@ -106,6 +109,8 @@ class TwoPointProblem:
         self.shape = (len(self.lengths), self.n_states + len(self.integrals), -1)
         self.shortest = _SHORTEST * extent_of(system) / np.ptp(system.span)
         self.first_mesh = self._graded_mesh()
+        # Outside this interval, the coefficients keep their values at its ends.
+        self._unfrozen = np.array([-np.inf, np.inf])
         # The last mesh that the guess was put on, and its values there.
         self._started: tuple[Array, Array] = (np.empty(0), np.empty(0))
 
@@ -113,6 +118,21 @@ class TwoPointProblem:
         sought = parameters[: 0 if system.experiments else len(system.unknowns)]
         self.parameter_scales = np.where(sought == 0, 1.0, np.abs(sought))
         self._take_scales()
+
+    def freeze_dead_tails(self) -> None:
+        """Hold the coefficients of an eigenvalue problem fixed from where the guess has died out toward infinity.
+
+        They may grow there until they overflow, or make a residual of mere rounding that no mesh lowers.
+        """
+        truncation = source_map_of(self.model.system).truncation
+        if truncation is None or eigenproblem_of(self.model) is None:
+            return
+        times = self.times(self.first_mesh).ravel()
+        sizes = np.abs(self._start(self.first_mesh)[:, : self.n_states]) / self.scales[: self.n_states]
+        alive = np.flatnonzero(sizes.max(1).ravel() > _DEAD)
+        if len(alive):
+            ends = times[np.clip(alive[[0, -1]] + [-1, 1], 0, len(times) - 1)]
+            self._unfrozen = np.where(truncation.is_infinite, ends, self._unfrozen)
 
     def follow_thin_layers(self) -> None:
         """Grade the first mesh by the guess, if that has a layer which a uniform mesh would not lead to."""
@@ -262,7 +282,7 @@ class TwoPointProblem:
     def _mesh_points(self, mesh: Array, values: Array, sought: Array | None) -> Array:
         """Complete values (pieces, width, nodes) to points (columns, pieces * nodes)."""
         states = values[:, : self.n_states].swapaxes(0, 1).reshape(self.n_states, -1)
-        return self.solved_points(self.inner_times(mesh).ravel(), states, sought)
+        return self.solved_points(self.inner_times(mesh).ravel().clip(*self._unfrozen), states, sought)
 
     def _rates(self, mesh: Array, unknowns: Array, sought: Array | None = None) -> Array:
         """The right-hand side for `solve_bvp`, in the shape of the unknowns."""

@@ -119,14 +119,22 @@ def _train_alone(
             from symode.training.cycles.search import solve_cycle
 
             return solve_cycle(model, clock, tol, budget, parameters)
-    if is_infinite:
-        from symode.training.infinite.driver import InfiniteDriver
-        from symode.training.infinite.solve import solve_infinite
-
-        return solve_infinite(InfiniteDriver(model, tol, budget, parameters))
-    trained = solve_member(model, tol, budget, parameters, near)
+    solve = _solve_to_infinity if is_infinite else solve_member
+    trained = solve(model, tol, budget, parameters, near)
     if model.origin is None and trained.failure and trained.failure.cause in (Cause.NOT_UNIQUE, Cause.NO_SOLUTION):
         for other in islice(other_choices(model), _MOST_CHOICES):
-            if (retried := solve_member(other, tol, budget, parameters)).failure is None:
-                return replace(retried, learned_model=other)
+            if (retried := solve(other, tol, budget, parameters, None)).failure is None:
+                return replace(retried, learned_model=retried.learned_model or other)
     return trained
+
+
+def _solve_to_infinity(
+    model: Model, tol: float, budget: Budget, parameters: Array, near: Network | WarmStart | None
+) -> Trained:
+    """Solve as `solve_member` does, on an infinite span. That has no use for a solution `near`."""
+    from symode.training.infinite.driver import InfiniteDriver
+    from symode.training.infinite.solve import solve_infinite
+    from symode.training.spectra.bound_states import BoundStateDriver
+
+    driver = BoundStateDriver if eigenproblem_of(model) else InfiniteDriver
+    return solve_infinite(driver(model, tol, budget, parameters))

@@ -57,6 +57,7 @@ def farthest_feature(model: Model, parameters: Array) -> float:
     expressions += [guard for event in system.events for guard in event.guards]
     expressions += [system.time - event.at for event in system.events if event.at is not None]
     expressions += [sample.expression for condition in model.conditions for sample in condition.samples]
+    expressions += [sample.expression for formula in system.values for sample in formula.samples]
     whole = sp.Tuple(*(expression for expression in expressions if expression.has(system.time)))
     sums = [each.args for each in whole.atoms(sp.Add)]
     sums += [(argument, sp.S.One) for call in whole.atoms(sp.Function) for argument in call.args]

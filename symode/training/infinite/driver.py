@@ -23,6 +23,7 @@ from symode.training.arrays import to_numpy
 from symode.training.bvp.driver import BoundaryDriver, parameter_scales
 from symode.training.collocation.piecewise import PiecewiseSolution
 from symode.training.infinite.horizons import Truncated, horizon_of, truncation_of
+from symode.training.infinite.limits import FarEnd, far_ends
 from symode.training.outcome import Budget, Trained
 from symode.training.solve import Driver, driver_for, solve_to_tolerance
 
@@ -60,6 +61,10 @@ _TAIL_LENGTH = 50.0
 # longer march follows the shorter, since its span limits how short its first windows can be.
 _SCOUTED_HORIZONS = (1e20, 1e60)
 _SCOUTING_WINDOWS = 200
+# A mode decays if it does so with more than this power, and the power is steady if it changes by less than this factor.
+_LEAST_DECAY = 0.01
+_STEADY_DECAY = 1.3
+_ROUNDED = (Cause.PRECISION, Cause.SENSITIVE)
 _STOPS = (Cause.OUT_OF_TIME, Cause.INTERRUPTED)
 
 
@@ -131,6 +136,8 @@ class InfiniteDriver:
             failure = latest.trained.failure
             if failure is not None:
                 failed.append(latest)
+                if failure.cause == Cause.SENSITIVE and self.solutions and self._is_marched_outward(latest):
+                    break
                 if failure.cause in _STOPS or (latest.model.origin is not None and failure.cause != Cause.PRECISION):
                     return self._without_tails(latest, failure)
                 self._after_failure()
@@ -140,12 +147,13 @@ class InfiniteDriver:
                 self.solutions = [latest]
                 return self._without_tails(latest, None)
             self.solutions.append(latest)
-            if len(self.solutions) == 1:
-                self._horizon = latest.horizon * self._factor
-            elif self._has_settled():
-                self._may_tighten = True
-                return self._with_tails(latest)
-            elif self._is_hopeless():
+            try:
+                if self._is_final():
+                    self._may_tighten = True
+                    return self._with_tails(latest)
+            except Unsolvable as error:
+                return replace(self._without_tails(latest, error.failure), error=math.inf)
+            if len(self.solutions) > 1 and self._is_hopeless():
                 break
         return self._unsettled(failed)
 
@@ -156,6 +164,10 @@ class InfiniteDriver:
             near, far = self.solutions[-2:]
             return np.asarray(bounds + np.abs(far(times, order) - near(times, order)))
         return bounds
+
+    def inner_error_bounds(self, times: Array, order: int) -> Array:
+        """Return `error_bounds` for times within the last horizon, which a march toward it does not feel."""
+        return (self._returned.driver if self._is_marched_outward(self._returned) else self).error_bounds(times, order)
 
     def time_bounds(self, times: Array) -> Array:
         """Return bounds (n,) on how far the jumps and fronts near these times (n,) are shifted."""
@@ -192,12 +204,16 @@ class InfiniteDriver:
             parameters = last.trained.parameters
         driver = self.make_driver(model, self._inner_tol, parameters, near)
         trained = solve_to_tolerance(driver, model, self._inner_tol, self.budget, outputs=False)
-        if trained.failure is not None and trained.failure.cause == Cause.PRECISION and trained.error <= self.tol:
+        if trained.failure is not None and trained.failure.cause in _ROUNDED and trained.error <= self.tol:
             trained = replace(trained, failure=None)
         if near is not None and not trained.notes:
             # They say how the branch was chosen.
             trained = replace(trained, notes=self.solutions[-1].trained.notes)
         return Truncated(model, driver, trained)
+
+    def _is_marched_outward(self, solution: Truncated) -> bool:
+        """Tell whether the conditions all hold at one finite time."""
+        return self.model.origin is not None and solution.model.origin == self.model.origin
 
     def _has_met_starts(self) -> bool:
         """Tell whether the last solution has its unknowns near the user's starts, and no guess asks for more."""
@@ -214,6 +230,26 @@ class InfiniteDriver:
             self._change = min(self._change, _SAME_BRANCH / 2)
         else:
             self._horizon *= _LEAST_FACTOR
+
+    def _is_final(self) -> bool:
+        """Tell whether the last solution is the answer, and choose the next horizon. Raises Unsolvable if none is."""
+        if len(self.solutions) == 1:
+            self._horizon = self.solutions[0].horizon * self._factor
+            return False
+        return self._has_settled() and all(map(self._is_determined, far_ends(self.solutions[-1])))
+
+    def _is_determined(self, end: FarEnd) -> bool:
+        """Tell whether the conditions at an end are known to determine the solution. Raises Unsolvable if they do not.
+
+        A mode that decays ever more slowly may tend to a constant, which the conditions do rule out.
+        """
+        decay = end.decay()
+        if decay < _LEAST_DECAY:
+            return True
+        earlier = FarEnd(self.solutions[-2], end.side).decay()
+        if end.has_too_many_decays() or decay / _STEADY_DECAY < earlier < decay * _STEADY_DECAY:
+            raise Unsolvable(_undetermined(end))
+        return earlier > decay
 
     def _has_settled(self) -> bool:
         """Compare the last two solutions, and choose the next horizon."""
@@ -244,7 +280,7 @@ class InfiniteDriver:
             return False
         if not far(far.times).any():
             self._least_horizon = max(self._least_horizon, _SCALES_FOR_ZERO * self._scale)
-        late = self._least_horizon if far.horizon < self._least_horizon else self._late_change(far)
+        late = self._least_horizon if far.horizon < self._least_horizon else self._unseen_feature(far)
         if late is not None:
             self._horizon = max(self._horizon, min(late * _BEYOND_FEATURES, far.horizon * _MOST_FACTOR**2))
         return late is None
@@ -260,7 +296,7 @@ class InfiniteDriver:
             most *= 10
         return self._needs_more_windows() and (latest.trained.windows or 0) > most
 
-    def _late_change(self, settled: Truncated) -> float | None:
+    def _unseen_feature(self, settled: Truncated) -> float | None:
         """March on as far as rounding allows, and return the distance at which the curve leaves its tail, if it does.
 
         A slow process may show only long after the fast ones have come to rest.
@@ -288,8 +324,10 @@ class InfiniteDriver:
         misses = np.abs(to_numpy(scout.trained.network.derivative(torch.as_tensor(times))) - settled(times))
         scales = settled.scales(times)
         bounds = scout.driver.error_bounds(times, 0)
-        # Once its own error is large, so is the error of its estimate.
-        is_known = (bounds <= _SAME_BRANCH * scales).all(1)
+        # Once its own error is large, so is the error of its estimate, even if that falls again.
+        distances = np.abs(times - truncation.centre)
+        is_lost = ~(bounds <= _SAME_BRANCH * scales).all(1) & (distances > settled.horizon)
+        is_known = distances < distances.min(where=is_lost, initial=np.inf)
         differs = (misses > self.tol * scales + 2 * bounds).any(1) & is_known
         late = np.abs(np.append(times[differs], [firing.time for firing in scout.trained.firings]) - truncation.centre)
         late = late[late > settled.horizon]
@@ -311,11 +349,19 @@ class InfiniteDriver:
         last = self.solutions[-1]
         side = truncation_of(last.model).is_infinite[1]
         moment = f"{truncation_of(last.model).centre + (2 * side - 1) * last.horizon:.3g}"
-        has_conditions = last.model.origin is None or last.model.origin != self.model.origin
+        has_conditions = not self._is_marched_outward(last)
         failure = (failures.NO_LIMIT if has_conditions else failures.NEVER_SETTLES).format(end=moment)
         if len(failed) == _MOST_FAILURES and (cause := failed[-1].trained.failure):
             failure = cause.within(f"where the span reaches beyond {moment}")
+        if not has_conditions and failed and (cause := failed[-1].trained.failure) and cause.cause == Cause.SENSITIVE:
+            failure = failures.LOST_BEFORE_SETTLING.format(end=moment)
+        if end := next((end for end in far_ends(last) if end.has_too_many_decays()), None):
+            failure = _undetermined(end)
         trained = self._without_tails(last, failure)
         if has_conditions:
             return replace(trained, error=self._change)
         return replace(trained, trusted=trained.span)
+
+
+def _undetermined(end: FarEnd) -> Failure:
+    return failures.LIMIT_DECIDES_NOTHING.format(end=end.name)

@@ -14,8 +14,10 @@ from symode.training.arrays import to_numpy
 from symode.training.empty_cells import sample_expressions
 from symode.training.infinite.driver import InfiniteDriver
 from symode.training.infinite.horizons import truncation_of
+from symode.training.infinite.remainders import remainder_error
 from symode.training.outcome import Trained
 from symode.training.solve import run_driver
+from symode.training.values import Readout
 
 # The outputs are checked at these multiples of the horizon.
 _DISTANCES = 2.0 ** np.arange(0, 332, 2)
@@ -27,14 +29,32 @@ def solve_infinite(driver: InfiniteDriver) -> Trained:
     unknowns = [unknown.symbol for unknown in driver.model.system.unknowns]
     if trained.failure is None and unknowns == [DRIFT] and abs(trained.parameters[0] - 1) > driver.tol:
         return replace(trained, failure=failures.DRIFTS)
-    if not (driver.model.system.outputs and isinstance(trained.network, Tailed)):
+    if not isinstance(trained.network, Tailed):
         return trained
-    empty_cells = {name: list(intervals) for name, intervals in trained.empty_cells.items()}
     with torch.inference_mode(), np.errstate(all="ignore"):
-        for side in np.flatnonzero(truncation_of(driver.model).is_infinite):
-            for name, last_known in _ends_of_outputs(driver, trained, int(side)).items():
-                beyond = (last_known, sys.float_info.max) if side else (-sys.float_info.max, last_known)
-                empty_cells.setdefault(name, []).append(beyond)
+        trained = _with_remainders(driver, trained) if trained.values else trained
+        return _with_ends_of_outputs(driver, trained) if driver.model.system.outputs else trained
+
+
+def _with_remainders(driver: InfiniteDriver, trained: Trained) -> Trained:
+    """Add to the errors of the values what their integrals gain slowly beyond the horizon."""
+    model = trained.learned_model
+    assert model is not None
+    readout = Readout.of(model, trained, driver.tol)
+    values = [
+        replace(value, error=value.error + remainder_error(readout, formula, driver.inner_error_bounds))
+        for value, formula in zip(trained.values, model.system.values, strict=True)
+    ]
+    return replace(trained, values=tuple(values))
+
+
+def _with_ends_of_outputs(driver: InfiniteDriver, trained: Trained) -> Trained:
+    """Leave the outputs' cells empty where the tails do not give them to the tolerance."""
+    empty_cells = {name: list(intervals) for name, intervals in trained.empty_cells.items()}
+    for side in np.flatnonzero(truncation_of(driver.model).is_infinite):
+        for name, last_known in _ends_of_outputs(driver, trained, int(side)).items():
+            beyond = (last_known, sys.float_info.max) if side else (-sys.float_info.max, last_known)
+            empty_cells.setdefault(name, []).append(beyond)
     return replace(trained, empty_cells=empty_cells)
 
 

@@ -13,6 +13,7 @@ from scipy import sparse
 
 from symode import failures
 from symode.compiler.analysis.eigenproblem import Eigenproblem
+from symode.compiler.runtime.dynamics import dynamics_of
 from symode.failures import Unsolvable
 from symode.system.records import Array
 from symode.training.arrays import Indices, Mask, to_numpy
@@ -23,6 +24,7 @@ from symode.training.collocation.coupled import CoupledSystem
 from symode.training.collocation.frozen_modes import jacobians
 from symode.training.collocation.linear_systems import factorise
 from symode.training.events.mesh_features import mesh_breakpoints
+from symode.training.spectra.wells import bottoms, frequencies_of, heights
 
 Complex = NDArray[np.complex128]
 
@@ -30,10 +32,16 @@ Complex = NDArray[np.complex128]
 _ACCURACY = 1e-4
 _SWITCH_ACCURACY = 1e-12
 _MOST_REFINEMENTS = 100
+# An eigenvalue that grows by this factor in so many refinements on end has no limit. Coulomb's only doubles.
+_RUNAWAY_FACTOR = 3.0
+_RUNAWAY_ROUNDS = 20
 # The dense eigenvalue problem has at most this many rows.
 _MOST_ROWS = 4000
 # A window holds about this many half waves.
 _MODES_PER_WINDOW = 3
+# A mode reaches a window if it has this share of its size there. Any other window holds so many radians at most.
+_REACHED = 1e-2
+_RADIANS_PER_WINDOW = 2 * np.pi
 # An eigenvalue this many times further from the shift than the nearest is infinite but for rounding.
 _INFINITE = 1e11
 # A mode that is below this share of its size at every node is none of the equations.
@@ -74,6 +82,7 @@ class ModeFinder:
         edges = self.solver.edges
         while len(edges) * _MODES_PER_WINDOW < self.count:
             edges = mesh.refine(edges)
+        firsts: list[float] = []
         for _ in range(_MOST_REFINEMENTS):
             if failure := self.solver.budget.spent():
                 raise Unsolvable(failure)
@@ -88,6 +97,11 @@ class ModeFinder:
                 # One more than are wanted is resolved, since it could turn out to be lower than the last.
                 ranked = self._ranked(coupled, values)[: self.count + 1]
                 finer = self._refined_edges(coupled, vectors[:, ranked])
+                firsts += values[ranked[:1]].real.tolist()
+                if _runs_away(firsts):
+                    raise Unsolvable(failures.NO_LOWEST_MODE)
+            if len(finer) == len(edges) and len(ranked):
+                finer = self._edges_in_empty_wells(coupled, values[ranked], vectors[:, ranked])
             if len(finer) == len(edges):
                 return self._modes(coupled, values, vectors, ranked[: self.count])
             edges = finer
@@ -175,12 +189,18 @@ class ModeFinder:
 
         It does so on the side where, for a mu that is `far` out, the equations have rapidly oscillating solutions.
         """
-        frequencies = []
-        for unknown in self._unknowns(np.array([far, -far], complex)):
-            columns = to_numpy(coupled.nodes.columns(coupled.like, np.array([unknown])))
-            rates = np.linalg.eigvals(jacobians(self.scheme, columns)) if np.isfinite(unknown) else np.zeros(1)
-            frequencies.append(np.abs(rates.imag).max(where=np.abs(rates.real) < _UNDAMPED * np.abs(rates), initial=0))
-        above, below = frequencies
+
+        def at(mu: float) -> Array:
+            (unknown,) = self._unknowns(np.array([mu], complex))
+            if np.isnan(unknown):
+                # No real unknown has this power, but the equations are linear in it.
+                return at(-mu) + 2 * (at(-mu) - at(-2 * mu))
+            return jacobians(self.scheme, to_numpy(coupled.nodes.columns(coupled.like, np.array([unknown]))))
+
+        above, below = (
+            np.abs(rates.imag).max(where=np.abs(rates.real) < _UNDAMPED * np.abs(rates), initial=0)
+            for rates in map(np.linalg.eigvals, (at(far), at(-far)))
+        )
         return int(below < _UNDAMPED * above) - int(above < _UNDAMPED * below)
 
     def _refined_edges(self, coupled: CoupledSystem, vectors: Complex) -> Array:
@@ -191,6 +211,36 @@ class ModeFinder:
             ratios = (mesh.local_errors(self.scheme, piecewise) / mesh.output_sizes(self.scheme, piecewise)).max(1)
             rough |= ratios > max(_ACCURACY, ratios.max() / 100)
         return mesh.refine(coupled.edges, rough)
+
+    def _edges_in_empty_wells(self, coupled: CoupledSystem, values: Complex, vectors: Complex) -> Array:
+        """Resolve the oscillations, at these eigenvalues, in the windows that none of their modes reaches.
+
+        A window that is too long for them hides the modes of its own well.
+        """
+        sizes = np.abs(coupled.nodes.jet_design[:, : coupled.n_weights] @ vectors)
+        sizes = sizes.reshape(coupled.count, self.scheme.n_nodes, self.scheme.n_jets, -1)[:, :, self.scheme.values]
+        is_empty = (sizes.max((1, 2)) < _REACHED * sizes.max((0, 1, 2))).all(1)
+        edges = coupled.edges
+        if not is_empty.any():
+            return edges
+        times = coupled.nodes.times.ravel()
+        found = []
+        for unknown in np.unique(self._unknowns(values[[values.real.argmin(), values.real.argmax()]])):
+            levels = heights(self.scheme, unknown, times)
+            found += [(times, frequencies_of(levels)), bottoms(self.scheme, unknown, times, levels)]
+        times, frequencies = np.concatenate(found, 1)
+        counts = is_empty[np.searchsorted(edges[1:-1], times)]
+        # Toward a singular end, the frequency may grow as fast as the windows shrink.
+        for side, inner in ((0, times > edges[1]), (-1, times < edges[-2])):
+            counts &= inner | (not dynamics_of(self.scheme.model).singular_at(edges[side]))
+        while len(edges) * self.scheme.n_rates <= _MOST_ROWS:
+            windows = np.searchsorted(edges[1:-1], times)
+            too_long = windows[counts & (frequencies * np.diff(edges)[windows] > _RADIANS_PER_WINDOW)]
+            finer = mesh.refine(edges, np.isin(np.arange(len(edges) - 1), too_long))
+            if len(finer) == len(edges):
+                break
+            edges = finer
+        return edges
 
     def _modes(self, coupled: CoupledSystem, values: Complex, vectors: Complex, wanted: Indices) -> list[RoughMode]:
         unknowns = self._unknowns(values)
@@ -225,6 +275,12 @@ class ModeFinder:
         power_of_amplitude = -target * degree / slope
         amplitude = np.sign(power_of_amplitude) * np.abs(power_of_amplitude) ** (1 / degree)
         return scaled(amplitude if np.isfinite(amplitude) else 1.0)
+
+
+def _runs_away(eigenvalues: list[float]) -> bool:
+    """Tell whether the first eigenvalue, on ever finer meshes, is set by the shortest window alone."""
+    latest = np.array(eigenvalues[-_RUNAWAY_ROUNDS:])
+    return len(latest) == _RUNAWAY_ROUNDS and bool((latest[1:] / latest[:-1] > _RUNAWAY_FACTOR).all())
 
 
 def _curve(coupled: CoupledSystem, weights: Complex, unknown: float) -> Candidate:

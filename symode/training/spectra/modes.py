@@ -19,10 +19,10 @@ from symode.training.bvp.solver import BoundarySolver
 from symode.training.bvp.starts import ROUGH, Candidate
 from symode.training.collocation import mesh
 from symode.training.collocation.sampling import Sampler
-from symode.training.infinite.driver import InfiniteDriver
 from symode.training.infinite.solve import solve_infinite
 from symode.training.outcome import Budget, Trained
 from symode.training.solve import first_guesses, run_driver
+from symode.training.spectra.bound_states import BoundStateDriver
 from symode.training.spectra.eigenpairs import ModeFinder, RoughMode
 
 # Training has kept to its mode if it moves the eigenvalue by less than this share of the gap, or of its size.
@@ -128,7 +128,7 @@ class Spectrum:
         if source_map_of(self.model.system).truncation is None:
             driver = make_driver(self.model, self.tol, parameters, None)
             return run_driver(lambda: driver, self.model, self.tol, self.budget, parameters)[0]
-        infinite = InfiniteDriver(
+        infinite = BoundStateDriver(
             self.model, self.tol, self.budget, parameters, make_driver, self._settled, _MOST_HORIZONS
         )
         trained = solve_infinite(infinite)
