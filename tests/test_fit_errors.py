@@ -150,6 +150,14 @@ def test_bands_reach_a_stop_at_a_fitted_time():
     assert solution.stderr([end])[0] == pytest.approx(stderr(lambda k, lag: decay(end - lag, k)), rel=1e-3)
 
 
+def test_a_surplus_condition_chooses_the_start_of_bands_and_predictions():
+    # A bead on the parabola x = y^2, whose start could be on either arm.
+    text = "x' = a; y^2 = x; x(0) = 1; y(0) = -1; t in [0, 8]; fit: a = 1"
+    solution, stderr = fitted(text, lambda t, a: -np.sqrt(1 + a * t), [2.0])
+    for found in (solution, solution.predict({"t": (0, 9)}, reference=False)):
+        assert found.stderr(8.0, of="y") == pytest.approx(stderr(lambda a: np.sqrt(1 + 8 * a)), rel=1e-3)
+
+
 def test_bands_reach_a_stop():
     text = "y' = -k*y; y(0) = 10; t in [0, 20]; when y = 0.01: stop; fit: k = 0.5"
     solution, stderr = fitted(text, decay, [0.6])

@@ -11,6 +11,7 @@ from symode.api.task import Listener, prepare
 from symode.compiler.model import Model
 from symode.compiler.passes.terms import as_fitted
 from symode.compiler.pipeline import analyse
+from symode.compiler.runtime.start import start_hints
 from symode.errors import NotConverged, ProblemError
 from symode.language.prediction import problem_to_predict
 from symode.networks.fitted import Fitted
@@ -85,6 +86,7 @@ def _solve_fitted(fit: Solution, model: Model, tol: float, budget: Budget) -> Tr
     details = fit.report.details
     if model.system.unknown_terms:
         model = analyse(as_fitted(model.system, details["terms"]))
+    hints = start_hints(model)
     # Surplus conditions told about the unknowns, as the data did, and need not hold under other constants.
     model = replace(model, surplus=())
     fitted_names, values, root = fitted_unknowns(fit.curve)
@@ -105,4 +107,8 @@ def _solve_fitted(fit: Solution, model: Model, tol: float, budget: Budget) -> Tr
     if not fit.report.converged:
         warnings.append(f"the fit that this prediction rests on did not converge: {fit.report.explanation}")
     trained = solve_at(model, values[rows], root[rows], tol, budget, near)
+    if hints and trained.span[0] == trained.span[1]:
+        # There is no start without those at the origin, as for a pendulum that could hang or stand.
+        model = replace(model, surplus=hints)
+        trained = solve_at(model, values[rows], root[rows], tol, budget, near)
     return replace(trained, findings=_Inherited(entries), warnings=tuple(warnings), learned_model=model)

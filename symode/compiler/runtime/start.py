@@ -38,6 +38,12 @@ def initial_point(model: Model, parameters: Array) -> Array:
         return _starter(model).solve(np.asarray(parameters, dtype=float))
 
 
+def start_hints(model: Model) -> tuple[Condition, ...]:
+    """List the surplus conditions at the origin, which may be all that chooses among consistent starts."""
+    at_origin = (own for own in model.surplus if model.origin is not None and time_of(own) == model.origin)
+    return tuple(own for own in at_origin if all(sample.expression in model.layout.column for sample in own.samples))
+
+
 def first_step(model: Model, x: Array, direction: int) -> Array:
     """Return the point from which an integrator leaves the origin `x`: just beside it, if it is singular."""
     dynamics = dynamics_of(model)
@@ -82,11 +88,7 @@ class _Starter:
         self.inside = self.origin + (1 if self.origin < system.span[1] else -1) * self.dynamics.nudge
         self.where = f"at {system.time} = {self.origin:g}"
         self.needed = _Given(model, model.conditions)
-        hints = [
-            condition
-            for condition in model.surplus
-            if time_of(condition) == self.origin and all(s.expression in self.layout.column for s in condition.samples)
-        ]
+        hints = start_hints(model)
         self.everything = _Given(model, [*model.conditions, *hints]) if hints else self.needed
 
     def solve(self, parameters: Array) -> Array:

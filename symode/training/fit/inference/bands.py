@@ -14,6 +14,7 @@ import torch
 
 from symode import failures
 from symode.compiler.model import Model
+from symode.compiler.runtime.start import start_hints
 from symode.failures import Unsolvable
 from symode.networks.network import Network
 from symode.system.records import Array, Experiment, Sample, Series
@@ -58,8 +59,8 @@ class Propagation:
         self._relative_spread = float(np.max(spreads / np.where(sizes > 0, sizes, 1.0)))
         origins = Unknowns(model.system).origins
         self._unknowns = unknowns[origins]
-        # Surplus conditions have had their say in the covariance.
-        model = replace(model, surplus=()) if model.surplus else model
+        # Surplus conditions have had their say in the covariance, but may still choose the start.
+        model = replace(model, surplus=start_hints(model)) if model.surplus else model
         problem = FitProblem.of(
             model, Budget(), _NEGLIGIBLE, "constant", Sizes(sizes[origins], np.zeros(0), np.zeros(0))
         )
@@ -113,7 +114,7 @@ class Propagation:
             if trajectory.size > _MOST_WEIGHTS:
                 raise Unsolvable(failures.MORE_DETAIL_THAN_DATA)
         _, jacobian = sensitivities(problem, [trajectory], self._unknowns)
-        return np.asarray(jacobian[:, problem.slots[0]] @ self._root)
+        return np.asarray(jacobian[: len(problem.observed), problem.slots[0]] @ self._root)
 
     def _unresolved(self, problem: FitProblem, trajectory: Trajectory) -> Mask:
         """Find the windows that are too long for the deviations, which may ring where the curve itself is at rest."""
