@@ -64,10 +64,13 @@ class Curve:
         held = next(itertools.chain(self.network.buffers(), self.network.parameters()), None)
         return torch.from_numpy(np.array(values, np.float64)).to("cpu" if held is None else held.device)
 
+    def _constants(self) -> Tensor | None:
+        """Return what tells the network which member or experiment this is."""
+        return self.tensor(self.parameters[self._varied]) if choosers(self.system) else None
+
     def derivative(self, times: Tensor, order: int = 0) -> Tensor:
         """Evaluate a derivative of the network: (n,) times to (n, variables)."""
-        constants = self.tensor(self.parameters[self._varied]) if choosers(self.system) else None
-        return self.network.derivative(times, order, constants)
+        return self.network.derivative(times, order, self._constants())
 
     def __call__(self, times: Array, order: int = 0) -> Array:
         """Evaluate the variables, or a derivative of them: (n,) times to (variables, n)."""
@@ -92,7 +95,8 @@ class Curve:
 
     def times(self, *more: Array) -> Array:
         """Choose increasing times in the span that resolve the curve, and add those of `more`."""
-        own = self.network.sample_times()
+        network = self.network.chain(self._constants()) if isinstance(self.network, Fitted) else self.network
+        own = network.sample_times()
         groups = [np.linspace(*self.span, _EVEN_TIMES), *more, *([] if own is None else [own.numpy(force=True)])]
         times = np.unique(np.clip(np.concatenate(groups), *self.span))
         most = max(_MOST_VALUES // len(self.system.variables), _EVEN_TIMES)

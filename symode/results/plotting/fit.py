@@ -72,7 +72,7 @@ def plot_fit(curve: Curve, report: Report, comparisons: Sequence[Comparison], gr
     system = curve.system
     by_settings = {tuple(e.settings[s.symbol] for s in system.settings): e for e in system.experiments}
     fits = [_Fit(curve.member(row), by_settings[tuple(row)]) for row in thinned(grid, MAX_LINES)]
-    timeline = timeline_of(fits[0].curve)
+    timeline = timeline_of(*(fit.curve for fit in fits))
     layout = stated_layout(system)
     stated = [strip.formulas[:MAX_LINES] for strip in layout.strips]
     formulas = [formula for own in stated for formula in own] if system.plots else _shown(fits, report, timeline.times)

@@ -29,9 +29,12 @@ class Timeline:
             axes.set_xlim(self.times[0], self.times[-1])
 
 
-def timeline_of(curve: Curve) -> Timeline:
-    """Choose a curve's axis. It is logarithmic where half of the change happens in the first sliver of the span."""
-    times = curve.times()
+def timeline_of(curve: Curve, *others: Curve) -> Timeline:
+    """Choose a curve's axis, with times that resolve the `others` too.
+
+    It is logarithmic where half of the change happens in the first sliver of the span.
+    """
+    times = curve.times(*(other.times() for other in others))
     start, end = curve.shown
     linear = Timeline(str(curve.system.time), thinned(times))
     if len(times) < 2 or not 0 <= start < HIDDEN_SHARE * end:

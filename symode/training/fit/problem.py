@@ -19,7 +19,7 @@ from symode.training.fit.likelihood import noise
 from symode.training.fit.likelihood.objective import Objective
 from symode.training.fit.likelihood.observations import Observations
 from symode.training.fit.scaling import Sizes, natural_sizes
-from symode.training.fit.unknowns import Unknowns
+from symode.training.fit.unknowns import Unknowns, unknowns_of
 from symode.training.outcome import Budget
 
 # The weights of a learned term cancel each other. Only linear steps preserve that, so theirs are linear, in units of
@@ -77,7 +77,7 @@ class FitProblem:
     @classmethod
     def of(cls, model: Model, budget: Budget, tol: float, default_noise: str, sizes: Sizes | None = None) -> Self:
         """Pose the fit of a model to its own data."""
-        unknowns = Unknowns(model.system)
+        unknowns = unknowns_of(model.system)
         if sizes is None:
             sizes = natural_sizes(model)
             sizes = sizes._replace(unknowns=sizes.unknowns[unknowns.origins])

@@ -1,6 +1,7 @@
 """The unknowns of a fit, where `fit: k per ID` makes a copy of the model's k for each value of ID."""
 
 from dataclasses import replace
+from functools import lru_cache
 
 import numpy as np
 import sympy as sp
@@ -46,3 +47,7 @@ class Unknowns:
     def of(self, experiment: Experiment) -> Indices:
         """Return the row of `slots` for an experiment, or for a part of its data."""
         return np.asarray(self.slots[self._positions[tuple(experiment.settings.values())]])
+
+
+# The standard errors of each experiment ask for those of all.
+unknowns_of = lru_cache(maxsize=1)(Unknowns)

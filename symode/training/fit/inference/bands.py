@@ -25,7 +25,7 @@ from symode.training.fit.descent.sensitivities import central_difference, integr
 from symode.training.fit.descent.trajectory import Trajectory
 from symode.training.fit.problem import FitProblem
 from symode.training.fit.scaling import Sizes
-from symode.training.fit.unknowns import Unknowns
+from symode.training.fit.unknowns import unknowns_of
 from symode.training.ivp.controller import TINY, Accuracy
 from symode.training.outcome import Budget
 from symode.training.quadrature import Quadrature
@@ -57,7 +57,7 @@ class Propagation:
         spreads = np.linalg.norm(root, axis=1)
         sizes = np.abs(unknowns) + spreads
         self._relative_spread = float(np.max(spreads / np.where(sizes > 0, sizes, 1.0)))
-        origins = Unknowns(model.system).origins
+        origins = unknowns_of(model.system).origins
         self._unknowns = unknowns[origins]
         # Surplus conditions have had their say in the covariance, but may still choose the start.
         model = replace(model, surplus=start_hints(model)) if model.surplus else model
