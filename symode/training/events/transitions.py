@@ -12,8 +12,8 @@ from symode.training.collocation.piecewise import Junction
 from symode.training.collocation.saltation import onto_constraints
 from symode.training.events.guards import ROUNDING, Guards
 from symode.training.events.locator import Crossing, EventLocator, GuardReport
-from symode.training.events.triggers import Triggers
-from symode.training.events.zeno import CrossingGaps, zeno
+from symode.training.events.triggers import ABOVE, BELOW, Triggers
+from symode.training.events.zeno import CrossingGaps, LastBounces, zeno
 from symode.training.ivp import causes
 from symode.training.ivp.stepper import Stepper
 from symode.training.outcome import Firing
@@ -40,6 +40,7 @@ class Transitions:
         self.firings: list[Firing] = []
         self.stopped = False
         self._gaps = CrossingGaps(scheme)
+        self._last_bounces = LastBounces(scheme)
         stepper.modes = self.guards.modes
         stepper.last_columns = points[:1]
 
@@ -86,6 +87,11 @@ class Transitions:
 
     def advance(self, report: GuardReport | None) -> None:
         """Move on to the end of a window just accepted, in which the guards did what the `report` says."""
+        try:
+            self._last_bounces.check(self.stepper.last_columns, self.guards.peaks)
+        except Unsolvable:
+            self.stepper.truncate(len(self.stepper.states) - 1)
+            raise
         if report is not None and report.resolved:
             self.guards.sides[:] = report.sides
             self.triggers.held.update(report.held)
@@ -180,5 +186,9 @@ class Transitions:
         first, last = scheme.model.system.span
         changed = np.abs(speeds[1] - speeds[0]) * (last - first) > _SPEED_CHANGE * self.guards.peaks
         for index in crossing.through_level:
-            if changed[index] and self.guards.of_trigger[index] and self.guards.sides[index] == crossing.sides[index]:
-                self.locator.rebounding[index] = crossing.sides[index]
+            side = crossing.sides[index]
+            if self.guards.of_trigger[index] and self.guards.sides[index] == side:
+                if changed[index]:
+                    self.locator.rebounding[index] = side
+                if side in (BELOW, ABOVE):
+                    self._last_bounces.note(index, 1.0 if side == ABOVE else -1.0, x, speeds[:, index])
