@@ -103,3 +103,45 @@ def test_an_equation_between_two_sines_closes_a_linkage():
 def test_only_what_grows_is_said_to_blow_up(text, words):
     with pytest.raises(symode.NotConverged, match=words):
         solved(text, reference=False)
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("L' = 1; 0 = (1 - C)*(L - C) - 1e-9*C; guess: C = 0; L(0) = 0; t in [0, 3]", 1 - 5e-10),
+        ("a' = 1; a(0) = 0; 0 = sin(a) - 1.000001*sin(p); guess: p = 0; t in [0, 3]", np.arcsin(np.sin(3) / 1.000001)),
+    ],
+    ids=["tight binding", "slider and crank"],
+)
+def test_an_algebraic_variable_keeps_its_root_where_another_comes_close(text, expected):
+    assert solved(text, reference=False, tol=1e-4)(3.0)[1] == pytest.approx(expected, abs=2e-4)
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("x' = 1; 0 = z^2 - (1 - x)^2; guess: z = 1; x(0) = 0; t in [0, 2.1]", "singular"),
+        ("y' = sqrt(abs(y)); y(0) = -1; t in [0, 4]", "not_unique"),
+        ("y' = (t - 3)*sqrt(y); y(0) = 1; t in [0, 8]", "not_unique"),
+        ("h'' = -10; h(0) = 5; h'(0) = 0; t in [0, 2]; when h <= 0: h' = -1e-5*h'", "zeno"),
+        ("h'' = -10; h(0) = 5; h'(0) = 0; t in [0, 2]; when h <= t: h' = 1 - 1e-9*(h' - 1)", "zeno"),
+    ],
+)
+def test_a_march_ends_where_no_single_solution_goes_on(text, cause):
+    with pytest.raises(symode.NotConverged) as raised:
+        solved(text, reference=False)
+    assert raised.value.solution.report.cause == cause
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("x(0) = 0; d = Piecewise((30, t < 7), (20, t < 14), (10, True)); at t = 0 every 1: x += d", 420),
+        ("x(0) = 0; at t = 0 every 1: x += (Mod(t, 7) < 5)", 15),
+        ("x(0) = 0; at t = 0 every 1: x += Piecewise((10, t = 2), (1, True))", 30),
+        ("n' = 0; history: x = 0, n = 0; at t = 1 every 1: n += 1; at t = 1 every 1: x += n(t - 1)", 190),
+    ],
+)
+def test_a_dose_reads_the_time_of_its_instant(text, expected):
+    solution = solved(f"x' = 0; {text}; t in [0, 20.5]", reference=False)
+    assert solution(20.5)[0] == pytest.approx(expected, rel=1e-9)

@@ -1,5 +1,6 @@
 """The linearised passage through a switch or an event."""
 
+from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
@@ -10,7 +11,7 @@ from symode.failures import Unsolvable
 from symode.system.records import Array
 from symode.training.arrays import to_numpy
 from symode.training.collocation.piecewise import Junction, PiecewiseSolution
-from symode.training.collocation.sampling import Sampler
+from symode.training.collocation.sampling import EdgeSampler, Sampler
 from symode.training.collocation.scheme import Scheme
 
 # The step in s over which rates at a window's end are taken.
@@ -98,6 +99,23 @@ def _jumped(scheme: Scheme, events: tuple[int, ...], x: Array) -> tuple[Array, A
     return x[:, : scheme.n_states], derivatives
 
 
+def reads_the_time(scheme: Scheme, events: Iterable[int]) -> bool:
+    """Tell whether a jump of these events holds the time or a lag, which a window has only just before its end."""
+    system = scheme.model.system
+    timed = {system.time, *(lag.symbol for lag in system.lags)}
+    changes = (change for event in events for change in system.events[event].changes.values())
+    return any(not timed.isdisjoint(change.free_symbols) for change in changes)
+
+
+def at_the_instant(scheme: Scheme, piecewise: PiecewiseSolution, window: int, parameters: Array, x: Array) -> Array:
+    """Return the columns `x` (points, columns) with the time and the lags of the very end of a window."""
+    layout = scheme.model.layout
+    own = np.r_[layout.lags, layout.time]
+    x = x.copy()
+    x[:, own] = to_numpy(EdgeSampler(scheme, piecewise.edges, window).columns(piecewise, parameters))[:, own]
+    return x
+
+
 class Passage(NamedTuple):
     """The passage through an edge whose time is held fixed."""
 
@@ -109,19 +127,23 @@ class Passage(NamedTuple):
     rate_jump: Array
 
 
-def _passage(edge: Edge, piecewise: PiecewiseSolution, window: int) -> Passage:
+def _passage(edge: Edge, piecewise: PiecewiseSolution, window: int, parameters: Array) -> Passage:
     scheme = edge.scheme
     events = piecewise.junctions.get(window, Junction()).events
     states, derivatives = _jumped(scheme, events, edge.before)
+    rate_jump = edge.rate(states, derivatives) - edge.after[scheme.successor]
     state = states[0]
+    if reads_the_time(scheme, events):
+        instant = at_the_instant(scheme, piecewise, window - 1, parameters, edge.before[:1])
+        (state,), derivatives = _jumped(scheme, events, instant)
     if not events and scheme.model.constraints and piecewise.modes is not None and piecewise.modes.size:
         state = onto_constraints(scheme, edge.before[0], piecewise.modes[window])
-    return Passage(state, derivatives, edge.rate(states, derivatives) - edge.after[scheme.successor])
+    return Passage(state, derivatives, rate_jump)
 
 
 def passage(scheme: Scheme, piecewise: PiecewiseSolution, window: int, parameters: Array) -> Passage:
     """Linearise the passage into `window`, which need not have a junction."""
-    return _passage(Edge(scheme, piecewise, window, parameters), piecewise, window)
+    return _passage(Edge(scheme, piecewise, window, parameters), piecewise, window, parameters)
 
 
 def saltation_map(scheme: Scheme, piecewise: PiecewiseSolution, window: int, parameters: Array) -> tuple[Array, Array]:
@@ -132,7 +154,7 @@ def saltation_map(scheme: Scheme, piecewise: PiecewiseSolution, window: int, par
     (states, jets + lags + parameters).
     """
     edge = Edge(scheme, piecewise, window, parameters)
-    state, derivatives, rate_jump = _passage(edge, piecewise, window)
+    state, derivatives, rate_jump = _passage(edge, piecewise, window, parameters)
     index = piecewise.junctions[window].guard
     guard = None if index is None else edge.guard(index)
     if guard is None or not guard.speed:

@@ -24,6 +24,8 @@ from symode.training.collocation.scheme import Scheme
 
 # A lagged time is looked up this far toward the middle of its point's window, so that it falls on that side of a jump.
 _SIDE = 1e-9
+# From an edge it is looked up later by this share of the largest time, which is more than their rounding.
+_EDGE_SIDE = 1e-14
 # The step in s of the central difference for the rate of a highest derivative.
 _RATE_STEP = 1e-5
 # The neurons are evaluated at this many points at once, so that intermediate results stay in the processor's cache.
@@ -336,6 +338,18 @@ class Sampler:
     @cached_property
     def _design_without_lags(self) -> sparse.csr_array:
         return self._design_with([])
+
+
+class EdgeSampler(Sampler):
+    """The instant at which one window ends. What jumps there with the time alone, a lag too, has its later value."""
+
+    def __init__(self, scheme: Scheme, edges: Array, window: int) -> None:
+        super().__init__(scheme, edges, window, np.ones(1))
+        self.times = edges[window + 1 : window + 2]
+
+    @property
+    def sides(self) -> Array:
+        return np.array([_EDGE_SIDE * np.abs(self.scheme.model.system.span).max()])
 
 
 def settle_modes(scheme: Scheme, x: Tensor) -> None:

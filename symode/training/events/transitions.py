@@ -9,7 +9,7 @@ from symode import failures
 from symode.failures import Unsolvable
 from symode.system.records import Array
 from symode.training.collocation.piecewise import Junction
-from symode.training.collocation.saltation import onto_constraints
+from symode.training.collocation.saltation import at_the_instant, onto_constraints, reads_the_time
 from symode.training.events.guards import ROUNDING, Guards
 from symode.training.events.locator import Crossing, EventLocator, GuardReport
 from symode.training.events.triggers import ABOVE, BELOW, Triggers
@@ -144,7 +144,7 @@ class Transitions:
         self._add_to_junction(index)
 
         after = points.copy()
-        after[:, : scheme.n_states] = scheme.lowered.jumps[index](points)
+        after[:, : scheme.n_states] = scheme.lowered.jumps[index](self._as_read_by(index, points))
         if not np.isfinite(after[0, : scheme.n_states]).all():
             raise Unsolvable(failures.EVENT_NOT_FINITE.format(place=event.place))
         stepper.state = after[0, : scheme.n_states].copy()
@@ -166,6 +166,15 @@ class Transitions:
         self.firings.append(Firing(stepper.time, index))
         self.stopped |= event.stop
         return after
+
+    def _as_read_by(self, index: int, points: Array) -> Array:
+        """Return the instant `points` as an event's jump is to read them."""
+        if not reads_the_time(self.scheme, [index]):
+            return points
+        stepper = self.stepper
+        last = len(stepper.states) - 1
+        first = min(stepper.first_reached(stepper.time), last) if self.scheme.model.system.lags else last
+        return at_the_instant(self.scheme, stepper.piecewise(first), last - first, stepper.parameters, points)
 
     def _solve_highest(self, points: Array) -> bool:
         """Bring the highest derivatives in `points` up to the stepper's new state, and return whether that worked."""

@@ -23,6 +23,7 @@ from symode.training.collocation.window import Window
 from symode.training.events.approach import Approach
 from symode.training.events.breakpoints import Breakpoints
 from symode.training.events.delays import LaggedTimes, Return
+from symode.training.events.features import AT_END
 from symode.training.events.guards import PRECISION
 from symode.training.events.locator import TOGETHER, Crossing
 from symode.training.events.rhythm import Rhythm
@@ -68,6 +69,8 @@ _STRETCH = 1.05
 _GAPS_PER_WINDOW = 100.0
 # An earlier window is a guess for one whose length differs by up to this share.
 _ALIKE = 0.1
+# Two roots that a window of this share of the span cannot tell apart do meet.
+_ROOTS_CROSS = 1e-10
 # The cause of a stall is sought this many of the shortest windows ahead.
 _LOOK_AHEAD = 1e3
 # A run of short windows that is longer than this is no front, and the march pauses in it.
@@ -351,6 +354,12 @@ class March:
         # The highest derivatives may jump at a junction.
         continuous = acceptance.cut != -1 and len(self.states) not in self.stepper.junctions
         if acceptance.sound and continuous and not self._on_branch(x):
+            acceptance = REJECTED
+        is_final = acceptance.sound and (acceptance.cut is None or acceptance.cut >= AT_END)
+        is_joined = continuous and bool(self.states) and self.branch.watched
+        if is_final and self.branch.folds(x, self.last_columns if is_joined else x[:0]):
+            if abs(step.length) < _ROOTS_CROSS * abs(self.end - self.edges[0]):
+                raise Unsolvable(causes.singular(self.scheme, self.time))
             acceptance = REJECTED
         return _Trial(step, x, error_ratio, acceptance, returning)
 

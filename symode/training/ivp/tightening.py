@@ -18,7 +18,7 @@ from symode.training.events.timing import front_length
 from symode.training.ivp import causes
 from symode.training.ivp.controller import TINY, Accuracy, length_ratio
 from symode.training.ivp.legs import Leg, corrected_leg, march_leg
-from symode.training.ivp.uniqueness import branches, branching_time
+from symode.training.ivp.uniqueness import branches, branching_time, rests_on_a_root
 from symode.training.ivp.warm_start import EarlierSolve
 from symode.training.outcome import Budget, Trained
 
@@ -106,6 +106,8 @@ class InitialValueDriver:
         if branches(self.scheme, self.parameters, self.start, curve, self.accuracy, self.tol, self.budget):
             return failures.BRANCHING
         time = branching_time(self.scheme, self.parameters, curve)
+        if time is None:
+            time = rests_on_a_root(self.scheme, self.parameters, curve, self.tol)
         if time is None:
             return None
         return failures.BRANCHING_LATER.format(moment=f"{self.scheme.model.system.time} = {time:.6g}")

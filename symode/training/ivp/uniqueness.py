@@ -16,6 +16,7 @@ from symode.compiler.runtime.lowered import Lowered, Table
 from symode.system.records import Array
 from symode.training.arrays import to_numpy
 from symode.training.collocation.piecewise import PiecewiseSolution
+from symode.training.collocation.sampling import Sampler
 from symode.training.collocation.scheme import Scheme
 from symode.training.collocation.stability import vanishing_mode
 from symode.training.events.features import WindowScan
@@ -29,6 +30,8 @@ _NUDGE = 1e-15
 _SMALLER_NUDGES = (1e-30, 1e-60, 1e-120)
 # A gap that keeps this share of its size, when the nudge is squared, does not come from the nudge.
 _KEPT = 0.1
+# A departure that would grow by so many e-folds over the rest of the span does so for want of a finite slope.
+_NO_SLOPE = 1e6
 # The position s in the first window at which a singular start is examined.
 _NEAR_START = -1 + 1e-6
 # A singular point on the way is examined from this share of the march beyond it.
@@ -111,6 +114,39 @@ def _may_lack_slope(scheme: Scheme, x: Array) -> bool:
         return False
     is_plain = not model.switches and dynamics_of(model).linear
     return not (is_plain and _has_only_mild_roots(model) and _is_regular(scheme, x))
+
+
+def rests_on_a_root(scheme: Scheme, parameters: Array, piecewise: PiecewiseSolution, tol: float) -> float | None:
+    """Find a time at which a state rests at a zero that other solutions leave, as in y' = sqrt(|y|).
+
+    Its rate is zero there, and the slightest departure would grow at a rate without bound.
+    """
+    lowered = scheme.lowered
+    if not lowered.radicands:
+        return None
+    sizes = np.abs(to_numpy(piecewise.jets)[..., : scheme.n_states]).max(1)
+    is_at_rest = sizes < tol * np.maximum.accumulate(sizes)
+    under_roots = sp.Tuple(*lowered.radicands).free_symbols
+    states = [state for state in np.flatnonzero(is_at_rest.any(0)) if scheme.model.states[state] in under_roots]
+    if not states:
+        return None
+
+    dynamics = dynamics_of(scheme.model)
+    nodes = Sampler.nodes(scheme, piecewise.edges)
+    x = to_numpy(nodes.columns(piecewise, parameters)).T
+    remaining = piecewise.edges[-1] - nodes.times
+    is_left = np.zeros(len(remaining), bool)
+    for state in states:
+        resting = np.flatnonzero(is_at_rest[nodes.windows, state])
+        least = _NUDGE**2 * sizes[:, state].max()
+        # At zero, and to either side of it by no less than the curve itself is.
+        values = np.array([0 * resting, np.maximum(x[state, resting], least), np.minimum(x[state, resting], -least)])
+        points = x[:, np.tile(resting, 3)]
+        points[state] = values.ravel()
+        dynamics.settle(points)
+        rates = points[scheme.successor[state]].reshape(3, -1)
+        is_left[resting] |= (rates[0] == 0) & (rates[1:] / values[1:] * remaining[resting] > _NO_SLOPE).any(0)
+    return float(nodes.times[is_left.argmax()]) if is_left.any() else None
 
 
 def branches(
