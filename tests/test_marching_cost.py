@@ -142,3 +142,9 @@ def test_a_power_above_the_first_of_a_zero_start_is_not_marched_again(monkeypatc
 def test_a_start_that_branches_is_still_refused(equation):
     with pytest.raises((symode.NotConverged, symode.ProblemError)):
         symode.solve(symode.parse(f"{equation}; y(0) = 0; t in [0, 1]"), reference=False)
+
+
+def test_the_misses_of_many_crossings_do_not_add_up():
+    text = "y'' = -1; y(0) = 0.5; y'(0) = 0; when y = 0: y' = -y'; t in [0, 600]"
+    times = symode.solve(symode.parse(text), reference=False).events.t.to_numpy()
+    np.testing.assert_allclose(times, np.arange(1, 600, 2), rtol=0, atol=2e-9)

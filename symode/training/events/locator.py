@@ -133,9 +133,10 @@ class EventLocator:
 
         crossing = self._first_that_matters(sorted(changes), sides, held)
         if crossing is not None and (timer := crossing.timer) is not None:
-            position = crossing.position
-            if not zeros.uncertainty(traces[timer], position) < self._sharp:
-                crossing = crossing._replace(position=self._polished(scan, timer, position))
+            position, uncertainty = zeros.sharpened(traces[timer], crossing.position, guards.stairs[timer])
+            if not uncertainty < self._sharp:
+                position = self._polished(scan, timer, crossing.position)
+            crossing = crossing._replace(position=position)
         return GuardReport(True, crossing, sides, held, in_doubt, carried)
 
     def _traces(self, scan: WindowScan) -> dict[int, Trace]:

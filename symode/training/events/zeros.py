@@ -15,6 +15,8 @@ _CLEAR = 100.0
 _TURNING = 6.0
 # The rounding error of a series' slope, relative to its slack.
 _SLOPE_ROUNDING = 0.03
+# A crossing is sharpened by at most this share of its distance from the window's start.
+_TINY_STEP = 1e-10
 # A guard is looked at after these shares of the way from one root to the next.
 _BETWEEN = np.array([[0.1], [0.5], [0.9]])
 
@@ -58,11 +60,17 @@ def crossings(trace: Trace, level: float, outward: int, starts_on_level: bool) -
     return found
 
 
-def uncertainty(trace: Trace, position: float) -> float:
-    """Estimate how far the terms that the series lacks or neglects move its zero at this position."""
+def sharpened(trace: Trace, position: float, staircase: bool) -> tuple[float, float]:
+    """Return a crossing after a Newton step on the whole series, and how far the terms that this lacks may move it.
+
+    The search neglects the smallest terms, and takes a guard that starts on its level to start exactly there. What that
+    leaves is tiny, but alike at each of a run of crossings, and so would add up.
+    """
+    value, slope = chebyshev.value(np.array([trace.series, chebyshev.derivative(trace.series)]).T, position)
+    step = (value - np.rint(value) * staircase) / slope
     sizes = np.abs(trace.series)
     error = sizes[sizes <= max(sizes[-4:].max(), chebyshev.NEGLIGIBLE * sizes.max())].max() + EPS * sizes.sum()
-    return float(error / abs(chebyshev.value(chebyshev.derivative(trace.series), position)))
+    return float(position - step if abs(step) < _TINY_STEP * (position + 1) else position), float(error / abs(slope))
 
 
 def grazes(trace: Trace, band: float) -> list[Graze]:

@@ -52,6 +52,9 @@ _CUTS = 4
 _CROSSING_SHARE = 0.01
 # The misses of many crossings add up, so up to this many cuts try for a smaller one.
 _SHARPENING_CUTS = 2
+# A miss by this share of the time is rounding. A forecast from earlier crossings would use up all that it is allowed.
+_TIME_ROUNDING = 8 * EPS
+_FORECAST_ROUNDING = 1.5 * EPS
 # After this many rejections in a row, the rounding noise is measured; after this many, training is damped.
 _REJECTIONS_FOR_NOISE = 2
 _REJECTIONS_FOR_DAMPING = 4
@@ -225,10 +228,12 @@ class March:
                 miss = abs(cut - 1)
                 time_error = report.crossing.error * abs(step.length) / 2
                 arrived = to_crossing == step or miss < self._allowed_miss(step, cuts)
-                arrived |= abs(to_crossing.length - step.length) < 8 * EPS * abs(step.end) and miss < _CROSSING_SHARE**3
+                by_state = self._is_timed_by_state(report.crossing)
+                rounding = (_FORECAST_ROUNDING if by_state and not cuts else _TIME_ROUNDING) * abs(step.end)
+                arrived |= abs(to_crossing.length - step.length) < rounding and miss < _CROSSING_SHARE**3
                 if arrived or cuts >= _CUTS or (cut > 1 and step.end == stop):
                     self._accept(trial, x, rejections, shortened)
-                    if arrived and self._is_timed_by_state(report.crossing):
+                    if arrived and by_state:
                         self.rhythm.record(step.length - to_crossing.length)
                     # A crossing just beyond the end is left for the next window to find.
                     self._transition(report.crossing if arrived or cut < 1 else None, self._drift(x, miss), time_error)
