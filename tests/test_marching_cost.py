@@ -118,7 +118,7 @@ def test_with_delays_the_estimate_by_a_sweep_is_that_by_one_sparse_solve(text, m
 @pytest.mark.parametrize(
     ("text", "period", "trainings"),
     [
-        ("y'' = -sign(y); y(0) = 0.5; y'(0) = 0", 4.0, 2),
+        ("y'' = -y - Max(y, 0); y(0) = 1; y'(0) = 0", np.pi * (1 + 0.5**0.5), 2),
         ("y' = 1 + y^2; y(0) = 0; when y > 1: y = 0", np.pi / 4, 2),
         ("y' = u - y; u' = 0; y(0) = 0.5; u(0) = 1; when y > 0.9: u = 0; when y < 0.4: u = 1", np.log(13.5), 4),
     ],

@@ -12,6 +12,8 @@ from symode.training.ivp.stepper import Step, Stepper
 
 # If the last forecast missed by less than this share of its gap, the next window ends on the forecast itself.
 _SHARP = 1e-4
+# Gaps that differ by less than this share are equal but for the misses, which a trend would amplify.
+_STEADY = 1e-10
 # Otherwise it goes past it by this many times that miss. After a miss of more than the second share, it does not aim.
 _MARGIN = 3.0
 _USELESS = 0.5
@@ -48,7 +50,8 @@ class Rhythm:
         if len(self._gaps) == 3:
             # Gaps often alternate, as a thermostat's times on and off do.
             first, second, third = self._gaps
-            self._expected_gap = second * (third / first)
+            trend = third / first
+            self._expected_gap = second if abs(trend - 1) < _STEADY else second * trend
         margin = 0.0 if miss < _SHARP else _MARGIN * miss
         self._aim = time + self._expected_gap * (1 + margin) if miss < _USELESS else math.inf
 
