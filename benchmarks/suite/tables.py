@@ -6,7 +6,7 @@ import platform
 import re
 import statistics
 from collections.abc import Iterable, Sequence
-from importlib.metadata import version
+from importlib.metadata import distributions, version
 from pathlib import Path
 
 from suite.clock import BENCHMARKS
@@ -50,7 +50,8 @@ def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
 
 def machine(packages: Sequence[str]) -> str:
     model = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
-    versions = ", ".join(f"{name} {version(name)}" for name in ("torch", "numpy", "scipy", "sympy", *packages))
+    installed = [name for name in ("torch", "numpy", "scipy", "sympy", *packages) if any(distributions(name=name))]
+    versions = ", ".join(f"{name} {version(name)}" for name in installed)
     return (
         f"Measured on {model[1] if model else platform.machine()}, {os.cpu_count()} cores, {platform.system()}; "
         f"Python {platform.python_version()}, {versions}."
