@@ -136,7 +136,9 @@ class InfiniteDriver:
             failure = latest.trained.failure
             if failure is not None:
                 failed.append(latest)
-                if failure.cause == Cause.SENSITIVE and self.solutions and self._is_marched_outward(latest):
+                # Chaos loses a solution altogether, where rounding that merely adds up leaves most of its digits.
+                has_digits = failure.cause == Cause.SENSITIVE and latest.trained.error < _SAME_BRANCH
+                if has_digits and self.solutions and self._is_marched_outward(latest):
                     break
                 if failure.cause in _STOPS or (latest.model.origin is not None and failure.cause != Cause.PRECISION):
                     return self._without_tails(latest, failure)

@@ -24,6 +24,9 @@ _FAR_POINTS = 400
 # They are compared with those from this share of the horizon on, at so many distances.
 _OUTER_SHARE = 1 / 3
 _OUTER_POINTS = 100
+# Wells go on for ever if there is one beyond this share of the way. One has no end if it holds so many last points.
+_ENDLESS_SHARE = 0.1
+_LAST_POINTS = 10
 # A well is deeper than another if its frequency is higher by this factor.
 _DEEPER = 1.001
 
@@ -71,10 +74,10 @@ def bottoms(scheme: Scheme, unknown: float, times: Array, levels: Array) -> tupl
 
 
 def well_beyond(scheme: Scheme, unknown: float, centre: float, end: float) -> float | None:
-    """Return the distance from the centre of the farthest well beyond an end, or inf if there is no end to it.
+    """Return the distance from the centre of a well that the horizon at `end` must pass; inf for one without end.
 
-    A well does not count if the outer part of the span has one as deep, as it has in a lattice. A mode there would
-    have shown when the horizon was moved.
+    That is the farthest well. Where they go on for ever, as in a lattice, it is the nearest that is deeper than any in
+    the outer part of the span, since a mode in one of those would have shown when the horizon was moved.
     """
     shares = np.append(
         np.linspace(_OUTER_SHARE, 1, _OUTER_POINTS, endpoint=False), np.geomspace(1, _FARTHEST, _FAR_POINTS)
@@ -88,7 +91,10 @@ def well_beyond(scheme: Scheme, unknown: float, centre: float, end: float) -> fl
     well_times, well_frequencies = bottoms(scheme, unknown, times, levels)
     distances = np.abs(np.append(well_times, times) - centre)
     frequencies = np.append(well_frequencies, frequencies_of(levels))
+    if not frequencies[distances > _ENDLESS_SHARE * distances[-1]].any():
+        beyond = distances[(frequencies > 0) & (distances > reach)]
+        return float(beyond.max()) if len(beyond) else None
     is_deeper = frequencies > _DEEPER * frequencies.max(where=distances <= reach, initial=0.0)
-    if is_deeper[-1]:
+    if is_deeper[-_LAST_POINTS:].all():
         return np.inf
-    return float(distances[is_deeper].max()) if is_deeper.any() else None
+    return float(distances[is_deeper].min()) if is_deeper.any() else None
