@@ -23,7 +23,7 @@ def found(solution, name):
     return (solution.report.parameters | solution.report.values)[name]["value"]
 
 
-@pytest.mark.parametrize("ends", [ON_THE_LINE, "u(-10) = 0; u(700) = 0; x in [-10, 700]"])
+@pytest.mark.parametrize("ends", [ON_THE_LINE, "u(-10) = 0; u(3000) = 0; x in [-10, 3000]"])
 def test_the_lowest_mode_lies_in_a_far_well(ends):
     # To second order in 1/100, the harmonic level 1 - 1 of the far well moves by -3/4 of the square.
     solution = solve(f"-u'' + (x^2*(x - 100)^2/1e4 - x/100)*u = E*u; {ends}; fit: E")
@@ -50,6 +50,12 @@ def test_a_state_bound_in_a_lattice_is_a_mode_although_every_cell_is_a_well():
     assert found(solve(f"-u'' + ({potential} + 1)*u = E*u; {ON_THE_LINE}; fit: E", tol=1e-3), "E") == pytest.approx(
         1, rel=1e-3
     )
+
+
+def test_a_steep_potential_on_a_long_span():
+    # The ground state of the quartic oscillator.
+    solution = solve("-u'' + x^4*u = E*u; u(-100) = 0; u(100) = 0; x in [-100, 100]; fit: E")
+    assert found(solution, "E") == pytest.approx(1.0603620904842)
 
 
 def test_a_fall_to_the_centre_has_no_lowest_mode():
@@ -128,6 +134,12 @@ def test_dry_friction_comes_to_rest_for_ever(friction, start, rest):
     # Each swing is shorter than the last by twice the friction.
     solution = solve(f"x'' = -x - {friction}*sign(x'); x(0) = {start}; x'(0) = 0; t in [0, inf]")
     assert solution(np.inf)[0] == pytest.approx(rest)
+
+
+def test_the_horizon_passes_only_the_nearest_cell_of_a_deep_lattice():
+    # The well at zero is 1000 x^2 - 5 + 5 x^2 - (250/3 + 10/3) x^4, to first order in the last term.
+    solution = solve(f"-u'' + (2000*(1 - cos(x)) - 5/cosh(x)^2)*u = E*u; {ON_THE_LINE}; fit: E", tol=1e-3)
+    assert found(solution, "E") == pytest.approx(np.sqrt(1005) - 5 - 65 / 1005, rel=1e-3)
 
 
 def test_rounding_that_adds_up_is_not_called_chaos():

@@ -16,7 +16,7 @@ from symode.compiler.analysis.eigenproblem import Eigenproblem
 from symode.compiler.runtime.dynamics import dynamics_of
 from symode.failures import Unsolvable
 from symode.system.records import Array
-from symode.training.arrays import Indices, Mask, to_numpy
+from symode.training.arrays import EPS, Indices, Mask, to_numpy
 from symode.training.bvp.solver import BoundarySolver
 from symode.training.bvp.starts import Candidate
 from symode.training.collocation import mesh
@@ -44,6 +44,8 @@ _REACHED = 1e-2
 _RADIANS_PER_WINDOW = 2 * np.pi
 # An eigenvalue this many times further from the shift than the nearest is infinite but for rounding.
 _INFINITE = 1e11
+# A sum below this share of its terms is zero.
+_ROUNDING = 16 * EPS
 # A mode that is below this share of its size at every node is none of the equations.
 _AT_NODES = 0.05
 # An imaginary part below this share is rounding, or two real eigenvalues that the mesh does not yet tell apart.
@@ -144,7 +146,9 @@ class ModeFinder:
         finite = np.abs(inverses) * _INFINITE > np.abs(inverses).max()
         values = (self._shift - 1 / inverses[finite]).astype(complex)
         weights = (responses @ vectors[:, finite]).astype(complex)
-        kept = ~self._is_spurious(coupled, weights)
+        # Beside large coefficients, only its vector shows an eigenvalue to be infinite: B makes zero of it.
+        kept = np.abs(b @ weights).max(0) > _ROUNDING * (abs(b) @ np.abs(weights)).max(0)
+        kept &= ~self._is_spurious(coupled, weights)
         return values[kept], weights[:, kept]
 
     def _is_spurious(self, coupled: CoupledSystem, weights: Complex) -> Mask:
@@ -206,20 +210,28 @@ class ModeFinder:
     def _refined_edges(self, coupled: CoupledSystem, vectors: Complex) -> Array:
         """Halve the windows that do not hold one of these modes."""
         rough = np.zeros(coupled.count, dtype=bool)
-        for weights in vectors.T:
+        for weights, shares in zip(vectors.T, self._shares(coupled, vectors).T, strict=True):
             piecewise = _curve(coupled, weights, 1.0).piecewise
             ratios = (mesh.local_errors(self.scheme, piecewise) / mesh.output_sizes(self.scheme, piecewise)).max(1)
-            rough |= ratios > max(_ACCURACY, ratios.max() / 100)
+            worst = ratios > max(_ACCURACY, ratios.max() / 100)
+            # An error runs on undamped through long windows in which the mode has died out. Its source comes first.
+            at_source = worst & (shares > _ACCURACY)
+            rough |= at_source if at_source.any() else worst
         return mesh.refine(coupled.edges, rough)
+
+    def _shares(self, coupled: CoupledSystem, vectors: Complex) -> Array:
+        """Return each mode's size at the nodes of each window, as a share of its largest: (windows, modes)."""
+        jets = np.abs(coupled.nodes.jet_design[:, : coupled.n_weights] @ vectors)
+        jets = jets.reshape(coupled.count, self.scheme.n_nodes, self.scheme.n_jets, vectors.shape[1])
+        sizes = jets[:, :, self.scheme.values].max((1, 2))
+        return np.asarray(sizes / sizes.max(0))
 
     def _edges_in_empty_wells(self, coupled: CoupledSystem, values: Complex, vectors: Complex) -> Array:
         """Resolve the oscillations, at these eigenvalues, in the windows that none of their modes reaches.
 
         A window that is too long for them hides the modes of its own well.
         """
-        sizes = np.abs(coupled.nodes.jet_design[:, : coupled.n_weights] @ vectors)
-        sizes = sizes.reshape(coupled.count, self.scheme.n_nodes, self.scheme.n_jets, -1)[:, :, self.scheme.values]
-        is_empty = (sizes.max((1, 2)) < _REACHED * sizes.max((0, 1, 2))).all(1)
+        is_empty = self._shares(coupled, vectors).max(1) < _REACHED
         edges = coupled.edges
         if not is_empty.any():
             return edges
