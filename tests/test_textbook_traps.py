@@ -145,3 +145,30 @@ def test_a_march_ends_where_no_single_solution_goes_on(text, cause):
 def test_a_dose_reads_the_time_of_its_instant(text, expected):
     solution = solved(f"x' = 0; {text}; t in [0, 20.5]", reference=False)
     assert solution(20.5)[0] == pytest.approx(expected, rel=1e-9)
+
+
+@pytest.mark.parametrize(
+    ("statements", "expected"),
+    [
+        ("y' = sign(u)", 4),
+        ("y' = Piecewise((1, u = 0), (0, True))", 2),
+        ("y' = ceiling(u) + 10*(u >= 1)", 4),
+        ("y' = (Min(2*u, 1) > 1)", 0),
+        ("y' = 0; when u >= 1: y += 1; when u > 1: y += 10; when u <= 0: y += 100", 202),
+    ],
+)
+def test_a_comparison_is_exact_where_an_input_rests_on_its_level(statements, expected, tmp_path):
+    (tmp_path / "rain.csv").write_text("t,u\n0,0\n1,0\n2,1\n3,0\n4,0\n5,1\n6,0\n")
+    (tmp_path / "gauge.txt").write_text(f"{statements}; y(0) = 0; t in [0, 6]\ninput: u from rain.csv")
+    assert symode.solve(tmp_path / "gauge.txt")(6.0)[0] == pytest.approx(expected, abs=1e-9)
+
+
+def test_a_pulse_of_a_picosecond_is_found_in_half_an_hour():
+    solution = solved("x' = 1e12*(t > 0.001)*(t < 0.001 + 1e-12); x(0) = 0; t in [0, 2000]", reference=False)
+    assert solution(2000.0)[0] == pytest.approx(1, rel=1e-6)
+
+
+def test_an_equality_counts_the_time_spent_stuck():
+    text = "v' = -sign(v); a' = (v = 0); b' = (v != 0); v(0) = 1; a(0) = 0; b(0) = 0; t in [0, 5]"
+    solution = solved(text)
+    assert solution(5.0) == pytest.approx([0, 4, 1], abs=1e-9)

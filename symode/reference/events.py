@@ -87,6 +87,9 @@ class Events:
         # (guards, switches): whether the guard itself holds the mode of the switch.
         own_modes = [[switch.mode in guard.free_symbols for switch in model.switches] for guard in guards]
         self.own_modes = np.array(own_modes, dtype=bool).reshape(len(guards), len(model.switches))
+        inputs = {measured.symbol for measured in model.system.inputs}
+        # (guards,): whether it holds a measured input, and so has corners.
+        self.has_corners = np.array([not inputs.isdisjoint(guard.free_symbols) for guard in guards], dtype=bool)
         # For each guard that is zero where a state under a root is zero, the column of that state.
         self.root_states: dict[int, int] = {}
         for column in nonnegative_states(dynamics).tolist():

@@ -55,6 +55,8 @@ class Triggers:
         arriving = (changes < 0) & (np.abs(distances) <= -changes)
         if arriving.any() and not stalled:
             arriving &= np.abs(distances) <= self.noise(x)
+        # At a corner, a guard may reach its level and stay there.
+        arriving |= self.events.has_corners & (distances == 0) & (self.sides != 0) & ~self.near_level
         return [int(guard) for guard in np.flatnonzero(arriving)]
 
     def drained(self, x: Array) -> list[int]:

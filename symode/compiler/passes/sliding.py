@@ -121,8 +121,13 @@ class _Blend:
             return term
         first, *rest = surfaces
         crossing = [surface for surface in rest if surface.direction != first.direction]
-        below, above = (self._cases(side, crossing) for side in first.sides(term))
-        blend = below + self.weights[first] * (above - below)
+        own = [node for node in term.atoms(*_JUMPS) if _key(node) == first.key]
+        if all(isinstance(node, sp.Eq | sp.Ne) for node in own):
+            # v = 0 is false on both sides, and asks just whether the solution is on the surface.
+            blend = self._cases(term.xreplace({node: node.func(0, 0) for node in own}), crossing)
+        else:
+            below, above = (self._cases(side, crossing) for side in first.sides(term))
+            blend = below + self.weights[first] * (above - below)
         return sp.Piecewise((blend, self.conditions[first]), (self._cases(term, rest), True), evaluate=False)
 
 

@@ -20,6 +20,7 @@ from symode.system.records import Array
 from symode.training.arrays import EPS, Mask, to_numpy
 from symode.training.collocation.scheme import Scheme
 from symode.training.events.sliding import Latches
+from symode.training.events.timetable import clocks
 from symode.training.events.triggers import AT_LEVEL, LANDED
 from symode.training.ivp.causes import moment
 
@@ -56,6 +57,8 @@ class Guards:
         self.stairs[: self.n_switches] = [switch.staircase for switch in model.switches]
         # A highest derivative or an algebraic variable is only as exact as training makes it.
         self.precision = np.where(lowered.guard_uses[:, model.layout.highest].any(1), tolerance, 0.0)
+        # The switches at a stated time, such as t > 5.
+        self.are_clocks: Mask = np.isin(np.arange(count), clocks(model))
         # The largest magnitude of each guard so far.
         self.peaks = np.zeros(count)
         # How far from its level each guard was when it last crossed; within that, it is still at the level.

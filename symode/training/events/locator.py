@@ -14,6 +14,7 @@ from symode.system.records import Array
 from symode.training.arrays import Mask, to_numpy
 from symode.training.collocation.scheme import Scheme
 from symode.training.events import chebyshev, zeros
+from symode.training.events.breakpoints import same_time
 from symode.training.events.features import WindowScan
 from symode.training.events.guards import PRECISION, ROUNDING, UNDERFLOW, Guards
 from symode.training.events.triggers import ABOVE, AT_LEVEL, BELOW, LANDED, Triggers
@@ -131,7 +132,7 @@ class EventLocator:
                 elif guards.of_trigger[index] and self.scheme.lowered.guard_uses[index, : self.scheme.n_jets].any():
                     in_doubt |= self._level_matters(index, sides, held)
 
-        crossing = self._first_that_matters(sorted(changes), sides, held)
+        crossing = self._first_that_matters(scan, sorted(changes), sides, held)
         if crossing is not None and (timer := crossing.timer) is not None:
             position, uncertainty = zeros.sharpened(traces[timer], crossing.position, guards.stairs[timer])
             if not uncertainty < self._sharp:
@@ -167,7 +168,7 @@ class EventLocator:
             self._travels = np.fmax(self._travels, travels)
             rounding += _BALANCE * self._travels * self._alike([slide.switch for slide in guards.latches.slides])
             rounding[[slide.latch for slide in guards.latches.slides]] += _WEIGHT_SLACK
-        slacks = np.maximum(guards.precision, PRECISION) * sizes + rounding
+        slacks = np.maximum(guards.precision, PRECISION) * sizes * ~guards.are_clocks + rounding
         if (np.abs(series[:, -4:]).max(1) > slacks).any():
             # The rounding of the state in a term such as (x - 6)^2 shows as noise at the end of the series.
             x = to_numpy(scan.columns)
@@ -278,10 +279,20 @@ class EventLocator:
             return side
 
         side = float(guards.sides[index])
+        if self._is_constant(scan, index, trace):
+            return level if guards.stairs[index] else AT_LEVEL
         if guards.stairs[index]:
             return side if side in (level, level - 1) else level
         just_arrived = guards.of_trigger[index] and (guards.visited[index] or side == LANDED)
         return AT_LEVEL if just_arrived and self._rests(scan, index, trace) else side
+
+    def _is_constant(self, scan: WindowScan, index: int, trace: Trace) -> bool:
+        """Tell whether a guard is exactly on its level whatever the state, as on the plateau of an input or a limit."""
+        start, end = scan.time(-1), scan.time(1)
+        if (trace.samples != self._first_level(index, trace)).any() or abs(end - start) < PRECISION * abs(end):
+            return False
+        gradients = self.scheme.lowered.guard_block.linearise(to_numpy(scan.columns))[1]
+        return not gradients[:, index, : self.scheme.model.layout.lags.stop].any()
 
     def _rests(self, scan: WindowScan, index: int, trace: Trace) -> bool:
         """Return whether a guard that is flat in this window would be so in a long one."""
@@ -306,16 +317,30 @@ class EventLocator:
                 changes.append(_Change(position, index, self.guards.side_of(index, level + direction / 2)))
         return changes
 
-    def _first_that_matters(self, changes: list[_Change], sides: Array, held: dict[int, bool]) -> Crossing | None:
+    def _first_that_matters(
+        self, scan: WindowScan, changes: list[_Change], sides: Array, held: dict[int, bool]
+    ) -> Crossing | None:
         """Go through the changes in order, updating `sides` and `held`, until one throws a switch or fires an event."""
         while changes:
             position = changes[0].position
             together = [change for change in changes if change.position <= position + TOGETHER]
+            if all(self.guards.are_clocks[change.guard] for change in together):
+                # Their times are exact, and a pulse between two of them may be far shorter than the window.
+                together = [each for each in together if same_time(scan.time(each.position), scan.time(position))]
             changes = changes[len(together) :]
             new_sides = {change.guard: change.side if change.crosses else sides[change.guard] for change in together}
             if not self.guards.latches.switches.isdisjoint(new_sides):
                 # The solution may stick here, so the triggers' guards wait on their level.
                 new_sides |= {guard: AT_LEVEL for guard in new_sides if self.guards.of_trigger[guard]}
+            for guard in self._at_corners(scan, position, new_sides):
+                # The next window shows where it goes.
+                if self.guards.of_trigger[guard]:
+                    new_sides[guard] = AT_LEVEL
+                else:
+                    del new_sides[guard]
+            together = [change for change in together if change.guard in new_sides]
+            if not together:
+                continue
             timer = min((change.guard for change in together if change.crosses), default=None)
             error = max(change.error for change in together) if timer is None else 0.0
             crossing = Crossing(position, new_sides, tuple(new_sides), timer, error)
@@ -324,6 +349,23 @@ class EventLocator:
             if not self._passes_over(crossing, *kept):
                 return crossing
         return None
+
+    def _at_corners(self, scan: WindowScan, position: float, crossing: Collection[int]) -> list[int]:
+        """List the guards that reach their level at a corner, past which they may stay there or turn back.
+
+        That is a row of one of their inputs or, for a trigger, a switch that it holds.
+        """
+        model = self.scheme.model
+        uses = self.scheme.lowered.guard_uses
+        thrown = [model.layout.modes.start + index for index in crossing if index < self.guards.n_switches]
+        rows = []
+        if abs(position - 1) <= TOGETHER:
+            end = scan.piecewise.edges[scan.window + 1]
+            for column, measured in enumerate(model.system.inputs, model.layout.inputs.start):
+                if end in measured.times[np.searchsorted(measured.times, end) :][:1]:
+                    rows.append(column)
+        at_switch = uses[:, thrown].any(1) & self.guards.of_trigger
+        return [index for index in crossing if at_switch[index] or uses[index, rows].any()]
 
     def _passes_over(self, crossing: Crossing, sides: Array, held: dict[int, bool], at_start: bool = False) -> bool:
         """Apply a crossing to `sides` and `held` and return True, unless it throws a switch or fires an event."""

@@ -1,6 +1,6 @@
 """A forecast of when the switches that depend on time alone are thrown, so that a window can aim there at once.
 
-It only saves the training of a longer window that would then be cut. The event locator still finds every crossing.
+It saves the training of a longer window that would then be cut. The event locator still finds every crossing.
 """
 
 import bisect
@@ -11,7 +11,9 @@ import numpy as np
 
 from symode.compiler.model import Model
 from symode.compiler.passes.switches import without_modes
-from symode.compiler.runtime.evaluator import Evaluator
+from symode.compiler.runtime.columns import parameter_columns
+from symode.compiler.runtime.evaluator import Evaluator, evaluate
+from symode.system.calculus import partial_derivative
 from symode.system.records import Array
 from symode.training.arrays import Mask
 
@@ -35,6 +37,29 @@ def _timed_switches(model: Model) -> tuple[Evaluator, Mask]:
     arguments = without_modes([switch.argument for switch in model.switches], model.switches)
     timed = [k for k, argument in enumerate(arguments) if argument.free_symbols <= set(given)]
     return Evaluator([arguments[k] for k in timed], given), np.array([model.switches[k].staircase for k in timed], bool)
+
+
+@lru_cache(maxsize=8)
+def clocks(model: Model) -> list[int]:
+    """List the switches whose argument is linear in the time, and otherwise holds parameters alone."""
+    time = model.system.time
+    parameters = {parameter.symbol for parameter in model.system.parameters}
+    timed = (k for k, switch in enumerate(model.switches) if switch.argument.free_symbols - parameters == {time})
+    steps = (k for k in timed if not model.switches[k].staircase)
+    return [k for k in steps if not partial_derivative(model.switches[k].argument, time).has(time)]
+
+
+def edges_of_short_pulses(model: Model, parameters: Array) -> list[float]:
+    """Return the times of the `clocks` that are too close to another for a long window to tell them apart."""
+    if len(clocks(model)) < 2:
+        return []
+    system = model.system
+    arguments = [model.switches[k].argument for k in clocks(model)]
+    slopes = [partial_derivative(argument, system.time) for argument in arguments]
+    values = evaluate([*arguments, *slopes], {system.time: 0.0, **parameter_columns(system, parameters)})
+    times = np.unique(-values[: len(slopes)] / values[len(slopes) :])
+    close = np.flatnonzero(np.diff(times) < _NEAR_EDGE * np.ptp(system.span))
+    return list(np.union1d(times[close], times[close + 1]).tolist())
 
 
 class Timetable:

@@ -27,7 +27,7 @@ from symode.training.events.features import AT_END
 from symode.training.events.guards import PRECISION
 from symode.training.events.locator import TOGETHER, Crossing
 from symode.training.events.rhythm import Rhythm
-from symode.training.events.timetable import Timetable
+from symode.training.events.timetable import Timetable, edges_of_short_pulses
 from symode.training.events.timing import front_length
 from symode.training.events.transitions import Transitions
 from symode.training.events.triggers import AT_LEVEL
@@ -122,6 +122,8 @@ class March:
         self.failure: Failure | None = None
 
         self.breakpoints = Breakpoints(scheme.model, parameters, origin, self.end)
+        for time in edges_of_short_pulses(scheme.model, parameters):
+            self.breakpoints.add(time)
         has_timetable = scheme.model.switches and origin < self.end
         self.timetable = Timetable(scheme.model, parameters, self.end) if has_timetable else None
         self.stepper = Stepper(scheme, parameters, start, origin, self.breakpoints.delays)
