@@ -11,6 +11,7 @@ from symode.reference import WorkLimit, reference_solves
 from symode.reference.bands import band_of
 from symode.reference.driver import Driver
 from symode.reference.floats import float_solver, solve
+from symode.reference.result import GaveUp
 
 pytestmark = pytest.mark.filterwarnings("error")
 
@@ -64,6 +65,15 @@ def test_vode_takes_over_where_lsoda_stalls():
     times = np.linspace(0, 1, 1001)
     run = driver.run(np.array([1.0, 0.0]), times, WorkLimit(1e5))
     np.testing.assert_allclose(run.table[:, 0], np.cos(20 * times), atol=1e-7)
+
+
+def test_vode_stops_at_the_limit_of_work():
+    driver = Driver(lambda y, _: (y[1], -400 * y[0]), 1.0, 2.25e-11, np.array([2.25e-13, 2.25e-17]), 0.005, 5000, None)
+    times = np.linspace(0, 1, 1001)
+    work = WorkLimit(1e5)
+    driver.run(np.array([1.0, 0.0]), times, work)
+    with pytest.raises(GaveUp, match="limit of work"):
+        driver.run(np.array([1.0, 0.0]), times, WorkLimit(1e5 - work.remaining - 100))
 
 
 def test_a_long_stiff_chain_takes_little_work():

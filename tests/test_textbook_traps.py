@@ -121,6 +121,8 @@ def test_an_algebraic_variable_keeps_its_root_where_another_comes_close(text, ex
     ("text", "cause"),
     [
         ("x' = 1; 0 = z^2 - (1 - x)^2; guess: z = 1; x(0) = 0; t in [0, 2.1]", "singular"),
+        ("y'^2 = y; y(0) = 0; t in [0, 1]", "not_unique"),
+        ("y = t*y' - y'^2/4; y(1) = 1; t in [1, 3]", "not_unique"),
         ("y' = sqrt(abs(y)); y(0) = -1; t in [0, 4]", "not_unique"),
         ("y' = (t - 3)*sqrt(y); y(0) = 1; t in [0, 8]", "not_unique"),
         ("h'' = -10; h(0) = 5; h'(0) = 0; t in [0, 2]; when h <= 0: h' = -1e-5*h'", "zeno"),

@@ -82,7 +82,7 @@ class Driver:
             table, is_implicit, has_stalled = self._lsoda(counted, jacobian, states[order], self.atol[order], outputs)
             if has_stalled:
                 first_call = len(calls)
-                table = self._vode(counted, jacobian, states[order], self.atol[order], outputs)
+                table = self._vode(counted, states[order], self.atol[order], outputs)
                 is_implicit = np.ones(len(table) - 1, dtype=bool)
         work.spend(self.cost * len(calls))
         step_ends = start + np.unique(np.frombuffer(calls)[first_call:])
@@ -116,10 +116,20 @@ class Driver:
         has_stalled = has_failed and statistics["nqu"][gaps] <= _STALLED_ORDER
         return table[: gaps + 1], statistics["mused"][:gaps] == _BDF, bool(has_stalled)
 
-    def _vode(self, rates: Rates, jacobian: Rates | None, states: Array, atol: Array, outputs: Array) -> Array:
+    def _vode(self, rates: Rates, states: Array, atol: Array, outputs: Array) -> Array:
         """Return the table of a run by VODE's implicit method."""
-        by_clock = None if jacobian is None else lambda clock, states: jacobian(states, clock)
-        solver = ode(lambda clock, states: rates(states, clock), by_clock).set_initial_value(states, 0.0)
+        raised: list[BaseException] = []
+
+        def guarded(clock: float, states: Array) -> Any:
+            """Make the solver fail at an exception, which it would ignore and then report as another."""
+            try:
+                if not raised:
+                    return rates(states, clock)
+            except BaseException as error:
+                raised.append(error)
+            return np.full(len(states), np.nan)
+
+        solver = ode(guarded).set_initial_value(states, 0.0)
         solver.set_integrator(
             "vode",
             method="bdf",
@@ -134,6 +144,8 @@ class Driver:
         table = [states]
         for output in outputs[1:].tolist():
             reached = solver.integrate(output).copy() if output else states
+            if raised:
+                raise raised[0]
             if not (solver.successful() and np.isfinite(reached).all()):
                 break
             table.append(reached)

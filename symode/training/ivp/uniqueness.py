@@ -20,6 +20,7 @@ from symode.training.collocation.sampling import Sampler
 from symode.training.collocation.scheme import Scheme
 from symode.training.collocation.stability import vanishing_mode
 from symode.training.events.features import WindowScan
+from symode.training.ivp.branch import Branch
 from symode.training.ivp.controller import Accuracy
 from symode.training.ivp.marching import March
 from symode.training.outcome import Budget
@@ -32,6 +33,8 @@ _SMALLER_NUDGES = (1e-30, 1e-60, 1e-120)
 _KEPT = 0.1
 # A departure that would grow by so many e-folds over the rest of the span does so for want of a finite slope.
 _NO_SLOPE = 1e6
+# Roots that differ by less than this share are one, as far as Newton's method can tell.
+_DOUBLE_ROOT = 1e-6
 # The position s in the first window at which a singular start is examined.
 _NEAR_START = -1 + 1e-6
 # A singular point on the way is examined from this share of the march beyond it.
@@ -149,6 +152,17 @@ def rests_on_a_root(scheme: Scheme, parameters: Array, piecewise: PiecewiseSolut
     return float(nodes.times[is_left.argmax()]) if is_left.any() else None
 
 
+def _starts_on_double_root(scheme: Scheme, x: Array, piecewise: PiecewiseSolution, accuracy: Accuracy) -> bool:
+    """Tell whether two roots for the highest derivatives meet at the start `x` (1, columns), as in y'^2 = y at 0."""
+    if dynamics_of(scheme.model).linear:
+        return False
+    highest = scheme.model.layout.highest
+    sizes = np.abs(to_numpy(piecewise.jets)[..., highest]).max((0, 1))
+    change = np.zeros_like(x)
+    change[:, highest] = _DOUBLE_ROOT * np.abs(x[:, highest]) + _DOUBLE_ROOT**2 * np.where(sizes > 0, sizes, 1.0)
+    return Branch(scheme, accuracy).folds(x + change, x - change)
+
+
 def branches(
     scheme: Scheme,
     parameters: Array,
@@ -166,7 +180,11 @@ def branches(
         scan = WindowScan(scheme, piecewise, 0, parameters)
         if vanishing_mode(scheme, to_numpy(scan.at(np.array([_NEAR_START]))), scan.time(_NEAR_START) - origin):
             return True
-    if scheme.model.system.lags or not _may_lack_slope(scheme, x):
+    if scheme.model.system.lags:
+        return False
+    if _starts_on_double_root(scheme, x, piecewise, accuracy):
+        return True
+    if not _may_lack_slope(scheme, x):
         return False
 
     # A root of zero has no slope to linearise, so the march is repeated from starts just to either side.
