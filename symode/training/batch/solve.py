@@ -179,6 +179,7 @@ def solve_part(
         return Part(rows, pairs, errors)
     accuracy = Accuracy(min(_LOCAL_SHARE * tol, _LOOSEST), _FLOOR)
     earlier = {pair.method: pair.coarse for pair in reversed(warm.pairs if warm else [])}
+    was_stiff = {method.iteration for method in earlier} == {Newton}
     left = np.ones(len(errors), bool)
     few = _FEW // len(equations.rates) ** 2
     picard = PICARD._replace(device=device)
@@ -188,9 +189,7 @@ def solve_part(
         for is_last in (False, True):
             is_few = left.sum() <= few
             method = NEWTON_FOR_FEW if is_few else NEWTON if is_last else picard
-            if not left.any() or (
-                not is_last and (is_few or (earlier and all(own.iteration is Newton for own in earlier)))
-            ):
+            if not left.any() or (not is_last and (is_few or was_stiff)):
                 continue
             iteration = method.on(kernel_for(equations, method.nodes[0]))
             march = BatchMarch(iteration, _disturbed(own), start, equations.model.system.span[1], earlier.get(method))
