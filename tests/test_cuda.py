@@ -62,7 +62,7 @@ def test_a_module_of_the_users_trains_on_the_gpu():
     assert module[0].weight.device.type == "cpu"
 
 
-@pytest.mark.parametrize("force", ["f(y')", "2^y*besselj(0, t)/atan2(2, y)"])
+@pytest.mark.parametrize("force", ["f(y')", "2^sin(y)*besselj(0, t)*atan2(2, y)"])
 def test_a_large_batch_of_a_layer_sweeps_on_the_gpu(force, monkeypatch):
     devices = set()
     repeat = Sweep.repeat
