@@ -13,6 +13,7 @@ import numpy as np
 from symode.networks.basis import shared_basis
 from symode.system.records import Array
 from symode.training.arrays import to_numpy
+from symode.training.batch.checks import misses_perturbations
 from symode.training.batch.curves import Curves
 from symode.training.batch.iterations import Iteration
 from symode.training.batch.kernel import peaks_of
@@ -23,6 +24,9 @@ _CANCELLED = 1e-3
 _MOST_ROUNDS = 20
 _MOST_NUMBERS = 5_000_000
 _SLOPE_SHARE = 0.1
+# For the modes, they are halved in up to this many rounds and to this many for each member.
+_MOST_MODE_ROUNDS = 50
+_MOST_WINDOWS = 5000
 
 
 class Adjoint(NamedTuple):
@@ -105,6 +109,21 @@ def _transfer(coarse_nodes: int, fine_nodes: int) -> Array:
     coarse = shared_basis(coarse_nodes, True)
     fine = shared_basis(fine_nodes, True)
     return to_numpy(fine.integral[-1, :, None] * coarse.matrices(fine.nodes)[1] / coarse.integral[-1])
+
+
+def resolving_modes(curves: Curves) -> Curves:
+    """Halve the windows that are too long for the modes of a perturbation. Leave out the members that need too many.
+
+    Both solves of a pair would damp such a mode alike, and agree on a wrong gradient.
+    """
+    for _ in range(_MOST_MODE_ROUNDS):
+        too_long = misses_perturbations(curves)
+        if not too_long.any():
+            return curves
+        if curves.jets.size > _MOST_NUMBERS or curves.ranks[too_long].max() > _MOST_WINDOWS:
+            break
+        curves = curves.halved(too_long)
+    return curves.of(~curves.flagged(misses_perturbations(curves)))
 
 
 def resolving_slopes(curves: Curves, tol: float) -> Curves:

@@ -99,28 +99,45 @@ def _spectral_bounds(kernel: BatchKernel, states: Array, known: Array) -> Array:
 
 def misses_modes(curves: Curves) -> Mask:
     """Tell which members (members,) have a window that is too long for a mode that grows or rings."""
+    return curves.flagged(_too_long(curves, np.arange(len(curves.members)), of_perturbations=False))
+
+
+def misses_perturbations(curves: Curves) -> Mask:
+    """Tell which windows (windows,) are too long for a mode that the solution lacks, and that its perturbations have.
+
+    Those are the modes of variables that are exactly zero, and all that decay from the start. `misses_modes` has seen
+    to the others.
+    """
+    has_zero = ~curves.jets[curves.kernel.scheme.values].any(1).all(0)
+    return _too_long(curves, np.flatnonzero(has_zero | (curves.ranks == 0)), of_perturbations=True)
+
+
+def _too_long(curves: Curves, chosen: Indices, of_perturbations: bool) -> Mask:
+    """Tell which windows (windows,) are among the `chosen`, and too long for a mode."""
     scheme = curves.kernel.scheme
     limit = FOLDS_PER_NODE * scheme.n_nodes
     nodes = np.abs(scheme.basis.nodes - _MODE_POSITIONS[:, None]).argmin(1)
-    found = np.zeros(curves.count, bool)
-    for part in _in_parts(curves):
-        jets = curves.jets[..., part][:, nodes]
+    found = np.zeros(len(curves.members), bool)
+    for first in range(0, len(chosen), _WINDOWS):
+        part = chosen[first : first + _WINDOWS]
+        jets = curves.jets[..., part[0] : part[-1] + 1].take(nodes, 1).take(part - part[0], 2)
         times = scheme.times(curves.starts[part], curves.ends[part], scheme.basis.nodes[nodes, None])
         known = curves.kernel.known_at(times, curves.parameters[:, curves.members[part]])
         fastest = _spectral_bounds(curves.kernel, jets[curves.kernel.states], known)
         at, places = np.nonzero(~(2 * curves.half_widths[part] * fastest <= limit))
         x = np.concatenate([jets[:, at, places], known[:, at, places]]).T.copy()
-        windows = part.start + places
+        windows = part[places]
         doubtful = np.arange(len(x))
-        if len(x) * scheme.n_states**2 > _SCREENED:
+        if len(x) * scheme.n_states**2 > _SCREENED and not of_perturbations:
             bounds = rate_bounds(scheme, x, 2 * curves.half_widths[windows])
             doubtful = np.flatnonzero(~(np.maximum(bounds.real, bounds.imag) <= limit))
         for points in np.array_split(doubtful, 1 + len(doubtful) * scheme.n_states**2 // _WINDOWS**2):
             if not len(points):
                 continue
             own = windows[points]
-            # A variable that is exactly zero stays so, whatever its modes.
-            resting = peaks_of(curves.jets[..., own])[scheme.values].T == 0
+            # A variable that is exactly zero stays so, whatever its modes, until it is perturbed.
+            resting = (peaks_of(curves.jets[..., own])[scheme.values].T == 0) & (not of_perturbations)
             rates = exact_rates(scheme, x[points], 2 * curves.half_widths[own], resting)
-            found |= curves.flagged(own[demands(rates).max(1) > limit])
+            counts_decay = of_perturbations & (curves.ranks[own] == 0)
+            found[own[np.where(counts_decay[:, None], np.abs(rates), demands(rates)).max(1) > limit]] = True
     return found

@@ -12,9 +12,10 @@ from symode.compiler.model import Model
 from symode.failures import Failure, Unsolvable
 from symode.system.records import Array
 from symode.training.arrays import Mask
-from symode.training.batch.adjoint import Adjoint, batch_adjoint, resolving_slopes
+from symode.training.batch.adjoint import Adjoint, batch_adjoint, resolving_modes, resolving_slopes
 from symode.training.batch.curves import Curves
 from symode.training.batch.equations import batch_equations
+from symode.training.batch.iterations import Newton
 from symode.training.batch.solve import HALVINGS, Pair, Part, solve_batch
 from symode.training.ensemble.gradient import AGREEMENT, Multipliers, Request, weights_gradient
 from symode.training.ensemble.single import Single, single_gradient, solve_single
@@ -155,6 +156,13 @@ class Ensemble:
 
     def _add_batch(self, pair: Pair, request: Request, rows: slice, is_left: Mask, total: Gradients) -> None:
         """Add the gradients of a pair's members, on halved windows if need be, and strike them from `is_left`."""
+        # Picard's iteration does not converge on a window that is too long for any mode.
+        if pair.method.iteration is Newton:
+            resolving = resolving_modes(pair.coarse)
+            if not resolving.present.any():
+                return
+            if resolving is not pair.coarse:
+                pair = pair.solved_on(resolving)
         for halvings in range(HALVINGS + 2):
             pair = pair.of(is_left[rows])
             if not pair.fine.present.any():
