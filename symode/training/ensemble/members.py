@@ -156,20 +156,19 @@ class Ensemble:
 
     def _add_batch(self, pair: Pair, request: Request, rows: slice, is_left: Mask, total: Gradients) -> None:
         """Add the gradients of a pair's members, on halved windows if need be, and strike them from `is_left`."""
-        # Picard's iteration does not converge on a window that is too long for any mode.
-        if pair.method.iteration is Newton:
-            resolving = resolving_modes(pair.coarse)
-            if not resolving.present.any():
-                return
-            if resolving is not pair.coarse:
-                pair = pair.solved_on(resolving)
+        # Picard's iteration fails on a window that is too long for a mode, so only then need the modes be found.
+        checks_modes = 0 if pair.method.iteration is Newton else 1
         for halvings in range(HALVINGS + 2):
             pair = pair.of(is_left[rows])
-            if not pair.fine.present.any():
+            curves = pair.coarse
+            if halvings == checks_modes and curves.present.any():
+                curves = resolving_modes(curves)
+            if not curves.present.any():
                 return
             if halvings:
-                coarse_curves = resolving_slopes(pair.coarse, self.tol) if halvings == 1 else pair.coarse.halved()
-                pair = pair.solved_on(coarse_curves)
+                curves = resolving_slopes(curves, self.tol) if halvings == 1 else curves.halved()
+            if curves is not pair.coarse:
+                pair = pair.solved_on(curves)
             coarse = self._adjoint(pair, pair.coarse, request, _COARSE_SHARE, None)
             fine = self._adjoint(pair, pair.fine, request, _FINE_SHARE, coarse)
             agree = np.abs(fine.gradient - coarse.gradient) <= AGREEMENT * self.tol * fine.scales

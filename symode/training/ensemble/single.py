@@ -2,6 +2,9 @@
 
 With collocation equations F(w, p) = 0 for the weights w of all windows, the sensitivities solve F_w dw/dp = -F_p. The
 windows were chosen for the solution, so they are split until they hold the sensitivities too.
+
+Where jumps coincide that the parameters would move apart, the gradient is the mean of those of two members just beside
+this one, in which the jumps come in opposite orders. That is the derivative if there is one, and else a subgradient.
 """
 
 from dataclasses import dataclass, replace
@@ -29,7 +32,7 @@ from symode.training.collocation.piecewise import Junction, PiecewiseSolution
 from symode.training.collocation.sampling import Sampler
 from symode.training.collocation.scheme import Scheme
 from symode.training.ensemble.gradient import AGREEMENT, Multipliers, Request, weights_gradient
-from symode.training.ensemble.moving_edges import MovingEdges
+from symode.training.ensemble.moving_edges import MovingEdges, not_differentiable
 from symode.training.ensemble.moving_strips import strips_jacobian
 from symode.training.outcome import Budget, WarmStart
 from symode.training.solve import solve_with_driver
@@ -50,6 +53,11 @@ _HALVINGS = 3
 _ROUNDING = 1e3 * EPS
 # A time this close below an edge is the edge by other rounding, as in the network.
 _SAME_TIME = 1e-15
+# Tied jumps are moved about this share of the span apart, by changing no parameter by more than the second share of
+# itself. The members beside are solved to this tolerance or better, so that they tell the jumps apart.
+_SEPARATION = 1e-8
+_LARGEST_STEP = 1e-6
+_SEPARATING_TOLERANCE = 1e-7
 
 
 @dataclass(frozen=True, eq=False)
@@ -108,10 +116,47 @@ class Gradient(NamedTuple):
     weights: Array | float
 
 
+class _Tied(Unsolvable):
+    """Jumps coincide that this `step` (parameters,) would move apart."""
+
+    def __init__(self, failure: failures.Failure, step: Array) -> None:
+        super().__init__(failure)
+        self.step = step
+
+
 def single_gradient(single: Single, request: Request, tol: float) -> Gradient:
     """Differentiate a member's sum, whose `request` has cotangents (n, variables). Raises Unsolvable."""
     if _on_branch_point(single, request.wanted):
         raise Unsolvable(failures.GRADIENT_INACCURATE)
+    try:
+        return _gradient(single, request, tol)
+    except _Tied as tied:
+        return _mean_beside(single, request, tol, tied)
+
+
+def _mean_beside(single: Single, request: Request, tol: float, tied: _Tied) -> Gradient:
+    """Average the gradients on the two sides of a tie. Raises Unsolvable if the sum jumps between them."""
+    model = single.scheme.model
+    near = single.start if model.origin is None else None
+    sides = [
+        solve_single(model, single.parameters + step, min(tol, _SEPARATING_TOLERANCE), Budget(), near)
+        for step in (tied.step, -tied.step)
+    ]
+    above, below = (_gradient(side, request, tol) for side in sides)
+    mean = Gradient((above.parameters + below.parameters) / 2, (above.weights + below.weights) / 2)
+
+    sums = [np.nansum(side.values(request.times, 0) * request.cotangents) for side in sides]
+    jets = np.concatenate([to_numpy(curve.jets) for curve in single.curves])
+    peaks = np.abs(jets[..., single.scheme.values]).max((0, 1))
+    errors = tol * (np.abs(request.cotangents) @ peaks).sum()
+    by_slopes = (np.abs(above.parameters) + np.abs(below.parameters)) @ tied.step
+    if abs(sums[0] - sums[1]) > 2 * (errors + by_slopes):
+        raise tied
+    return mean
+
+
+def _gradient(single: Single, request: Request, tol: float) -> Gradient:
+    """Differentiate on windows that hold the sensitivities. Raises Unsolvable, which is `_Tied` for a tie."""
     reached = request.times <= single.end
     request = request._replace(times=request.times[reached], cotangents=request.cotangents[reached])
     with torch.inference_mode(), np.errstate(all="ignore"):
@@ -121,6 +166,7 @@ def single_gradient(single: Single, request: Request, tol: float) -> Gradient:
             if not unresolved.any() or coarse.coupled.n_weights > _MOST_WEIGHTS:
                 break
             coarse = coarse.split(unresolved)
+        coarse.rule_out_ties(tol)
         for _ in range(_HALVINGS):
             fine = coarse.split(np.ones(coarse.coupled.count, bool))
             if (np.abs(fine.gradient - coarse.gradient) <= fine.allowed(AGREEMENT * tol)).all():
@@ -194,7 +240,8 @@ class _Linearisation:
         self.request = request
         self.coupled = coupled = CoupledSystem(scheme, piecewise)
         jacobian = coupled.rows(piecewise, parameters).jacobian()
-        jacobian = jacobian + MovingEdges(coupled, piecewise, parameters).jacobian(jacobian.shape)
+        edges = MovingEdges(coupled, piecewise, parameters)
+        jacobian = jacobian + edges.jacobian(jacobian.shape)
         jacobian = jacobian + strips_jacobian(coupled, piecewise, parameters, jacobian.shape)
         # Eigenvalues are solved for with the weights.
         size = jacobian.shape[0]
@@ -210,6 +257,7 @@ class _Linearisation:
             push[: coupled.count * scheme.n_rates] = 1.0
             forcing = np.column_stack([forcing, push])
         responses = -factorise(self._square, self._scales)(forcing)
+        self._ties = [(tie.time, self._along(tie.shifts, responses)) for tie in edges.ties]
         # (directions, windows, nodes, jets)
         self._sensitivities = np.stack([to_numpy(coupled.unpack(torch.tensor(each))[0].jets) for each in responses.T])
 
@@ -219,6 +267,35 @@ class _Linearisation:
         self._by_unknowns = (cotangents.ravel() @ points.jet_design)[:size]
         self.gradient = np.zeros(len(parameters))
         self.gradient[self._wanted] = self._by_unknowns @ responses[:, : len(self._wanted)]
+
+    def _along(self, derivatives: sparse.csr_array, responses: Array) -> Array:
+        """Turn derivatives by the unknowns (rows, unknowns) into total ones, (rows, directions)."""
+        total: Array = derivatives[:, : len(responses)] @ responses
+        total[:, : len(self._wanted)] += derivatives[:, self.coupled.n_weights + self._wanted].toarray()
+        return total
+
+    def rule_out_ties(self, tol: float) -> None:
+        """Raise `_Tied` if the causes of some edge move apart in a wanted direction."""
+        system = self.single.scheme.model.system
+        span = np.ptp(system.span)
+        magnitudes = np.ones(len(self._sensitivities))
+        count = len(self._wanted)
+        own = np.abs(self.single.parameters[self._wanted])
+        magnitudes[:count] = np.where(own > 0, own, 1.0)
+        # (directions,): the slowest that any tie opens.
+        slowest = np.full(len(magnitudes), np.inf)
+        times = []
+        for time, shifts in self._ties:
+            spreads = np.ptp(shifts, axis=0)
+            opens = spreads > tol * np.abs(shifts).max(0) + _ROUNDING * span / magnitudes
+            slowest[opens] = np.minimum(slowest, spreads)[opens]
+            times += [time] * bool(opens.any())
+        if times:
+            # Shares with no simple ratio between them move every two causes apart.
+            shares = np.sqrt(2 + np.arange(count) * np.pi)
+            step = np.zeros_like(self.single.parameters)
+            step[self._wanted] = shares * np.minimum(_SEPARATION * span / slowest, _LARGEST_STEP * magnitudes)[:count]
+            raise _Tied(not_differentiable(system, times[0]), step)
 
     def split(self, which: Mask) -> "_Linearisation":
         """Linearise again with these windows halved."""
