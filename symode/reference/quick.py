@@ -24,6 +24,8 @@ from symode.system.records import Array
 # The relative tolerances of successive solves, as fractions of `tol`, and the least that LSODA takes.
 _RTOLS = np.array([2e-5, 2e-6, 1e-7, 1e-8])
 _LEAST_RTOL = 2.5e-14
+# The terms of an approximated kernel cancel to many digits, and their rounding holds a tighter solve to tiny steps.
+_LOOSER_FOR_KERNELS = 100.0
 # Even then it is hardly ever well within a `tol` below this.
 _LEAST_TOL = 1e-11
 # A factorisation of the Jacobian may take about so many operations.
@@ -47,7 +49,8 @@ def quick_references(
     dynamics = integration.events.dynamics
     work = integration.work
     spared = _SPARED * work.remaining
-    first, *tighter_rtols = np.unique(np.maximum(tol * _RTOLS, _LEAST_RTOL))[::-1]
+    shares = _RTOLS * (_LOOSER_FOR_KERNELS if dynamics.model.system.kernels.error else 1.0)
+    first, *tighter_rtols = np.unique(np.maximum(tol * shares, _LEAST_RTOL))[::-1]
     blind = replace(_for_driver(integration, guess, times), rtol=first)
 
     before = work.remaining

@@ -87,7 +87,14 @@ class Stretch:
         """Reach (n,) increasing times from the rows of the table before them. Returns (n, states)."""
         rows = np.searchsorted(self._rows, passed, side="right") - 1
         cuts = [0, *(1 + np.flatnonzero(np.diff(rows) > _BRIDGED_ROWS)), len(rows)]
-        return np.concatenate([self._continued(rows[first], passed[first:last]) for first, last in pairwise(cuts)])
+        parts = []
+        for first, last in pairwise(cuts):
+            parts.append(self._continued(rows[first], passed[first:last]))
+            if np.isnan(parts[-1]).any():
+                # LSODA starts with its explicit method, which may fail where the equations have become very stiff.
+                times = np.union1d(self._rows[self._rows < passed[-1]], passed)
+                return self._continued(0, times)[np.searchsorted(times, passed)]
+        return np.concatenate(parts)
 
     def _interpolated(self, row: int, passed: Array) -> Array:
         """Map (n,) times in the gap that follows a row of the table to (states, n)."""
