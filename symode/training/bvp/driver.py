@@ -14,12 +14,15 @@ from symode.networks.network import Network
 from symode.networks.tails import Tailed
 from symode.system.records import Array
 from symode.training.arrays import to_numpy
+from symode.training.bvp.dichotomy import FOLDS, ModeMesh
 from symode.training.bvp.findings import BoundaryFindings
 from symode.training.bvp.free_end import FreeEndSearch, span_length
 from symode.training.bvp.nonzero import away_from_zero, nonzero_solution, size_of
 from symode.training.bvp.solver import BoundarySolver, through_pole
 from symode.training.bvp.starts import ROUGH, Candidate
 from symode.training.collocation import mesh
+from symode.training.collocation.conditioning import Conditioning
+from symode.training.collocation.estimate import ErrorEstimate
 from symode.training.collocation.global_error import estimate_coupled
 from symode.training.collocation.piecewise import PiecewiseSolution
 from symode.training.collocation.sampling import Sampler
@@ -36,6 +39,12 @@ _WINDOWS_FOR_ZERO = 32
 _SHARE_OF_TYPICAL = 1e-3
 # Up to this error, a failure is blamed on rounding rather than on a mode that the conditions leave free.
 _ROUNDING = 1e-5
+# From this amplification of a disturbance on, all windows are halved, until it grows by less than this factor.
+_NOTABLE = 1e4
+_SETTLED = 4.0
+# From this one on, it may be limited only by how far the windows follow the modes, so they must follow them throughout.
+_SEVERE = 1e10
+_MOST_MESHES = 20
 
 _BESIDES_ZERO = "zero solves this problem too. This is the simplest other solution found; a `guess:` picks another."
 _ONLY_ZERO = "zero solves this problem, and a search found no other solution. If there is one, give a `guess:` near it."
@@ -65,6 +74,7 @@ class BoundaryDriver:
         self._curve: Candidate | None = None
         self._trained: Trained | None = None
         self._may_tighten = False
+        self._amplification = 0.0
         self._notes: tuple[str, ...] = ()
 
     def solve(self) -> Trained:
@@ -72,19 +82,18 @@ class BoundaryDriver:
         self._may_tighten = False
         try:
             self._curve = self._curve or self._rough_solution()
-            curve = self.solver.solve_from(self._curve, self.tolerance, max_edges=self.solver.max_edges)
+            trained = self._judged(self._curve)
         except Unsolvable as error:
             return replace(self._best_so_far(), failure=error.failure)
-        if curve is None:
+        if trained is None:
             best = self._best_so_far()
             return replace(best, failure=self._failure(self._curve, best.error))
-        self._curve = curve
-        self._trained = self._estimated(curve)
-        self._may_tighten = curve.resolved and self.tolerance > _TIGHTEST
-        failure = self._failure(curve, self._trained.error)
-        if failure is not None and self._trained.error <= self.tol:
+        self._trained = trained
+        self._may_tighten = self._curve.resolved and self.tolerance > _TIGHTEST
+        failure = self._failure(self._curve, trained.error)
+        if failure is not None and trained.error <= self.tol:
             self._may_tighten = False
-        return replace(self._trained, failure=failure)
+        return replace(trained, failure=failure)
 
     def error_bounds(self, times: Array, order: int) -> Array:
         """Return bounds (n, variables) on the errors of a derivative of the solution that `solve` last returned."""
@@ -105,6 +114,50 @@ class BoundaryDriver:
         if self._may_tighten:
             self.tolerance = max(self.tolerance * min(0.1 * self.tol / error, 0.03), _TIGHTEST)
         return self._may_tighten
+
+    def _judged(self, start: Candidate) -> Trained | None:
+        """Solve on a mesh on which the error estimate holds. Return None if Newton's method fails."""
+        solver = self.solver
+        for _ in range(_MOST_MESHES):
+            curve = solver.solve_from(start, self.tolerance, max_edges=solver.max_edges)
+            if curve is None:
+                return None
+            verdict = self._verdict(curve)
+            if isinstance(verdict, Trained):
+                return verdict
+            shape = mesh.shape_of(self.scheme, curve.piecewise)
+            start = Candidate(mesh.resample(self.scheme, shape, verdict), curve.parameters)
+        raise Unsolvable(failures.UNRESOLVED)
+
+    def _verdict(self, curve: Candidate) -> Trained | Array:
+        """Estimate a curve's error and keep both; or return the finer edges that the estimate needs."""
+        own = curve.piecewise.edges
+        modes = ModeMesh(self.scheme, curve, self.solver.max_edges)
+        edges = modes.edges(FOLDS) if curve.resolved else own
+        if edges is None:
+            raise Unsolvable(failures.UNRESOLVED)
+        if len(edges) > len(own):
+            return edges
+
+        trained, estimate, conditioning = self._estimated(curve)
+        scales = trained.norm.scales(estimate.sizes.max(0))
+        amplification = conditioning.amplification(scales) if curve.resolved and trained.error <= self.tol else 0.0
+        if amplification > _SEVERE:
+            edges = modes.edges(math.inf)
+            if edges is None or conditioning.is_singular(scales):
+                raise Unsolvable(failures.FREE_MODE)
+            if len(edges) > len(own):
+                return edges
+        if amplification > _NOTABLE:
+            if conditioning.is_nonlinear(scales):
+                trained = replace(trained, error=math.inf)
+            elif amplification > _SETTLED * self._amplification:
+                # On a finer mesh, a resonance that truncation had detuned is sharper by orders of magnitude.
+                self._amplification = amplification
+                return mesh.refine(own)
+        self._curve = curve
+        self._estimate = estimate
+        return trained
 
     def _rough_solution(self) -> Candidate:
         model = self.scheme.model
@@ -181,15 +234,17 @@ class BoundaryDriver:
             findings=BoundaryFindings({unknown.name: value for unknown, value in found if unknown.symbol != DRIFT}),
         )
 
-    def _estimated(self, curve: Candidate) -> Trained:
+    def _estimated(self, curve: Candidate) -> tuple[Trained, ErrorEstimate, Conditioning]:
         """Estimate the global error of a curve and of its unknowns."""
         n_free = self.solver.n_free
-        self._estimate, parameter_errors = estimate_coupled(self.scheme, curve.piecewise, curve.parameters, n_free)
-        norm = self._estimate.norm(self.scheme, [curve.piecewise], curve.parameters, self.tol)
+        estimate, parameter_errors, conditioning = estimate_coupled(
+            self.scheme, curve.piecewise, curve.parameters, n_free
+        )
+        norm = estimate.norm(self.scheme, [curve.piecewise], curve.parameters, self.tol)
         scales = parameter_scales(curve.parameters, self.typical)[:n_free]
-        errors = np.append(self._estimate.total(norm), parameter_errors / scales)
+        errors = np.append(estimate.total(norm), parameter_errors / scales)
         error = float(np.where(np.isnan(errors), math.inf, errors).max())
-        return replace(self._unjudged(curve), error=error, norm=norm)
+        return replace(self._unjudged(curve), error=error, norm=norm), estimate, conditioning
 
     def _failure(self, curve: Candidate, error: float) -> Failure | None:
         """Say why the curve is not the answer, if it is not."""

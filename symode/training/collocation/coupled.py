@@ -49,12 +49,12 @@ class CoupledSystem:
         jets = torch.from_numpy(scheme.integrate(to_numpy(states), by_node, to_numpy(self.like.half_widths)))
         return replace(self.like, states=states, jets=jets), to_numpy(unknowns[self.n_weights :])
 
-    def scales(self, piecewise: PiecewiseSolution, parameters: Array) -> Array:
-        """Return the size that each unknown has if its variable changes by its own size within a window."""
+    def scales(self, piecewise: PiecewiseSolution, parameters: Array, length: float = 0.0) -> Array:
+        """Return each unknown's size if its variable changes by its own size within a window, or a longer `length`."""
         scheme = self.scheme
         sizes = np.abs(to_numpy(piecewise.jets)[..., scheme.values]).max((0, 1))
         sizes = np.where(sizes > 0, sizes, 1.0)
-        half_widths = np.abs(to_numpy(piecewise.half_widths)[:, 0])
+        half_widths = np.maximum(np.abs(to_numpy(piecewise.half_widths)[:, 0]), length / 2)
         half_widths = np.where(half_widths > 0, half_widths, half_widths.max())
         jets = sizes[scheme.owner] / half_widths**scheme.derivatives
         weights = np.hstack([np.tile(jets[:, scheme.n_states :], scheme.n_nodes), jets[:, : scheme.n_states]])

@@ -11,10 +11,12 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
+from scipy import sparse
 
 from symode.compiler.model import Model
 from symode.system.records import Array
 from symode.training.arrays import EPS, Indices, noise, to_numpy
+from symode.training.collocation.conditioning import Conditioning
 from symode.training.collocation.coupled import CoupledSystem
 from symode.training.collocation.estimate import ErrorEstimate
 from symode.training.collocation.linear_systems import LEAST_SIZE
@@ -152,11 +154,8 @@ def _local_scales(scheme: Scheme, fine: PiecewiseSolution) -> Array:
     return np.hstack([np.tile(jets[:, scheme.n_states :], scheme.n_nodes), jets[:, : scheme.n_states]]).ravel()
 
 
-def _coupled_steps(coupled: CoupledSystem, parameters: Array, free: int, earlier: Array | None = None) -> Array:
-    """Return the step (unknowns, 1 + PROBES) in the weights and the first `free` parameters, by one sparse solve.
-
-    If the step in the first few windows is known from `earlier`, that takes the place of the conditions.
-    """
+def _coupled_system(coupled: CoupledSystem, parameters: Array) -> tuple[sparse.csr_array, Array, Array]:
+    """Return the Jacobian, the scales of the unknowns, and the right sides (rows, 1 + PROBES) of the step."""
     scheme = coupled.scheme
     fine = coupled.like
     rows = coupled.rows(fine, parameters)
@@ -168,10 +167,18 @@ def _coupled_steps(coupled: CoupledSystem, parameters: Array, free: int, earlier
     elif not rounding.any():
         # A curve that is zero throughout has no rounding, but may be one of many: see how one of size 1 fares.
         rounding = (abs(jacobian) @ scales)[:, None] * noise(rounding.shape)
+    return jacobian, scales, np.column_stack([rows.values, rounding])
 
-    right_sides = np.column_stack([rows.values, rounding])
+
+def _coupled_steps(coupled: CoupledSystem, parameters: Array, earlier: Array | None) -> Array:
+    """Return the step (weights, 1 + PROBES) by one sparse solve.
+
+    If the step in the first few windows is known from `earlier`, that takes the place of the conditions.
+    """
+    scheme = coupled.scheme
+    jacobian, scales, right_sides = _coupled_system(coupled, parameters)
     if earlier is None:
-        unknowns = slice(coupled.n_weights + free)
+        unknowns = slice(coupled.n_weights)
         return coupled.factorise(jacobian[:, unknowns], scales[unknowns])(right_sides)
     unknowns = slice(len(earlier), coupled.n_weights)
     own = coupled.rows_from(len(earlier) // scheme.n_weights)
@@ -187,16 +194,22 @@ def _in_jets(coupled: CoupledSystem, steps: Array) -> Array:
 
 def estimate_coupled(
     scheme: Scheme, piecewise: PiecewiseSolution, parameters: Array, free: int = 0
-) -> tuple[ErrorEstimate, Array]:
+) -> tuple[ErrorEstimate, Array, Conditioning]:
     """Estimate the error by one sparse solve for all windows, as boundary problems need.
 
-    Also returns the errors (free,) of the first `free` parameters, which the conditions determine.
+    Also returns the errors (free,) of the first `free` parameters, which the conditions determine; and the means
+    to tell whether the estimate holds.
     """
     halved = halve(scheme, piecewise)
     coupled = CoupledSystem(scheme, halved.fine)
-    steps = _coupled_steps(coupled, parameters, free)
+    jacobian, scales, right_sides = _coupled_system(coupled, parameters)
+    unknowns = slice(coupled.n_weights + free)
+    square = jacobian[:, unknowns]
+    solve = coupled.factorise(square, scales[unknowns])
+    steps = solve(right_sides)
     estimate = _estimate_from_step(scheme, piecewise, parameters, halved, _in_jets(coupled, steps))
-    return estimate, _SAFETY * np.abs(steps[coupled.n_weights :]).max(1)
+    conditioning = Conditioning(coupled, parameters, square, solve, steps[:, 0])
+    return estimate, _SAFETY * np.abs(steps[coupled.n_weights :]).max(1), conditioning
 
 
 def _sweep(
@@ -262,7 +275,7 @@ class DelayEstimator:
         if scheme.dense and not scheme.lowered.varying_delays and len(x) * scheme.n_rates**2 <= _MOST_DENSE_NUMBERS:
             self._steps = self._swept_steps(fine, nodes, x, earlier)
         else:
-            self._steps = _coupled_steps(coupled, self.parameters, 0, earlier)
+            self._steps = _coupled_steps(coupled, self.parameters, earlier)
         estimate = _estimate_from_step(scheme, piecewise, self.parameters, halved, _in_jets(coupled, self._steps))
         new = fine.part(2 * repeated)
         return _with_hidden_errors(estimate.part(repeated), self.modes, new, x[-len(new.states) :])

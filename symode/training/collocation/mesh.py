@@ -66,14 +66,35 @@ def resample(scheme: Scheme, shape: Shape, edges: Array) -> PiecewiseSolution:
     return scheme.piecewise(edges, jets[:, 0, : scheme.n_states], jets[:, 1:, scheme.n_states :])
 
 
+def _shortest(times: Array, edges: Array) -> Array:
+    return np.asarray(SHORTEST * np.maximum(np.abs(times), _NEAR_ZERO * (edges[-1] - edges[0])))
+
+
+def divisible(edges: Array) -> Mask:
+    """Tell which windows are longer than the shortest that the time axis allows."""
+    return np.diff(edges) > _shortest(edges[1:], edges)
+
+
+def subdivide(edges: Array, pieces: Array, cuts: Array) -> Array:
+    """Divide each window into equal `pieces`, of which only so many as `cuts` are cut off. Both are (windows,).
+
+    They are cut from the end nearer to time zero, where the axis is finer; and not at all if it is too coarse there.
+    """
+    windows = np.arange(len(cuts)).repeat(cuts.astype(np.int64))
+    counts = 1 + np.arange(len(windows)) - (cuts.cumsum() - cuts)[windows]
+    starts, ends = edges[windows], edges[windows + 1]
+    lengths = (ends - starts) / pieces[windows]
+    times = np.where(np.abs(starts) <= np.abs(ends), starts + counts * lengths, ends - counts * lengths)
+    return np.union1d(edges, times[2 * lengths > _shortest(times, edges)])
+
+
 def refine(edges: Array, which: Mask | bool = True, cuts: Array | None = None) -> Array:
     """Split the chosen windows in two, but for those that are as short as the time axis allows.
 
     `which` and `cuts` have an entry for each window. A window is split at its cut, which is its middle by default.
     """
-    long_enough = np.diff(edges) > SHORTEST * np.maximum(np.abs(edges[1:]), _NEAR_ZERO * (edges[-1] - edges[0]))
     cuts = (edges[1:] + edges[:-1]) / 2 if cuts is None else cuts
-    return np.union1d(edges, cuts[which & long_enough])
+    return np.union1d(edges, cuts[which & divisible(edges)])
 
 
 def refined(scheme: Scheme, piecewise: PiecewiseSolution, which: Mask, onto: Scheme) -> PiecewiseSolution:
