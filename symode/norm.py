@@ -14,6 +14,8 @@ from numpy.typing import NDArray
 
 Array = NDArray[np.float64]
 
+# Magnitudes below this lose digits to underflow. Added to a divisor, it keeps that above zero.
+TINY = 1e-280
 # A variable that is no more than this many times its own noise has no digits.
 ONLY_NOISE = 30.0
 # Noise is put down to the rounding of other variables only up to this share of their size.

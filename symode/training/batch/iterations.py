@@ -15,6 +15,7 @@ import torch
 from scipy.linalg.lapack import dgetrf, dgetrs
 
 from symode.networks.device import CPU
+from symode.norm import TINY
 from symode.system.records import Array
 from symode.training.arrays import Indices, Mask
 from symode.training.batch.kernel import BatchKernel, peaks_of
@@ -43,7 +44,6 @@ _MOST_STEPS = 12
 # A Jacobian serves another step after a change that is below the first figure, and below this share of the last.
 _KEEP_JACOBIAN = 0.03
 _CONTRACTION = 0.1
-_TINY = 1e-280
 
 
 class WindowBatch(NamedTuple):
@@ -116,7 +116,7 @@ class Picard(Iteration):
             done += count
             sizes += floors
             distances = (changes / sizes).max(0)
-            left = np.flatnonzero((distances > tolerance) & (sizes.max(0) < 1 / _TINY))
+            left = np.flatnonzero((distances > tolerance) & (sizes.max(0) < 1 / TINY))
             if _are_few(left, jets[kernel.highest]):
                 break
         sweep.store(jets[kernel.states], jets[kernel.highest])

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from symode.norm import TINY
 from symode.system.records import Array
 from symode.training.arrays import Indices, Mask
 from symode.training.batch.curves import Curves
@@ -13,7 +14,7 @@ from symode.training.batch.iterations import Iteration, Solved, WindowBatch
 from symode.training.batch.kernel import BatchKernel, peaks_of
 from symode.training.collocation.scheme import MANY_VARIABLES
 from symode.training.events.breakpoints import corners
-from symode.training.ivp.controller import TINY, Accuracy, length_ratio
+from symode.training.ivp.controller import Accuracy, length_ratio
 from symode.training.outcome import Budget
 
 # A window's iteration ends this far inside its allowed error: unlike the truncation error, what is left adds up.

@@ -8,6 +8,7 @@ import torch
 from scipy import sparse
 from torch import Tensor
 
+from symode.norm import TINY
 from symode.system.records import Array
 from symode.training.arrays import noise, to_numpy
 from symode.training.collocation import mesh
@@ -18,7 +19,6 @@ from symode.training.collocation.linear_systems import Solve, SquareSystem
 _NOISE_MARGIN = 10.0
 # The first step shows the size of what starts from zero, of which this share counts.
 _STEP_SHARE = 1e-2
-_TINY = 1e-280
 
 
 class BoundaryLinearisation(SquareSystem[Tensor]):
@@ -51,7 +51,7 @@ class BoundaryLinearisation(SquareSystem[Tensor]):
         _, magnitudes = self._factorised
         in_rows = magnitudes @ np.abs(to_numpy(self.unknowns)) * noise(self.rows.values.shape)
         rounding = self._magnitudes(self._solve(in_rows))
-        return np.asarray(sizes + np.minimum(rounding * _NOISE_MARGIN / self.tolerance, 1 / _TINY) + _TINY)
+        return np.asarray(sizes + np.minimum(rounding * _NOISE_MARGIN / self.tolerance, 1 / TINY) + TINY)
 
     def correction(self, other: Self) -> Tensor:
         return self._newton_change if other is self else self._solve(other.rows.values)

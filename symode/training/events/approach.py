@@ -11,10 +11,11 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
+from symode.norm import TINY
 from symode.system.records import Array
 from symode.training.arrays import to_numpy
 from symode.training.collocation.scheme import Scheme
-from symode.training.events.guards import ROUNDING, UNDERFLOW, Guards
+from symode.training.events.guards import ROUNDING, Guards
 from symode.training.events.triggers import ABOVE, BELOW
 from symode.training.ivp.stepper import Step
 
@@ -84,7 +85,7 @@ class Approach:
         """
         watched = [index for index in self._watched() if not self.guards.visited[index]]
         values, gradients = self.scheme.lowered.guard_block.linearise(x)
-        changes = (np.abs(values[0, watched, None]) + UNDERFLOW) / np.abs(gradients[0, watched][:, self.scheme.outputs])
+        changes = (np.abs(values[0, watched, None]) + TINY) / np.abs(gradients[0, watched][:, self.scheme.outputs])
         return np.asarray(np.fmin.reduce(changes, initial=np.inf))
 
     def error_ratio(self, x: Array, local_errors: Array, end: float, length: float) -> float:
@@ -105,7 +106,7 @@ class Approach:
             self.tolerance * (sizes + speeds * (abs(end - self.origin) + abs(length))),
             _LOOSEST * (sizes + speeds * abs(length)),
         )
-        rounding = ROUNDING * (np.abs(gradients[:, : scheme.n_jets]) @ np.abs(x[-1, : scheme.n_jets])) + UNDERFLOW
+        rounding = ROUNDING * (np.abs(gradients[:, : scheme.n_jets]) @ np.abs(x[-1, : scheme.n_jets])) + TINY
         return float(np.fmax.reduce(errors / (allowed + rounding), initial=0.0))
 
     def observe(self, x: Array, step: Step, resolution: float) -> None:
@@ -115,7 +116,7 @@ class Approach:
         times = step.length / 2 * (scheme.basis.nodes - 1)
         for index in self._watched():
             size = abs(values[-1, index])
-            rounding = ROUNDING * magnitudes[-1, index] + UNDERFLOW
+            rounding = ROUNDING * magnitudes[-1, index] + TINY
             noise = _RELIABLE * rounding
             reliable = np.logical_and.accumulate(np.abs(values[:, index]) > noise)
             if reliable.all():

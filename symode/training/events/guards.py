@@ -16,6 +16,7 @@ import torch
 
 from symode import failures
 from symode.failures import Unsolvable
+from symode.norm import TINY
 from symode.system.records import Array
 from symode.training.arrays import EPS, Mask, to_numpy
 from symode.training.collocation.scheme import Scheme
@@ -26,9 +27,8 @@ from symode.training.ivp.causes import moment
 
 # The relative accuracy of a guard between the nodes, if it depends on the state alone.
 PRECISION = 1e-12
-# The rounding error of a guard, relative to the sum of its terms' magnitudes; and the size lost to underflow.
+# The rounding error of a guard, relative to the sum of its terms' magnitudes.
 ROUNDING = 8 * EPS
-UNDERFLOW = 1e-280
 # A jump has set a guard, and not only moved it, if it brings the two points this much closer together.
 _COLLAPSE = 1e-3
 
@@ -91,7 +91,7 @@ class Guards:
             magnitudes = np.abs(values)
         offsets = np.abs(values[0] - np.rint(values[0]) * self.stairs)
         spreads = np.abs(values[1] - values[0])
-        slack = spreads + ROUNDING * magnitudes[0] + self.precision * self.peaks + UNDERFLOW
+        slack = spreads + ROUNDING * magnitudes[0] + self.precision * self.peaks + TINY
         return Reading(values[0], offsets, spreads, (offsets <= slack) & np.isfinite(offsets))
 
     def cross(self, sides: Mapping[int, float], through_level: tuple[int, ...], points: Array, time: float) -> Array:

@@ -10,13 +10,14 @@ from typing import NamedTuple
 
 import numpy as np
 
+from symode.norm import TINY
 from symode.system.records import Array
 from symode.training.arrays import Mask, to_numpy
 from symode.training.collocation.scheme import Scheme
 from symode.training.events import chebyshev, zeros
 from symode.training.events.breakpoints import same_time
 from symode.training.events.features import WindowScan
-from symode.training.events.guards import PRECISION, ROUNDING, UNDERFLOW, Guards
+from symode.training.events.guards import PRECISION, ROUNDING, Guards
 from symode.training.events.triggers import ABOVE, AT_LEVEL, BELOW, LANDED, Triggers
 from symode.training.events.zeno import zeno
 from symode.training.events.zeros import Trace
@@ -162,7 +163,7 @@ class EventLocator:
         # A guard that rests on its level has no size of its own there.
         resting = (guards.sides == AT_LEVEL) & ~guards.stairs
         sizes = np.maximum(np.abs(samples).max(1), guards.peaks * resting)
-        rounding = ROUNDING * np.fmax(magnitudes.max(0), by_time) + UNDERFLOW
+        rounding = ROUNDING * np.fmax(magnitudes.max(0), by_time) + TINY
         if guards.latches.slides:
             # Forces that balance on a surface leave their rounding in its guard, however small that has become.
             self._travels = np.fmax(self._travels, travels)

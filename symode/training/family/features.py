@@ -16,6 +16,7 @@ import torch
 from torch import Tensor
 
 from symode.networks.family import Family
+from symode.norm import TINY
 from symode.system.records import System
 from symode.training.family.axes import angles, at_angles, corners
 from symode.training.family.checks import scatter
@@ -42,9 +43,8 @@ _MOST_CHECKS = 24
 # A novel candidate is sought again this often, on the family as its member corrects it, in shorter steps.
 _CORRECTIONS = 2
 _CORRECTION_STEPS = 1e-2
-# Relative differences below the first are rounding. The second keeps divisors above zero.
+# Relative differences below this are rounding.
 _ROUNDING = 1e-12
-_TINY = 1e-280
 
 
 class Goal(NamedTuple):
@@ -101,7 +101,7 @@ class Search:
         constants = torch.cat([scatter(box, _GRID_MEMBERS * len(box.low), rng), corners(box)])
         values = evaluate_along(self.system, self.family.broadcast, self.expressions, times[None], constants[:, None])
         values = torch.where(values.isfinite(), values, torch.nan)
-        self.spreads = (values - values.nanmean((0, 1))).abs().nanmean((0, 1)).nan_to_num().clamp(min=_TINY)
+        self.spreads = (values - values.nanmean((0, 1))).abs().nanmean((0, 1)).nan_to_num().clamp(min=TINY)
         goals = list(itertools.islice(self._goals(values), _MOST_GOALS))
         if not goals:
             return []
@@ -196,7 +196,7 @@ class Search:
         usual = evaluate_along(self.system, surface, effects, times[None], checked[:, None]).nan_to_num()
         low, high = usual.aminmax(dim=0)
         outside = torch.maximum(found - high, low - found).clamp(min=0.0)
-        width = high - low + _ROUNDING * usual.abs().amax(0) + _TINY
+        width = high - low + _ROUNDING * usual.abs().amax(0) + TINY
         return (outside / width).nan_to_num(torch.inf).amax(1)
 
 

@@ -4,6 +4,7 @@ import numpy as np
 
 from symode import failures
 from symode.failures import Unsolvable
+from symode.norm import TINY
 from symode.system.records import Array
 from symode.training.arrays import EPS, largest
 from symode.training.collocation.scheme import Scheme
@@ -14,7 +15,6 @@ _ROUNDING = 4 * EPS
 _PLAUSIBLE = 1e3
 # Quantities whose gradients are parallel to this degree count as one.
 _DEPENDENT = 1e-6
-_TINY = 1e-300
 
 
 class Conservation:
@@ -50,7 +50,7 @@ class Conservation:
         distances = np.where(np.abs(drift) > self.rounding + _ROUNDING * lengths, drift / lengths, 0.0)
         if not 0 < largest(np.abs(distances)) < np.inf:
             return state
-        directions = gradients / (lengths[:, None] + _TINY)
+        directions = gradients / (lengths[:, None] + TINY)
         jump = distances.dot(directions) if len(drift) == 1 else np.linalg.lstsq(directions, distances, _DEPENDENT)[0]
         if largest(np.abs(jump)) < _PLAUSIBLE * self.tolerance:
             return np.asarray(state - jump * sizes)

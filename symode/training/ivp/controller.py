@@ -6,12 +6,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from symode.norm import TINY
 from symode.system.records import Array
 from symode.training.arrays import EPS, largest
 from symode.training.collocation.scheme import MANY_VARIABLES, Scheme, pooled
 
-# Magnitudes below this lose digits to underflow.
-TINY = 1e-280
 # An error within this many times the measured rounding noise cannot be told from it.
 _NOISE_MARGIN = 10.0
 # Windows aim this far below the allowed error, so that few are rejected.

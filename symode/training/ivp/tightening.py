@@ -9,14 +9,14 @@ from symode import failures
 from symode.compiler.model import Model
 from symode.compiler.runtime.start import initial_jets
 from symode.failures import Cause, Failure
-from symode.norm import ONLY_NOISE, ErrorNorm
+from symode.norm import ONLY_NOISE, TINY, ErrorNorm
 from symode.system.records import Array
 from symode.training.collocation.estimate import UNREACHED, ErrorEstimate
 from symode.training.collocation.piecewise import PiecewiseSolution
 from symode.training.collocation.scheme import MANY_VARIABLES, scheme_for
 from symode.training.events.timing import front_length
 from symode.training.ivp import causes
-from symode.training.ivp.controller import TINY, Accuracy, length_ratio
+from symode.training.ivp.controller import Accuracy, length_ratio
 from symode.training.ivp.legs import Leg, corrected_leg, march_leg
 from symode.training.ivp.uniqueness import branches, branching_time, rests_on_a_root
 from symode.training.ivp.warm_start import EarlierSolve

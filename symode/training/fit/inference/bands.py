@@ -17,6 +17,7 @@ from symode.compiler.model import Model
 from symode.compiler.runtime.start import start_hints
 from symode.failures import Unsolvable
 from symode.networks.network import Network
+from symode.norm import TINY
 from symode.system.records import Array, Experiment, Sample, Series
 from symode.training.arrays import Mask
 from symode.training.collocation import mesh
@@ -26,7 +27,7 @@ from symode.training.fit.descent.trajectory import Trajectory
 from symode.training.fit.problem import FitProblem
 from symode.training.fit.scaling import Sizes
 from symode.training.fit.unknowns import unknowns_of
-from symode.training.ivp.controller import TINY, Accuracy
+from symode.training.ivp.controller import Accuracy
 from symode.training.outcome import Budget
 from symode.training.quadrature import Quadrature
 

@@ -12,6 +12,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import optimize
 
+from symode.norm import TINY
 from symode.system.records import Array
 from symode.training.arrays import Indices
 from symode.training.fit.likelihood.distributions import Distribution
@@ -22,7 +23,6 @@ _LEVEL_RANGE = (1e-9, 1e3)
 _STEP = 1e-3
 # A tail whose logarithm is straight still gets this curvature, times its slope, so that a step stays finite.
 _LEAST_CURVATURE = 0.1
-_TINY = 1e-300
 
 
 class Squares(NamedTuple):
@@ -128,7 +128,7 @@ class Factor:
 
         exact = np.delete(cells, censored)
         slopes, information = distribution.by_log_scale(self.values[exact], mean[exact], scale[exact])
-        roots = np.sqrt(information + np.full(len(exact), _TINY))
+        roots = np.sqrt(information + np.full(len(exact), TINY))
         of_scales = Squares(slopes / roots, exact, np.zeros(len(exact)), roots, np.full(len(exact), np.nan))
         return Squares._make(np.concatenate(pair) for pair in zip(of_means, of_scales, strict=True))
 
@@ -151,7 +151,7 @@ class Factor:
         behind, here, ahead = (self._tails(mean + shift * sigmas, scale) for shift in (-_STEP, 0.0, _STEP))
         slopes = (ahead - behind) / (2 * _STEP)
         curvatures = (ahead - 2 * here + behind) / _STEP**2
-        roots = np.sqrt(np.maximum(curvatures, _LEAST_CURVATURE * np.abs(slopes)) + _TINY)
+        roots = np.sqrt(np.maximum(curvatures, _LEAST_CURVATURE * np.abs(slopes)) + TINY)
         residuals = slopes / roots
         narrower, wider = (self._tails(mean, scale * np.exp(shift)) for shift in (-_STEP, _STEP))
         by_log_scale = np.where(residuals != 0, (wider - narrower) / (2 * _STEP) / residuals, 0.0)

@@ -9,6 +9,7 @@ from collections.abc import Sequence
 import numpy as np
 import sympy as sp
 
+from symode.norm import TINY
 from symode.system.records import Array
 from symode.training.arrays import Mask, to_numpy
 from symode.training.fit.descent.trajectory import Trajectory
@@ -20,7 +21,6 @@ _DECADES = 1.5
 _FREQUENCY_VALUES = 300
 # The fit changes more slowly with a delay or the time of a switch, and those cost more to try.
 _TIME_VALUES = 60
-_TINY = 1e-300
 
 
 def _in_delay_or_switch(problem: FitProblem) -> Mask:
@@ -51,7 +51,7 @@ def _misfit(table: Array, weights: Array) -> float:
     if not np.isfinite(rows).all():
         return np.inf
     residuals = rows[:, 0]
-    jacobian = rows[:, 1:] / np.maximum(np.linalg.norm(rows[:, 1:], axis=0), _TINY)
+    jacobian = rows[:, 1:] / np.maximum(np.linalg.norm(rows[:, 1:], axis=0), TINY)
     return float(np.linalg.norm(residuals - jacobian @ np.linalg.lstsq(jacobian, residuals, rcond=1e-10)[0]))
 
 
@@ -68,7 +68,7 @@ def _values_to_try(problem: FitProblem, index: int, present: float) -> Array:
 def scanned(problem: FitProblem, trajectories: Sequence[Trajectory], unknowns: Array, chosen: Mask) -> Array:
     """Set each of the `chosen` unknowns in turn to the value that suits the curves best, and return all unknowns."""
     residuals = _linearised_equations(problem, trajectories, unknowns)[..., 0]
-    weights = 1 / np.maximum(np.linalg.norm(residuals, axis=0), _TINY)
+    weights = 1 / np.maximum(np.linalg.norm(residuals, axis=0), TINY)
     for index in np.flatnonzero(chosen).tolist():
         own = [trajectories[k] for k in np.flatnonzero((problem.slots == index).any(1)).tolist()]
         values = _values_to_try(problem, index, unknowns[index])

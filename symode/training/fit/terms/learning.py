@@ -15,6 +15,7 @@ from symode.compiler.model import Model
 from symode.compiler.passes.terms import Layer, applications, with_layers
 from symode.compiler.pipeline import analyse
 from symode.failures import Unsolvable
+from symode.norm import TINY
 from symode.options import Options
 from symode.system.records import Array, System
 from symode.training.arrays import to_numpy
@@ -61,7 +62,6 @@ _RIDGE_SETTLED = 0.2
 # The layers are laid out again, at most so often, while an end of a range is off by this share of it.
 _MAX_LAYOUTS = 3
 _MISPLACED = 0.2
-_TINY = 1e-300
 
 
 class _RidgeGroup(NamedTuple):
@@ -138,7 +138,7 @@ def _most_likely_ridge(optimum: Iterate, groups: Sequence[_RidgeGroup], first_ri
     problem = optimum.problem
     # The linear problem |jacobian @ weights - target|² + |ridge * weights|², with the weights in these units.
     without_ridge = replace(optimum, problem=replace(problem, ridge=0 * problem.ridge))
-    units = 1 / np.hypot(np.linalg.norm(without_ridge.weighted_jacobian, axis=0), first_ridge + _TINY)
+    units = 1 / np.hypot(np.linalg.norm(without_ridge.weighted_jacobian, axis=0), first_ridge + TINY)
     jacobian = without_ridge.weighted_jacobian * units
     target = jacobian @ (optimum.unknowns / units) - without_ridge.squares.residuals
     ridge = problem.ridge * units
@@ -152,7 +152,7 @@ def _most_likely_ridge(optimum: Iterate, groups: Sequence[_RidgeGroup], first_ri
         determined = 1 - ridge**2 * covariance.diagonal()
         for group in groups:
             freedom = max(determined[group.weights].sum(), 1e-12) + group.surcharge
-            penalty = max(np.sum((ridge * weights)[group.weights] ** 2), _TINY)
+            penalty = max(np.sum((ridge * weights)[group.weights] ** 2), TINY)
             ridge[group.weights] *= np.sqrt(freedom / penalty)
         ridge = np.clip(ridge, first_ridge * units / _RIDGE_RANGE, first_ridge * units * _RIDGE_RANGE)
     return np.asarray(ridge / units)
