@@ -9,13 +9,14 @@ from symode import failures
 from symode.compiler.runtime.dynamics import dynamics_of
 from symode.failures import Unsolvable
 from symode.system.records import Array
-from symode.training.arrays import to_numpy
+from symode.training.arrays import EPS, to_numpy
 from symode.training.collocation.piecewise import Junction, PiecewiseSolution
 from symode.training.collocation.sampling import EdgeSampler, Sampler
 from symode.training.collocation.scheme import Scheme
 
-# The step in s over which rates at a window's end are taken.
+# The step in s over which rates at a window's end are taken. In a sliver it spans this many roundings of the time.
 _STEP = 1e-4
+_ROUNDINGS = 64
 
 
 def onto_constraints(scheme: Scheme, x: Array, modes: Array) -> Array:
@@ -49,13 +50,15 @@ class Edge:
 
     def __init__(self, scheme: Scheme, piecewise: PiecewiseSolution, window: int, parameters: Array) -> None:
         windows = np.array([window - 1, window - 1, window - 1, window])
-        sampler = Sampler(scheme, piecewise.edges, windows, np.array([1, 1 - _STEP, 1 - 2 * _STEP, -1]))
+        half_width = float(piecewise.half_widths[window - 1])
+        step = float(np.clip(_ROUNDINGS * EPS * abs(piecewise.edges[window] / (half_width or 1)), _STEP, 0.5))
+        sampler = Sampler(scheme, piecewise.edges, windows, np.array([1, 1 - step, 1 - 2 * step, -1]))
         x = to_numpy(sampler.columns(piecewise, parameters))
         x[1:3, : scheme.n_states] = x[0, : scheme.n_states]
         self.scheme = scheme
         self.before = x[:3]
         self.after = x[3]
-        self.elapsed = 2 * _STEP * float(piecewise.half_widths[window - 1])
+        self.elapsed = 2 * step * half_width
         # The times are rounded, and a function of time with them.
         on_the_clock = float(_backward_difference(sampler.times))
         if abs(on_the_clock - self.elapsed) < abs(self.elapsed) / 2:
