@@ -305,6 +305,11 @@ SWITCH_IN_BOX = Failure(
     "the varied constants throw the switch in {place}, so the solution is not smooth in them",
     "train a family on each side of it",
 )
+SINGULAR_IN_BOX = Failure(
+    Cause.NOT_SMOOTH,
+    "near {member} the boundary problem has no solution or several (a resonance or a bifurcation)",
+    "narrow the ranges to one side of that, or use `symode sweep`",
+)
 ABRUPT_CHANGE = Failure(
     Cause.NOT_SMOOTH,
     "the solution changes abruptly near {member} (a bifurcation, a separatrix, chaos or a jump that moves)",

@@ -8,7 +8,7 @@
 | `mesh`, `interpolant`, `compression`           | shared windows, polynomials in the constants, the network      |
 | `refinement`, `checks`, `zeros`                | adding members until the error holds on others                 |
 | `watched`, `features`, `evolution`, `surfaces` | the search for narrow switches, triggers, pulses and poles     |
-| `obstacles`                                    | what no family can follow                                      |
+| `obstacles`, `resonance`                       | what no family can follow                                      |
 | `outputs`                                      | the error of the output columns                                |
 """
 

@@ -22,6 +22,8 @@ _RATIOS_FROM_ZERO = (3e1, 1e4)
 # A trial of an axis has this many knots. It is judged between them, at these coordinates of each extreme stretch.
 _TRIAL_KNOTS = 9
 _TRIAL_COORDINATES = (0.1, 0.4, 0.88)
+# A stretch must halve the trial's error. From this error on, the knots are too few to show a rate, and any gain counts.
+_UNRESOLVED = 0.1
 # A variable has all but vanished at this share of its usual size.
 _VANISHED = 1e-3
 # A search for where it does ends at this share of the range, or after this many members.
@@ -157,7 +159,7 @@ def _best_stretch(members: Members, axis: int, tol: float) -> Box:
         if error <= tol:
             break
         other_error = _trial_error(members, other, axis, probes, tol)
-        if other_error < error / 2:
+        if other_error < (error if error > _UNRESOLVED else error / 2):
             box = other
             error = other_error
     return box

@@ -26,6 +26,7 @@ from symode.training.family.mesh import Mesh
 from symode.training.family.obstacles import rule_out_chaos, rule_out_spike, rule_out_switches
 from symode.training.family.outputs import check_outputs, error_ratio, highest_order
 from symode.training.family.refinement import Refinement
+from symode.training.family.resonance import rule_out_resonance
 from symode.training.family.watched import watched_statements
 from symode.training.family.zeros import CLOSEST
 from symode.training.outcome import Budget, Trained
@@ -166,6 +167,7 @@ def _refine(members: Members, checks: Checks, tol: float, rng: np.random.Generat
                     break
             if refinement.holds():
                 break
+        rule_out_resonance(members, checks)
     except Unsolvable as obstacle:
         return _network(checks, tol, rng), obstacle.failure
     if refinement.near_zero is not None:

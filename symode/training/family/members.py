@@ -205,7 +205,10 @@ class Members:
 
     def _train(self, constants: Tensor, near: Windows | None = None) -> Member:
         self._check_budget()
-        trained = self._limit_at(constants, near) or self._solve(constants, near)
+        # A denominator that is merely tiny may mark a narrow feature, which a limit from beside it would miss.
+        own = None if self._quotients.has_zero(constants) else self._solve(constants, near)
+        limit = self._limit_at(constants, near) if own is None or own.failure is not None else None
+        trained = limit or own or self._solve(constants, near)
         if trained.failure is not None:
             self._check_budget()
             if self._tolerance < self._loose_tolerance:

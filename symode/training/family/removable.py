@@ -1,5 +1,6 @@
 """Members at which the equations read 0/0, as (exp(k*t) - 1)/k does at k = 0. Those around them have a limit there."""
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -8,6 +9,7 @@ from symode.compiler.model import Model
 from symode.compiler.runtime.columns import along_curve, parameter_columns
 from symode.compiler.runtime.evaluator import evaluate
 from symode.networks.windows import Windows
+from symode.system.records import Array
 from symode.training.arrays import Mask, to_numpy
 
 # A quotient is compared one step from its zero, and this many. At a pole it differs by that factor at least.
@@ -24,15 +26,18 @@ class Quotients:
         poles = [pulse for pulse in pulses if pulse.kind is hazards.Kind.POLE]
         self.poles = [pole for pole in poles if pole.argument.free_symbols <= constants]
 
+    def _denominators(self, constants: Tensor) -> Array:
+        """Return the magnitudes of the denominators (quotients,) at the `constants` (varied,)."""
+        columns = parameter_columns(self.model.system, to_numpy(constants))
+        return np.abs(evaluate([pole.argument for pole in self.poles], columns))
+
+    def has_zero(self, constants: Tensor) -> bool:
+        """Tell whether a denominator is exactly zero at the `constants` (varied,)."""
+        return bool(self.poles) and not self._denominators(constants).all()
+
     def vanishing(self, constants: Tensor, step: Tensor) -> Mask:
         """Tell which denominators (quotients,) are zero within about a `step` of the `constants` (varied,)."""
-        denominators = [pole.argument for pole in self.poles]
-        here, beside = (
-            abs(evaluate(denominators, parameter_columns(self.model.system, to_numpy(point))))
-            for point in (constants, constants + step)
-        )
-        near: Mask = here < beside / 4
-        return near
+        return self._denominators(constants) < self._denominators(constants + step) / 4
 
     def cancel(self, curve: Windows, constants: Tensor, step: Tensor) -> bool:
         """Tell whether the numerators cancel all denominators that vanish. `curve` is the member a `step` away."""
