@@ -1,7 +1,8 @@
-"""Gradients of members at rest, and of members in which jumps coincide, against closed forms."""
+"""Gradients of layers and sensitivities of fits, at rest and where jumps coincide, against closed forms."""
 
 import math
 
+import numpy as np
 import pytest
 import torch
 
@@ -75,3 +76,22 @@ def test_a_value_that_depends_on_the_order_of_coincident_events_has_no_gradient(
     text = "y' = 0; at t = a: y += 1; at t = b: y = 2*y; a = 1; b = 1; y(0) = 0; t in [0, 2]"
     with pytest.raises(symode.NotConverged, match="the jump at t = 1 has no derivative"):
         gradient(text, {"a": 1, "b": 1}, 1.5)
+
+
+def test_a_fit_tells_two_switching_times_apart_where_they_coincide():
+    times = np.linspace(0.05, 3, 40)
+    problem = symode.parse("y' = t*(t > a); z' = 2*(t > b); y(0) = 0; z(0) = 0; t in [0, 3]; fit: a = 1, b = 1")
+    later = np.maximum(times, 1)
+    data = {"t": times, "y": (later**2 - 1) / 2, "z": 2 * (later - 1)}
+    found = symode.solve(problem, data=data, reference=False).report.parameters
+    assert [found[name]["value"] for name in "ab"] == pytest.approx([1, 1])
+    assert all(found[name]["identifiable"] for name in "ab")
+
+
+def test_a_fit_settles_on_a_bound_at_which_the_solution_rests():
+    problem = symode.parse("y'' = -y + a; y(0) = 0; y'(0) = 0; t in [0, 600]; fit: a in [0, 1]")
+    times = np.linspace(1, 600, 40)
+    # The data fall with 1 - cos(t), the true sensitivity, but rise with the damped one, which is 1.
+    data = {"t": times, "y": 0.002 + 0.01 * np.cos(times)}
+    found = symode.solve(problem, data=data, reference=False).report.parameters["a"]
+    assert (found["value"], found["at_bound"]) == (0, True)

@@ -38,6 +38,15 @@ class Tie(NamedTuple):
     # (causes, unknowns): the derivatives of the time of each.
     shifts: sparse.csr_array
 
+    def spreads(self, directions: Array, least: Array, tol: float) -> Array:
+        """Return how fast the causes move apart in each of the `directions` (unknowns, directions).
+
+        That is zero up to the `least` (directions,) plus this share of how fast they move.
+        """
+        shifts = self.shifts @ directions
+        spreads = np.ptp(shifts, axis=0)
+        return np.where(spreads > least + tol * np.abs(shifts).max(0), spreads, 0.0)
+
 
 class MovingEdges:
     """Finds how each edge's time depends on the unknowns of a coupled system, from the first edge to the last.
@@ -86,6 +95,13 @@ class MovingEdges:
                 rows = self.coupled.continuity_rows(window)
                 added -= sparse.csr_array((rate_jump, (rows, 0 * rows)), (shape[0], 1)) @ shifts[0]
         return added
+
+    def ties_at_guards(self) -> list[Tie]:
+        """Find only the ties of a guard with other guards and with events at set times."""
+        for window, junction in sorted(self.piecewise.junctions.items()):
+            if junction.guard is not None:
+                self._note_tie(window, self._event_shifts(float(self.piecewise.edges[window]), junction))
+        return self.ties
 
     def _by_parameters(self, slopes: Array | float) -> sparse.csr_array:
         row = np.zeros((1, self.coupled.n_unknowns))

@@ -257,7 +257,8 @@ class _Linearisation:
             push[: coupled.count * scheme.n_rates] = 1.0
             forcing = np.column_stack([forcing, push])
         responses = -factorise(self._square, self._scales)(forcing)
-        self._ties = [(tie.time, self._along(tie.shifts, responses)) for tie in edges.ties]
+        self._ties = edges.ties
+        self._responses = responses
         # (directions, windows, nodes, jets)
         self._sensitivities = np.stack([to_numpy(coupled.unpack(torch.tensor(each))[0].jets) for each in responses.T])
 
@@ -268,34 +269,27 @@ class _Linearisation:
         self.gradient = np.zeros(len(parameters))
         self.gradient[self._wanted] = self._by_unknowns @ responses[:, : len(self._wanted)]
 
-    def _along(self, derivatives: sparse.csr_array, responses: Array) -> Array:
-        """Turn derivatives by the unknowns (rows, unknowns) into total ones, (rows, directions)."""
-        total: Array = derivatives[:, : len(responses)] @ responses
-        total[:, : len(self._wanted)] += derivatives[:, self.coupled.n_weights + self._wanted].toarray()
-        return total
-
     def rule_out_ties(self, tol: float) -> None:
         """Raise `_Tied` if the causes of some edge move apart in a wanted direction."""
+        if not self._ties:
+            return
         system = self.single.scheme.model.system
         span = np.ptp(system.span)
         magnitudes = np.ones(len(self._sensitivities))
         count = len(self._wanted)
         own = np.abs(self.single.parameters[self._wanted])
         magnitudes[:count] = np.where(own > 0, own, 1.0)
-        # (directions,): the slowest that any tie opens.
-        slowest = np.full(len(magnitudes), np.inf)
-        times = []
-        for time, shifts in self._ties:
-            spreads = np.ptp(shifts, axis=0)
-            opens = spreads > tol * np.abs(shifts).max(0) + _ROUNDING * span / magnitudes
-            slowest[opens] = np.minimum(slowest, spreads)[opens]
-            times += [time] * bool(opens.any())
-        if times:
+        directions = np.zeros((self.coupled.n_unknowns, len(magnitudes)))
+        directions[: len(self._responses)] = self._responses
+        directions[self.coupled.n_weights + self._wanted, np.arange(count)] = 1.0
+        spreads = np.array([tie.spreads(directions, _ROUNDING * span / magnitudes, tol) for tie in self._ties])
+        if spreads.any():
+            slowest = spreads.min(0, where=spreads > 0, initial=np.inf)
             # Shares with no simple ratio between them move every two causes apart.
             shares = np.sqrt(2 + np.arange(count) * np.pi)
             step = np.zeros_like(self.single.parameters)
             step[self._wanted] = shares * np.minimum(_SEPARATION * span / slowest, _LARGEST_STEP * magnitudes)[:count]
-            raise _Tied(not_differentiable(system, times[0]), step)
+            raise _Tied(not_differentiable(system, self._ties[spreads.any(1).argmax()].time), step)
 
     def split(self, which: Mask) -> "_Linearisation":
         """Linearise again with these windows halved."""

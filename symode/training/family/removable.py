@@ -29,7 +29,7 @@ class Quotients:
     def _denominators(self, constants: Tensor) -> Array:
         """Return the magnitudes of the denominators (quotients,) at the `constants` (varied,)."""
         columns = parameter_columns(self.model.system, to_numpy(constants))
-        return np.abs(evaluate([pole.argument for pole in self.poles], columns))
+        return np.asarray(abs(evaluate([pole.argument for pole in self.poles], columns)))
 
     def has_zero(self, constants: Tensor) -> bool:
         """Tell whether a denominator is exactly zero at the `constants` (varied,)."""

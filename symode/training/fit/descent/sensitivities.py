@@ -6,14 +6,16 @@ from typing import NamedTuple
 
 import numpy as np
 import sympy as sp
+import torch
 
 from symode.compiler.analysis.probes import stated_value
 from symode.compiler.model import Model
 from symode.compiler.runtime.columns import lag_histories
 from symode.system.continuity import may_jump
 from symode.system.records import Array, Sample, jet
-from symode.training.arrays import Mask
+from symode.training.arrays import Mask, to_numpy
 from symode.training.collocation.piecewise import PiecewiseSolution
+from symode.training.ensemble.moving_edges import MovingEdges
 from symode.training.fit.descent import forward
 from symode.training.fit.descent.trajectory import Trajectory
 from symode.training.fit.problem import FitProblem
@@ -23,6 +25,12 @@ _STEP = 1e-6
 _DIFFERENCE_ACCURACY = 1e-11
 # Two one-sided differences that disagree by this share of the predictions have a jump between them.
 _JUMP = 1e-3
+# A sensitivity may have this local error, and is only rounding below the second share of the others.
+_SLOPE_ACCURACY = 1e-4
+_ROUNDING = 1e-10
+# Windows are halved for that in up to this many rounds, while there are up to this many.
+_MOST_ROUNDS = 12
+_MOST_WINDOWS = 2000
 
 
 class Tangent(NamedTuple):
@@ -87,11 +95,49 @@ def tangent(
 def sensitivities(problem: FitProblem, trajectories: Sequence[Trajectory], unknowns: Array) -> tuple[Array, Array]:
     """Return the predictions of solutions, (predictions,), and their Jacobian, (predictions, unknowns)."""
     found = tangent(problem, trajectories, [trajectory.piecewise for trajectory in trajectories], unknowns)
+    for _ in range(_MOST_ROUNDS):
+        unresolved = list(map(_unresolved_at_rest, trajectories, found.weights_jacobians))
+        if not any(map(np.any, unresolved)):
+            break
+        trajectories = list(map(Trajectory.refined, trajectories, unresolved))
+        found = tangent(problem, trajectories, [trajectory.piecewise for trajectory in trajectories], unknowns)
     origins = problem.unknowns.origins
-    for origin in np.unique(origins[_beyond_tangent(problem) & (problem.low < problem.high)]).tolist():
+    by_difference = _beyond_tangent(problem) | _opening_ties(problem, trajectories, unknowns, found)
+    for origin in np.unique(origins[by_difference & (problem.low < problem.high)]).tolist():
         slopes = central_difference(problem, trajectories, unknowns, origin, partial(forward.predict, problem))
         found.jacobian[np.arange(len(slopes)), problem.slots[problem.observed.owners, origin]] = slopes
     return found.corrected_predictions, found.jacobian
+
+
+def _unresolved_at_rest(trajectory: Trajectory, responses: Array) -> Mask:
+    """Tell which windows (windows,) have a variable that is exactly zero, and do not hold the `responses`.
+
+    Those are the derivatives of the weights, (weights, unknowns). A march ignores the modes of such a variable.
+    """
+    scheme = trajectory.scheme
+    _, jets, half_widths = trajectory.piecewise.arrays()
+    has_zero = np.asarray(np.abs(jets[..., scheme.values]).max(1).min(1) == 0)
+    if not responses[has_zero.repeat(scheme.n_weights)].any() or trajectory.windows > _MOST_WINDOWS:
+        return np.zeros(trajectory.windows, bool)
+    slopes = np.stack([to_numpy(trajectory.coupled.unpack(torch.tensor(each))[0].jets) for each in responses.T])
+    peaks = np.abs(slopes[..., scheme.outputs]).max((1, 2))
+    allowed = _SLOPE_ACCURACY * peaks + _ROUNDING * peaks.max(1, keepdims=True)
+    errors = scheme.local_errors(slopes, half_widths[:, 0])
+    return np.asarray(has_zero & (errors > allowed[:, None]).any((0, 2)))
+
+
+def _opening_ties(problem: FitProblem, trajectories: Sequence[Trajectory], unknowns: Array, found: Tangent) -> Mask:
+    """Say which unknowns move coincident jumps apart. The tangent moves all of them with one guard."""
+    opening = np.zeros(len(unknowns), bool)
+    if not _has_guards(problem.model):
+        return opening
+    least = _ROUNDING * np.ptp(problem.model.system.span) / np.maximum(np.abs(unknowns), problem.sizes.unknowns)
+    for trajectory, responses, slots in zip(trajectories, found.weights_jacobians, problem.slots, strict=True):
+        parameters = problem.parameters(trajectory.experiment, unknowns)
+        directions = np.vstack([responses, np.eye(len(parameters), len(slots))])
+        for tie in MovingEdges(trajectory.coupled, trajectory.piecewise, parameters).ties_at_guards():
+            opening[slots] |= tie.spreads(directions, least[slots], _SLOPE_ACCURACY) > 0
+    return opening
 
 
 def jumps_move(problem: FitProblem) -> bool:
