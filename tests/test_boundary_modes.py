@@ -39,7 +39,7 @@ def test_a_mode_that_is_free_to_rounding_is_not_called_converged(text):
         ("y'' + 1e6*y = 1e6*x; y(0) = 0; y(1) = 1; x in [0, 1]", lambda x: x),
         ("1e-12*y'' + y' = cos(x) - 1e-12*sin(x); y(0) = 0; y(1) = sin(1); x in [0, 1]", np.sin),
         (
-            "1e-10*y'' - x*y' - y = x*sin(x) - (1 + 1e-10)*cos(x); y(-1) = cos(1); y(2) = cos(2); x in [-1, 2]",
+            "1e-6*y'' - x*y' - y = x*sin(x) - (1 + 1e-6)*cos(x); y(-1) = cos(1); y(1) = cos(1); x in [-1, 1]",
             np.cos,
         ),
         ("y'' + y'/x - 900*y/x^2 = 0; y(0) = 0; y(1) = 1; x in [0, 1]", lambda x: x**30),

@@ -97,19 +97,22 @@ class ModeMesh:
         # The median is not swayed by a singular end.
         speeds = np.median(sizes, 1)
         growths = np.median(rates.real, 1)
-        wanting = self._wanting(speeds, growths, folds)
+        wanting = self._wanting(edges, speeds, growths, folds)
 
         windows = np.arange(len(rates))
         fastest = (speeds * wanting).argmax(1)
-        pieces = np.ceil(speeds[windows, fastest] / (_MARGIN * self.limit))
+        speed = speeds[windows, fastest]
         with np.errstate(divide="ignore", over="ignore", invalid="ignore"):
-            enough = np.ceil(folds * pieces / np.abs(growths[windows, fastest]))
-        cuts = np.where(wanting.any(1), np.fmin(enough, pieces - 1), 0.0)
-        return pieces, cuts
+            enough = np.ceil(folds * speed / np.abs(growths[windows, fastest]) / (_MARGIN * self.limit))
+        # The mode may be far slower at the end from which the pieces are cut.
+        at_end = sizes[windows, np.where(mesh.starts_nearer_zero(edges), 0, -1), fastest]
+        pieces = np.ceil(np.clip(at_end, self.limit, np.maximum(speed, self.limit)) / (_MARGIN * self.limit))
+        return pieces, np.where(wanting.any(1), np.fmin(enough, pieces - 1), 0.0)
 
-    def _wanting(self, speeds: Array, growths: Array, folds: float) -> Mask:
-        """Tell where a mode has yet to be followed. All arrays are (windows, modes)."""
-        too_fast = speeds > self.limit
+    def _wanting(self, edges: Array, speeds: Array, growths: Array, folds: float) -> Mask:
+        """Tell where a mode has yet to be followed. The other arrays are (windows, modes)."""
+        # A mode that changes within the resolution of the time axis cannot be followed.
+        too_fast = (speeds > self.limit) & mesh.divisible(edges, speeds.T / self.limit).T
         # Over each half of a window, the Padé approximant of exp(z) tends to the size of exp(2n(n + 1)/z).
         n = self.scheme.n_nodes
         kept = np.abs(growths) * np.minimum(1.0, 8 * n * (n + 1) / np.maximum(speeds, self.limit) ** 2)
@@ -117,13 +120,13 @@ class ModeMesh:
         for mode in np.flatnonzero(too_fast.any(0)):
             signs = np.sign(growths[:, mode])
             stretches = np.append(0, np.cumsum(signs[1:] != signs[:-1]))
-            true_folds = np.bincount(stretches, np.abs(growths[:, mode]))
-            short = np.bincount(stretches, kept[:, mode]) < folds
-            wanting[:, mode] = too_fast[:, mode] & (true_folds <= folds)[stretches]
-            for stretch in np.flatnonzero(short & (true_folds > folds)):
-                # One window will often do: that in which the mode changes most beyond what it keeps.
-                missed = (np.abs(growths[:, mode]) - kept[:, mode]) * too_fast[:, mode] * (stretches == stretch)
-                wanting[missed.argmax(), mode] |= missed.max() > 0
+            shortfalls = folds - np.bincount(stretches, kept[:, mode])
+            for stretch in np.unique(stretches[too_fast[:, mode] & (shortfalls[stretches] > 0)]):
+                # Windows are taken in the direction of decay, until what they miss would make up the shortfall.
+                own = np.flatnonzero(too_fast[:, mode] & (stretches == stretch))
+                own = own[::-1] if signs[own[0]] > 0 else own
+                missed = np.abs(growths[own, mode]) - kept[own, mode]
+                wanting[own[: np.searchsorted(missed.cumsum(), shortfalls[stretch]) + 1], mode] = True
         return wanting
 
 

@@ -70,9 +70,14 @@ def _shortest(times: Array, edges: Array) -> Array:
     return np.asarray(SHORTEST * np.maximum(np.abs(times), _NEAR_ZERO * (edges[-1] - edges[0])))
 
 
-def divisible(edges: Array) -> Mask:
-    """Tell which windows are longer than the shortest that the time axis allows."""
-    return np.diff(edges) > _shortest(edges[1:], edges)
+def divisible(edges: Array, pieces: Array | float = 2.0) -> Mask:
+    """Tell which windows the time axis allows to be divided into so many `pieces` (..., windows)."""
+    return np.asarray(2 * np.diff(edges) > pieces * _shortest(edges[1:], edges))
+
+
+def starts_nearer_zero(edges: Array) -> Mask:
+    """Tell which windows start nearer to time zero than they end."""
+    return np.abs(edges[:-1]) <= np.abs(edges[1:])
 
 
 def subdivide(edges: Array, pieces: Array, cuts: Array) -> Array:
@@ -84,7 +89,7 @@ def subdivide(edges: Array, pieces: Array, cuts: Array) -> Array:
     counts = 1 + np.arange(len(windows)) - (cuts.cumsum() - cuts)[windows]
     starts, ends = edges[windows], edges[windows + 1]
     lengths = (ends - starts) / pieces[windows]
-    times = np.where(np.abs(starts) <= np.abs(ends), starts + counts * lengths, ends - counts * lengths)
+    times = np.where(starts_nearer_zero(edges)[windows], starts + counts * lengths, ends - counts * lengths)
     return np.union1d(edges, times[2 * lengths > _shortest(times, edges)])
 
 
