@@ -16,18 +16,20 @@ from symode.training.collocation.coupled import CoupledSystem
 from symode.training.collocation.piecewise import PiecewiseSolution
 from symode.training.collocation.saltation import Edge
 from symode.training.collocation.sampling import Sampler
+from symode.training.ensemble.moving_edges import Tie
 
 
 def strips_jacobian(
     coupled: CoupledSystem, piecewise: PiecewiseSolution, parameters: Array, shape: tuple[int, int]
-) -> sparse.csr_array:
-    """Return what the strips add to the Jacobian of the coupled system, which has this shape."""
+) -> tuple[sparse.csr_array, list[Tie]]:
+    """Return what the strips add to the Jacobian of the coupled system, which has this shape; and their ties."""
     scheme = coupled.scheme
     lowered = scheme.lowered
     added = sparse.csr_array(shape)
+    ties: list[Tie] = []
     integrands, switches = smooth([Statement(own, Place("")) for own in lowered.integrands], scheme.model.switches)
     if not (integrands and switches):
-        return added
+        return added, ties
 
     arguments = without_modes([switch.argument for switch in switches], switches)
     middles = Sampler(scheme, piecewise.edges, np.arange(coupled.count), np.zeros(coupled.count))
@@ -45,12 +47,16 @@ def strips_jacobian(
         time = piecewise.edges[window]
         heights = (before - after) * (np.sign(time - starts) - np.sign(time - ends)) / 2
 
-        argument = lowered.block([arguments[thrown[window - 1].argmax()]])
-        values, gradients = (part[:, 0] for part in argument.linearise(edge.before))
-        if speed := float(edge.rate(values, gradients[0])):
-            end = Sampler(scheme, piecewise.edges, np.array([window - 1]), np.ones(1))
-            shift = sparse.csr_array(-gradients[:1] / speed) @ end.design(piecewise, parameters)
+        end = Sampler(scheme, piecewise.edges, np.array([window - 1]), np.ones(1))
+        shifts = []
+        for index in np.flatnonzero(thrown[window - 1]).tolist():
+            values, gradients = (part[:, 0] for part in lowered.block([arguments[index]]).linearise(edge.before))
+            if speed := float(edge.rate(values, gradients[0])):
+                shifts.append(sparse.csr_array(-gradients[:1] / speed) @ end.design(piecewise, parameters))
+        if shifts:
             gains = np.zeros((shape[0], 1))
             gains[coupled.condition_rows, 0] = by_integrals @ heights
-            added += sparse.csr_array(gains) @ shift
-    return added
+            added += sparse.csr_array(gains) @ shifts[0]
+        if len(shifts) > 1:
+            ties.append(Tie(float(time), sparse.csr_array(sparse.vstack(shifts))))
+    return added, ties

@@ -241,8 +241,8 @@ class _Linearisation:
         self.coupled = coupled = CoupledSystem(scheme, piecewise)
         jacobian = coupled.rows(piecewise, parameters).jacobian()
         edges = MovingEdges(coupled, piecewise, parameters)
-        jacobian = jacobian + edges.jacobian(jacobian.shape)
-        jacobian = jacobian + strips_jacobian(coupled, piecewise, parameters, jacobian.shape)
+        strips, strips_ties = strips_jacobian(coupled, piecewise, parameters, jacobian.shape)
+        jacobian = jacobian + edges.jacobian(jacobian.shape) + strips
         # Eigenvalues are solved for with the weights.
         size = jacobian.shape[0]
         self._square = sparse.csr_array(jacobian[:, :size])
@@ -257,7 +257,7 @@ class _Linearisation:
             push[: coupled.count * scheme.n_rates] = 1.0
             forcing = np.column_stack([forcing, push])
         responses = -factorise(self._square, self._scales)(forcing)
-        self._ties = edges.ties
+        self._ties = edges.ties + strips_ties
         self._responses = responses
         # (directions, windows, nodes, jets)
         self._sensitivities = np.stack([to_numpy(coupled.unpack(torch.tensor(each))[0].jets) for each in responses.T])
