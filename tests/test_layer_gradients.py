@@ -77,6 +77,13 @@ def test_coincident_jumps_each_move_with_their_own_inputs(name):
     assert gradient(f"{text}{constants}; t in [0, 2]", inputs, 1.5) == pytest.approx(expected, abs=1e-5)
 
 
+def test_uncoupled_neurons_that_fire_together_many_times():
+    text = "x' = a - x; y' = b - y; when x > 1: x = 0; when y > 1: y = 0; a = 2; b = 2; x(0) = 0; y(0) = 0"
+    spikes, since_last = divmod(20, math.log(2))
+    expected = 1 + (spikes - 1) * math.exp(-since_last)
+    assert gradient(f"{text}; t in [0, 20]", {"a": 2, "b": 2}, 20) == pytest.approx([0, expected], abs=1e-8)
+
+
 def test_a_value_that_depends_on_the_order_of_coincident_events_has_no_gradient():
     text = "y' = 0; at t = a: y += 1; at t = b: y = 2*y; a = 1; b = 1; y(0) = 0; t in [0, 2]"
     with pytest.raises(symode.NotConverged, match="the jump at t = 1 has no derivative"):

@@ -304,7 +304,10 @@ class _Linearisation:
         peaks = np.abs(self._sensitivities).max((1, 2))
         # A tiny parameter may have a large effect for each unit, so the rounding is also held below that of the peaks.
         sizes = np.abs(to_numpy(self.piecewise.jets)).max((0, 1))
-        return np.asarray(tol * peaks + np.minimum(rounding * sizes, _ROUNDING * (1 + peaks.max(1, keepdims=True))))
+        floors = np.minimum(rounding * sizes, _ROUNDING * (1 + peaks.max(1, keepdims=True)))
+        # Each guard adds the rounding of the rates times its shift, and the shifts add up from one guard to the next.
+        guards = sum(junction.guard is not None for junction in self.piecewise.junctions.values())
+        return np.asarray(tol * peaks + floors * (1 + guards**2))
 
     def allowed(self, tol: float) -> Array:
         """Return the error (parameters,) of a gradient whose sensitivities are within `tol`."""
