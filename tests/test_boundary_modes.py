@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from scipy.special import dawsn
 
 import symode
 
@@ -51,3 +52,19 @@ def test_fast_modes_that_the_conditions_hold_take_few_windows(text, exact):
     x = np.linspace(*solution.span, 301)
     assert np.abs(solution(x)[0] - exact(x)).max() < 1e-8
     assert solution.report.details["windows"] < 100
+
+
+@pytest.mark.parametrize(("width", "end"), [(1e-2, 1.0), (1e-3, 1.0), (1e-3, 1.01), (1e-3, 2.0)])
+def test_a_slope_that_dies_out_and_grows_again_shares_the_step_between_both_layers(width, end):
+    def integral(x):
+        return dawsn(x / np.sqrt(2 * width)) * np.exp((x**2 - end**2) / (2 * width))
+
+    solution = solve(f"{width}*y'' - x*y' = 0; y(-1) = 1; y({end}) = 3; x in [-1, {end}]", 1e-8)
+    x = np.linspace(-1, end, 2001)
+    exact = 1 + 2 * (integral(x) - integral(-1.0)) / (integral(end) - integral(-1.0))
+    assert np.abs(solution(x)[0] - exact).max() < 3e-8
+
+
+def test_a_stiff_mode_is_not_blamed_for_the_growth_of_another():
+    solution = solve("y' = 30*y; 1e-14*z'' = z - y; y(0) = 1; z(0) = 0; z(1) = 0; x in [0, 1]")
+    assert solution(0.9) == pytest.approx(np.exp(27), rel=1e-4)

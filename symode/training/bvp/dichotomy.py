@@ -10,6 +10,8 @@ follow the mode throughout a stretch, unless they already change its size there 
 also follow it at turning points, where one stretch may end and the next begin.
 """
 
+import math
+
 import numpy as np
 
 from symode.system.records import Array
@@ -22,7 +24,9 @@ from symode.training.collocation.scheme import Scheme
 from symode.training.collocation.stability import FOLDS_PER_NODE
 
 # A mode that the windows change by this many e-folds shows if it is amplified, far above any power of a layer's width.
-FOLDS = 50.0
+_FOLDS = 50.0
+# A window that spans this many e-folds for each node keeps nearly all digits of a mode at its lower end.
+_PRECISE_FOLDS_PER_NODE = 0.35
 # The rates are sampled this often in each window, or less often where the eigenvalues cost more than the window.
 _SAMPLES = 9
 _FEW_STATES = 12
@@ -37,26 +41,32 @@ _MOST_WINDOWS = 20_000
 
 
 class ModeMesh:
-    """Finds the edges that follow the modes along one curve. The error estimate halves the windows, which counts."""
+    """Finds the edges that follow the modes along one curve."""
 
     def __init__(self, scheme: Scheme, curve: Candidate, max_edges: int) -> None:
         self.scheme = scheme
         self.curve = curve
         self.max_edges = min(max_edges, len(curve.piecewise.edges) + _MOST_WINDOWS)
-        # The e-folds or radians that the two halves of a window follow.
-        self.limit = 2 * FOLDS_PER_NODE * scheme.n_nodes
         samples = _SAMPLES if scheme.n_states <= _FEW_STATES else _FEWER_SAMPLES if scheme.n_states < MANY_STATES else 1
         self._positions = -np.cos(np.pi * (np.arange(samples) + 0.5) / samples)
         self._sampled: dict[tuple[float, float], Rates] = {}
 
-    def edges(self, folds: float) -> Array | None:
-        """Return the curve's edges and those that follow each stretch for `folds` e-folds; None if too many."""
+    def edges(self) -> Array | None:
+        """Return the curve's edges and those that the error estimate needs, which halves them; None if too many."""
+        return self._edges(_FOLDS, 2 * FOLDS_PER_NODE * self.scheme.n_nodes)
+
+    def close_edges(self, amplification: float = math.inf) -> Array | None:
+        """Return edges that follow the modes closely, until they would show far more than this `amplification`."""
+        return self._edges(_FOLDS + 2 * math.log(amplification), _PRECISE_FOLDS_PER_NODE * self.scheme.n_nodes)
+
+    def _edges(self, folds: float, limit: float) -> Array | None:
+        """Follow each stretch for `folds` e-folds, by windows of at most `limit` e-folds or radians."""
         edges = self.curve.piecewise.edges
         # The hidden variables of a kernel are held at the proper end by construction.
         if not self.scheme.n_states or self.scheme.pools:
             return edges
         for _ in range(_MOST_PASSES):
-            pieces, cuts = self._splits(edges, folds)
+            pieces, cuts = self._splits(edges, folds, limit)
             if len(edges) + cuts.sum() > self.max_edges:
                 return None
             finer = mesh.subdivide(edges, pieces, cuts)
@@ -82,14 +92,14 @@ class ModeMesh:
             self._sampled.update(zip(new, np.sort(rates).reshape(len(new), -1, scheme.n_states), strict=True))
         return np.array([self._sampled[window] for window in windows])
 
-    def _splits(self, edges: Array, folds: float) -> tuple[Array, Array]:
+    def _splits(self, edges: Array, folds: float, limit: float) -> tuple[Array, Array]:
         """Return into how many pieces to divide each window, and how many of them to cut off, both (windows,)."""
         rates = self._rates(edges)
         sizes = np.abs(rates)
-        if not (sizes > self.limit).any():
+        if not (sizes > limit).any():
             return np.ones(len(rates)), np.zeros(len(rates))
         # Halving grades the mesh toward a turning point, and that often follows the mode for long enough.
-        turning = _turning(rates.real, np.diff(edges)) & (np.abs(rates.real).max(1) > self.limit)
+        turning = _turning(rates.real, np.diff(edges)) & (np.abs(rates.real).max(1) > limit)
         halved = turning.any(1) & mesh.divisible(edges)
         if halved.any():
             return np.full(len(rates), 2.0), halved.astype(float)
@@ -97,25 +107,25 @@ class ModeMesh:
         # The median is not swayed by a singular end.
         speeds = np.median(sizes, 1)
         growths = np.median(rates.real, 1)
-        wanting = self._wanting(edges, speeds, growths, folds)
+        wanting = self._wanting(edges, speeds, growths, folds, limit)
 
         windows = np.arange(len(rates))
         fastest = (speeds * wanting).argmax(1)
         speed = speeds[windows, fastest]
         with np.errstate(divide="ignore", over="ignore", invalid="ignore"):
-            enough = np.ceil(folds * speed / np.abs(growths[windows, fastest]) / (_MARGIN * self.limit))
+            enough = np.ceil(folds * speed / np.abs(growths[windows, fastest]) / (_MARGIN * limit))
         # The mode may be far slower at the end from which the pieces are cut.
         at_end = sizes[windows, np.where(mesh.starts_nearer_zero(edges), 0, -1), fastest]
-        pieces = np.ceil(np.clip(at_end, self.limit, np.maximum(speed, self.limit)) / (_MARGIN * self.limit))
+        pieces = np.ceil(np.clip(at_end, limit, np.maximum(speed, limit)) / (_MARGIN * limit))
         return pieces, np.where(wanting.any(1), np.fmin(enough, pieces - 1), 0.0)
 
-    def _wanting(self, edges: Array, speeds: Array, growths: Array, folds: float) -> Mask:
+    def _wanting(self, edges: Array, speeds: Array, growths: Array, folds: float, limit: float) -> Mask:
         """Tell where a mode has yet to be followed. The other arrays are (windows, modes)."""
         # A mode that changes within the resolution of the time axis cannot be followed.
-        too_fast = (speeds > self.limit) & mesh.divisible(edges, speeds.T / self.limit).T
+        too_fast = (speeds > limit) & mesh.divisible(edges, speeds.T / limit).T
         # Over each half of a window, the Padé approximant of exp(z) tends to the size of exp(2n(n + 1)/z).
         n = self.scheme.n_nodes
-        kept = np.abs(growths) * np.minimum(1.0, 8 * n * (n + 1) / np.maximum(speeds, self.limit) ** 2)
+        kept = np.abs(growths) * np.minimum(1.0, 8 * n * (n + 1) / np.maximum(speeds, limit) ** 2)
         wanting = np.zeros_like(too_fast)
         for mode in np.flatnonzero(too_fast.any(0)):
             signs = np.sign(growths[:, mode])

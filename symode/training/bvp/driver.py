@@ -14,7 +14,7 @@ from symode.networks.network import Network
 from symode.networks.tails import Tailed
 from symode.system.records import Array
 from symode.training.arrays import to_numpy
-from symode.training.bvp.dichotomy import FOLDS, ModeMesh
+from symode.training.bvp.dichotomy import ModeMesh
 from symode.training.bvp.findings import BoundaryFindings
 from symode.training.bvp.free_end import FreeEndSearch, span_length
 from symode.training.bvp.nonzero import away_from_zero, nonzero_solution, size_of
@@ -42,8 +42,10 @@ _ROUNDING = 1e-5
 # From this amplification of a disturbance on, all windows are halved, until it grows by less than this factor.
 _NOTABLE = 1e4
 _SETTLED = 4.0
-# From this one on, it may be limited only by how far the windows follow the modes, so they must follow them throughout.
+# From this one on, it may be limited only by how far the windows follow the modes, so they must follow them further.
 _SEVERE = 1e10
+# Stiff modes are not to blame for it if following them further raises it by less than this factor.
+_UNCHANGED = 100.0
 _MOST_MESHES = 20
 
 _BESIDES_ZERO = "zero solves this problem too. This is the simplest other solution found; a `guess:` picks another."
@@ -125,30 +127,31 @@ class BoundaryDriver:
             verdict = self._verdict(curve)
             if isinstance(verdict, Trained):
                 return verdict
-            shape = mesh.shape_of(self.scheme, curve.piecewise)
-            start = Candidate(mesh.resample(self.scheme, shape, verdict), curve.parameters)
+            start = self._moved(curve, verdict)
         raise Unsolvable(failures.UNRESOLVED)
 
     def _verdict(self, curve: Candidate) -> Trained | Array:
-        """Estimate a curve's error and keep both; or return the finer edges that the estimate needs."""
+        """Estimate a curve's error and keep both; or return the edges on which to solve again first."""
         own = curve.piecewise.edges
         modes = ModeMesh(self.scheme, curve, self.solver.max_edges)
-        edges = modes.edges(FOLDS) if curve.resolved else own
+        edges = modes.edges() if curve.resolved else own
         if edges is None:
             raise Unsolvable(failures.UNRESOLVED)
         if len(edges) > len(own):
             return edges
 
         trained, estimate, conditioning = self._estimated(curve)
-        scales = trained.norm.scales(estimate.sizes.max(0))
-        amplification = conditioning.amplification(scales) if curve.resolved and trained.error <= self.tol else 0.0
+        sizes = estimate.sizes.max(0)
+        scales = np.minimum(trained.norm.scales(sizes), sizes.max() or 1.0)
+        amplification = conditioning.amplification(scales) if curve.resolved else 0.0
         if amplification > _SEVERE:
-            edges = modes.edges(math.inf)
-            if edges is None or conditioning.is_singular(scales):
-                raise Unsolvable(failures.FREE_MODE)
-            if len(edges) > len(own):
+            edges = self._edges_for_amplified(modes, amplification, scales)
+            if len(edges) > len(own) or not self.solver.local_pivots:
+                self.solver.local_pivots = True
                 return edges
-        if amplification > _NOTABLE:
+            if conditioning.is_singular(scales):
+                raise Unsolvable(failures.FREE_MODE)
+        if amplification > _NOTABLE and trained.error <= self.tol:
             if conditioning.is_nonlinear(scales):
                 trained = replace(trained, error=math.inf)
             elif amplification > _SETTLED * self._amplification:
@@ -158,6 +161,16 @@ class BoundaryDriver:
         self._curve = curve
         self._estimate = estimate
         return trained
+
+    def _edges_for_amplified(self, modes: ModeMesh, amplification: float, scales: Array) -> Array:
+        """Return edges that follow all modes throughout, or the curve's own if the stiff ones are not to blame."""
+        if (edges := modes.close_edges()) is not None:
+            return edges
+        if (edges := modes.close_edges(amplification)) is not None:
+            _, _, conditioning = self._estimated(self._moved(modes.curve, edges))
+            if conditioning.amplification(scales) < _UNCHANGED * amplification:
+                return modes.curve.piecewise.edges
+        raise Unsolvable(failures.FREE_MODE)
 
     def _rough_solution(self) -> Candidate:
         model = self.scheme.model
@@ -180,6 +193,9 @@ class BoundaryDriver:
         edges = curve.piecewise.edges
         while len(edges) <= _WINDOWS_FOR_ZERO:
             edges = mesh.refine(edges)
+        return self._moved(curve, edges)
+
+    def _moved(self, curve: Candidate, edges: Array) -> Candidate:
         shape = mesh.shape_of(self.scheme, curve.piecewise)
         return Candidate(mesh.resample(self.scheme, shape, edges), curve.parameters)
 
@@ -238,7 +254,7 @@ class BoundaryDriver:
         """Estimate the global error of a curve and of its unknowns."""
         n_free = self.solver.n_free
         estimate, parameter_errors, conditioning = estimate_coupled(
-            self.scheme, curve.piecewise, curve.parameters, n_free
+            self.scheme, curve.piecewise, curve.parameters, n_free, self.solver.local_pivots
         )
         norm = estimate.norm(self.scheme, [curve.piecewise], curve.parameters, self.tol)
         scales = parameter_scales(curve.parameters, self.typical)[:n_free]

@@ -69,6 +69,8 @@ class BoundarySolver:
         self.guesses = InitialGuesses(self.scheme, self.edges, self.n_free)
         # The poles that some curve was found to run through, by their position among the model's pulses.
         self._poles: dict[int, Pole] = {}
+        # As for `CoupledSystem`; it is set where a problem proves to need it.
+        self.local_pivots = False
         self._coupled: CoupledSystem | None = None
 
     def _first_edges(self) -> Array:
@@ -195,8 +197,8 @@ class BoundarySolver:
 
     def _coupled_like(self, piecewise: PiecewiseSolution) -> CoupledSystem:
         """Return the equations on the mesh of a curve, which is often that of the last solve."""
-        if self._coupled is None or not np.array_equal(self._coupled.edges, piecewise.edges):
-            self._coupled = CoupledSystem(self.scheme, piecewise)
+        if self._coupled is None or self.local_pivots or not np.array_equal(self._coupled.edges, piecewise.edges):
+            self._coupled = CoupledSystem(self.scheme, piecewise, self.local_pivots)
         return self._coupled
 
     def _refined_edges(self, curve: Candidate, allowed: Array, tolerance: float) -> Array:

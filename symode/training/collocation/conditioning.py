@@ -5,8 +5,6 @@ that the conditions leave nearly free, where the curve is far smaller than that 
 disturbance of even size finds such a mode.
 """
 
-from functools import cached_property
-
 import numpy as np
 import torch
 from scipy import sparse
@@ -42,11 +40,12 @@ class Conditioning:
 
     def amplification(self, scales: Array) -> float:
         """Return by what factor a disturbance of all equations and conditions is amplified: inf past double range."""
-        return self._size(self._responses, scales) / EPS
+        return self._size(self._responses(scales), scales) / EPS
 
     def is_singular(self, scales: Array) -> bool:
         """Say whether rounding the equations could make the most amplified mode a free one."""
-        modes = self._rounded(self._responses / self._size(self._responses, scales))
+        responses = self._responses(scales)
+        modes = self._rounded(responses / self._size(responses, scales))
         return not self._size(self._rounded(modes), scales) <= _SINGULAR * self._size(modes, scales)
 
     def is_nonlinear(self, scales: Array) -> bool:
@@ -56,14 +55,16 @@ class Conditioning:
         unknowns = coupled.pack(coupled.like, self.parameters)
         unknowns[:count] -= torch.as_tensor(self.step)
         change = coupled.rows(*coupled.unpack(unknowns)).jacobian()[:, :count] - self.square
-        moved = self.solve(change @ self._responses)
-        return not self._size(moved, scales) <= _NONLINEAR * self._size(self._responses, scales)
+        responses = self._responses(scales)
+        moved = self.solve(change @ responses)
+        return not self._size(moved, scales) <= _NONLINEAR * self._size(responses, scales)
 
-    @cached_property
-    def _responses(self) -> Array:
-        """Changes (unknowns, PROBES) from rounding, if each variable had its largest size throughout the span."""
+    def _responses(self, scales: Array) -> Array:
+        """Return changes (unknowns, PROBES) from rounding, if each variable changed by its scale over the span."""
         coupled = self.coupled
-        even = coupled.scales(coupled.like, self.parameters, coupled.edges[-1] - coupled.edges[0])
+        scheme = coupled.scheme
+        jets = scales[scheme.owner] / (np.ptp(coupled.edges) / 2) ** scheme.derivatives
+        even = np.append(coupled.by_weight(np.tile(jets, (coupled.count, 1))), self.parameters)
         return self._rounded(even[: len(self.step), None])
 
     def _rounded(self, unknowns: Array) -> Array:

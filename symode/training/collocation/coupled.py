@@ -14,7 +14,7 @@ from torch import Tensor
 from symode.compiler.codegen.blocks import Block
 from symode.system.records import Array, Sample
 from symode.training.arrays import Indices, noise, to_numpy
-from symode.training.collocation.linear_systems import Solve, factorise
+from symode.training.collocation.linear_systems import LEAST_SIZE, Solve, factorise
 from symode.training.collocation.piecewise import PiecewiseSolution
 from symode.training.collocation.saltation import saltation_map
 from symode.training.collocation.sampling import Rows, Sampler, stack
@@ -22,10 +22,15 @@ from symode.training.collocation.scheme import PROBES, Scheme
 
 
 class CoupledSystem:
-    """The residuals on the mesh of `like`, with its modes and junctions. The limits of integrals must be edges."""
+    """The residuals on the mesh of `like`, with its modes and junctions. The limits of integrals must be edges.
 
-    def __init__(self, scheme: Scheme, like: PiecewiseSolution) -> None:
+    With `local_pivots`, pivots are chosen by the size that each jet of `like` has in each window. That keeps the digits
+    of a derivative that falls far below its variable's rounding, and grows again.
+    """
+
+    def __init__(self, scheme: Scheme, like: PiecewiseSolution, local_pivots: bool = False) -> None:
         self.scheme = scheme
+        self.local_pivots = local_pivots
         self.like = like
         self.edges = like.edges
         self.count = len(like.states)
@@ -49,16 +54,20 @@ class CoupledSystem:
         jets = torch.from_numpy(scheme.integrate(to_numpy(states), by_node, to_numpy(self.like.half_widths)))
         return replace(self.like, states=states, jets=jets), to_numpy(unknowns[self.n_weights :])
 
-    def scales(self, piecewise: PiecewiseSolution, parameters: Array, length: float = 0.0) -> Array:
-        """Return each unknown's size if its variable changes by its own size within a window, or a longer `length`."""
+    def scales(self, piecewise: PiecewiseSolution, parameters: Array) -> Array:
+        """Return the size that each unknown has if its variable changes by its own size within a window."""
         scheme = self.scheme
         sizes = np.abs(to_numpy(piecewise.jets)[..., scheme.values]).max((0, 1))
         sizes = np.where(sizes > 0, sizes, 1.0)
-        half_widths = np.maximum(np.abs(to_numpy(piecewise.half_widths)[:, 0]), length / 2)
+        half_widths = np.abs(to_numpy(piecewise.half_widths)[:, 0])
         half_widths = np.where(half_widths > 0, half_widths, half_widths.max())
         jets = sizes[scheme.owner] / half_widths**scheme.derivatives
-        weights = np.hstack([np.tile(jets[:, scheme.n_states :], scheme.n_nodes), jets[:, : scheme.n_states]])
-        return np.concatenate([weights.ravel(), np.where(parameters != 0, np.abs(parameters), 1.0)])
+        return np.concatenate([self.by_weight(jets), np.where(parameters != 0, np.abs(parameters), 1.0)])
+
+    def by_weight(self, jets: Array) -> Array:
+        """Give each weight the number that its jet has in its window, among `jets` (windows, jets)."""
+        n_states = self.scheme.n_states
+        return np.hstack([np.tile(jets[:, n_states:], self.scheme.n_nodes), jets[:, :n_states]]).ravel()
 
     def rows(self, piecewise: PiecewiseSolution, parameters: Array, continuation: float = 1.0) -> Rows:
         """Evaluate equations, continuity and conditions: a row for each weight, and for each eigenvalue."""
@@ -133,6 +142,10 @@ class CoupledSystem:
     def factorise(self, square: sparse.csr_array, scales: Array) -> Solve:
         """Factorise the Jacobian of `rows` by whole windows' weights and any parameters, of these `scales`."""
         scheme = self.scheme
+        if self.local_pivots:
+            sizes = np.abs(to_numpy(self.like.jets)).max(1)
+            local = self.by_weight(np.where(sizes.any(0), sizes + LEAST_SIZE, np.inf))
+            scales = np.append(np.minimum(local, scales[: len(local)]), scales[len(local) :])
         if not scheme.pools or scheme.dense:
             return factorise(square, scales)
         # Window by window, the members of pools are eliminated one by one, before the variables that they feed.

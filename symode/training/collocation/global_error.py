@@ -193,7 +193,7 @@ def _in_jets(coupled: CoupledSystem, steps: Array) -> Array:
 
 
 def estimate_coupled(
-    scheme: Scheme, piecewise: PiecewiseSolution, parameters: Array, free: int = 0
+    scheme: Scheme, piecewise: PiecewiseSolution, parameters: Array, free: int = 0, local_pivots: bool = False
 ) -> tuple[ErrorEstimate, Array, Conditioning]:
     """Estimate the error by one sparse solve for all windows, as boundary problems need.
 
@@ -201,7 +201,7 @@ def estimate_coupled(
     to tell whether the estimate holds.
     """
     halved = halve(scheme, piecewise)
-    coupled = CoupledSystem(scheme, halved.fine)
+    coupled = CoupledSystem(scheme, halved.fine, local_pivots)
     jacobian, scales, right_sides = _coupled_system(coupled, parameters)
     unknowns = slice(coupled.n_weights + free)
     square = jacobian[:, unknowns]
