@@ -170,6 +170,17 @@ FREE_MODE = Failure(
     "none or many",
     "change a condition or a constant",
 )
+UNSETTLED_CURVE = Failure(
+    Cause.NOT_SMOOTH,
+    "a rough solution was found, but Gauss-Newton does not settle on a finer one: the equations may not be smooth "
+    "along it, as where it rests on a switch or on the zero of a root",
+    "end the span where such a region begins, as a free end",
+)
+SINGULAR_POINT = Failure(
+    Cause.SINGULAR,
+    "the curve keeps changing as the windows shrink toward {moment}, where the equations are singular",
+    "a condition there may be one that no solution meets",
+)
 UNRESOLVED = Failure(
     Cause.TOO_DETAILED,
     "the solution has more detail than the windows can hold, or the equations are singular in the span",

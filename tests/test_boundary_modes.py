@@ -68,3 +68,24 @@ def test_a_slope_that_dies_out_and_grows_again_shares_the_step_between_both_laye
 def test_a_stiff_mode_is_not_blamed_for_the_growth_of_another():
     solution = solve("y' = 30*y; 1e-14*z'' = z - y; y(0) = 1; z(0) = 0; z(1) = 0; x in [0, 1]")
     assert solution(0.9) == pytest.approx(np.exp(27), rel=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        # Only the constants are bounded at r = 0.
+        ("T'' + 2*T'/r = 0; T(0) = 100; T(1) = 20; r in [0, 1]", "singular"),
+        # max(2x - 1, 0)^2 is the one solution, and rests on the switch.
+        ("y'' = 8*(y > 0); y'(0) = 0; y(1) = 1; x in [0, 1]", "not_smooth"),
+    ],
+)
+def test_a_free_mode_is_not_blamed_where_the_conditions_hold_all_modes(text, cause):
+    with pytest.raises(symode.NotConverged) as refusal:
+        solve(text)
+    assert refusal.value.solution.report.cause == cause
+
+
+def test_continuation_reaches_a_solution_just_short_of_a_fold():
+    radius = 1 / 1.9999
+    solution = solve("y'' = 1.9999*(1 + y'^2)^1.5; y(0) = 0; y(1) = 0; x in [0, 1]")
+    assert solution(0.5)[0] == pytest.approx(np.sqrt(radius**2 - 0.25) - radius, rel=1e-4)

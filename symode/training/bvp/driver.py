@@ -12,6 +12,7 @@ from symode.compiler.passes.fronts import DRIFT
 from symode.failures import Failure, Unsolvable
 from symode.networks.network import Network
 from symode.networks.tails import Tailed
+from symode.norm import ErrorNorm
 from symode.system.records import Array
 from symode.training.arrays import to_numpy
 from symode.training.bvp.dichotomy import ModeMesh
@@ -270,7 +271,7 @@ class BoundaryDriver:
         if not error <= self.tol:
             if not curve.resolved:
                 return failures.UNRESOLVED
-            return failures.IMPRECISE if error < _ROUNDING else failures.FREE_MODE
+            return failures.IMPRECISE if error < _ROUNDING else self._cause_of_large_error(curve)
         columns = Sampler.nodes(scheme, curve.piecewise.edges).columns(curve.piecewise, curve.parameters)
         if not Domain(scheme, self.tol).holds(to_numpy(columns)):
             return failures.OUTSIDE_DOMAIN
@@ -278,3 +279,14 @@ class BoundaryDriver:
             if not unknown.low <= value <= unknown.high:
                 return failures.OUT_OF_BOUNDS.format(name=unknown.name, value=value)
         return None
+
+    def _cause_of_large_error(self, curve: Candidate) -> Failure:
+        """Blame a free mode, unless the conditions hold all modes and something else may be at fault."""
+        model = self.scheme.model
+        _, estimate, conditioning = self._estimated(curve)
+        if not conditioning.amplification(ErrorNorm().scales(estimate.sizes.max(0))) < _NOTABLE:
+            return failures.FREE_MODE
+        edges = curve.piecewise.edges
+        if len(shortest := np.flatnonzero(~mesh.divisible(edges))):
+            return failures.SINGULAR_POINT.format(moment=f"{model.system.time} = {edges[shortest[0]]:.6g}")
+        return failures.FREE_MODE if is_linear(model) else failures.UNSETTLED_CURVE

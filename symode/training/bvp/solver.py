@@ -19,7 +19,7 @@ from symode.compiler.source_map import source_map_of
 from symode.failures import Failure, Unsolvable
 from symode.networks.network import Network
 from symode.system.records import Array
-from symode.training.arrays import to_numpy
+from symode.training.arrays import EPS, to_numpy
 from symode.training.bvp.linearised import BoundaryLinearisation
 from symode.training.bvp.starts import REMESH, ROUGH, Candidate, InitialGuesses
 from symode.training.collocation import mesh
@@ -48,6 +48,9 @@ _POLE_FACTORS = (1e8, 1e10, 1e14)
 # Continuation divides its parameter by at most the first of these, and gives up when even the second fails.
 _MOST_FACTOR = 10.0
 _LEAST_FACTOR = 1.02
+# Near its goal it tries steps down to this share of the way that is left, and to this factor.
+_LEAST_SHARE = 0.2
+_LAST_FACTOR = 1 + 1e-7
 _CONTINUED_STARTS = 2
 
 # Solves, from a start, the problem that has this continuation parameter. At 1 it is the real problem.
@@ -117,7 +120,8 @@ class BoundarySolver:
         met_pole = bool(self._poles)
         if curve is None and met_pole:
             curve = self._with_poles_moved(start, list(self._poles))
-        if may_continue and not (curve and curve.resolved):
+        # Continuation finds layers. One that the mesh has closed in on is found already, or is a singular point.
+        if may_continue and not (curve and (curve.resolved or _closes_in_on_zero(curve))):
             curve = self.continued(start, self._with_scaled_derivatives, _DERIVATIVE_FACTORS) or curve
         if curve is None and self._poles and not met_pole:
             curve = self._with_poles_moved(start, list(self._poles))
@@ -250,7 +254,8 @@ class BoundarySolver:
                 factor = min(factor**1.5, _MOST_FACTOR)
             else:
                 factor = math.sqrt(continuation / lower)
-                if factor < _LEAST_FACTOR:
+                # The real problem may lie just short of a fold, so steps may shrink with the way that is left.
+                if factor < max(min(_LEAST_FACTOR, continuation**_LEAST_SHARE), _LAST_FACTOR):
                     return None
         return curve
 
@@ -259,6 +264,12 @@ class BoundarySolver:
     ) -> PiecewiseSolution:
         """Put a shape on few windows."""
         return mesh.partition(self.scheme, shape, self.edges, tolerance, max_edges or self.max_edges)
+
+
+def _closes_in_on_zero(curve: Candidate) -> bool:
+    """Say whether some window is shorter than the rounding of the span, as it can be only beside time zero."""
+    edges = curve.piecewise.edges
+    return bool(np.diff(edges).min() < EPS * np.ptp(edges))
 
 
 def through_pole(model: Model, pole: Pole) -> Failure:
