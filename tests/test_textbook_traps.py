@@ -174,3 +174,19 @@ def test_an_equality_counts_the_time_spent_stuck():
     text = "v' = -sign(v); a' = (v = 0); b' = (v != 0); v(0) = 1; a(0) = 0; b(0) = 0; t in [0, 5]"
     solution = solved(text)
     assert solution(5.0) == pytest.approx([0, 4, 1], abs=1e-9)
+
+
+@pytest.mark.parametrize(
+    ("tank", "wet"),
+    [
+        ("h' = -sqrt(h)", 2),
+        ("h' = -sqrt(max(h, 0))", 2),
+        ("h' = -sign(h)*sqrt(abs(h))", 2),
+        ("h' = -sqrt(h) + (t > 3)", 4),
+        ("h' = Piecewise((-sqrt(h), h > 0), (0, True)); at t = 3: h += 0.25", 3),
+    ],
+)
+def test_a_comparison_sees_a_tank_run_dry(tank, wet):
+    """From a level h, the tank is empty after 2 sqrt(h)."""
+    solution = solved(f"{tank}; y' = (h > 0); h(0) = 1; y(0) = 0; t in [0, 5]", reference=False)
+    assert solution.evaluate("y", [5.0]) == pytest.approx(wet, rel=1e-6)

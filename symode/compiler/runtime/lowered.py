@@ -98,6 +98,16 @@ class Lowered:
         return switches, self.table(without_modes([switch.argument for switch in switches], switches))
 
     @cached_property
+    def root_switches(self) -> list[int]:
+        """The switches on a state under a root, which can take that state to their level without crossing it."""
+        rooted = sp.Tuple(*self.radicands).free_symbols.intersection(self.model.states)
+        return [
+            index
+            for index, switch in enumerate(self.model.switches)
+            if rooted and not switch.staircase and rooted & switch.argument.free_symbols
+        ]
+
+    @cached_property
     def radicand_table(self) -> Table:
         """The arguments of the roots in the equations."""
         return self.table(self.radicands)

@@ -1,4 +1,4 @@
-"""Following a trigger's guard as it nears its level, to tell whether it ever gets there, and when.
+"""Following a guard as it nears its level, to tell whether it ever gets there, and when.
 
 A guard may decay toward zero for ever, or reach a degenerate zero without crossing it, as a draining tank does. An
 error that is small beside the variables can make one look like the other. So windows keep each guard accurate relative
@@ -64,7 +64,10 @@ class Arrival(NamedTuple):
 
 
 class Approach:
-    """The accuracy that the triggers' guards need, and their forecast arrivals."""
+    """The accuracy that the `followed` guards need, and their forecast arrivals.
+
+    They are those of the triggers, and of the switches that a root could bring to rest on their level.
+    """
 
     def __init__(self, scheme: Scheme, guards: Guards, tolerance: float, origin: float) -> None:
         self.scheme = scheme
@@ -72,11 +75,12 @@ class Approach:
         self.tolerance = tolerance
         self.origin = origin
         self.arrivals: dict[int, Arrival] = {}
+        self.followed = [*scheme.lowered.root_switches, *range(guards.n_switches, len(guards.sides))]
 
     def _watched(self) -> list[int]:
-        """Return the guards of triggers that are off their level."""
+        """Return the followed guards that are off their level."""
         sides = self.guards.sides
-        return [i for i in range(self.guards.n_switches, len(sides)) if sides[i] in (BELOW, ABOVE)]
+        return [i for i in self.followed if sides[i] in (BELOW, ABOVE)]
 
     def floors(self, x: Array) -> Array:
         """Return the change (outputs,) in each output that takes a guard to its level from the columns `x`.

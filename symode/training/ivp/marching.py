@@ -141,7 +141,7 @@ class March:
         self.branch = Branch(scheme, accuracy)
         self.conservation = Conservation(scheme, accuracy.tolerance)
         self.conservation.rebase(self.last_columns)
-        self._has_triggers = bool(scheme.lowered.guard_positions)
+        self._follows_guards = bool(self.approach.followed)
         self._can_slide = bool(scheme.model.slides)
 
         self.edges = self.stepper.edges
@@ -306,7 +306,7 @@ class March:
         start = self.last_columns[:, : self.scheme.n_jets] if guess is None else guess
         share = max(_TRAINING_SHARE / (1 + len(self.states) / _SHORT_MARCH), _LEAST_SHARE)
         floors = self.controller.floors()
-        if self._has_triggers:
+        if self._follows_guards:
             outputs = self.scheme.outputs
             to_level = self.approach.floors(self.last_columns) + self.controller.noise / self.accuracy.tolerance
             floors = floors.copy()
@@ -348,7 +348,7 @@ class March:
         ):
             return _Trial(step, x, error_ratio)
         # A window that has been cut ends on a level, and the longer one has shown that the guard gets there.
-        if self._has_triggers and (not cuts or rejections) and (not minimal or self.shortest.can_go_below()):
+        if self._follows_guards and (not cuts or rejections) and (not minimal or self.shortest.can_go_below()):
             local_errors = self.scheme.local_errors(jets, half_width) - self.controller.noise
             guard_ratio = self.approach.error_ratio(x, local_errors, step.end, step.length)
             error_ratio = max(error_ratio, guard_ratio)
@@ -403,7 +403,7 @@ class March:
             self.breakpoints.propagate(self.time, trial.returning.passes)
         self.stepper.state = self.conservation.restart(self.last_columns, self.controller.sizes)
         self.transitions.advance(report)
-        if self._has_triggers and trial.acceptance.cut is None:
+        if self._follows_guards and trial.acceptance.cut is None:
             self.approach.observe(x, trial.step, self.shortest.resolution)
         unresolved = report is not None and not report.resolved
         if not self.shortest.allows_more_after(trial.step, forced=trial.error_ratio > 1, unresolved=unresolved):
