@@ -190,3 +190,20 @@ def test_a_comparison_sees_a_tank_run_dry(tank, wet):
     """From a level h, the tank is empty after 2 sqrt(h)."""
     solution = solved(f"{tank}; y' = (h > 0); h(0) = 1; y(0) = 0; t in [0, 5]", reference=False)
     assert solution.evaluate("y", [5.0]) == pytest.approx(wet, rel=1e-6)
+
+
+@pytest.mark.parametrize("reference", [False, True])
+@pytest.mark.parametrize(
+    "stock", ["s' = -(s > 0)", "s' = Piecewise((-1, s > 0), (0, True))", "s' = -r; r = 1; when s < 0: r = 0"]
+)
+def test_a_stock_that_runs_out_is_zero_and_not_negative(stock, reference):
+    text = f"{stock}; owed' = (s < 0); empty' = (s <= 0); s(0) = 1; owed(0) = 0; empty(0) = 0; t in [0, 5]"
+    solution = solved(text, reference=reference)
+    assert solution.evaluate("owed", [5.0]) == pytest.approx(0, abs=1e-9)
+    assert solution.evaluate("empty", [5.0]) == pytest.approx(4)
+    assert bool(solution.report.reference) == reference
+
+
+def test_repeated_events_fall_on_the_times_as_typed():
+    solution = solved("x' = 0; x(0) = 0; t in [0, 1]; at t = 0 every 0.1: x += (t >= 0.3)*(t <= 0.6)")
+    assert solution.evaluate("x", [1.0]) == pytest.approx(4)

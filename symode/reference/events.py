@@ -18,6 +18,7 @@ from symode.reference.nonnegative import nonnegative_states, past_triggers
 from symode.reference.result import GaveUp
 from symode.reference.sliding import Surfaces
 from symode.system.records import Array, Statement
+from symode.system.times import repeated
 
 _MOST_EVENTS = 1_000_000
 # A guard's rounding error, as a share of the sizes of its terms.
@@ -141,7 +142,7 @@ class Events:
             repeats = (last + nudge - at) / every if every > 0 else 0.0
             if not repeats < _MOST_EVENTS:
                 raise GaveUp("too many events")
-            times = at + every * np.arange(math.floor(repeats) + 1)
+            times = np.array([repeated(at, every, count) for count in range(math.floor(repeats) + 1)])
             inside = times[(times >= first - nudge) & (times <= last + nudge)]
             schedule += [(time, i) for time in inside.clip(first, last).tolist()]
         return sorted(schedule)

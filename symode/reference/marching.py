@@ -16,6 +16,7 @@ from symode.reference.branches import BranchCheck
 from symode.reference.events import Events
 from symode.reference.locator import Change, first_change, search_times
 from symode.reference.overlap import overlapping_step
+from symode.reference.resting import Rests
 from symode.reference.result import GaveUp
 from symode.reference.right_side import RightSide
 from symode.reference.scales import PURELY_RELATIVE, scale_from_zero
@@ -124,6 +125,7 @@ class Leg:
         self.x = first_step(dynamics.model, integration.origin, direction)
         self.right_side = RightSide(events, trajectory, self.x, integration.work)
         self.triggers = Triggers(events, self._guard_noise, self.right_side.ahead)
+        self.rests = Rests(dynamics, self.x, self._settle)
         self.branch_check = None if dynamics.linear else BranchCheck(dynamics)
 
         self.end = trajectory.last if direction > 0 else trajectory.first
@@ -208,6 +210,8 @@ class Leg:
         stopped = triggers.fire(x, scheduled, passages)
         if self.surfaces.slides and not np.array_equal(state, x[self.layout.states]):
             self._settle()
+        if switched and not self.surfaces.held(x):
+            self.rests.follow(before, self._state_errors(x))
         if dynamics.model.constraints:
             slopes = np.abs(dynamics.constraints.jacobian(x)).sum(axis=1)
             allowed = _ON_CONSTRAINTS * np.abs(x[self.layout.states]).max() * slopes

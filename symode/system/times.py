@@ -1,6 +1,7 @@
 """Points of the span, and how messages show them."""
 
 import math
+from decimal import Context, Decimal
 
 import numpy as np
 import sympy as sp
@@ -9,6 +10,8 @@ from numpy.typing import ArrayLike
 from symode.system.records import Array
 
 _ROUNDING_ULPS = 4
+# The program's own context may round more coarsely.
+_DECIMALS = Context(prec=34, traps=[])
 
 
 def snap(times: ArrayLike, span: tuple[float, float]) -> Array:
@@ -18,6 +21,11 @@ def snap(times: ArrayLike, span: tuple[float, float]) -> Array:
     for end, beyond in zip(span, (-slack, slack), strict=True):
         snapped[(min(end, end + beyond) <= snapped) & (snapped <= max(end, end + beyond))] = end
     return snapped
+
+
+def repeated(first: float, period: float, count: int) -> float:
+    """Return the time `count` periods after the `first`, as it would be typed: 6 times 0.1 is not above 0.6."""
+    return float(_DECIMALS.fma(count, Decimal(str(period)), Decimal(str(first))))
 
 
 def standard_span(ends: tuple[sp.Expr, sp.Expr]) -> tuple[float, float]:

@@ -21,6 +21,7 @@ from symode.compiler.runtime.evaluator import evaluate
 from symode.compiler.source_map import source_map_of
 from symode.failures import Unsolvable
 from symode.system.records import Array, Input, System
+from symode.system.times import repeated
 from symode.training.arrays import EPS
 
 # Times this close, relative to their size, are the same instant by different rounding.
@@ -135,7 +136,7 @@ class Breakpoints:
                 continue
             first, period = of_parameters(system, [event.at, event.every or sp.S.Zero], parameters)
             skipped = max(0, math.ceil((origin - first) / period - _SAME)) if period > 0 else 0
-            time = first + skipped * period
+            time = repeated(first, period, skipped)
             if _reached(origin, time):
                 heapq.heappush(self._occurrences, _Occurrence(time, index, first, period, skipped))
 
@@ -176,7 +177,7 @@ class Breakpoints:
             events.append(occurrence.event)
             if occurrence.period > 0:
                 repeats = occurrence.repeats + 1
-                following = occurrence.first + repeats * occurrence.period
+                following = repeated(occurrence.first, occurrence.period, repeats)
                 heapq.heappush(self._occurrences, occurrence._replace(time=following, repeats=repeats))
         return sorted(events)
 

@@ -14,7 +14,7 @@ from symode.norm import TINY
 from symode.system.records import Array
 from symode.training.arrays import Mask, to_numpy
 from symode.training.collocation.scheme import Scheme
-from symode.training.events import chebyshev, zeros
+from symode.training.events import chebyshev, resting, zeros
 from symode.training.events.breakpoints import same_time
 from symode.training.events.features import WindowScan
 from symode.training.events.guards import PRECISION, ROUNDING, Guards
@@ -39,8 +39,6 @@ _SECANT_STEPS = 3
 # this share of its size.
 _GRAZE_MARGIN = 10.0
 _LEAST_GRAZE = 1e-9
-# A guard rests if, at its speed, it would not leave its slack in this share of the span.
-_REST = 1e-3
 # The rounding error of a guard on which forces balance, relative to how far they move it in a window otherwise.
 _BALANCE = 20 * ROUNDING
 # A slide goes on while its weight is out of range by less than this. The departure would be lost in that rounding.
@@ -161,8 +159,8 @@ class EventLocator:
         by_time = timed * travels * latest / length
 
         # A guard that rests on its level has no size of its own there.
-        resting = (guards.sides == AT_LEVEL) & ~guards.stairs
-        sizes = np.maximum(np.abs(samples).max(1), guards.peaks * resting)
+        at_rest = (guards.sides == AT_LEVEL) & ~guards.stairs
+        sizes = np.maximum(np.abs(samples).max(1), guards.peaks * at_rest)
         rounding = ROUNDING * np.fmax(magnitudes.max(0), by_time) + TINY
         if guards.latches.slides:
             # Forces that balance on a surface leave their rounding in its guard, however small that has become.
@@ -280,29 +278,13 @@ class EventLocator:
             return side
 
         side = float(guards.sides[index])
-        if self._is_constant(scan, index, trace):
+        if resting.is_constant(guards, scan, index, trace, level):
             return level if guards.stairs[index] else AT_LEVEL
         if guards.stairs[index]:
             return side if side in (level, level - 1) else level
-        just_arrived = guards.of_trigger[index] and (guards.visited[index] or side == LANDED)
-        return AT_LEVEL if just_arrived and self._rests(scan, index, trace) else side
-
-    def _is_constant(self, scan: WindowScan, index: int, trace: Trace) -> bool:
-        """Tell whether a guard is exactly on its level whatever the state, as on the plateau of an input or a limit."""
-        start, end = scan.time(-1), scan.time(1)
-        if (trace.samples != self._first_level(index, trace)).any() or abs(end - start) < PRECISION * abs(end):
-            return False
-        gradients = self.scheme.lowered.guard_block.linearise(to_numpy(scan.columns))[1]
-        return not gradients[:, index, : self.scheme.model.layout.lags.stop].any()
-
-    def _rests(self, scan: WindowScan, index: int, trace: Trace) -> bool:
-        """Return whether a guard that is flat in this window would be so in a long one."""
-        scheme = self.scheme
-        x = to_numpy(scan.columns)[-1:]
-        gradient = scheme.lowered.guard_block.linearise(x)[1][0, index, : scheme.n_states]
-        first, last = scheme.model.system.span
-        travel = abs(gradient @ x[0, scheme.successor]) * _REST * (last - first)
-        return not travel > trace.slack + PRECISION * self.guards.peaks[index]
+        just_arrived = guards.visited[index] or side == LANDED
+        may_rest = just_arrived and (guards.of_trigger[index] or resting.stops_itself(guards, scan, index, trace))
+        return AT_LEVEL if may_rest and resting.rests(guards, scan, index, trace) else side
 
     def _crossings(self, index: int, trace: Trace, side: float, on_level: bool) -> list[_Change]:
         """Return the crossings of a guard that starts the window on `side`; for a staircase, those out of its step."""
