@@ -107,3 +107,20 @@ def test_a_fit_settles_on_a_bound_at_which_the_solution_rests():
     data = {"t": times, "y": 0.002 + 0.01 * np.cos(times)}
     found = symode.solve(problem, data=data, reference=False).report.parameters["a"]
     assert (found["value"], found["at_bound"]) == (0, True)
+
+
+@pytest.mark.parametrize("peak", [5, 8, 20])
+def test_spikes_too_steep_for_the_time_axis_move_with_the_inputs(peak):
+    """A time t after a reset, exp(-5 y) = (1 + k) exp(-5 t) - k. Seven periods of log(1 + 1/k)/5 have passed."""
+    k = torch.ones((), dtype=torch.float64, requires_grad=True)
+    since = 1 - 7 * torch.log(1 + 1 / k) / 5
+    (-torch.log((1 + k) * torch.exp(-5 * since) - k) / 5).backward()
+    text = f"y' = 1 + k*exp(5*y); when y > {peak}: y = 0; k = 1; y(0) = 0; t in [0, 1]"
+    assert gradient(text, {"k": 1}, 1) == pytest.approx([k.grad.item()], rel=1e-5)
+
+
+@pytest.mark.parametrize("wet", ["y' = (h > 0)", "y' = r; r = 1; when h <= 0: r = 0"])
+def test_the_time_at_which_a_tank_runs_dry_moves_with_the_inputs(wet):
+    """That time is 2/k."""
+    text = f"h' = -k*sqrt(h); {wet}; k = 1; h(0) = 1; y(0) = 0; t in [0, 5]"
+    assert gradient(text, {"k": 1}, 5) == pytest.approx([-2], rel=1e-5)

@@ -34,7 +34,7 @@ class CoupledSystem:
         self.like = like
         self.edges = like.edges
         self.count = len(like.states)
-        self.nodes = Sampler.nodes(scheme, self.edges)
+        self.nodes = Sampler.nodes(scheme, self.edges).within(like)
         self.n_weights = self.count * scheme.n_weights
         self.n_unknowns = self.nodes.shape[1]
         self._constant_condition_jacobian: sparse.csr_array | None = None
@@ -177,7 +177,7 @@ class CoupledSystem:
         """The linear map from the unknowns to the state's jumps at the edges that are no junctions."""
         scheme = self.scheme
         windows = np.array([k for k in range(1, self.count) if k not in self.like.junctions], dtype=np.int64)
-        ends = Sampler(scheme, self.edges, windows - 1, np.ones(len(windows)))
+        ends = Sampler(scheme, self.edges, windows - 1, np.ones(len(windows))).within(self.like)
         is_state = np.arange(scheme.n_jets) < scheme.n_states
         return self._starting_states(windows) - ends.design_of(np.tile(is_state, (len(windows), 1)))
 
@@ -186,7 +186,7 @@ class CoupledSystem:
         state, derivatives = saltation_map(self.scheme, piecewise, window, parameters)
 
         def jacobian() -> sparse.csr_array:
-            end = Sampler(self.scheme, self.edges, np.array([window - 1]), np.ones(1))
+            end = Sampler(self.scheme, self.edges, np.array([window - 1]), np.ones(1)).within(self.like)
             pattern = np.array(derivatives.nonzero())
             partials = end.partials(pattern, derivatives[tuple(pattern)], len(state))
             return self._starting_states(np.array([window])) - partials @ end.design(piecewise, parameters)

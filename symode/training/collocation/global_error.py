@@ -20,7 +20,7 @@ from symode.training.collocation.conditioning import Conditioning
 from symode.training.collocation.coupled import CoupledSystem
 from symode.training.collocation.estimate import ErrorEstimate
 from symode.training.collocation.linear_systems import LEAST_SIZE
-from symode.training.collocation.piecewise import PiecewiseSolution, half_widths_of
+from symode.training.collocation.piecewise import PiecewiseSolution, half_widths_of_parts
 from symode.training.collocation.responses import DelayResponses, DenseResponses, LargeResponses
 from symode.training.collocation.saltation import saltation_map
 from symode.training.collocation.sampling import Sampler
@@ -36,8 +36,6 @@ _ROUNDING_SAFETY = 2.0
 _EVALUATION = 8 * EPS
 # The same for a derivative, relative to its size alone.
 _DERIVATIVE_EVALUATION = 100 * EPS
-# A window this short beside its time is halved by its width, not by its edges.
-_BRIEF = 1e-10
 # With delays, the dense Jacobians of a piece may have this many numbers.
 _MOST_DENSE_NUMBERS = 10_000_000
 
@@ -62,11 +60,7 @@ def halve(scheme: Scheme, piecewise: PiecewiseSolution) -> Halved:
 
     edges = piecewise.edges.repeat(2)[:-1]
     edges[1::2] = (piecewise.edges[1:] + piecewise.edges[:-1]) / 2
-    half_widths = half_widths_of(edges)
-    # On a front below the resolution of time, the edges are only rounded, and the widths are the true ones.
-    brief = (np.abs(to_numpy(piecewise.half_widths).ravel()) < _BRIEF * np.abs(piecewise.edges[1:])).repeat(2)
-    if brief.any():
-        to_numpy(half_widths)[brief] = to_numpy(piecewise.half_widths).repeat(2, 0)[brief] / 2
+    half_widths = half_widths_of_parts(piecewise, 2, edges)
     integrated = scheme.integrate(starts, original[..., scheme.n_states :], to_numpy(half_widths))
     modes = None if piecewise.modes is None else piecewise.modes.repeat(2, 0)
     junctions = {2 * window: junction for window, junction in piecewise.junctions.items()}

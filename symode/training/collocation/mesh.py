@@ -14,7 +14,7 @@ from symode.networks.network import Network
 from symode.system.calculus import partial_derivative
 from symode.system.records import Array
 from symode.training.arrays import EPS, Mask, to_numpy
-from symode.training.collocation.piecewise import PiecewiseSolution
+from symode.training.collocation.piecewise import PiecewiseSolution, half_widths_of_parts
 from symode.training.collocation.sampling import Sampler
 from symode.training.collocation.scheme import Scheme, pooled
 
@@ -108,7 +108,7 @@ def refined(scheme: Scheme, piecewise: PiecewiseSolution, which: Mask, onto: Sch
     Unlike `resample`, this keeps its modes, its junctions and its windows of no length.
     """
     widths = np.diff(piecewise.edges)
-    counts = 1 + (which & (widths > 0))
+    counts = 1 + (which & (to_numpy(piecewise.half_widths).ravel() > 0))
     firsts = counts.cumsum() - counts
     parents = np.arange(len(counts)).repeat(counts)
     is_second_half = np.arange(len(parents)) - firsts[parents]
@@ -119,8 +119,9 @@ def refined(scheme: Scheme, piecewise: PiecewiseSolution, which: Mask, onto: Sch
     positions = (own_positions + 1 + 2 * is_second_half[:, None]) / counts[parents, None] - 1
     sampler = Sampler(scheme, piecewise.edges, parents.repeat(len(own_positions)), positions.ravel())
     jets = sampler.jets(piecewise).view(len(parents), -1, onto.n_jets)
+    half_widths = half_widths_of_parts(piecewise, counts, edges)
     return replace(
-        onto.piecewise(edges, jets[:, 0, : onto.n_states], jets[:, 1:, onto.n_states :]),
+        onto.piecewise(edges, jets[:, 0, : onto.n_states], jets[:, 1:, onto.n_states :], half_widths),
         modes=None if piecewise.modes is None else piecewise.modes[parents],
         junctions={int(firsts[window]): junction for window, junction in piecewise.junctions.items()},
     )

@@ -3,11 +3,15 @@
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from symode.system.records import Array
-from symode.training.arrays import to_numpy
+from symode.training.arrays import Indices, to_numpy
+
+# A window shorter than this share of its time keeps its exact length, and only its edges are rounded.
+BRIEF = 1e-10
 
 
 class Junction(NamedTuple):
@@ -58,3 +62,16 @@ class PiecewiseSolution:
 def half_widths_of(edges: Array) -> Tensor:
     """Return `PiecewiseSolution.half_widths` for these edges."""
     return torch.from_numpy((edges[1:] - edges[:-1]).reshape(-1, 1, 1) / 2)
+
+
+def half_widths_of_parts(piecewise: PiecewiseSolution, counts: Indices | int, edges: Array) -> Tensor:
+    """Return the half-widths once each window is cut into `counts` (windows,) equal parts, which have these `edges`.
+
+    On a front below the resolution of time, the edges are only rounded, and the widths are the true ones.
+    """
+    half_widths = half_widths_of(edges)
+    whole = to_numpy(piecewise.half_widths).ravel()
+    brief = (np.abs(whole) < BRIEF * np.abs(piecewise.edges[1:])).repeat(counts)
+    if brief.any():
+        to_numpy(half_widths)[brief, 0, 0] = (whole / counts).repeat(counts)[brief]
+    return half_widths

@@ -98,6 +98,15 @@ class Sampler:
         sampler._matrices = torch.from_numpy(integrals), torch.from_numpy(rates)
         return sampler
 
+    def within(self, piecewise: PiecewiseSolution) -> Self:
+        """Let the design matrices take the windows' widths from a curve, whose edges may be too close to give them."""
+        self._half_widths = to_numpy(piecewise.half_widths).ravel()
+        return self
+
+    @cached_property
+    def _half_widths(self) -> Array:
+        return np.diff(self.edges) / 2
+
     @property
     def sides(self) -> Array:
         """A tiny step in time (points,) toward the middle of each point's window."""
@@ -165,7 +174,7 @@ class Sampler:
         """Return the rows of `jet_design` that are `wanted` (points, jets)."""
         scheme = self.scheme
         pattern = scheme.jet_pattern
-        half_widths = (self.edges[self.windows + 1] - self.edges[self.windows])[:, None] / 2
+        half_widths = self._half_widths[self.windows, None]
         responses = to_numpy(scheme.unit_responses(*self._matrices))[:, pattern.responses]
         entries = responses * (half_widths ** np.arange(pattern.powers.max() + 1))[:, pattern.powers]
         unknowns = self.windows[:, None] * scheme.n_weights + pattern.weights

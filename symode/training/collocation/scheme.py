@@ -117,9 +117,12 @@ class Scheme:
             jets[..., level] = states[:, None, level] + half_widths * (self._integral @ jets[..., above])
         return jets
 
-    def piecewise(self, edges: Array, states: Tensor, rates: Tensor) -> PiecewiseSolution:
+    def piecewise(
+        self, edges: Array, states: Tensor, rates: Tensor, half_widths: Tensor | None = None
+    ) -> PiecewiseSolution:
         """Make the piecewise solution that has these weights, shaped as for `integrate`."""
-        half_widths = half_widths_of(edges)
+        if half_widths is None:
+            half_widths = half_widths_of(edges)
         jets = self.integrate(to_numpy(states), to_numpy(rates), to_numpy(half_widths))
         return PiecewiseSolution(edges, half_widths, states, torch.from_numpy(jets))
 

@@ -12,7 +12,7 @@ import torch
 from symode.compiler.passes.delays import depends_on_state
 from symode.system.records import Array
 from symode.training.arrays import EPS, to_numpy
-from symode.training.collocation.piecewise import Junction, PiecewiseSolution
+from symode.training.collocation.piecewise import BRIEF, Junction, PiecewiseSolution
 from symode.training.collocation.sampling import Sampler
 from symode.training.collocation.scheme import Scheme
 from symode.training.collocation.window import DelayWindow, DenseWindow, LargeWindow, StateDelayWindow, Window
@@ -21,8 +21,6 @@ from symode.training.events.features import WindowScan
 
 # The resolution of the time axis: the least distance between edges, relative to their time.
 RESOLUTION = 256 * EPS
-# A window shorter than this share of its time keeps its exact length, and only its edges are rounded.
-_BRIEF = 1e-10
 
 
 class Step(NamedTuple):
@@ -85,7 +83,7 @@ class Stepper:
 
     def step_of(self, length: float) -> Step:
         """Return the step of this signed length, or of the nearest that the time axis has."""
-        if not (self.exact_lengths and abs(length) < _BRIEF * abs(self.time)):
+        if not (self.exact_lengths and abs(length) < BRIEF * abs(self.time)):
             return self.step_to(self.time + length)
         covered = self._carry + length
         return Step(self.time + covered if abs(covered) >= RESOLUTION * abs(self.time) else self.time, length)
