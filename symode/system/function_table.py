@@ -52,7 +52,7 @@ class Function:
     # The least and the most.
     arguments: tuple[int, int] = (1, 1)
     varying: Varying = Varying.ANYTHING
-    # Whether it jumps or bends. `compiler.passes.switches` then takes it out of the equations.
+    # Whether it jumps or bends. `compiler.passes.switches` must then list it, to take it out of the equations.
     nonsmooth: bool = False
     # The function may be all but constant, except within a distance of order 1 from the zeros of these.
     centres: Expressions = _each_argument

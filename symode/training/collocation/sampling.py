@@ -69,7 +69,7 @@ class Sampler:
         self.times = scheme.times(edges[windows], edges[windows + 1], positions)
         self._n_weights = (len(edges) - 1) * scheme.n_weights
         self._n_parameters = scheme.model.layout.time - scheme.model.layout.parameters.start
-        # That of `jet_design`.
+        # The shape of `jet_design`: (points * jets, weights + parameters).
         self.shape = (len(positions) * scheme.n_jets, self._n_weights + self._n_parameters)
         # The delays that were last asked for, and where they look back to.
         self._lagged: tuple[list[float], dict[int, _LaggedPoints]] = [], {}
