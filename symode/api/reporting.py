@@ -17,7 +17,7 @@ from symode.results.members import choosers
 from symode.results.report import Report, plain
 from symode.results.solution import Solution
 from symode.results.stated import stated_results
-from symode.training.empty_cells import may_jump
+from symode.system.continuity import has_steps
 from symode.training.outcome import Trained
 
 # An output has no pole at a time if it is at most the first factor larger there than so many times further away.
@@ -73,7 +73,7 @@ def _reference_entry(check: ReferenceCheck) -> dict[str, Any]:
 
 def _are_jumps(curve: Curve, name: str, intervals: list[tuple[float, float]]) -> bool:
     """Tell whether an output's empty cells are only the instants of its jumps, towards which it stays bounded."""
-    stepped = [each.expression for each in curve.system.outputs if each.name == name and may_jump(each.expression)]
+    stepped = [each.expression for each in curve.system.outputs if each.name == name and has_steps(each.expression)]
     start, end = curve.span
     instant = _INSTANT * (end - start)
     if not stepped or not np.isfinite(instant) or np.ptp(intervals, axis=1).max() > instant:

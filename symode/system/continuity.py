@@ -11,12 +11,17 @@ from symode.system.growth import Gauge
 
 # Constants have 40 digits, so a gap this small beside either side is rounding error.
 _ROUNDING = 1e-30
-_STEPS = (sp.Heaviside, sp.sign, sp.Piecewise, sp.floor, sp.ceiling, sp.frac, sp.Mod, sp.atan2)
+STEPS = (sp.Heaviside, sp.sign, sp.floor, sp.ceiling, sp.frac, sp.Mod)
+
+
+def has_steps(expression: sp.Basic) -> bool:
+    """Tell whether an expression holds a step, or has pieces."""
+    return bool(expression.has(sp.Piecewise, *STEPS))
 
 
 def may_jump(expression: sp.Basic) -> bool:
-    """Tell whether an expression holds a function that jumps."""
-    return bool(expression.has(*_STEPS))
+    """Tell whether an expression may jump: at a step, or at the branch cut of an angle."""
+    return has_steps(expression) or bool(expression.has(sp.atan2))
 
 
 def is_continuous(expression: sp.Expr, varying: Collection[sp.Symbol], gauge: Gauge) -> bool:

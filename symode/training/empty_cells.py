@@ -15,6 +15,7 @@ from torch import Tensor
 
 from symode.compiler.model import Model
 from symode.compiler.runtime.columns import Curve, along_curve
+from symode.system.continuity import STEPS, has_steps
 from symode.system.records import Array
 from symode.system.templates import reformed
 from symode.training.arrays import EPS, Indices, Mask, to_numpy
@@ -52,8 +53,6 @@ _LEAST_BATCH = 500
 # Noise from no variable, as in sin(t)^2 + cos(t)^2 - 1, is taken for zero up to this size.
 _MOST_NOISE = 1e-12
 
-_STEPS = (sp.Heaviside, sp.sign, sp.floor, sp.ceiling, sp.frac, sp.Mod)
-
 
 class Samples(NamedTuple):
     """The outputs at increasing times. An error is infinite where the output has no finite value."""
@@ -70,7 +69,7 @@ def _with_probes(expressions: tuple[sp.Expr, ...]) -> tuple[sp.Expr, ...]:
 
     def moved(node: sp.Basic) -> sp.Basic:
         # A step is judged by its time, which rounding hardly moves.
-        if not node.has(sp.Add) or isinstance(node, _STEPS) or node.is_Relational or not node.free_symbols:
+        if not node.has(sp.Add) or isinstance(node, STEPS) or node.is_Relational or not node.free_symbols:
             return node
         if node not in done:
             parts = [moved(part) for part in node.args]
@@ -114,11 +113,6 @@ def sample_expressions(
     width = len(model.orders) + len(outputs)
     batches = np.array_split(times, 1 + len(times) // max(_BATCH_VALUES // width, _LEAST_BATCH))
     return Samples(*map(np.concatenate, zip(*map(sample, batches), strict=True)))
-
-
-def may_jump(expression: sp.Expr) -> bool:
-    """Tell whether an expression holds a step, or has pieces."""
-    return bool(expression.has(sp.Piecewise, *_STEPS))
 
 
 def _subdivided(lows: Array, highs: Array, counts: Indices) -> Array:
@@ -239,7 +233,7 @@ class OutputCheck:
         times = self.samples.times
         errors = self.relative_errors()
         for output, own in zip(self.model.system.outputs, errors.T, strict=True):
-            if own.max() > self.tol and may_jump(output.expression):
+            if own.max() > self.tol and has_steps(output.expression):
                 for low, high in intervals_of(times, own > self.tol):
                     failing = (low <= times) & (times <= high)
                     if np.ptp(times[failing]) < self.tol * (times[-1] - times[0]):

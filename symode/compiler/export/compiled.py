@@ -145,6 +145,5 @@ class Compiled:
         else:
             start = self._departure[0]
         known = [start] if self._last is None else [start, self._last]
-        return min(known, key=lambda point: abs(point[dynamics.layout.time] - x[dynamics.layout.time]))[
-            dynamics.layout.highest
-        ]
+        nearest = min(known, key=lambda point: abs(point[dynamics.layout.time] - x[dynamics.layout.time]))
+        return nearest[dynamics.layout.highest]

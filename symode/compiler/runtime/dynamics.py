@@ -117,9 +117,8 @@ class Dynamics:
                         self.solve(point)
         elif self.linear:
             x[self.layout.highest] = 0.0
-            x[self.layout.highest] = -self._invert(self.equations.jacobian(x)[:, self.layout.highest]) @ self.equations(
-                x
-            )
+            mass = self.equations.jacobian(x)[:, self.layout.highest]
+            x[self.layout.highest] = -self._invert(mass) @ self.equations(x)
         else:
             x[self.layout.highest] = np.where(np.isfinite(x[self.layout.highest]), x[self.layout.highest], 0.0)
             if not find_root([self.equations], x, self.layout.highest):

@@ -122,9 +122,8 @@ class Sampler:
         own = self._own
         if isinstance(own, int):
             return self.scheme.interpolate(states[own], jets[own], half_widths[own], integrals, rates)
-        return self.scheme.interpolate(states[own], jets[own], half_widths[own], integrals[:, None], rates[:, None])[
-            :, 0
-        ]
+        alone = self.scheme.interpolate(states[own], jets[own], half_widths[own], integrals[:, None], rates[:, None])
+        return alone[:, 0]
 
     def columns(self, piecewise: PiecewiseSolution, parameters: Array) -> Tensor:
         """Evaluate the arguments of the model's blocks, (points, columns)."""
@@ -216,7 +215,7 @@ class Sampler:
         rows = np.zeros((len(self.windows), len(lagged_points), scheme.n_weights))
         for position, (sampler, jet, times) in enumerate(lagged_points):
             own = pattern.jets == jet
-            half_widths = np.diff(self.edges)[sampler.windows, None] / 2
+            half_widths = self._half_widths[sampler.windows, None]
             responses = to_numpy(scheme.unit_responses(*sampler._matrices))[:, pattern.responses[own]]
             gains = half_widths**scheme.exponents * (times >= scheme.model.system.span[0])[:, None]
             rows[:, position, pattern.weights[own]] = responses * gains[:, pattern.powers[own]]

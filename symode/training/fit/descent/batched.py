@@ -289,9 +289,8 @@ class Batch:
                 members = candidates * present.shape[1] + owners[readings]
                 points = _Points(curves, locate(members, times[readings]), times[readings])
                 x = np.zeros((layout.size, len(members)))
-                x[layout.known] = curves.kernel.known_at(times[None, readings], curves.parameters.take(members, 1))[
-                    :, 0
-                ]
+                known = curves.kernel.known_at(times[None, readings], curves.parameters.take(members, 1))
+                x[layout.known] = known[:, 0]
                 for row in rows:
                     x[row] = points.jet(curves.first, curves.jets, row)
                 for index in group:

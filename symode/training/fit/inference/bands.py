@@ -147,9 +147,8 @@ class Propagation:
             try:
                 near = [forward.solve(problem, experiment, self._unknowns, _ACCURACIES[-1].tolerance, self._network)]
                 for origin in np.flatnonzero(self._root.any(1)).tolist():
-                    deviations += (
-                        central_difference(problem, near, self._unknowns, origin, integral) * self._root[origin]
-                    )
+                    slope = central_difference(problem, near, self._unknowns, origin, integral)
+                    deviations += slope * self._root[origin]
             except Unsolvable:
                 return deviations * np.nan
         return deviations
